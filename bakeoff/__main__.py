@@ -1,0 +1,3 @@
+from bakeoff.cli import main
+
+main(prog_name="bakeoff")

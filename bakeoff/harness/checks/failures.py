@@ -1,0 +1,42 @@
+"""From an exception in a variant to a status and a message."""
+
+import traceback
+from pathlib import Path
+
+import torch
+
+from bakeoff.harness.core import Status, WrongResult
+from bakeoff.harness.machine import Device
+from bakeoff.harness.machine.memory import is_out_of_memory
+
+_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
+_MESSAGE_LENGTH = 500
+
+
+class Spent(BaseException):
+    """The process cannot be trusted with more work. It reports this and exits."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        self.status, self.message = status, message
+
+
+def classify(error: BaseException, device: Device) -> tuple[Status, str]:
+    """Raises Spent for the failures after which a worker is replaced."""
+    if isinstance(error, Spent | KeyboardInterrupt):
+        raise error
+    if device.is_broken():
+        raise Spent(Status.CRASH, _first_line(error))
+    if is_out_of_memory(error):
+        raise Spent(Status.OOM, _first_line(error))
+    if isinstance(error, WrongResult):
+        return Status.WRONG, str(error)
+    frames = [
+        at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_LIBRARIES)
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return Status.ERROR, _first_line(error) + place
+
+
+def _first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:_MESSAGE_LENGTH]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,69 @@
+"""The element types of a case, usable without importing torch."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from bakeoff.harness.core.errors import unknown
+
+if TYPE_CHECKING:
+    import torch
+
+_ALIASES = {
+    "fp16": "float16",
+    "f16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "f32": "float32",
+    "float": "float32",
+    "fp64": "float64",
+    "f64": "float64",
+    "double": "float64",
+    "i32": "int32",
+    "i64": "int64",
+    "long": "int64",
+}
+
+
+class DType(StrEnum):
+    """A dtype's name. It equals the torch dtype too, so a `supports` rule can be written either way."""
+
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    INT32 = "int32"
+    INT64 = "int64"
+
+    @classmethod
+    def parse(cls, spelling: object) -> DType:
+        """Accepts a name, a common alias such as fp16, or a torch dtype."""
+        name = str(spelling).strip().lower().removeprefix("torch.")
+        try:
+            return cls(_ALIASES.get(name, name))
+        except ValueError:
+            raise unknown("dtype", spelling, map(str, cls)) from None
+
+    @property
+    def itemsize(self) -> int:
+        return int(self[-2:]) // 8
+
+    @property
+    def is_floating_point(self) -> bool:
+        return "float" in self
+
+    @property
+    def torch(self) -> torch.dtype:
+        import torch
+
+        return getattr(torch, self)
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other).removeprefix("torch.")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__

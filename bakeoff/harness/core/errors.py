@@ -1,0 +1,41 @@
+"""The two exceptions that users meet, and the helpers that word them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InvalidArgument(ValueError):
+    """Bad input. The command prints the message and exits with 2."""
+
+
+class WrongResult(AssertionError):
+    """A result breaks its op's contract. Word it as "the broken rule: the details"."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> InvalidArgument:
+    """The error for a misspelt name, with the nearest known one or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names)}"
+    return InvalidArgument(f"unknown {what} {name!r}; {hint}")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` in front of the message of any InvalidArgument raised inside."""
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{place}: {error}") from None
+
+
+def whole_number(what: str, value: object, *, least: int = 0) -> int:
+    """`value` as an int. Floats such as 1e6 pass; booleans and fractions do not."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise InvalidArgument(f"{what} must be a whole number, not {value!r}")
+    if value < least:
+        raise InvalidArgument(f"{what} must be at least {least}, not {value}")
+    return value

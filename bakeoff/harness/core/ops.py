@@ -1,0 +1,45 @@
+"""An op: how its variants are called, and what a right answer is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.signature import Signature
+
+if TYPE_CHECKING:
+    import torch
+
+Arguments = Callable[[Case, "torch.Tensor", "torch.Generator"], tuple[Any, ...]]
+# Called with a variant's outputs. Raises an AssertionError if they are wrong.
+Check = Callable[..., None]
+# Called with the case and a variant's arguments. What it works out is shared by every check on that input.
+Oracle = Callable[..., Check]
+
+
+class Output(NamedTuple):
+    """One tensor that a variant must return."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Op:
+    signature: Signature
+    arguments: Arguments
+    outputs: Callable[[Case], Sequence[Output]]
+    oracle: Oracle
+    reads: Callable[[Case], int]
+    deterministic: bool
+
+    def bytes_read(self, case: Case) -> int:
+        """What no implementation can avoid reading."""
+        return self.reads(case) if self.bytes_written(case) else 0
+
+    def bytes_written(self, case: Case) -> int:
+        return sum(math.prod(output.shape) * output.dtype.itemsize for output in self.outputs(case))

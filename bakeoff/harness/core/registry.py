@@ -1,0 +1,144 @@
+"""The ops and variants of this process, and the two functions that add to them."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bakeoff.harness.core.case import PATTERNS, Case
+from bakeoff.harness.core.dtypes import DType
+from bakeoff.harness.core.errors import InvalidArgument, unknown
+from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output
+from bakeoff.harness.core.signature import Arg, Signature
+from bakeoff.harness.core.variants import KnownFault, Variant
+
+# The variant that speed-ups are measured against. It is under test like any other.
+BASELINE = "torch"
+
+# Words that mean something else in a spec or in the rows of a run.
+_RESERVED = {*dir(Case), *Case.__annotations__, "count", "rank", "sizes", "status", "variant", "message"}
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Registry:
+    ops: dict[str, Op] = field(default_factory=dict)
+    variants: dict[tuple[str, str], Variant] = field(default_factory=dict)
+
+    def variants_of(self, op: str) -> list[Variant]:
+        return [variant for variant in self.variants.values() if variant.op == op]
+
+    def validate(self) -> None:
+        """Run once all plugins are in, since a variant may be registered before its op."""
+        for variant in self.variants.values():
+            if variant.op not in self.ops:
+                home = getattr(getattr(variant.function, "__code__", None), "co_filename", "a plugin")
+                error = unknown("op", variant.op, self.ops)
+                raise InvalidArgument(f"{home}: variant {variant.name!r}: {error}")
+
+
+REGISTRY = Registry()
+
+
+def variant(
+    op: str,
+    *,
+    name: str | None = None,
+    supports: Callable[[Case], bool] = lambda case: True,
+    devices: str | Iterable[str] | None = None,
+    params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None,
+    unavailable: Callable[[], str | None] = lambda: None,
+    known_faults: Iterable[KnownFault] = (),
+    sources: Iterable[str | PathLike[str]] = (),
+) -> Callable[[F], F]:
+    """Register the decorated function as an implementation of `op`.
+
+    supports:     whether it takes a case; the others get the status `unsupported`
+    devices:      the device types that it runs on, such as "cuda"; by default all
+    params:       keyword arguments; one variant for each combination, or for each dict of a list
+    unavailable:  returns why it cannot run on this machine, or None
+    known_faults: failures that are on record, and so no finding
+    sources:      further files whose change makes its stored times stale
+    """
+    if not isinstance(op, str):
+        raise InvalidArgument('bakeoff.variant needs the name of an op, as in @bakeoff.variant("topk")')
+    device_types = None if devices is None else (devices,) if isinstance(devices, str) else tuple(devices)
+    faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
+    for path in files:
+        if not path.is_file():
+            raise InvalidArgument(f"sources names {path}, which is not a file")
+
+    def register(function: F) -> F:
+        family = getattr(function, "__name__", None) if name is None else name
+        if not (isinstance(family, str) and family.strip() and family.isprintable()):
+            raise InvalidArgument(f"a variant's name must be one line of text, not {family!r}")
+        for setting in _settings(params):
+            new = Variant(op, family, function, setting, supports, device_types, unavailable, faults, files)
+            old = REGISTRY.variants.get((op, new.name))
+            if old is not None and not _is_redefinition(old.function, function):
+                raise InvalidArgument(f"{op} already has a variant named {new.name!r}")
+            REGISTRY.variants[op, new.name] = new
+        return function
+
+    return register
+
+
+def _settings(params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None) -> list[Any]:
+    if params is None:
+        return [{}]
+    if not isinstance(params, Mapping):
+        return [dict(setting) for setting in params]
+    for key, values in params.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise InvalidArgument(f"params[{key!r}] must be a list of settings, not {values!r}")
+    return [dict(zip(params, values, strict=True)) for values in itertools.product(*params.values())]
+
+
+def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+    """Whether the same `def` ran again, as it does when a module is reloaded."""
+    if not (inspect.isfunction(old) and inspect.isfunction(new)) or old.__code__ is new.__code__:
+        return False
+    places = {(f.__code__.co_filename, f.__code__.co_firstlineno) for f in (old, new)}
+    return len(places) == 1
+
+
+def op(
+    name: str,
+    *,
+    outputs: Callable[[Case], Sequence[Output]],
+    oracle: Oracle,
+    args: Iterable[Arg] = (),
+    arguments: Arguments | None = None,
+    reads: Callable[[Case], int] = lambda case: case.input_bytes,
+    dtypes: Iterable[object] = tuple(DType),
+    values: Iterable[str] = PATTERNS,
+    deterministic: bool = False,
+) -> Op:
+    """Register an op. Specs, sweeps and the fuzzer then take it like a built-in one.
+
+    outputs:       the name, shape and dtype of each tensor that a variant returns for a case
+    oracle:        `oracle(case, *arguments)` returns `check(*outputs)`, which raises an AssertionError
+    args:          the op's own keys in a case
+    arguments:     `arguments(case, x, generator)` is what a variant is called with; by default
+                   `(x, dim, *args)`
+    reads:         the bytes that must be read, for the floor; by default the whole input
+    dtypes:        the dtypes that it takes, the default first
+    values:        the value patterns that it takes, the default first
+    deterministic: whether every call on one input must return the same bits
+    """
+    if name in REGISTRY.ops:
+        raise InvalidArgument(f"there already is an op named {name!r}")
+    signature = Signature(name, tuple(args), tuple(map(DType.parse, dtypes)), tuple(values))
+    for arg in signature.args:
+        if arg.name in _RESERVED or not arg.name.isidentifier():
+            raise InvalidArgument(f"{arg.name!r} cannot be the name of an op's argument")
+    for pattern in signature.patterns:
+        if pattern not in PATTERNS:
+            raise unknown("value pattern", pattern, PATTERNS)
+    arguments = arguments or (lambda case, x, generator: (x, case.dim, *dict(case.args).values()))
+    REGISTRY.ops[name] = Op(signature, arguments, outputs, oracle, reads, deterministic)
+    return REGISTRY.ops[name]

@@ -1,0 +1,62 @@
+"""One implementation of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.source_hash import source_hash
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """A recorded way in which a variant breaks its contract. It is shown, and is no finding.
+
+    It covers a failure on `device` whose case passes `when` and whose message contains one of `symptoms`.
+    """
+
+    reason: str
+    when: Callable[[Case], bool]
+    symptoms: tuple[str, ...] = ("",)
+    device: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    op: str
+    family: str  # the name without the params
+    function: Callable[..., Any]
+    params: Mapping[str, Any]
+    supports: Callable[[Case], bool]
+    devices: tuple[str, ...] | None
+    unavailable: Callable[[], str | None]
+    known_faults: tuple[KnownFault, ...]
+    sources: tuple[Path, ...]
+
+    @cached_property
+    def name(self) -> str:
+        settings = ",".join(f"{key}={value}" for key, value in self.params.items())
+        return f"{self.family}[{settings}]" if settings else self.family
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        return partial(self.function, **self.params) if self.params else self.function
+
+    @cached_property
+    def source_hash(self) -> str:
+        return source_hash(self.function, self.sources, salt=self.name)
+
+    def runs_on(self, device_type: str) -> bool:
+        return self.devices is None or device_type in self.devices
+
+    def known_fault(self, case: Case, device_type: str, message: str) -> str:
+        """The reason of the recorded fault that covers this failure, or "" if it is new."""
+        for fault in self.known_faults:
+            fits = fault.device in (None, device_type) and any(text in message for text in fault.symptoms)
+            if fits and fault.when(case):
+                return fault.reason
+        return ""

@@ -1,0 +1,19 @@
+"""Compile, cache and launch CUDA code. Our kernels use it, and so can a plugin, as `bakeoff.cuda`."""
+
+from bakeoff.harness.cuda.driver import CudaError, Gpu, Module, current_stream, gpu_of, no_gpu
+from bakeoff.harness.cuda.library import Library, no_nvcc
+from bakeoff.harness.cuda.program import Program
+from bakeoff.harness.cuda.source import CompileError
+
+__all__ = [
+    "CompileError",
+    "CudaError",
+    "Gpu",
+    "Library",
+    "Module",
+    "Program",
+    "current_stream",
+    "gpu_of",
+    "no_gpu",
+    "no_nvcc",
+]

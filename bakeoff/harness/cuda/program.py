@@ -1,0 +1,63 @@
+"""Device code, compiled by NVRTC. It needs no CUDA toolkit, and compiling needs no GPU."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from bakeoff.harness.cuda.driver import Module, gpu_of
+from bakeoff.harness.cuda.source import CompileError, Defines, Source
+
+_OPTIONS = {"std": "c++17", "lineinfo": True}
+
+
+@cache
+def _nvrtc_version() -> tuple[int, ...]:
+    from cuda.bindings import nvrtc
+
+    return tuple(nvrtc.nvrtcVersion()[1:])
+
+
+class Program(Source):
+    """A .cu file of `extern "C" __global__` kernels."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._modules: dict[tuple[Any, ...], Module] = {}
+
+    def load(self, tensor: Tensor, /, **defines: int | str) -> Module:
+        """The kernels, compiled with these macros, on the GPU that holds `tensor`."""
+        key = (tensor.get_device(), *defines.items())
+        module = self._modules.get(key)
+        if module is None:
+            module = self._modules[key] = gpu_of(tensor).load(self, defines)
+        return module
+
+    def unavailable(self) -> str | None:
+        try:
+            _nvrtc_version()
+        except (ImportError, RuntimeError):
+            return "NVRTC was not found; install a CUDA build of torch, or the extra [nvrtc]"
+        return None
+
+    def build(self, arch: str, defines: Defines) -> Path:
+        recipe = [arch, dict(defines), _OPTIONS, _nvrtc_version()]
+        return self._cached(".cubin", recipe, lambda target: target.write_bytes(self._compile(arch, defines)))
+
+    def _compile(self, arch: str, defines: Defines) -> bytes:
+        from cuda import core, pathfinder
+
+        folders = filter(None, [self.path.parent, pathfinder.find_nvidia_header_directory("cudart")])
+        options = core.ProgramOptions(
+            name=self.path.name,
+            arch=arch,
+            define_macro=[f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in defines.items()]
+            or None,
+            include_path=list(map(str, folders)),
+            **_OPTIONS,
+        )
+        try:
+            return bytes(core.Program(self.texts()[0], "c++", options).compile("cubin").code)
+        except Exception as error:  # cuda.core exports no type for NVRTC's errors
+            raise CompileError(self.path, str(error).partition("compilation log:")[2] or str(error)) from None

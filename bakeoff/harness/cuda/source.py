@@ -1,0 +1,81 @@
+"""A CUDA source file, and the disk cache of what is compiled from it."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import ClassVar
+
+from bakeoff.harness.core import InvalidArgument, off_the_clock
+from bakeoff.harness.core.source_hash import SourceFiles
+
+Defines = Mapping[str, int | str]
+
+_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+class CompileError(RuntimeError):
+    """The message's first line is the compiler's first error; its whole log follows."""
+
+    def __init__(self, path: Path, log: str) -> None:
+        first = next((line for line in log.splitlines() if re.search(r"\b(error|fatal)\b", line)), "")
+        super().__init__(f"{path.name} does not compile: {first.strip()}\n{log}")
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("BAKEOFF_CACHE") or caches / "bakeoff")
+
+
+class Source(SourceFiles):
+    """`ahead` lists the sets of macros that `bakeoff compile` builds. Any other is built on first use."""
+
+    declared: ClassVar[list["Source"]] = []
+
+    def __init__(self, path: str | PathLike[str], *, ahead: Iterable[Defines] = ({},)) -> None:
+        self.path = Path(path).resolve()
+        if not self.path.is_file():
+            raise InvalidArgument(f"{path}: no such CUDA source file")
+        self.ahead = list(ahead)
+        Source.declared.append(self)
+
+    def texts(self) -> list[str]:
+        """The file and every header that it includes with quotes."""
+        return self._texts
+
+    def unavailable(self) -> str | None:
+        """Why this machine cannot compile it."""
+        raise NotImplementedError
+
+    def build(self, arch: str, defines: Defines) -> Path:
+        """The compiled file, from the cache if it is there."""
+        raise NotImplementedError
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        files, texts = [self.path], []
+        for file in files:
+            texts.append(file.read_text(encoding="utf-8-sig", errors="replace"))
+            headers = ((file.parent / name).resolve() for name in _LOCAL_INCLUDE.findall(texts[-1]))
+            files += [header for header in dict.fromkeys(headers) if header not in files and header.is_file()]
+        return texts
+
+    def _cached(self, suffix: str, recipe: list[object], compile: Callable[[Path], None]) -> Path:
+        """`recipe` is all that the result depends on besides the text. `compile` writes the file it is given."""
+        digest = hashlib.sha256(json.dumps([self.texts(), recipe], sort_keys=True).encode()).hexdigest()
+        target = cache_folder() / f"{self.path.stem}-{digest[:20]}{suffix}"
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_suffix(".partial")
+            with off_the_clock(), target.with_suffix(".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # several processes may want it at once
+                if not target.exists():
+                    compile(partial)
+                    partial.replace(target)
+                    target.with_suffix(".lock").unlink(missing_ok=True)
+        return target

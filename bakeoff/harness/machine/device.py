@@ -1,0 +1,104 @@
+"""One CPU or accelerator, through torch's generic API wherever that is enough."""
+
+import math
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bakeoff.harness.core import InvalidArgument
+
+# A cache is not strictly least-recently-used, so reading its size once would not empty it.
+_FLUSH_FACTOR = 4
+_ASSUMED_CACHE_BYTES = 64 * 2**20
+# Only the order of magnitude of these two matters: a timer doubles its hold until it is long enough.
+_CYCLES_PER_US = 2000
+_FLUSH_US = 100
+
+
+class Device:
+    def __init__(self, name: str | None = None, threads: int | None = None) -> None:
+        self.torch = _resolve(name)
+        self.type = self.torch.type
+        self.is_cpu = self.type == "cpu"
+        self.threads = threads or torch.get_num_threads()
+        if threads:
+            os.environ["NUMBA_NUM_THREADS"] = str(threads)
+        self.reset_threads()
+        if not self.is_cpu:
+            torch.accelerator.set_device_index(self.torch.index)
+            # Not the default stream, so that a kernel which ignores the current stream is found out.
+            torch.accelerator.set_stream(torch.Stream(self.torch))
+
+    def reset_threads(self) -> None:
+        """Undo a change to torch's thread count, as numba's first call makes."""
+        if torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)
+
+    def synchronize(self) -> None:
+        if not self.is_cpu:
+            torch.accelerator.synchronize(self.torch)
+
+    def is_broken(self) -> bool:
+        """Whether an earlier fault, such as a device-side assert, has left the device unusable."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def flush_cache(self) -> None:
+        """By reading: a written buffer would leave dirty lines for the next kernel to pay for."""
+        self._flush_buffer.sum()
+
+    def hold(self, microseconds: float) -> None:
+        """Keep the current stream busy. Bounded, so a variant that syncs or compiles cannot deadlock."""
+        if self.type == "cuda":
+            torch.cuda._sleep(int(microseconds * _CYCLES_PER_US))
+        elif not self.is_cpu:
+            for _ in range(math.ceil(microseconds / _FLUSH_US)):
+                self.flush_cache()
+
+    @cached_property
+    def properties(self) -> Any:
+        query = getattr(torch.get_device_module(self.type), "get_device_properties", None)
+        return query(self.torch) if query else None
+
+    @cached_property
+    def cache_bytes(self) -> int:
+        """The size of the last-level cache."""
+        if self.is_cpu:
+            return _cpu_cache_bytes() or _ASSUMED_CACHE_BYTES
+        return getattr(self.properties, "L2_cache_size", 0) or _ASSUMED_CACHE_BYTES
+
+    @cached_property
+    def _flush_buffer(self) -> torch.Tensor:
+        return torch.ones(_FLUSH_FACTOR * self.cache_bytes // 4, device=self.torch)
+
+
+def _resolve(name: str | None) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True) if name != "cpu" else None
+    try:
+        device = torch.device(name or accelerator or "cpu")
+    except RuntimeError:
+        raise InvalidArgument(f"--device {name}: not a device; write cpu, cuda or cuda:1") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise InvalidArgument(
+            f"--device {name}: torch {torch.__version__} sees {count} {device.type} devices"
+        )
+    return torch.device(device.type, device.index or 0)
+
+
+def _cpu_cache_bytes() -> int:
+    """Summed over the separate last-level caches of the cores that this process may use."""
+    caches = {}
+    for core in os.sched_getaffinity(0):
+        levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*/size"))
+        for size in levels[-1:]:
+            caches[size.with_name("shared_cpu_list").read_text()] = int(size.read_text().strip("K\n")) * 1024
+    return sum(caches.values())

@@ -1,0 +1,1 @@
+"""Run files: writing them one result at a time, and reading them as a DataFrame."""

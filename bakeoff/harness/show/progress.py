@@ -1,0 +1,67 @@
+"""A sweep's progress bar, on standard error."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from bakeoff.harness.core import Case
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.show.tables import Style
+from bakeoff.harness.sweep import Progress
+
+# Without a terminal to redraw, a line is printed this many times over the sweep.
+_LOG_LINES = 10
+
+
+def say(console: Console, text: str) -> None:
+    console.print(Style().text(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class SweepBar(Progress):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._bar = bars.Progress(
+            bars.BarColumn(bar_width=24),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("left"),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,  # drawing takes CPU time from what is being measured
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
+        self._started = 0
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.live.stop()
+
+    def note(self, text: str) -> None:
+        say(self._console, text)
+
+    def begin(self, cases: Sequence[Case]) -> None:
+        self._total = len(cases)
+        self._task = self._bar.add_task("", total=self._total)
+
+    def measuring(self, case: Case) -> None:
+        self._bar.update(self._task, completed=self._started, description=str(case))
+        if self._bar.disable and self._started % max(1, self._total // _LOG_LINES) == 0:
+            left = self._bar.tasks[0].time_remaining
+            self.note(
+                f"case {self._started + 1} of {self._total}" + (f", about {left:.0f} s left" if left else "")
+            )
+        self._started += 1
+
+    def recorded(self, result: Result) -> None:
+        if result.status in FAULTS and not result.known_fault:
+            self.note(f"{result.status}: {result.variant} on {result.case}: {result.message}")

@@ -1,0 +1,124 @@
+"""A DataFrame of results in each format of `bakeoff show`."""
+
+import json
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+
+from bakeoff.harness.core import BASELINE, Case
+from bakeoff.harness.show.summary import summarise
+from bakeoff.harness.show.tables import Style
+
+# A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> str:
+    if format == "json":
+        return frame.drop(columns="case").to_json(orient="records") + "\n"
+    if format == "csv":
+        return _csv(frame.drop(columns=["case", "samples_us"]))
+    if frame.empty:
+        return "The run holds no results yet.\n"
+    return "\n\n".join(_sections(frame, Style(markdown=format == "markdown"), summary_only)) + "\n"
+
+
+def _csv(frame: pd.DataFrame) -> str:
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    words = frame.select_dtypes(exclude=["number", "bool", "boolean"]).columns
+    return frame.assign(**{name: frame[name].map(as_text) for name in words}).to_csv(index=False)
+
+
+def _sections(frame: pd.DataFrame, style: Style, summary_only: bool) -> Iterator[str]:
+    environments = frame.attrs["environments"]
+    frame = frame.copy(deep=False)
+    frame.attrs = {}  # pandas would copy them for every group
+    groups = [(op, environments[number], rows) for (number, op), rows in frame.groupby(["environment", "op"])]
+    for op, environment, rows in groups:
+        yield style.heading(f"{op} on {environment['hardware']}: {rows['case'].nunique()} cases")
+        yield style.text(_conditions(environment))
+        yield _summary_table(rows, style)
+    for op, environment, rows in [] if summary_only else groups:
+        yield style.heading(f"Cases of {op} on {environment['hardware']}, {environment['timer']} timer")
+        yield _case_table(rows, style)
+
+
+def _conditions(environment: dict[str, Any]) -> str:
+    host = (
+        f"{environment['threads']} threads"
+        if environment["device"] == "cpu"
+        else f"driver {environment['driver']}"
+    )
+    bandwidth = f"{environment['bytes_per_us'] / 1000:,.0f} GB/s measured"
+    return f"{environment['timer']} timer, torch {environment['torch']}, {host}, {bandwidth}"
+
+
+def _summary_table(frame: pd.DataFrame, style: Style) -> str:
+    header = [
+        "variant",
+        f"geomean vs {BASELINE}",
+        "wins",
+        "of floor",
+        "ok",
+        "failures",
+        "worst",
+        "worst case",
+        "not ok",
+    ]
+    rows = [
+        [
+            row.variant,
+            _times(row.geomean),
+            str(row.wins),
+            _percent(row.floor_share),
+            f"{row.ok}/{row.cases}",
+            str(row.failures),
+            _times(row.worst),
+            _label(row.worst_case) if row.variant != BASELINE and not math.isnan(row.worst) else "",
+            row.not_ok,
+        ]
+        for row in summarise(frame).itertuples()
+    ]
+    return style.table(header, rows, left={0, 7, 8})
+
+
+def _case_table(frame: pd.DataFrame, style: Style) -> str:
+    header = ["case", "variant", "time us", "+-", f"vs {BASELINE}", "of floor", "peak MB", "status"]
+    frame = frame.assign(position=pd.factorize(frame["case"])[0]).sort_values(["position", "time_us"])
+    rows, previous = [], None
+    for row in frame.itertuples():
+        timed = not math.isnan(row.time_us)
+        known = f"known fault, {row.known_fault}" if row.known_fault else ""
+        rows.append(
+            [
+                _label(row.case) if row.case != previous else "",
+                row.variant,
+                f"{row.time_us:,.1f}" if timed else "-",
+                f"{(row.high_us - row.low_us) / (2 * row.time_us):.1%}" if timed else "-",
+                _times(row.speedup),
+                _percent(row.floor_share),
+                f"{row.peak_bytes / 1e6:,.1f}" if timed else "-",
+                ": ".join(filter(None, [row.status, known or row.message])),
+            ]
+        )
+        previous = row.case
+    return style.table(header, rows, left={0, 1, 7})
+
+
+@lru_cache(maxsize=64)
+def _label(key: str) -> str:
+    case = Case.from_data(json.loads(key))
+    return str(case).removeprefix(f"{case.op} ")
+
+
+def _times(ratio: float) -> str:
+    return "-" if math.isnan(ratio) else f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
+
+
+def _percent(share: float) -> str:
+    return "-" if math.isnan(share) else f"{share:.0%}"

@@ -1,0 +1,38 @@
+"""Tables as aligned text or as Markdown. Lines are never wrapped or cut, so they survive a pipe."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Style:
+    markdown: bool = False
+
+    def text(self, text: str) -> str:
+        """Users' text stays text: no terminal escapes, and no Markdown or HTML."""
+        text = _CONTROL.sub(" ", text)
+        return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text) if self.markdown else text
+
+    def heading(self, text: str) -> str:
+        return f"## {self.text(text)}" if self.markdown else self.text(text)
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], *, left: Collection[int]) -> str:
+        """Columns outside `left` hold numbers, and are aligned right."""
+        cells = [[self.text(cell) for cell in row] for row in (header, *rows)]
+        if self.markdown:
+            cells.insert(1, ["---" if at in left else "---:" for at in range(len(header))])
+            return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        rule = ["-" * width for width in widths]
+        if len(header) - 1 in left:
+            rule[-1] = "-" * len(header[-1])
+        cells.insert(1, rule)
+        pads = [str.ljust if at in left else str.rjust for at in range(len(header))]
+        return "\n".join(
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
+            for row in cells
+        )

@@ -1,0 +1,111 @@
+"""Reads TOML specs and expands their sections into cases."""
+
+import random
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument, Signature
+from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.specs import grid, random_cases
+
+# At about 20 ms a variant, this many cases already take hours.
+MAX_CASES = 200_000
+
+_BUILT_IN = Path(__file__).parents[2] / "fuzz_specs"
+_SECTIONS = ("case", "grid", "random")
+
+Table = dict[str, Any]
+
+
+def built_in_specs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_BUILT_IN.glob("*.toml"))}
+
+
+def read_specs(
+    specs: Iterable[str], ops: Mapping[str, Signature], *, seed: int = 0, overrides: Table | None = None
+) -> list[Case]:
+    """The distinct cases of all `specs`, in order. `overrides` replaces keys in each."""
+    cases: list[Case] = []
+    for spec in specs:
+        with located(spec):
+            cases += _cases(_document(spec), ops, seed, overrides or {})
+    return list(dict.fromkeys(cases))
+
+
+def parse_overrides(settings: Iterable[str]) -> Table:
+    """From ["sorted=false", "dtype=float16"] to a table. A value is TOML, or else a bare word."""
+    overrides = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals or key == "op":
+            raise InvalidArgument(f"--set {setting}: write a case's KEY=VALUE, as in sorted=false")
+        try:
+            value = tomllib.loads(f"value = {text.lower()}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        overrides[key] = text if key == "shape" and "x" in text else value  # 0x5 is a shape, not hex
+    return overrides
+
+
+def _document(spec: str) -> Table:
+    path = Path(spec) if Path(spec).is_file() else built_in_specs().get(spec, Path(spec))
+    if not path.exists() and not path.suffix:
+        raise unknown("spec", spec, built_in_specs())
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InvalidArgument(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument("is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidArgument(f"is not valid TOML: {error}") from None
+
+
+def _cases(document: Table, ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
+    for key in document:
+        if key not in ("op", *_SECTIONS):
+            raise unknown("top-level key", key, ("op", *_SECTIONS))
+    sections = list(_sections(document))
+
+    total = 0
+    for kind, place, table in sections:
+        with located(place):
+            total += {"grid": grid.size, "random": random_cases.size}.get(kind, lambda table: 1)(table)
+    if total > MAX_CASES:
+        raise InvalidArgument(f"holds {total:,} cases; the limit is {MAX_CASES:,}")
+
+    cases: list[Case] = []
+    shapes = random.Random(seed)
+    for kind, place, table in sections:
+        with located(f"{place}, with --set" if overrides else place):
+            op = _signature(table.pop("op", document.get("op")), ops)
+            if kind == "grid":
+                written = grid.expand(table, op)
+            elif kind == "random":
+                written = random_cases.draw(table, op, shapes)
+            else:
+                written = iter([table])
+            cases += (op.case({"seed": seed} | keys | overrides) for keys in written)
+    if not cases:
+        raise InvalidArgument("holds no case; add a [[case]], a [[grid]] or a [random] section")
+    return cases
+
+
+def _sections(document: Table) -> Iterator[tuple[str, str, Table]]:
+    """Each section's kind, its place for messages, and its keys. [kind] and [[kind]] are both taken."""
+    for kind in _SECTIONS:
+        found = document.get(kind, [])
+        for number, table in enumerate(found if isinstance(found, list) else [found], start=1):
+            if not isinstance(table, dict):
+                raise InvalidArgument(f"{kind} must be a section, written [[{kind}]]")
+            yield kind, f"{kind} {number}", table
+
+
+def _signature(name: object, ops: Mapping[str, Signature]) -> Signature:
+    if name is None:
+        raise InvalidArgument('op is missing; start the file with a line such as op = "topk"')
+    if str(name) not in ops:
+        raise unknown("op", name, ops)
+    return ops[str(name)]

@@ -1,0 +1,143 @@
+"""Gets one result for each variant of a case, and charges a lost worker to the variant that caused it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bakeoff.harness.core import Case, Status
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.worker import VariantInfo, Worker, WorkerLost
+
+# A variant can leave these behind for another to meet, through a corrupt heap, a stray thread or a leak.
+_INHERITABLE = (Status.CRASH, Status.OOM)
+# How long a suspect's own worker is watched after its last call.
+_LINGER_SECONDS = 0.5
+# The search for a culprit goes back this many (case, variant) pairs.
+_MOST_SUSPECTS = 32
+
+Run = tuple[Case, VariantInfo]
+
+
+@dataclass
+class Referee:
+    worker: Worker
+    timer: str
+    floor: dict[str, float]
+    timeout: float
+    record: Callable[[Result], None]
+    _history: list[Run] = field(default_factory=list)  # what the current process has been given
+    _generation: int = -1
+
+    def measure(self, case: Case, variants: Sequence[VariantInfo]) -> None:
+        """A lost worker takes the samples of the unfinished variants with it, and they start again."""
+        pending = {variant.name: variant for variant in variants}
+        while pending:
+            results, lost = self._attempt(case, list(pending.values()))
+            earlier = self._history
+            for result in results:
+                del pending[result.variant]
+                self._record(result)
+            if lost is not None:
+                accused = [pending.pop(lost.variant)] if lost.variant in pending else []
+                for name in self._settle(case, accused, lost, earlier, list(pending.values())):
+                    pending.pop(name, None)
+
+    def _settle(
+        self,
+        case: Case,
+        accused: list[VariantInfo],
+        lost: WorkerLost,
+        earlier: list[Run],
+        rest: list[VariantInfo],
+    ) -> list[str]:
+        """Record who is to blame. Returns the names of further variants whose result for `case` is now in."""
+        if not accused:
+            return self._settle_without_accused(case, lost, earlier, rest)
+        variant = accused[0]
+        others = [run for run in earlier if run[1] != variant]
+        if lost.status not in _INHERITABLE or not others:
+            self._record(_failure((case, variant), lost))
+            return []
+        alone, died = self._alone((case, variant))
+        if died or lost.status == Status.OOM:
+            self._record(alone)
+            return []
+        culprit = self._find_culprit(others)
+        if culprit is None:
+            note = f"{lost.message} (once, in this variant's turn; it did not happen again in a fresh worker)"
+            self._record(_failure((case, variant), WorkerLost(lost.status, note, None)))
+            return []
+        self._record(alone)
+        return [culprit.variant] if culprit.case == case else []
+
+    def _settle_without_accused(
+        self, case: Case, lost: WorkerLost, earlier: list[Run], rest: list[VariantInfo]
+    ) -> list[str]:
+        """The worker died between turns: of a leftover, or because the case itself cannot be built."""
+        culprit = self._find_culprit(earlier) if lost.status == Status.CRASH else None
+        if culprit is not None:
+            return [culprit.variant] if culprit.case == case else []
+        if any(other != case for other, _ in earlier):
+            return []  # a fresh worker tries again
+        for variant in rest:
+            message = f"while preparing the input and its check: {lost.message}"
+            self._record(_failure((case, variant), WorkerLost(lost.status, message, None)))
+        return [variant.name for variant in rest]
+
+    def _find_culprit(self, suspects: list[Run]) -> Result | None:
+        """Record the latest run that brings down a worker of its own. That replaces any result it had."""
+        for run in list(dict.fromkeys(reversed(suspects)))[:_MOST_SUSPECTS]:
+            result, died = self._alone(run)
+            if died and result.status == Status.CRASH:
+                self._record(result)
+                return result
+        return None
+
+    def _alone(self, run: Run) -> tuple[Result, bool]:
+        """The result of one run in a fresh worker, and whether that worker died."""
+        self.worker.retire()
+        results, lost = self._attempt(run[0], [run[1]])
+        if lost is None:
+            try:
+                self.worker.request("linger", seconds=_LINGER_SECONDS)
+            except WorkerLost as later:
+                lost = WorkerLost(
+                    later.status, f"{later.message}, after the variant's last call returned", None
+                )
+        self.worker.retire()
+        return (results[0], False) if lost is None else (_failure(run, lost), True)
+
+    def _attempt(self, case: Case, variants: list[VariantInfo]) -> tuple[list[Result], WorkerLost | None]:
+        if self._generation != self.worker.generation:
+            self._history, self._generation = [], self.worker.generation
+        self._history = [*self._history[-_MOST_SUSPECTS:], *((case, variant) for variant in variants)]
+        results: list[Result] = []
+
+        def collect(data: dict[str, Any]) -> None:
+            results.append(Result(case, **data | {"status": Status(data["status"])}))
+
+        try:
+            self.worker.request(
+                "measure",
+                case=case.to_data(),
+                variants=[variant.name for variant in variants],
+                timer=self.timer,
+                floor=self.floor,
+                timeout=self.timeout,
+                on_result=collect,
+            )
+        except WorkerLost as lost:
+            return results, lost
+        return results, None
+
+    def _record(self, result: Result) -> None:
+        if result.status in FAULTS:
+            known = self.worker.known_fault(result.case, result.variant, result.message)
+            result = dataclasses.replace(result, known_fault=known)
+        self.record(result)
+
+
+def _failure(run: Run, lost: WorkerLost) -> Result:
+    return Result(run[0], run[1].name, run[1].source_hash, lost.status, lost.message)

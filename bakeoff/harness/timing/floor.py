@@ -1,0 +1,59 @@
+"""The least time that moving a case's bytes takes on this device, as measured here."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bakeoff.harness.core import WrongResult
+from bakeoff.harness.machine import Device
+from bakeoff.harness.timing.timers import ColdTimer, WallTimer
+
+# The probe is many times the cache, and long enough that launching it does not count.
+_ACCELERATOR_PROBE_BYTES = 2**31
+_CPU_PROBE_BYTES = 2**28
+_PROBE_SAMPLES = 7
+# How far the best code may beat the probe. A shared host's bandwidth varies much more than a GPU's.
+_ACCELERATOR_HEADROOM = 1.3
+_CPU_HEADROOM = 4
+# No cache is this many times faster than the memory behind it.
+_CACHE_SPEEDUP = 30
+
+
+@dataclass(frozen=True)
+class Floor:
+    bytes_per_us: float
+    launch_us: float
+
+    @classmethod
+    def measure(cls, device: Device) -> "Floor":
+        def microseconds(call: Callable[[], Any]) -> list[float]:
+            call()
+            return (WallTimer if device.is_cpu else ColdTimer)(call, device).sample(_PROBE_SAMPLES)
+
+        if device.is_cpu:
+            size, launch_us = max(_CPU_PROBE_BYTES, 4 * device.cache_bytes), 0.0
+        else:
+            size = min(_ACCELERATOR_PROBE_BYTES, getattr(device.properties, "total_memory", 2**32) // 8)
+            launch_us = statistics.median(microseconds(torch.ones(1, device=device.torch).zero_))
+        probe = torch.rand(size // 4, device=device.torch)
+        # torch's reductions reach the bandwidth only on some shapes.
+        reads = (probe.sum, lambda: probe.view(-1, 2**14).sum(1), lambda: probe.view(-1, 2**11).sum(1))
+        fastest = min(min(microseconds(read)) for read in reads)
+        return cls(size / (fastest - launch_us), launch_us)
+
+    def microseconds(self, size: int) -> float:
+        return self.launch_us + size / self.bytes_per_us
+
+    def require_possible(self, time_us: float, read: int, device: Device, *, cold: bool) -> None:
+        """No honest call reads its input faster than the memory and the cache can deliver it."""
+        uncached = read if cold else read - 2 * device.cache_bytes
+        headroom = _CPU_HEADROOM if device.is_cpu else _ACCELERATOR_HEADROOM
+        least_us = max(uncached / headroom, read / _CACHE_SPEEDUP) / self.bytes_per_us
+        if time_us < least_us:
+            raise WrongResult(
+                f"the time is below what memory bandwidth allows: {time_us:.1f} us to read {read:,} bytes, "
+                f"which takes at least {least_us:.1f} us"
+            )

@@ -1,0 +1,38 @@
+"""The median of raw samples, and an interval for it that assumes no distribution."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+_CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+    @property
+    def spread(self) -> float:
+        """The interval's half-width, relative to the median."""
+        return (self.high - self.low) / (2 * self.median) if self.median > 0 else math.inf
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    """The interval runs between two order statistics. Under six samples it is their range, short of 95%."""
+    ordered = sorted(samples)
+    outside = _samples_outside(len(ordered))
+    return Estimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
+
+
+@cache
+def _samples_outside(count: int) -> int:
+    """How many may lie beyond each end: the number below the true median is Binomial(count, 1/2)."""
+    tail = 0.0
+    for below in range(count):
+        tail += math.comb(count, below) / 2**count
+        if 2 * tail > 1 - _CONFIDENCE:
+            return max(below - 1, 0)
+    return 0

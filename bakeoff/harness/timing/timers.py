@@ -1,0 +1,125 @@
+"""The three timers. Each takes samples of one call, in microseconds."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from bakeoff.harness.checks.failures import Spent
+from bakeoff.harness.core import InvalidArgument, Status
+from bakeoff.harness.machine import Device
+
+_FIRST_HOLD_US = 100
+# A call that outlasts this hold either syncs or is bound by the host. Its samples count, with a note.
+_LONGEST_HOLD_US = 20_000
+# After another variant has run, a call shorter than this is made once more untimed, to warm the caches.
+_REWARM_BELOW_US = 5000
+
+
+class Timer:
+    """`call` is what a sample runs. `result` is what the last sampled call returned."""
+
+    # The relative half-width of the median's interval that ends sampling, and the time allowed to get there.
+    precision: float
+    budget_seconds: float
+
+    def __init__(self, call: Callable[[], Any], device: Device) -> None:
+        self.call, self.device = call, device
+        self.result: Any = None
+        self.note = ""
+        self.hold_us = 0.0
+
+    def sample(self, count: int) -> list[float]:
+        raise NotImplementedError
+
+
+class WallTimer(Timer):
+    """What a Python caller waits for."""
+
+    precision, budget_seconds = 0.015, 0.25
+    _last_us = 0.0
+
+    def sample(self, count: int) -> list[float]:
+        warm_up = 0 < self._last_us < _REWARM_BELOW_US
+        samples = []
+        for _ in range(count + warm_up):
+            self.result = None
+            self.device.synchronize()
+            start = time.perf_counter_ns()
+            self.result = self.call()
+            self.device.synchronize()
+            samples.append((time.perf_counter_ns() - start) / 1000)
+        self._last_us = samples[-1]
+        return samples[warm_up:]
+
+
+class ColdTimer(Timer):
+    """Device time between two events, with the cache flushed and the host's launch cost hidden."""
+
+    precision, budget_seconds = 0.004, 0.012
+
+    def __init__(self, call: Callable[[], Any], device: Device) -> None:
+        super().__init__(call, device)
+        self.hold_us = _FIRST_HOLD_US
+
+    def prepare(self) -> None:
+        self.device.flush_cache()
+
+    def sample(self, count: int) -> list[float]:
+        pairs: list[tuple[torch.Event, torch.Event]] = []
+        stream = torch.accelerator.current_stream()
+        while len(pairs) < count:
+            start, end = (torch.Event(self.device.torch, enable_timing=True) for _ in range(2))
+            self.result = None
+            self.prepare()
+            self.device.hold(self.hold_us)
+            start.record(stream)
+            self.result = self.call()
+            end.record(stream)
+            # Had the device passed `start` by now, it may have waited for the host between the events.
+            if self.note or not start.query():
+                pairs.append((start, end))
+            else:
+                self._hold_longer()
+        pairs[-1][1].synchronize()
+        return [start.elapsed_time(end) * 1000 for start, end in pairs]
+
+    def _hold_longer(self) -> None:
+        self.hold_us *= 3
+        if self.hold_us > _LONGEST_HOLD_US:
+            self.hold_us = _FIRST_HOLD_US
+            self.note = "the call waits for the device, or takes long to queue: its time includes host work"
+
+
+class GraphTimer(ColdTimer):
+    """Replays of a captured CUDA graph, with the cache warm."""
+
+    def __init__(self, call: Callable[[], Any], device: Device) -> None:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            graph.capture_begin()
+            result = call()
+            graph.capture_end()
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Spent(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
+
+        def replay() -> Any:
+            graph.replay()
+            return result
+
+        super().__init__(replay, device)
+
+    def prepare(self) -> None:
+        self.call()
+
+
+def choose_timer(name: str | None, device: Device) -> str:
+    name = name or ("wall" if device.is_cpu else "cold")
+    if (name == "cold" and device.is_cpu) or (name == "graph" and device.type != "cuda"):
+        raise InvalidArgument(f"--timer {name} does not work on {device.type}; use --timer wall")
+    return name
+
+
+TIMER_CLASSES: dict[str, type[Timer]] = {"cold": ColdTimer, "graph": GraphTimer, "wall": WallTimer}

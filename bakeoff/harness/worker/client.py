@@ -1,0 +1,145 @@
+"""Sends jobs to a worker, watches the clock, and replaces a worker that is lost."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.worker.catalogue import Catalogue
+from bakeoff.harness.worker.channel import Channel, Message
+from bakeoff.harness.worker.death import cause_of_death, oom_kills, with_clue
+from bakeoff.harness.worker.process import ForkServer
+
+DEFAULT_TIMEOUT = 60.0
+# The limit on what is not a variant's call: loading plugins, building inputs, compiling, checking.
+_OFF_THE_CLOCK_SECONDS = 1800.0
+_EXIT_GRACE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where and with what a worker runs. None leaves the choice to the worker."""
+
+    device: str | None = None
+    plugins: tuple[str, ...] = ()
+    python: str | None = None
+    threads: int | None = None
+    verbose: bool = False
+    wrapper: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class WorkerLost(Exception):
+    """`variant` is whose turn it was, or None during the harness's own work."""
+
+    def __init__(self, status: Status, message: str, variant: str | None) -> None:
+        super().__init__(message)
+        self.status, self.message, self.variant = status, message, variant
+
+
+class Worker:
+    """Stands for a succession of processes: after one is lost or retired, the next request starts another."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.generation = 0  # counts the processes that have ended
+        self._server: ForkServer | None = None
+        self._channel: Channel | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._channel is not None:
+            self._channel.close()
+        if self._server is not None:
+            self._server.close()
+        self._server = self._channel = None
+
+    def catalogue(self) -> Catalogue:
+        return Catalogue.from_data(self.request("catalogue"))
+
+    def known_fault(self, case: Case, variant: str, message: str) -> str:
+        """The reason of the recorded fault that covers this failure, or "" if it is new."""
+        question = {"case": case.to_data(), "variant": variant, "message": message}
+        try:
+            return self.request("known_fault", **question)
+        except WorkerLost:  # of something that a variant left behind; a fresh worker answers
+            return self.request("known_fault", **question)
+
+    def request(
+        self,
+        job: str,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        on_result: Callable[[Message], None] = lambda result: None,
+        **arguments: Any,
+    ) -> Any:
+        """Run a method of `Jobs`. `timeout` bounds each step that is charged to a variant."""
+        if self._channel is None:
+            self._start()
+        assert self._channel is not None and self._server is not None
+        charged, stops = None, 0
+        try:
+            self._channel.send(job=job, **arguments)
+            while True:
+                limit = timeout if charged and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
+                match self._channel.receive(limit, unless=self._server.control):
+                    case {"charge": name}:
+                        charged, stops = name, 0
+                    case {"clock_stopped": stopped}:
+                        stops = stops + 1 if stopped else max(stops - 1, 0)
+                    case {"result": result}:
+                        on_result(result)
+                    case {"done": value}:
+                        self._output()
+                        return value
+                    case {"refused": message}:
+                        raise InvalidArgument(message)
+                    case {"spent": status, "message": message}:
+                        output = self._end(0)[1]
+                        raise WorkerLost(Status(status), with_clue(message, output), charged)
+        except TimeoutError:
+            self._end(0)
+            raise WorkerLost(Status.TIMEOUT, f"no answer within {limit:g} s", charged) from None
+        except (EOFError, ConnectionError):
+            code, output = self._end(_EXIT_GRACE_SECONDS)
+            cause = cause_of_death(code, output, killed_for_memory=oom_kills() > self._oom_kills)
+            raise WorkerLost(*cause, charged) from None
+
+    def retire(self) -> None:
+        """End the process, so that the next request meets a fresh one."""
+        if self._channel is not None:
+            self._end(0)
+
+    def _start(self) -> None:
+        setup = self.setup
+        if self._server is None:
+            self._server = ForkServer(setup.python, setup.wrapper, setup.variables)
+        self._oom_kills = oom_kills()
+        self._channel = self._server.fork()
+        try:
+            self.request("start", device=setup.device, threads=setup.threads, plugins=setup.plugins)
+        except WorkerLost as lost:
+            loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
+            raise InvalidArgument(f"a worker could not start{loading}: {lost.message}") from None
+
+    def _end(self, grace_seconds: float) -> tuple[int | None, str]:
+        assert self._channel is not None and self._server is not None
+        code = self._server.reap(grace_seconds)
+        output = self._output()
+        self._channel.close()
+        self._channel = None
+        self.generation += 1
+        if code is None:
+            self._server.close()
+            self._server = None
+        return code, output
+
+    def _output(self) -> str:
+        assert self._server is not None
+        output = self._server.new_output()
+        if self.setup.verbose:
+            sys.stderr.write(output)
+        return output

@@ -1,0 +1,38 @@
+"""Words for why a worker died."""
+
+import re
+import signal
+from pathlib import Path
+
+from bakeoff.harness.core import Status
+
+_CLUE = re.compile(r"Assertion .* failed|what\(\):|malloc|free\(\)|corrupted|smashing|panicked|^\w+Error\b")
+_FRAME = re.compile(r'File "(.*)", line (\d+) in')
+_HARNESS = str(Path(__file__).parents[1])
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory, on the whole machine."""
+    found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) -> tuple[Status, str]:
+    if code == -signal.SIGKILL and killed_for_memory:
+        return Status.OOM, "the kernel killed the worker for lack of memory"
+    if code is None:
+        cause = "the worker and its fork server died"
+    elif code < 0:
+        cause = f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    else:
+        cause = f"the worker exited with code {code}"
+    # faulthandler lists the frames of the faulting thread, innermost first.
+    frames = _FRAME.findall(output.partition("Current thread")[2])
+    places = [f" ({Path(file).name}, line {line})" for file, line in frames[:1] if _HARNESS not in file]
+    return Status.CRASH, with_clue(cause + "".join(places), output)
+
+
+def with_clue(message: str, output: str) -> str:
+    """Adds the line of the worker's output that tells most, such as the text of a device-side assert."""
+    clues = (line.strip() for line in output.splitlines() if _CLUE.search(line))
+    return ": ".join([message, *(clue[-300:] for clue in [next(clues, "")] if clue)])

@@ -1,0 +1,125 @@
+"""What a worker does on request."""
+
+import dataclasses
+import faulthandler
+import resource
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from bakeoff.harness.checks.failures import Spent, classify
+from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Variant, clock
+from bakeoff.harness.core.plugins import load_plugins
+from bakeoff.harness.machine import Device
+from bakeoff.harness.machine.environment import describe
+from bakeoff.harness.machine.memory import limit_memory
+from bakeoff.harness.timing.floor import Floor
+from bakeoff.harness.timing.measurement import Measurement
+from bakeoff.harness.timing.timers import choose_timer
+from bakeoff.harness.worker.channel import Channel, Message
+from bakeoff.harness.worker.compilers import watch_compilers
+
+
+def serve(channel: Channel) -> None:
+    """Answer requests until the parent hangs up or this process is spent."""
+    faulthandler.enable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    clock.listeners.append(lambda stopped: channel.send(clock_stopped=stopped))
+    jobs = Jobs(channel)
+    while True:
+        try:
+            request = channel.receive()
+        except EOFError:
+            return
+        try:
+            channel.send(done=getattr(jobs, request.pop("job"))(**request))
+        except InvalidArgument as error:
+            channel.send(refused=str(error))
+        except Spent as spent:
+            channel.send(spent=spent.status, message=spent.message)
+            return
+
+
+class Jobs:
+    """Each public method is a job. Its arguments and its result are plain data."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._charged: str | None = None
+
+    def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
+        self._device = Device(device, threads)
+        load_plugins(plugins)
+        watch_compilers()
+        limit_memory(self._device)
+
+    def catalogue(self) -> Message:
+        return {
+            "environment": describe(self._device),
+            "ops": [op.signature.to_data() for op in REGISTRY.ops.values()],
+            "variants": [self._describe(variant) for variant in REGISTRY.variants.values()],
+        }
+
+    def timer(self, name: str | None) -> str:
+        return choose_timer(name, self._device)
+
+    def floor(self) -> Message:
+        return dataclasses.asdict(Floor.measure(self._device))
+
+    def measure(self, case: Message, variants: list[str], timer: str, floor: Message) -> None:
+        """Sends one `result` for each variant."""
+        described = Case.from_data(case)
+        measurement = Measurement(described, self._device, timer, Floor(**floor), self._charge, self._report)
+        with self._own_work():
+            measurement.run([REGISTRY.variants[described.op, name] for name in variants])
+
+    def linger(self, seconds: float) -> None:
+        """Give what a variant left behind the time to bring this process down."""
+        time.sleep(seconds)
+        with self._own_work():
+            self._device.synchronize()
+
+    def known_fault(self, case: Message, variant: str, message: str) -> str:
+        described = Case.from_data(case)
+        try:
+            return REGISTRY.variants[described.op, variant].known_fault(described, self._device.type, message)
+        except Exception as error:
+            raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
+
+    def _describe(self, variant: Variant) -> Message:
+        runs_here = variant.runs_on(self._device.type)
+        try:
+            unavailable = variant.unavailable()
+        except Exception as error:
+            unavailable = f"its `unavailable` function raised {error!r}"
+        return {
+            "op": variant.op,
+            "name": variant.name,
+            "family": variant.family,
+            "devices": variant.devices,
+            "runs_here": runs_here,
+            "unavailable": unavailable,
+            "source_hash": variant.source_hash,
+        }
+
+    def _report(self, result: dict[str, Any]) -> None:
+        self._channel.send(result=result)
+
+    @contextmanager
+    def _charge(self, name: str) -> Iterator[None]:
+        """Not undone on an exception, so that the parent blames a spent worker on this variant."""
+        outer, self._charged = self._charged, name
+        self._device.reset_threads()
+        self._channel.send(charge=name)
+        yield
+        self._charged = outer
+        self._channel.send(charge=outer)
+
+    @contextmanager
+    def _own_work(self) -> Iterator[None]:
+        """A failure outside every variant's turn: building the input, or the op's own code."""
+        try:
+            yield
+        except Exception as error:
+            raise Spent(*classify(error, self._device)) from None

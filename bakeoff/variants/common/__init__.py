@@ -1,0 +1,1 @@
+"""What several ops share: order keys, the geometry of rows, and the kernels that put rows in order."""

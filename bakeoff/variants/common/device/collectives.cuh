@@ -1,0 +1,67 @@
+// Reductions and scans over a warp and over a block. Every thread of the warp or block must call them.
+#pragma once
+#include "base.cuh"
+
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+DEVICE u32 lane_id() { return threadIdx.x % 32; }
+DEVICE u32 warp_id() { return threadIdx.x / 32; }
+
+// Over each aligned group of LANES lanes.
+template <int LANES = 32, class T> DEVICE T warp_min(T x) {
+  if constexpr (LANES == 1) return x;
+  else if constexpr (LANES == 32 && sizeof(T) == 4) return __reduce_min_sync(ALL_LANES, x);
+  else return warp_min<LANES / 2>(least(x, __shfl_xor_sync(ALL_LANES, x, LANES / 2)));
+}
+
+template <int LANES = 32, class T> DEVICE T warp_max(T x) { return ~warp_min<LANES>(T(~x)); }
+
+DEVICE u32 warp_sum(u32 x) { return __reduce_add_sync(ALL_LANES, x); }
+
+DEVICE u32 warp_inclusive_sum(u32 x) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const u32 below = __shfl_up_sync(ALL_LANES, x, step);
+    if (lane_id() >= step) x += below;
+  }
+  return x;
+}
+
+struct Sums {
+  u32 before, total;
+};
+
+// One barrier. `scratch` holds a word for each warp, and may be reused after the next barrier.
+DEVICE Sums block_sums(u32 x, u32* scratch) {
+  const u32 through = warp_inclusive_sum(x);
+  if (lane_id() == 31) scratch[warp_id()] = through;
+  __syncthreads();
+  const u32 of_warp = lane_id() < blockDim.x / 32 ? scratch[lane_id()] : 0;
+  return {through - x + warp_sum(lane_id() < warp_id() ? of_warp : 0), warp_sum(of_warp)};
+}
+
+template <class T> struct Range {
+  T low, high;
+};
+
+// One barrier, and `scratch` as for block_sums.
+template <class T> DEVICE Range<T> block_range(Range<T> own, Range<T>* scratch) {
+  own = {warp_min(own.low), warp_max(own.high)};
+  if (lane_id() == 0) scratch[warp_id()] = own;
+  __syncthreads();
+  if (lane_id() < blockDim.x / 32) own = scratch[lane_id()];
+  return {warp_min(own.low), warp_max(own.high)};
+}
+
+// True in the one block of `blocks` that gets here last. That block sees what the others wrote before,
+// provided that it reads past its L1 cache, with __ldcg. `tickets` starts at zero, and ends at zero.
+DEVICE bool arrives_last(u32* tickets, u32 blocks) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(tickets, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}

@@ -1,0 +1,16 @@
+"""Kernels that put each row's items in order. Sort runs them on rows, and top-k on its winners."""
+
+from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
+from bakeoff.variants.common.task import Lists, Task
+
+
+def order(task: Task, lists: Lists) -> None:
+    """Write the first k items of each list, in order, by the kernel that suits their length."""
+    if lists.length <= registers.LONGEST:
+        registers.order(task, lists)
+    elif lists.length <= block.longest(task):
+        block.order(task, lists)
+    elif lists.length <= sample_sort.longest(task):
+        sample_sort.order(task, lists)
+    else:
+        merge_path.order(task, lists)

@@ -1,0 +1,41 @@
+"""Lists of up to a few million items: a sample sort in three launches."""
+
+import struct
+
+from bakeoff.harness import cuda
+from bakeoff.variants.common.ordering.block import SHAPES, Shape, fitting_shapes
+from bakeoff.variants.common.rows import divide_up
+from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
+
+# Buckets are planned half full. With 32 samples each, about 4 in a million overflow into the slow path.
+_FILL = 2
+_OVERSAMPLING = 32
+_PLAN = struct.Struct("QQQIII4x")
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES[1:]))
+
+
+def _reach(shape: Shape) -> int:
+    """The longest list whose sample one block of this shape can sort."""
+    return shape.capacity // _OVERSAMPLING * shape.capacity // _FILL
+
+
+def longest(task: Task) -> int:
+    return _reach(fitting_shapes(task)[-1])
+
+
+def order(task: Task, lists: Lists, oversampling: int = _OVERSAMPLING) -> None:
+    shape = next(shape for shape in SHAPES[1:] if _reach(shape) >= lists.length)
+    rows, tiles = task.rows.count, divide_up(lists.length, shape.capacity)
+    buckets = divide_up(lists.length, shape.capacity // _FILL)
+    splitters, grouped = task.new_items(buckets), task.new_items(lists.length)
+    starts = task.workspace(rows * tiles * (buckets + 1) * 2)
+    plan = _PLAN.pack(
+        splitters.data_ptr(), grouped.data_ptr(), starts.data_ptr(), buckets, tiles, oversampling
+    )
+
+    module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task)
+    arguments = shape.threads, task.packed, lists.packed, plan
+    grouping_bytes = (shape.capacity + shape.threads) * task.item_bytes + 4 * shape.threads + 128
+    module.launch("choose_splitters", rows, *arguments, shared=shared, overlap=lists.follows_kernel)
+    module.launch("group_by_bucket", rows * tiles, *arguments, shared=grouping_bytes, overlap=True)
+    module.launch("sort_buckets", rows * buckets, *arguments, shared=shared, overlap=True)

@@ -1,0 +1,76 @@
+"""A call of top-k or sort as the kernels see it (device/task.cuh)."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bakeoff.harness import cuda
+from bakeoff.harness.core import Case
+from bakeoff.variants.common.rows import DTYPE_NAMES, resized, with_rows
+
+# An item's index has 32 bits, with room to spare for the positions that a last tile pads. A grid has 31.
+MAX_N = 2**32 - 2**20
+MAX_BLOCKS = 2**31 - 1
+# Warp reductions in one instruction came with sm_80.
+OLDEST_CAPABILITY = (8, 0)
+
+_HEAD = struct.Struct("QQQqII")
+_LISTS = struct.Struct("QQI4x")
+
+
+def no_kernels() -> str | None:
+    """Why our CUDA kernels cannot run here."""
+    if cuda.no_gpu() is None and torch.cuda.get_device_capability() < OLDEST_CAPABILITY:
+        return "needs compute capability 8.0 or later"
+    return cuda.no_gpu()
+
+
+def fits_kernels(case: Case) -> bool:
+    return case.n <= MAX_N and case.rows <= MAX_BLOCKS
+
+
+def for_each_dtype(settings: Iterable[dict[str, int]] = ({},)) -> Iterator[dict[str, int | str]]:
+    return ({"DTYPE": name, **setting} for setting in settings for name in DTYPE_NAMES.values())
+
+
+def beside(module_file: str) -> Path:
+    """The .cu file of a Python module."""
+    return Path(module_file).with_suffix(".cu")
+
+
+class Task:
+    """Allocates the outputs. Kernels then rank each row of `x` and write its first `k` items."""
+
+    def __init__(self, x: Tensor, dim: int, k: int, larger_first: bool) -> None:
+        self.x, self.rows = with_rows(x, dim)
+        self.dim, self.n, self.k, self.larger_first = dim, self.rows.n, k, larger_first
+        self.dtype = DTYPE_NAMES[x.dtype]
+        self.item_bytes = 12 if x.itemsize == 8 else 8
+        self.gpu = cuda.gpu_of(x)
+        shape = resized(x.shape, dim, k)
+        self.outputs = values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
+        self.is_empty = not (k and self.rows.count)
+        head = _HEAD.pack(self.x.data_ptr(), values.data_ptr(), indices.data_ptr(), -larger_first, self.n, k)
+        self.packed = head + self.rows.packed
+
+    def load(self, program: cuda.Program, **defines: int) -> cuda.Module:
+        return program.load(self.x, DTYPE=self.dtype, **defines)
+
+    def workspace(self, size: int) -> Tensor:
+        """Uninitialised bytes. torch's allocator makes them safe across streams and under graph capture."""
+        return self.x.new_empty(size, dtype=torch.uint8)
+
+    def new_items(self, length: int) -> Tensor:
+        return self.workspace(self.rows.count * length * self.item_bytes)
+
+
+class Lists:
+    """What is to be sorted in each row: `length` items left by an earlier kernel, or else the row itself."""
+
+    def __init__(self, length: int, items: Tensor | None = None, counts: Tensor | None = None) -> None:
+        self.length, self.items, self.counts = length, items, counts
+        self.follows_kernel = items is not None
+        self.packed = _LISTS.pack(*(0 if at is None else at.data_ptr() for at in (items, counts)), length)

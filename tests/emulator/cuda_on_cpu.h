@@ -1,0 +1,290 @@
+// Enough of CUDA to run our .cu files on a CPU. Blocks run one after another, each thread as a fiber that
+// yields at barriers and warp intrinsics. Blocks and threads take turns in a shuffled order, and shared
+// memory starts out as garbage, so that a missing barrier or initialisation shows.
+#pragma once
+#include <link.h>
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Nothing else here is thread-local, so the library's TLS block is exactly the shared memory.
+#define __shared__ thread_local
+
+struct uint3 { unsigned x, y, z; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+static uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+constexpr size_t MOST_SHARED_BYTES = 228 * 1024;
+alignas(16) thread_local unsigned char dynamic_shared[MOST_SHARED_BYTES];
+
+namespace emulator {
+
+constexpr size_t STACK_BYTES = 64 * 1024;
+constexpr unsigned char GARBAGE = 0xa5;
+
+struct Fiber {
+  jmp_buf state;
+  bool started, finished;
+  const unsigned* watched;  // it sleeps while *watched == seen
+  unsigned seen;
+};
+
+// A meeting point. Values of consecutive meetings alternate between two buffers.
+template <int SIZE> struct Meeting {
+  unsigned round, arrived;
+  uint64_t values[2][SIZE];
+};
+
+static Fiber fibers[1024];
+static Meeting<32> warps[32];
+static Meeting<1> block;
+static unsigned alive;
+static jmp_buf scheduler;
+static void (*body)();
+static void** arguments;
+static const char* fault;
+
+// The numbers below `count` in a new order each time: a random start, and a step that is a large prime.
+struct Shuffled {
+  uint64_t count, start, step;
+
+  explicit Shuffled(uint64_t count) : count(count) {
+    static uint64_t state;
+    constexpr uint64_t PRIMES[] = {1000003, 2147483647, 15485863, 32452843, 49979687, 86028121, 179424673};
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    start = state >> 33, step = PRIMES[(state >> 20) % 7];
+    if (count % step == 0) step = 1;
+  }
+  uint64_t operator[](uint64_t i) const { return (start + i * step) % count; }
+};
+
+inline void sleep_until_changed(const unsigned& round) {
+  Fiber& self = fibers[threadIdx.x];
+  self.watched = &round, self.seen = round;
+  if (!_setjmp(self.state)) _longjmp(scheduler, 1);
+}
+
+inline void release_block_if_complete() {
+  if (block.arrived < alive || !alive) return;
+  block.arrived = 0;
+  block.values[++block.round % 2][0] = 0;
+}
+
+// Returns the sum of all threads' votes.
+inline unsigned meet_block(bool vote) {
+  const unsigned round = block.round;
+  block.values[round % 2][0] += vote;
+  block.arrived++;
+  release_block_if_complete();
+  if (block.round == round) sleep_until_changed(block.round);
+  return block.values[round % 2][0];
+}
+
+// Returns every lane's value.
+template <class T> const uint64_t* meet_warp(unsigned mask, T value) {
+  if (mask != ~0u) fault = "a warp intrinsic with a partial mask, which is not emulated";
+  auto& warp = warps[threadIdx.x / 32];
+  uint64_t* values = warp.values[warp.round % 2];
+  memcpy(&values[threadIdx.x % 32], &value, sizeof value);
+  if (++warp.arrived < 32) sleep_until_changed(warp.round);
+  else warp.arrived = 0, warp.round++;
+  return values;
+}
+
+template <class T> T lane_value(const uint64_t* values, unsigned lane) {
+  T value;
+  memcpy(&value, &values[lane % 32], sizeof value);
+  return value;
+}
+
+template <class T, class Combine> T reduce_warp(unsigned mask, T value, Combine combine) {
+  const uint64_t* values = meet_warp(mask, value);
+  T result = lane_value<T>(values, 0);
+  for (unsigned lane = 1; lane < 32; lane++) result = combine(result, lane_value<T>(values, lane), lane);
+  return result;
+}
+
+// A fiber's stack is set up once. It then runs one thread of every block.
+static void run_threads() {
+  while (true) {
+    body();
+    Fiber& self = fibers[threadIdx.x];
+    self.finished = true;
+    alive--;
+    release_block_if_complete();
+    if (!_setjmp(self.state)) _longjmp(scheduler, 1);
+  }
+}
+
+inline void resume(unsigned thread) {
+  alignas(64) static char stacks[1024][STACK_BYTES];
+  threadIdx = {thread, 0, 0};
+  if (_setjmp(scheduler)) return;
+  if (std::exchange(fibers[thread].started, true)) _longjmp(fibers[thread].state, 1);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks[thread], 0, STACK_BYTES};
+  makecontext(&context, run_threads, 0);
+  setcontext(&context);
+}
+
+inline std::pair<unsigned char*, size_t> shared_memory() {
+  std::pair<unsigned char*, size_t> found{dynamic_shared, 0};
+  dl_iterate_phdr([](dl_phdr_info* library, size_t, void* data) {
+    auto& [inside, size] = *static_cast<std::pair<unsigned char*, size_t>*>(data);
+    auto* start = static_cast<unsigned char*>(library->dlpi_tls_data);
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+      const auto& segment = library->dlpi_phdr[i];
+      if (segment.p_type == PT_TLS && start && start <= inside && inside < start + segment.p_memsz)
+        return inside = start, size = segment.p_memsz, 1;
+    }
+    return 0;
+  }, &found);
+  return found;
+}
+
+inline void run_block() {
+  const Shuffled lanes(32);
+  alive = blockDim.x;
+  block = {};
+  for (unsigned t = 0; t < blockDim.x; t++) fibers[t].finished = false, fibers[t].watched = nullptr;
+  for (auto& warp : warps) warp.arrived = 0;
+
+  // Each warp runs as far ahead as it can, as a real one may.
+  while (alive && !fault) {
+    bool block_moved = false;
+    const Shuffled order(blockDim.x / 32);
+    for (unsigned turn = 0; turn < order.count; turn++) {
+      const unsigned warp = order[turn];
+      for (bool moved = true; moved; block_moved |= moved) {
+        moved = false;
+        for (unsigned lane = 0; lane < 32; lane++) {
+          const unsigned thread = warp * 32 + (lanes.start + lane * lanes.step) % 32;
+          Fiber& fiber = fibers[thread];
+          if (fiber.finished || (fiber.watched && *fiber.watched == fiber.seen)) continue;
+          fiber.watched = nullptr;
+          resume(thread);
+          moved = true;
+        }
+      }
+    }
+    if (!block_moved) fault = "a deadlock: threads wait at different barriers";
+  }
+}
+
+// Returns null, or what went wrong.
+inline const char* run_grid(const unsigned* grid, unsigned threads, unsigned shared_bytes) {
+  gridDim = {grid[0], grid[1], grid[2]}, blockDim = {threads, 1, 1};
+  fault = nullptr;
+  const Shuffled order(uint64_t(grid[0]) * grid[1] * grid[2]);
+  const auto [shared, size] = shared_memory();
+  memset(shared, GARBAGE, size);
+  unsigned char* const beyond = dynamic_shared + shared_bytes;
+  for (uint64_t turn = 0; turn < order.count; turn++) {
+    const uint64_t b = order[turn];
+    blockIdx = {unsigned(b % grid[0]), unsigned(b / grid[0] % grid[1]), unsigned(b / grid[0] / grid[1])};
+    memset(shared, GARBAGE, beyond - shared);
+    memset(dynamic_shared + MOST_SHARED_BYTES, GARBAGE, shared + size - (dynamic_shared + MOST_SHARED_BYTES));
+    run_block();
+    if (fault) break;
+  }
+  if (*beyond != GARBAGE || memcmp(beyond, beyond + 1, MOST_SHARED_BYTES - shared_bytes - 1))
+    fault = "a write past the dynamic shared memory that the launch asked for";
+  if (fault) for (Fiber& fiber : fibers) fiber.started = false;
+  return fault;
+}
+
+template <class T> T parameter(const void* bytes) {
+  T value;
+  memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+template <class... Parameters, size_t... I> void call(void (*kernel)(Parameters...), std::index_sequence<I...>) {
+  kernel(parameter<Parameters>(arguments[I])...);
+}
+
+template <class... Parameters> void call(void (*kernel)(Parameters...)) {
+  call(kernel, std::index_sequence_for<Parameters...>());
+}
+
+// Ends with a zero.
+template <class... Parameters> const unsigned* sizes(void (*)(Parameters...)) {
+  static const unsigned list[] = {sizeof(Parameters)..., 0};
+  return list;
+}
+
+}  // namespace emulator
+
+#define EMULATE(kernel)                                                                                       \
+  extern "C" const unsigned* sizes_of_##kernel() { return emulator::sizes(kernel); }                          \
+  extern "C" const char* launch_##kernel(const unsigned* grid, unsigned threads, unsigned shared, void** at) { \
+    emulator::arguments = at, emulator::body = [] { emulator::call(kernel); };                                \
+    return emulator::run_grid(grid, threads, shared);                                                         \
+  }
+
+inline void __syncthreads() { emulator::meet_block(false); }
+inline int __syncthreads_count(int vote) { return emulator::meet_block(vote); }
+inline int __syncthreads_or(int vote) { return emulator::meet_block(vote) != 0; }
+inline void __syncwarp(unsigned mask = ~0u) { emulator::meet_warp(mask, 0); }
+inline void __threadfence() {}
+
+template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {
+  return emulator::lane_value<T>(emulator::meet_warp(mask, value), lane);
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned bits) {
+  return __shfl_sync(mask, value, threadIdx.x ^ bits);
+}
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
+}
+template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
+}
+inline unsigned __ballot_sync(unsigned mask, int vote) {
+  return emulator::reduce_warp(mask, unsigned(vote != 0), [](unsigned all, unsigned one, unsigned lane) { return all | one << lane; });
+}
+inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) == ~0u; }
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
+  return emulator::reduce_warp(mask, value, [](unsigned a, unsigned b, unsigned) { return a + b; });
+}
+inline unsigned __reduce_min_sync(unsigned mask, unsigned value) {
+  return emulator::reduce_warp(mask, value, [](unsigned a, unsigned b, unsigned) { return a < b ? a : b; });
+}
+
+template <class T, class U> T atomicAdd(T* at, U value) { return std::exchange(*at, T(*at + value)); }
+template <class T> T atomicMin(T* at, T value) { return std::exchange(*at, value < *at ? value : *at); }
+template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, *at < value ? value : *at); }
+inline unsigned atomicInc(unsigned* at, unsigned last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
+
+// A GPU faults on a misaligned access, where a CPU might not.
+template <class T> T __ldg(const T* at) {
+  if (reinterpret_cast<uintptr_t>(at) % sizeof(T) == 0) return *at;
+  emulator::fault = "a misaligned load";
+  return {};
+}
+template <class T> T __ldcg(const T* at) { return __ldg(at); }
+template <class T> T __ldcs(const T* at) { return __ldg(at); }
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t(high) << 32 | low) << (shift < 32 ? shift : 32) >> 32;
+}
+inline float __uint_as_float(unsigned bits) { return emulator::parameter<float>(&bits); }
+inline unsigned __float_as_uint(float value) { return emulator::parameter<unsigned>(&value); }
+inline double __longlong_as_double(long long bits) { return emulator::parameter<double>(&bits); }
+inline long long __double_as_longlong(double value) { return emulator::parameter<long long>(&value); }

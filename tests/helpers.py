@@ -1,0 +1,58 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import bakeoff.variants  # noqa: F401 - registers the built-in ops
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.inputs import Inputs, bits
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+COMMAND = [sys.executable, "-m", "bakeoff"]
+SIGNATURES = {name: op.signature for name, op in REGISTRY.ops.items()}
+
+
+def case(op, shape, **keys):
+    return REGISTRY.ops[op].signature.case({"shape": shape, **keys})
+
+
+def check(variant, case, device=CPU):
+    """Run a variant, given by name or as a function, against the op's oracle."""
+    if isinstance(variant, str):
+        registered = REGISTRY.variants[case.op, variant]
+        assert registered.supports(case), f"{variant} does not support {case}"
+        variant = registered.call
+    op = REGISTRY.ops[case.op]
+    inputs = Inputs(op, case, device, margin=256).protect()
+    result = variant(*inputs.arguments)
+    outputs = (result,) if isinstance(result, torch.Tensor) else tuple(result)
+    try:
+        assert [(o.shape, o.dtype) for o in outputs] == [(o.shape, o.dtype) for o in op.outputs(case)]
+        inputs.check(*outputs)
+        assert not inputs.changed()
+    except AssertionError as error:
+        raise AssertionError(f"{case} seed={case.seed}: {error}") from error
+    return inputs.arguments, outputs
+
+
+def check_bit_for_bit(variant, case, device=CPU):
+    """As `check`, and the values keep a zero's sign and a NaN's payload."""
+    (x, *_), (values, indices) = check(variant, case, device)
+    assert torch.equal(bits(values), bits(x).gather(case.dim, indices)), str(case)
+
+
+def run(*arguments, expect=0):
+    """The real command, in a process of its own."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, timeout=900
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def shown(*runs):
+    return json.loads(run("show", *runs, "--format", "json").stdout)

@@ -1,0 +1,93 @@
+"""NVRTC compiles every kernel, with no GPU. And the emulator, which runs them, does notice faults."""
+
+import struct
+
+import pytest
+import torch
+
+import bakeoff.variants
+from bakeoff import cuda
+from bakeoff.harness.core.source_hash import source_hash
+from bakeoff.harness.cuda.source import Source
+from tests.emulator import EmulatedGpu
+
+OURS = [source for source in Source.declared if source.path.is_relative_to(bakeoff.variants.__path__[0])]
+
+
+@pytest.mark.parametrize(
+    "source", [s for s in OURS if isinstance(s, cuda.Program)], ids=lambda s: s.path.stem
+)
+@pytest.mark.parametrize(
+    ("arch", "dtype"), [("sm_80", "bfloat16"), ("sm_90", "float32"), ("sm_100", "int64")]
+)
+def test_nvrtc_compiles(source, arch, dtype):
+    setting = next(defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype)
+    assert source.build(arch, setting).read_bytes().startswith(b"\x7fELF")
+
+
+def test_a_compile_error_names_its_line(write):
+    with pytest.raises(cuda.CompileError, match=r'bad\.cu\(2\): error: identifier "oops" is undefined'):
+        cuda.Program(write("bad.cu", "__global__ void f() {\n oops; }")).build("sm_90", {})
+
+
+def test_the_cache_follows_headers_macros_and_architecture(write):
+    path = write("k.cu", '#include "k.cuh"\nextern "C" __global__ void f(int* x) { *x = A + B; }')
+    write("k.cuh", "constexpr int A = 1;")
+    first = cuda.Program(path).build("sm_90", {"B": 1})
+    assert cuda.Program(path).build("sm_90", {"B": 1}) == first
+    others = {cuda.Program(path).build("sm_90", {"B": 2}), cuda.Program(path).build("sm_80", {"B": 1})}
+    write("k.cuh", "constexpr int A = 2;")
+    assert len({first, *others, cuda.Program(path).build("sm_90", {"B": 1})}) == 4
+
+
+def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch):
+    from bakeoff.harness.core import source_hash as hashing
+    from bakeoff.variants.topk import radix_multi_block, sort_slice
+
+    def hashes():
+        hashing._digests.cache_clear()
+        return [
+            source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)
+        ]
+
+    before, program = hashes(), bakeoff.variants.common.ordering.block.PROGRAM
+    monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "// edited"])
+    assert [old == new for old, new in zip(before, hashes(), strict=True)] == [False, True]
+
+
+def test_arguments_take_the_declared_sizes(write, gpu):
+    source = """
+        struct Pair { int a, b; };
+        extern "C" __global__ void f(double* out, short s, float f, long long l, double d, Pair p, int* none) {
+          out[0] = s, out[1] = f, out[2] = l, out[3] = d, out[4] = p.b, out[5] = none == nullptr;
+        }"""
+    out = torch.zeros(6, dtype=torch.float64, device=gpu)
+    module = cuda.Program(write("f.cu", source)).load(out)
+    module.launch("f", 1, 32, out, -3, 0.5, 2**40, 0.1, struct.pack("ii", 1, 2), None)
+    assert out.tolist() == [-3, 0.5, 2**40, 0.1, 2, 1]
+    with pytest.raises(TypeError, match="70000 does not fit parameter 2, of 2 bytes"):
+        module.launch("f", 1, 32, out, 70000, 0.5, 1, 0.1, bytes(8), None)
+    with pytest.raises(TypeError, match="takes 7 arguments, not 1"):
+        module.launch("f", 1, 32, out)
+    with pytest.raises(cuda.CudaError, match="grid"):
+        module.launch("f", (1, 65536), 32, out, -3, 0.5, 1, 0.1, bytes(8), None)
+
+
+def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write):
+    source = """
+        extern "C" __global__ void swap(int* out, int barrier) {
+          __shared__ int passed[64];
+          passed[threadIdx.x] = threadIdx.x;
+          if (barrier) __syncthreads();
+          out[threadIdx.x] = passed[63 - threadIdx.x];
+        }
+        extern "C" __global__ void stuck() { if (threadIdx.x) __syncthreads(); else __syncwarp(); }"""
+    module, out = (
+        EmulatedGpu().load(cuda.Program(write("f.cu", source)), {}),
+        torch.zeros(64, dtype=torch.int32),
+    )
+    for barrier in (1, 0):
+        module.launch("swap", 1, 64, out, barrier)
+        assert (out.tolist() == list(range(63, -1, -1))) == bool(barrier)
+    with pytest.raises(cuda.CudaError, match="deadlock"):
+        module.launch("stuck", 1, 64)

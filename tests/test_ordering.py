@@ -1,0 +1,58 @@
+"""The kernels that put items in order, each on the paths that ordinary data seldom takes."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
+from bakeoff.variants.common.task import Lists, Task
+from tests.helpers import case, check_bit_for_bit
+
+
+def check_order(order, device, shape, **keys):
+    """As a top-k of the whole row, and stable besides."""
+
+    def by_sorting(x, k, dim, largest, sorted):
+        task = Task(x, dim, k, largest)
+        order(task, Lists(task.n))
+        stable = torch.sort(x.cpu(), dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
+        assert torch.equal(task.outputs[1].cpu(), stable)
+        return task.outputs
+
+    check_bit_for_bit(by_sorting, case("topk", shape, **{"k": "n"} | keys), device)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 13, 32, 33, 128, 200, 512])
+def test_registers(n, gpu):
+    for values in ("normal", "special", "ties"):
+        check_order(registers.order, gpu, [70, n], values=values)
+        check_order(registers.order, gpu, [3, n, 23], dim=1, k=max(n // 3, 1), values=values, largest=False)
+
+
+@pytest.mark.parametrize("n", [513, 1024, 2049, 8192, 16384])
+def test_block(n, gpu):
+    for values in ("normal", "special", "ties", "equal", "masked"):
+        check_order(block.order, gpu, [2, n], values=values)
+        check_order(block.order, gpu, [n, 2], dim=0, k=n // 3, values=values, largest=False)
+
+
+@pytest.mark.parametrize("values", ["normal", "ties", "ascending", "special"])
+@pytest.mark.parametrize("oversampling", [32, 1])
+def test_sample_sort_also_with_buckets_that_overflow(values, oversampling, gpu):
+    order = partial(sample_sort.order, oversampling=oversampling)
+    check_order(order, gpu, [2, 50001], values=values)
+    check_order(order, gpu, [20000, 2], dim=0, k=7777, values=values, largest=False)
+
+
+@pytest.mark.parametrize("setting", merge_path.SETTINGS)
+def test_merge_path(setting, gpu):
+    tile = setting[0] * setting[1]
+    for n, values in [
+        (1, "normal"),
+        (tile, "special"),
+        (tile + 1, "ties"),
+        (5 * tile + 77, "normal"),
+        (3 * tile, "ascending"),
+    ]:
+        check_order(partial(merge_path.order, setting=setting), gpu, [2, n], values=values)

@@ -1,0 +1,91 @@
+"""A run file loses no finished row, and never mixes times."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+import bakeoff
+from tests.helpers import COMMAND, ROOT, run
+
+PLUGIN = """
+    import os, time, torch, bakeoff
+    from pathlib import Path
+    from helper import FLIP
+
+    HERE = Path(__file__).parent
+
+    @bakeoff.variant("topk")
+    def mine(x, k, dim, largest, sorted):
+        if k == 3 and (HERE / "stall").exists():
+            (HERE / "pid").write_text(f"{os.getpid()} {os.getppid()} ")
+            time.sleep(1000)
+        return torch.topk(x, k, dim, largest != FLIP, sorted)
+"""
+
+
+@pytest.fixture
+def arguments(write, tmp_path):
+    write("helper.py", "FLIP = False")
+    spec = write("spec.toml", 'op = "topk"\n[[grid]]\nn = 100\nk = [1, 2, 3, 4]')
+    variants = ["--variant", "mine", "--variant", "torch", "--plugin", write("mine.py", PLUGIN)]
+    return ["sweep", spec, "--device", "cpu", "--out", str(tmp_path / "run.db"), *variants]
+
+
+def times(folder):
+    return bakeoff.load(folder / "run.db").set_index(["variant", "k"])["samples_us"].to_dict()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_sweep_resumes_and_leaves_no_worker(arguments, tmp_path, stop, code):
+    (tmp_path / "stall").touch()
+    with subprocess.Popen(
+        [*COMMAND, *arguments],
+        cwd=ROOT,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as sweep:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text().endswith(" "))
+        before = times(tmp_path)  # a run can be read while it is being written
+        os.kill(sweep.pid, stop)
+    assert sweep.returncode == code
+    wait_until(lambda: not any(map(is_running, (tmp_path / "pid").read_text().split())))
+    assert set(before) == {(name, k) for name in ("mine", "torch") for k in (1, 2)}
+
+    (tmp_path / "stall").unlink()
+    assert "already holds 2 of the 4 cases" in run(*arguments).stderr
+    after = times(tmp_path)
+    assert len(after) == 8 and {key: after[key] for key in before} == before
+
+
+def test_changed_code_is_measured_again_and_other_environments_are_refused(arguments, tmp_path, write):
+    run(*arguments, "--threads", 1)
+    before = times(tmp_path)
+
+    write("helper.py", "FLIP = True  # only a module that the plugin imports has changed")
+    assert "mine has changed" in run(*arguments, "--threads", 1, "--set", "k=1", expect=1).stderr
+    assert times(tmp_path) == {key: before[key] for key in before if key[0] == "torch"} | {("mine", 1): []}
+    with closing(sqlite3.connect(tmp_path / "run.db")) as connection:
+        assert connection.execute("SELECT count(*) FROM results").fetchone() == (9,)
+
+    stored = (tmp_path / "run.db").read_bytes()
+    assert "threads was 1, is 2" in run(*arguments, "--threads", 2, expect=2).stderr
+    assert (tmp_path / "run.db").read_bytes() == stored

@@ -1,0 +1,130 @@
+"""Reading run files, and showing them."""
+
+import csv
+import io
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import bakeoff
+from bakeoff.harness.core import Status
+from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.show.render import render
+from bakeoff.harness.show.summary import summarise
+from tests.helpers import case
+
+ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
+A, B, C = (case("topk", [2, n], k=1) for n in (10, 20, 30))
+
+
+def ok(case, variant, time_us, code="1"):
+    figures = {"time_us": time_us, "low_us": time_us, "high_us": time_us, "floor_us": 1.0, "peak_bytes": 8}
+    return Result(case, variant, code, Status.OK, samples_us=[time_us], **figures)
+
+
+def store(path, results, **environment):
+    with open_run(path, create=True) as connection:
+        run = RunWriter(connection, ENVIRONMENT | environment, lambda: {"bytes_per_us": 1e4, "launch_us": 0})
+        for result in results:
+            run.add(result)
+    return path
+
+
+@pytest.fixture
+def frame(tmp_path):
+    results = [ok(one, "torch", 80.0) for one in (A, B, C)] + [ok(A, "mine", 10.0), ok(B, "mine", 160.0)]
+    return bakeoff.load(
+        store(tmp_path / "run.db", [*results, Result(C, "mine", "1", Status.WRONG, "=1+1 | <b>")])
+    )
+
+
+def test_the_summary_has_geomean_wins_worst_case_and_failures(frame):
+    mine, torch = summarise(frame).to_dict("records")
+    assert (mine["variant"], mine["wins"], mine["failures"], torch["wins"]) == ("mine", 1, 1, 2)
+    assert (mine["geomean"], mine["worst"], mine["worst_case"]) == (pytest.approx(2), 0.5, B.key)
+
+
+def test_a_table_leads_with_the_summary(frame):
+    text = render(frame, "table")
+    assert text.index("2.00x") < text.index("Cases of topk") < text.index("wrong: =1+1")
+
+
+def test_csv_and_json_have_the_fixed_columns_and_time_only_when_ok(frame):
+    fixed = {
+        "op",
+        "variant",
+        "shape",
+        "dim",
+        "dtype",
+        "layout",
+        "values",
+        "status",
+        "time_us",
+        "k",
+        "largest",
+        "sorted",
+    }
+    objects, rows = json.loads(render(frame, "json")), list(csv.DictReader(io.StringIO(render(frame, "csv"))))
+    assert fixed <= set(objects[0]) and fixed <= set(rows[0])
+    assert [(o["shape"], o["k"], o["time_us"]) for o in objects[-2:]] == [("2x30", 1, 80), ("2x30", 1, None)]
+    assert [row["time_us"] for row in rows[-2:]] == ["80.0", ""]
+
+
+def test_users_text_stays_text(frame):
+    assert list(csv.DictReader(io.StringIO(render(frame, "csv"))))[-1]["message"] == "'=1+1 | <b>"
+    assert r"=1+1 \| \<b\>" in render(frame, "markdown")
+
+
+def test_different_hardware_is_never_pooled(tmp_path):
+    first = store(tmp_path / "a.db", [ok(A, "torch", 80.0)])
+    second = store(tmp_path / "b.db", [ok(A, "mine", 10.0)], hardware="Slide rule")
+    frame = bakeoff.load(first, second)
+    assert frame["speedup"].isna().tolist() == [False, True]
+    assert "topk on Abacus" in render(frame, "table") and "topk on Slide rule" in render(frame, "table")
+
+
+def test_runs_of_different_code_are_never_pooled(tmp_path):
+    old = store(tmp_path / "a.db", [ok(A, "mine", 1.0), ok(B, "mine", 2.0)])
+    new = store(tmp_path / "b.db", [ok(A, "mine", 3.0, code="2")])
+    assert bakeoff.load(old, new)["time_us"].tolist() == [3.0]
+
+
+def test_a_run_without_results_can_be_shown(tmp_path):
+    frame = bakeoff.load(store(tmp_path / "run.db", []))
+    assert [render(frame, format).strip() for format in ("table", "json")] == [
+        "The run holds no results yet.",
+        "[]",
+    ]
+
+
+def foreign(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE theirs (x)")
+
+
+def newer(path):
+    with closing(sqlite3.connect(store(path, []))) as connection:
+        connection.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (foreign, "is not a bakeoff run file"),
+        (newer, "format version 99"),
+        (lambda path: path.write_text("my notes\n" * 50), "not a run file"),
+        (lambda path: path.write_text("x"), "run file"),
+        (lambda path: path.write_bytes(store(path, [ok(A, "torch", 1.0)]).read_bytes()[:5000]), "damaged"),
+    ],
+)
+def test_another_file_is_refused_and_left_alone(tmp_path, make, message):
+    path = tmp_path / "run.db"
+    make(path)
+    before = path.read_bytes()
+    for use in (bakeoff.load, lambda path: store(path, [ok(B, "torch", 1.0)])):
+        with pytest.raises(bakeoff.InvalidArgument, match=message):
+            use(path)
+    assert path.read_bytes() == before

@@ -1,0 +1,121 @@
+"""Every top-k of ours against the oracle. CUDA ones run in the emulator, and on a GPU where there is one."""
+
+import random
+
+import pytest
+import torch
+
+from bakeoff.harness.core import REGISTRY, DType
+from bakeoff.harness.core.case import PATTERNS
+from tests.helpers import CPU, case, check, check_bit_for_bit
+
+OURS = [v for v in REGISTRY.variants_of("topk") if v.name not in ("torch", "cub")]
+ON_GPU = [v.name for v in OURS if v.devices == ("cuda",)]
+ON_CPU = [v.name for v in OURS if v.runs_on("cpu")]
+LAYOUTS = ["contiguous", "transposed", "permuted", "stepped", "sliced", "padded", "offset:3", "expanded"]
+
+# The examples of known kinds of fault, at sizes that the emulator can take.
+KNOWN_TRAPS = [
+    *(case("topk", [3, 4, 8], dim=dim, k=2, layout="permuted:1,0,2") for dim in range(3)),
+    *(case("topk", [2, 3, 4, 5], dim=dim, k=2, layout="padded") for dim in range(4)),
+    case("topk", [2] * 8, dim=3, k=2, layout="permuted"),
+    case("topk", [512, 32], k=4, dtype="bfloat16", values="nan"),
+    case("topk", [1, 10000], k=50, values="infinite"),
+    case("topk", [2, 3000], k=400, values="masked"),
+    case("topk", [2, 30000], k=300, values="ties"),
+    case("topk", [60452], k=1, dtype="float64"),
+    case("topk", [2, 40000], k=2048, values="narrow"),
+    case("topk", [2, 40000], k=2048, values="late"),
+    case("topk", [1, 50000], k=20000, values="equal"),
+    case("topk", [11], k=0),
+    case("topk", [0, 7], k=3),
+    case("topk", [3, 0], k=0),
+    case("topk", [3, 700], k=700),
+    case("topk", [24], k=9, dtype="int64", values="ties"),
+    *(case("topk", [3, n], k=n - 1, dtype="int32", values="extremes") for n in (2048, 2049)),
+    *(case("topk", [3, 1001], k=5, dtype="float16", layout=f"offset:{by}") for by in range(1, 8)),
+]
+
+
+def random_cases(dtype, longest):
+    """One for each value pattern."""
+    rng = random.Random(str(dtype))
+    for seed, values in enumerate(PATTERNS):
+        n = int(longest ** rng.random()) + 1
+        shape = [rng.choice([1, 2, 3]) for _ in range(rng.choice([0, 1, 1, 2]))]
+        dim = rng.randint(0, len(shape))
+        shape.insert(dim, n)
+        flags = {"largest": rng.random() < 0.5, "sorted": rng.random() < 0.7}
+        keys = {"dtype": dtype, "values": values, "layout": rng.choice(LAYOUTS), "seed": seed}
+        yield case("topk", shape, dim=dim, k=int((n + 1) ** rng.random()), **flags, **keys)
+
+
+def check_supported(name, cases, device, check=check_bit_for_bit):
+    supported = list(filter(REGISTRY.variants["topk", name].supports, cases))
+    assert supported
+    for one in supported:
+        check(name, one, device)
+
+
+@pytest.mark.parametrize("name", ON_GPU)
+def test_cuda_variant_avoids_known_traps(name, gpu):
+    check_supported(name, KNOWN_TRAPS, gpu)
+
+
+@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("name", ON_GPU)
+def test_cuda_variant_on_every_pattern(name, dtype, gpu):
+    check_supported(name, random_cases(dtype, 40_000), gpu)
+
+
+@pytest.mark.parametrize("name", ON_CPU)
+def test_cpu_variant_avoids_known_traps(name):
+    check_supported(name, KNOWN_TRAPS, CPU, check)
+
+
+@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("name", ON_CPU)
+def test_cpu_variant_on_every_pattern(name, dtype):
+    check_supported(name, random_cases(dtype, 400_000), CPU, check)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "parts"), [(222075, 4, 25), (222075, 10000, 15), (262144, 4, 2), (6042452, 1, 13)]
+)
+def test_divide_conquer_follows_the_original_rule(n, k, parts, monkeypatch):
+    shapes, real = [], torch.Tensor.topk
+    monkeypatch.setattr(torch.Tensor, "topk", lambda x, *a, **kw: shapes.append(x.shape) or real(x, *a, **kw))
+    check("divide_conquer", case("topk", [n], k=k))
+    assert shapes == [(parts, n // parts), (parts * k,)]
+
+
+def test_divide_conquer_any_cuts_a_prime_and_steps_aside_for_large_k(monkeypatch):
+    shapes, real = [], torch.Tensor.topk
+    monkeypatch.setattr(torch.Tensor, "topk", lambda x, *a, **kw: shapes.append(x.shape) or real(x, *a, **kw))
+    check("divide_conquer_any", case("topk", [200003], k=4))
+    assert shapes == [(100, 2000), (403,)]
+    check("divide_conquer_any", case("topk", [222075], k=10000))
+    assert len(shapes) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ON_GPU)
+def test_cuda_variant_at_full_size(name):
+    cases = [
+        case("topk", [60, 1000, 1000], k=10),
+        case("topk", [70000, 3], k=2),
+        case("topk", [64, 262144], k=2048, values="narrow"),
+        case("topk", [6042452], k=1, dtype="float64"),
+        case("topk", [20_000_000], k=5_000_000),
+        *(case("topk", [4, 3_000_001], k=70_000, values=values) for values in PATTERNS),
+    ]
+    check_supported(name, cases, torch.device("cuda", 0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [[9, 100], [3, 1000], [2, 50000], [400000]])
+@pytest.mark.parametrize("sorted", [True, False])
+def test_cub(shape, sorted):
+    if reason := REGISTRY.variants["topk", "cub"].unavailable():
+        pytest.skip(reason)
+    check("cub", case("topk", shape, k=50, sorted=sorted), torch.device("cuda", 0))
