@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from bakeoff.harness.core import off_the_clock as off_the_clock
     from bakeoff.harness.core import op as op
     from bakeoff.harness.core import variant as variant
+    from bakeoff.harness.fuzz.replay import replay as replay
+    from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
     from bakeoff.harness.runs.frame import load as load
 
 __version__ = "0.1.0"
@@ -28,10 +30,12 @@ _HOMES = {
     "KnownFault": "core",
     "Output": "core",
     "WrongResult": "core",
+    "assert_correct": "fuzz.testing",
     "cuda": "cuda",
     "load": "runs.frame",
     "off_the_clock": "core",
     "op": "core",
+    "replay": "fuzz.replay",
     "variant": "core",
 }
 __all__ = list(_HOMES)

@@ -11,6 +11,9 @@ import click
 
 from bakeoff import __version__
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT as FUZZ_TIMEOUT
+from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.sanitizer import TOOLS, under_sanitizer
 from bakeoff.harness.show import FORMATS
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.specs import built_in_specs, parse_overrides, read_specs
@@ -32,6 +35,10 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("interrupted; finished work is kept, and the same command resumes", err=True)
             sys.exit(EXIT_INTERRUPTED)
+
+
+def _say(line: str) -> None:
+    click.echo(Style().text(line), err=True)
 
 
 def _seconds(text: str) -> float:
@@ -149,6 +156,74 @@ def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
     from bakeoff.harness.show.render import render
 
     click.echo(render(load(*runs), format, summary_only=summary), nl=False)
+
+
+@main.command()
+@click.argument("op")
+@click.option(
+    "--out", required=True, type=Path, metavar="DIR", help="For reproducers. Those in it are replayed."
+)
+@click.option("--budget", type=_seconds, default=60.0, show_default=True, metavar="SECONDS")
+@click.option("--cases", type=click.IntRange(1), metavar="N", help="Stop after this many cases.")
+@click.option("--large", is_flag=True, help="Add inputs past 2^31 bytes and 2^31 elements.")
+@click.option("--sanitize", type=click.Choice(TOOLS), help="Run the worker under compute-sanitizer.")
+@click.option("--cliffs", is_flag=True, help="Search for speed cliffs instead of faults.")
+@click.option(
+    "--factor",
+    type=click.FloatRange(1.1),
+    default=2.0,
+    show_default=True,
+    help="The slowdown that is a cliff.",
+)
+@click.option(
+    "--timeout",
+    type=_seconds,
+    default=FUZZ_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="For a small case.",
+)
+@_variant_option
+@_seed_option
+@_with_worker
+def fuzz(
+    op: str,
+    out: Path,
+    budget: float,
+    cases: int | None,
+    large: bool,
+    sanitize: str | None,
+    cliffs: bool,
+    factor: float,
+    timeout: float,
+    names: tuple[str, ...],
+    seed: int,
+    setup: Setup,
+) -> None:
+    """Find wrong answers, crashes and hangs in the variants of OP, and shrink each to its smallest case."""
+    from bakeoff.harness.fuzz.cliffs import CliffSearch
+    from bakeoff.harness.fuzz.hunt import Hunt
+
+    if cliffs and (large or sanitize or cases):
+        raise InvalidArgument("--cliffs goes with none of --large, --sanitize and --cases")
+    search: CliffSearch | Hunt
+    with Worker(under_sanitizer(setup, sanitize) if sanitize else setup) as worker:
+        signature = worker.catalogue().signature(op)
+        variants = worker.catalogue().select([signature.name], names)
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidArgument(f"{out}: cannot be made a folder: {error.strerror}") from None
+        _say(f"fuzzing {len(variants)} {signature.name} variants for up to {budget:g} s")
+        if cliffs:
+            search = CliffSearch(worker, signature, variants, factor, timeout, out, _say)
+            search.run(budget=budget, seed=seed)
+        else:
+            runner = Runner(worker, timeout=timeout, sanitize=sanitize)
+            search = Hunt(runner, signature, [variant.name for variant in variants], out, _say)
+            search.run(budget=budget, most_trials=cases or math.inf, seed=seed, large=large)
+    click.echo("\n".join(map(Style().text, search.report())))
+    sys.exit(EXIT_FINDING if search.found else 0)
 
 
 @main.command("compile")

@@ -1,6 +1,7 @@
 """Variants that take their worker down with them, and right ones beside them."""
 
 import ctypes
+import itertools
 import os
 import threading
 import time
@@ -89,3 +90,17 @@ def bystander(x, k, dim, largest, sorted):
     if not waited:
         waited.append(time.sleep(0.6))
     return torch.topk(x, k, dim, largest, sorted)
+
+
+calls = itertools.count(1)
+
+
+@bakeoff.variant("topk")
+def fails_every_tenth_call(x, k, dim, largest, sorted):
+    if next(calls) % 10 == 0:
+        raise RuntimeError("not this time")
+    return torch.topk(x, k, dim, largest, sorted)
+
+
+on_record = bakeoff.KnownFault("it is on record", lambda case: case.sorted, ("out of order",))
+bakeoff.variant("topk", name="unordered_on_record", known_faults=[on_record])(unordered)

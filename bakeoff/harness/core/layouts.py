@@ -63,6 +63,10 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
     return Placement(strides, offset, offset + math.prod(extents))
 
 
+def step_names(layout: str) -> list[str]:
+    return [step.partition(":")[0] for step in layout.split("+")]
+
+
 def _parse(layout: str) -> dict[str, tuple[int, ...]]:
     steps = {}
     for step in layout.split("+"):

@@ -30,11 +30,11 @@ class Referee:
     _history: list[Run] = field(default_factory=list)  # what the current process has been given
     _generation: int = -1
 
-    def measure(self, case: Case, variants: Sequence[VariantInfo]) -> None:
+    def measure(self, case: Case, variants: Sequence[VariantInfo], *, effort: float = 1) -> None:
         """A lost worker takes the samples of the unfinished variants with it, and they start again."""
         pending = {variant.name: variant for variant in variants}
         while pending:
-            results, lost = self._attempt(case, list(pending.values()))
+            results, lost = self._attempt(case, list(pending.values()), effort)
             earlier = self._history
             for result in results:
                 del pending[result.variant]
@@ -109,7 +109,9 @@ class Referee:
         self.worker.retire()
         return (results[0], False) if lost is None else (_failure(run, lost), True)
 
-    def _attempt(self, case: Case, variants: list[VariantInfo]) -> tuple[list[Result], WorkerLost | None]:
+    def _attempt(
+        self, case: Case, variants: list[VariantInfo], effort: float = 1
+    ) -> tuple[list[Result], WorkerLost | None]:
         if self._generation != self.worker.generation:
             self._history, self._generation = [], self.worker.generation
         self._history = [*self._history[-_MOST_SUSPECTS:], *((case, variant) for variant in variants)]
@@ -125,6 +127,7 @@ class Referee:
                 variants=[variant.name for variant in variants],
                 timer=self.timer,
                 floor=self.floor,
+                effort=effort,
                 timeout=self.timeout,
                 on_result=collect,
             )

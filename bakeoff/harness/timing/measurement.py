@@ -50,6 +50,7 @@ class Measurement:
     device: Device
     timer: str
     floor: Floor
+    effort: float  # scales the time allowed for sampling
     charge: Callable[[str], AbstractContextManager[None]]
     report: Callable[[dict[str, Any]], None]
     _entrants: list[_Entrant] = field(default_factory=list)
@@ -96,7 +97,11 @@ class Measurement:
 
     def _take_turn(self, entrant: _Entrant) -> None:
         timer, samples = entrant.timer, entrant.samples
-        fitting = timer.budget_seconds * _TURN_SHARE * len(samples) / entrant.seconds if samples else 1
+        fitting = (
+            timer.budget_seconds * self.effort * _TURN_SHARE * len(samples) / entrant.seconds
+            if samples
+            else 1
+        )
         with _no_garbage_collection():
             start = time.perf_counter()
             samples += timer.sample(max(1, min(round(fitting), _LONGEST_TURN)))
@@ -111,14 +116,14 @@ class Measurement:
 
     def _has_enough(self, entrant: _Entrant) -> bool:
         count, timer = len(entrant.samples), entrant.timer
-        if count < (_FEWEST_WHEN_SLOW if entrant.seconds > _SLOW_SECONDS else _FEWEST_SAMPLES):
+        if count < (_FEWEST_WHEN_SLOW if entrant.seconds > _SLOW_SECONDS * self.effort else _FEWEST_SAMPLES):
             return False
         found = estimate(entrant.samples)
         self._best_us = min(self._best_us, found.high)
         return (
             (count >= _ENOUGH_SAMPLES and found.spread <= timer.precision)
             or (found.low > _HOPELESS * self._best_us and entrant.variant.name != BASELINE)
-            or entrant.seconds >= timer.budget_seconds
+            or entrant.seconds >= timer.budget_seconds * self.effort
             or count >= _MOST_SAMPLES
         )
 

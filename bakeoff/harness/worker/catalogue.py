@@ -19,6 +19,7 @@ class VariantInfo:
     runs_here: bool
     unavailable: str | None
     source_hash: str
+    has_known_faults: bool
 
     @property
     def obstacle(self) -> str | None:
@@ -38,6 +39,12 @@ class Catalogue:
     def from_data(cls, data: dict[str, Any]) -> Catalogue:
         ops = {op["name"]: Signature.from_data(op) for op in data["ops"]}
         return cls(data["environment"], ops, [VariantInfo(**variant) for variant in data["variants"]])
+
+    def signature(self, op: str) -> Signature:
+        name = op if op in self.ops else op.replace("-", "_")
+        if name not in self.ops:
+            raise unknown("op", op, self.ops)
+        return self.ops[name]
 
     def select(self, ops: Collection[str], names: Collection[str]) -> list[VariantInfo]:
         """The runnable variants of `ops`, or those of them named. A family's name stands for every setting."""

@@ -15,6 +15,7 @@ DEFAULT_TIMEOUT = 60.0
 # The limit on what is not a variant's call: loading plugins, building inputs, compiling, checking.
 _OFF_THE_CLOCK_SECONDS = 1800.0
 _EXIT_GRACE_SECONDS = 5.0
+_KEPT_OUTPUT = 2**16
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Worker:
         self.generation = 0  # counts the processes that have ended
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
+        self._catalogue: Catalogue | None = None
+        self._printed = ""
 
     def __enter__(self) -> Self:
         return self
@@ -58,10 +61,23 @@ class Worker:
         self._server = self._channel = None
 
     def catalogue(self) -> Catalogue:
-        return Catalogue.from_data(self.request("catalogue"))
+        if self._catalogue is None:
+            self._catalogue = Catalogue.from_data(self.request("catalogue"))
+        return self._catalogue
+
+    def take_output(self) -> str:
+        """What has been printed since the last call of this."""
+        if self._server is not None:
+            self._output()
+        printed, self._printed = self._printed, ""
+        return printed
 
     def known_fault(self, case: Case, variant: str, message: str) -> str:
         """The reason of the recorded fault that covers this failure, or "" if it is new."""
+        if not any(
+            v.op == case.op and v.name == variant and v.has_known_faults for v in self.catalogue().variants
+        ):
+            return ""
         question = {"case": case.to_data(), "variant": variant, "message": message}
         try:
             return self.request("known_fault", **question)
@@ -140,6 +156,7 @@ class Worker:
     def _output(self) -> str:
         assert self._server is not None
         output = self._server.new_output()
+        self._printed = (self._printed + output)[-_KEPT_OUTPUT:]
         if self.setup.verbose:
             sys.stderr.write(output)
         return output

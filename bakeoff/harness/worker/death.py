@@ -2,13 +2,14 @@
 
 import re
 import signal
+import sysconfig
 from pathlib import Path
 
 from bakeoff.harness.core import Status
 
 _CLUE = re.compile(r"Assertion .* failed|what\(\):|malloc|free\(\)|corrupted|smashing|panicked|^\w+Error\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in')
-_HARNESS = str(Path(__file__).parents[1])
+_NOT_THE_VARIANTS = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), "<")
 
 
 def oom_kills() -> int:
@@ -28,8 +29,12 @@ def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) ->
         cause = f"the worker exited with code {code}"
     # faulthandler lists the frames of the faulting thread, innermost first.
     frames = _FRAME.findall(output.partition("Current thread")[2])
-    places = [f" ({Path(file).name}, line {line})" for file, line in frames[:1] if _HARNESS not in file]
-    return Status.CRASH, with_clue(cause + "".join(places), output)
+    places = [
+        f" ({Path(file).name}, line {line})"
+        for file, line in frames
+        if not file.startswith(_NOT_THE_VARIANTS)
+    ]
+    return Status.CRASH, with_clue(cause + "".join(places[:1]), output)
 
 
 def with_clue(message: str, output: str) -> str:

@@ -4,13 +4,16 @@ import dataclasses
 import faulthandler
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from bakeoff.harness.checks.failures import Spent, classify
-from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Variant, clock
+from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
+from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.plugins import load_plugins
+from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
@@ -67,12 +70,32 @@ class Jobs:
     def floor(self) -> Message:
         return dataclasses.asdict(Floor.measure(self._device))
 
-    def measure(self, case: Message, variants: list[str], timer: str, floor: Message) -> None:
+    def measure(self, case: Message, variants: list[str], timer: str, floor: Message, effort: float) -> None:
         """Sends one `result` for each variant."""
         described = Case.from_data(case)
-        measurement = Measurement(described, self._device, timer, Floor(**floor), self._charge, self._report)
+        measurement = Measurement(
+            described, self._device, timer, Floor(**floor), effort, self._charge, self._report
+        )
         with self._own_work():
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
+
+    def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:
+        """Sends one `result` for each variant."""
+        described, run = Trial.from_data(trial), None
+        for name in variants:
+            variant = REGISTRY.variants[described.case.op, name]
+            supported, status, message = self._attempt(name, partial(variant.supports, described.case))
+            if supported:
+                with self._own_work():
+                    run = run or (SanitizedTrialRun if sanitized else TrialRun)(described, self._device)
+                _, status, message = self._attempt(
+                    name, partial(run.run, variant), after_failure=run.inputs.restore
+                )
+            elif status == Status.OK:
+                status = Status.UNSUPPORTED
+            self._report(
+                {"variant": name, "status": status, "message": message, "calls": run.calls if run else 0}
+            )
 
     def linger(self, seconds: float) -> None:
         """Give what a variant left behind the time to bring this process down."""
@@ -86,6 +109,17 @@ class Jobs:
             return REGISTRY.variants[described.op, variant].known_fault(described, self._device.type, message)
         except Exception as error:
             raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
+
+    def _attempt(
+        self, name: str, step: Callable[[], Any], after_failure: Callable[[], None] = lambda: None
+    ) -> tuple[Any, Status, str]:
+        with self._charge(name):
+            try:
+                return step(), Status.OK, ""
+            except BaseException as error:
+                outcome = classify(error, self._device)
+                after_failure()
+                return None, *outcome
 
     def _describe(self, variant: Variant) -> Message:
         runs_here = variant.runs_on(self._device.type)
@@ -101,6 +135,7 @@ class Jobs:
             "runs_here": runs_here,
             "unavailable": unavailable,
             "source_hash": variant.source_hash,
+            "has_known_faults": bool(variant.known_faults),
         }
 
     def _report(self, result: dict[str, Any]) -> None:

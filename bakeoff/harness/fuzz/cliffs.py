@@ -1,0 +1,166 @@
+"""The search for speed cliffs: cases where a variant is much slower than the baseline, or than next door."""
+
+import json
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.fuzz.neighbours import draw_start, neighbours
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.worker import VariantInfo, Worker
+
+# Smaller gaps are a launch or two, whatever their ratio.
+_LEAST_GAP_US = 30
+# The search times with this share of a sweep's budget. A suspect is then timed in full.
+_SCREENING_EFFORT = 0.05
+_CPU_ELEMENTS, _ACCELERATOR_ELEMENTS = (2**17, 2**22), (2**19, 2**26)
+_AGAINST_BASELINE = f"against {BASELINE}"
+
+Times = dict[str, Result]
+
+
+@dataclass(frozen=True)
+class Cliff:
+    """`slow` and `fast` are the pair. `ratio` is what counts, after allowing for any real change in work."""
+
+    cause: str
+    slow: Result
+    fast: Result
+    ratio: float
+    baselines: tuple[Result, Result] | None = None
+
+    def lines(self) -> list[str]:
+        name = self.slow.variant
+        if self.cause == _AGAINST_BASELINE:
+            head = f"{name}: {self.ratio:.1f}x slower than {BASELINE}"
+        else:
+            relative = f", beyond what {BASELINE} loses" if self.baselines else ""
+            head = f"{name}: {self.ratio:.1f}x slower with {self.cause}{relative}"
+        results = [self.slow, self.fast, *(self.baselines or ())]
+        return [
+            head,
+            *(f"  {result.time_us:>12,.1f} us  {result.variant}  {result.case}" for result in results),
+        ]
+
+    def save(self, folder: Path) -> Path:
+        """As a spec, so that `bakeoff sweep` measures the pair again."""
+        cases = dict.fromkeys([self.slow.case, self.fast.case])
+        tables = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in case.to_data().items()) for case in cases)
+        words = re.sub(
+            r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}"
+        )
+        path = folder / f"{words}.toml"
+        try:
+            path.write_text("\n".join(f"[[case]]\n{table}" for table in tables))
+        except OSError as error:
+            raise InvalidArgument(f"{path}: cannot be written: {error.strerror}") from None
+        return path
+
+
+@dataclass
+class CliffSearch:
+    """Finds at most one cliff for each variant and cause. A failure met on the way is kept too."""
+
+    worker: Worker
+    op: Signature
+    variants: Sequence[VariantInfo]
+    factor: float
+    timeout: float
+    folder: Path
+    say: Callable[[str], None]
+    cliffs: dict[tuple[str, str], Cliff] = field(default_factory=dict)
+    failures: dict[str, Result] = field(default_factory=dict)
+    measured: int = 0
+    _paths: dict[tuple[str, str], Path] = field(default_factory=dict)
+
+    def run(self, *, budget: float, seed: int) -> None:
+        catalogue = self.worker.catalogue()
+        self._baseline = [v for v in catalogue.select([self.op.name], ()) if v.name == BASELINE]
+        timer, floor = self.worker.request("timer", name=None), self.worker.request("floor")
+        self._referee = Referee(self.worker, timer, floor, self.timeout, self._record)
+        sizes = _CPU_ELEMENTS if catalogue.environment["device"] == "cpu" else _ACCELERATOR_ELEMENTS
+        rng, deadline = random.Random(seed), time.monotonic() + budget
+        spent = dict.fromkeys(self.variants, 0.0)
+        while (start := time.monotonic()) < deadline:
+            variant = min(spent, key=spent.__getitem__)  # so that a slow one does not starve the others
+            self._explore(variant, draw_start(rng, self.op, *sizes).replace(seed=seed), rng, deadline)
+            spent[variant] += time.monotonic() - start
+
+    @property
+    def found(self) -> bool:
+        return bool(self.cliffs or self.failures)
+
+    def report(self) -> list[str]:
+        lines = []
+        for key in sorted(self.cliffs):
+            lines += [*self.cliffs[key].lines(), f"  spec: {self._paths[key]}", ""]
+        lines += [f"{r.variant}: {r.status} on {r.case}: {r.message}" for r in self.failures.values()]
+        return [
+            *lines,
+            f"{self.measured} measurements, {len(self.cliffs)} cliffs, {len(self.failures)} failures",
+        ]
+
+    def _explore(self, variant: VariantInfo, start: Case, rng: random.Random, deadline: float) -> None:
+        here = self._measure(variant, start, _SCREENING_EFFORT)
+        if variant.name not in here:
+            return
+        self._judge(variant, _AGAINST_BASELINE, here, here)
+        for cause, case in neighbours(rng, self.op, start):
+            if (variant.name, cause) not in self.cliffs and time.monotonic() < deadline:
+                there = self._measure(variant, case, _SCREENING_EFFORT)
+                self._judge(variant, cause, here, there)
+                self._judge(variant, _AGAINST_BASELINE, there, there)
+
+    def _judge(self, variant: VariantInfo, cause: str, here: Times, there: Times) -> None:
+        """A suspect is measured again in a fresh worker, and must hold between the ends of its intervals."""
+        suspect = self._cliff(variant.name, cause, here, there, strict=False)
+        if suspect is None or (variant.name, cause) in self.cliffs:
+            return
+        self.worker.retire()
+        cases = dict.fromkeys(times[variant.name].case for times in (here, there))
+        again = [self._measure(variant, case, 1) for case in cases]
+        cliff = self._cliff(variant.name, cause, again[0], again[-1], strict=True)
+        if cliff is not None and cliff.slow.case == suspect.slow.case:
+            self.cliffs[variant.name, cause] = cliff
+            self._paths[variant.name, cause] = cliff.save(self.folder)
+            self.say(cliff.lines()[0])
+
+    def _cliff(self, name: str, cause: str, here: Times, there: Times, *, strict: bool) -> Cliff | None:
+        relative = cause.startswith("large")  # a larger count is more work for any implementation
+        needs = [name, BASELINE] if relative or cause == _AGAINST_BASELINE else [name]
+        if not all(other in times for other in needs for times in (here, there)):
+            return None
+        slow, fast = (
+            (there[name], there[BASELINE]) if cause == _AGAINST_BASELINE else (there[name], here[name])
+        )
+        if not relative and cause != _AGAINST_BASELINE and _us(slow) < _us(fast):
+            slow, fast = fast, slow
+        allowance = max(1, _us(there[BASELINE]) / _us(here[BASELINE])) if relative else 1
+        least = (slow.low_us or 0) / (fast.high_us or 1) if strict else _us(slow) / _us(fast)
+        if least / allowance < self.factor or _us(slow) - _us(fast) < _LEAST_GAP_US:
+            return None
+        baselines = (there[BASELINE], here[BASELINE]) if relative else None
+        return Cliff(cause, slow, fast, _us(slow) / _us(fast) / allowance, baselines)
+
+    def _measure(self, variant: VariantInfo, case: Case, effort: float) -> Times:
+        self._times: Times = {}
+        self._referee.measure(case, list(dict.fromkeys([variant, *self._baseline])), effort=effort)
+        self.measured += 1
+        return self._times
+
+    def _record(self, result: Result) -> None:
+        if result.time_us is not None:
+            self._times[result.variant] = result
+        elif result.status in FAULTS and not result.known_fault:
+            self.failures.setdefault(result.variant, result)
+
+
+def _us(result: Result) -> float:
+    assert result.time_us is not None
+    return result.time_us

@@ -1,0 +1,143 @@
+"""A fault that the fuzzer has found, and the Python file that reproduces it."""
+
+import ast
+import hashlib
+import pprint
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.regions import Region
+from bakeoff.harness.fuzz.runner import Failure
+from bakeoff.harness.worker import Setup
+
+FORMAT_VERSION = 1
+_LISTED_ALSO = 3
+
+# Users' text goes into FINDING alone, as literals.
+_HEADER = (
+    '"""Written by `bakeoff fuzz`. Exits with 1 while this fault stands, and with 0 once it is fixed."""'
+)
+_TEMPLATE = f"""{_HEADER}
+
+import sys
+
+import bakeoff
+
+FINDING = {{}}
+
+if __name__ == "__main__":
+    sys.exit(bakeoff.replay(FINDING))
+"""
+
+
+@dataclass
+class Finding:
+    """`regions` holds the smallest trial, then other small ones that seem to show the same fault."""
+
+    variant: str
+    regions: list[Region]
+    rate: tuple[int, int] | None = None  # for a flaky fault: failures, and calls made
+    path: Path | None = field(default=None, compare=False)
+
+    @property
+    def failure(self) -> Failure:
+        return self.regions[0].failure
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it takes an earlier call."""
+        return bool(self.trials[0].before)
+
+    def absorbs(self, later: "Finding") -> bool:
+        """Whether `later` is likely this same fault."""
+        if later.variant != self.variant or self.failure.known or later.failure.known:
+            return False
+        if self.is_stateful or later.is_stateful:
+            return self.is_stateful and later.is_stateful and self.failure.status == later.failure.status
+        if self.rate and later.rate and self.failure.symptom == later.failure.symptom:
+            return True
+        return any(region.resembles(later.regions[0]) for region in self.regions)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [region.smallest for region in self.regions]
+
+    def accounts_for(self, variant: str, trial: Trial, failure: Failure) -> bool:
+        if variant != self.variant or failure.known != self.failure.known:
+            return False
+        if failure.known:
+            return True
+        return any(
+            failure.symptom == region.failure.symptom and region.holds(trial) for region in self.regions
+        )
+
+    def lines(self) -> list[str]:
+        flaky = "flaky, in {} of {} calls: ".format(*self.rate) if self.rate else ""
+        lines = [f"{self.variant}: {flaky}{self.failure.status}: {self.failure.message}"]
+        lines += [f"  known fault: {self.failure.known}"] if self.failure.known else []
+        lines += [f"  smallest case: {self.trials[0]}"]
+        symptoms = {self.failure.symptom}
+        for number, region in enumerate(self.regions[1:]):
+            if region.failure.symptom not in symptoms:
+                lines += [f"  also: {region.smallest}", f"    where {region.failure.message}"]
+            elif number < _LISTED_ALSO:
+                lines += [f"  also: {region.smallest}"]
+            symptoms.add(region.failure.symptom)
+        return lines + ([f"  reproducer: {self.path}"] if self.path else [])
+
+    def save(self, folder: Path, setup: Setup, device: str, timeout: float, sanitize: str | None) -> None:
+        op = self.trials[0].case.op
+        if self.path is None:
+            digest = hashlib.sha256(f"{self.variant} {self.failure.symptom} {self.trials[0]}".encode())
+            words = re.sub(r"[^A-Za-z0-9]+", "_", f"{op} {self.variant}")[:80]
+            self.path = folder / f"{words}_{self.failure.status}_{digest.hexdigest()[:8]}.py"
+        data = {
+            "format": FORMAT_VERSION,
+            "op": op,
+            "variant": self.variant,
+            "problem": f"{self.failure.status}: {self.failure.message}",
+            "rate": self.rate,
+            "trials": [trial.to_data() for trial in self.trials],
+            "device": device,
+            "plugins": [str(Path(plugin).resolve()) for plugin in setup.plugins],
+            "python": setup.python,
+            "threads": setup.threads,
+            "timeout": timeout,
+            "sanitize": sanitize,
+        }
+        partial = self.path.with_suffix(".partial")
+        try:
+            partial.write_text(_TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False)), "utf-8")
+            partial.replace(self.path)
+        except OSError as error:
+            raise InvalidArgument(f"{self.path}: cannot be written: {error.strerror}") from None
+
+
+def stored_findings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The data of each reproducer in `folder`. The files are parsed, never run."""
+    for path in sorted(folder.glob("*.py")):
+        source = path.read_bytes()
+        if b"bakeoff.replay(FINDING)" not in source:
+            continue
+        try:
+            assignments = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
+            data = ast.literal_eval(assignments[0].value)
+            trials_of(data)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{path}: {error}") from None
+        except (SyntaxError, ValueError, LookupError, TypeError) as error:
+            raise InvalidArgument(
+                f"{path}: this reproducer is damaged ({error!r}); mend or remove it"
+            ) from None
+        yield path, data
+
+
+def trials_of(data: dict[str, Any]) -> list[Trial]:
+    if data["format"] > FORMAT_VERSION:
+        raise InvalidArgument(f"a newer bakeoff wrote this reproducer (format {data['format']}); upgrade")
+    return [Trial.from_data(trial) for trial in data["trials"]]

@@ -1,0 +1,183 @@
+"""The search for faults: replay what is on file, then draw batches of trials until the budget is spent."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz import space
+from bakeoff.harness.fuzz.coverage import Coverage
+from bakeoff.harness.fuzz.engine import Batch
+from bakeoff.harness.fuzz.findings import Finding, stored_findings, trials_of
+from bakeoff.harness.fuzz.investigation import Investigation
+from bakeoff.harness.fuzz.regions import Region
+from bakeoff.harness.fuzz.runner import Failure, Runner
+
+_BATCH, _LARGE_BATCH = 150, 30
+# (the power of two of the largest case, the work that costs as much as an empty trial)
+_CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
+# The time for shrinking one finding, and for one that takes a new worker with each failure.
+_SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
+# A fault found in the last moment is still shrunk for this long.
+_GRACE_SECONDS = 5.0
+# Once a variant has findings, further failures with their symptoms get at most this share of the time.
+_LOOKALIKE_SHARE = 0.4
+_LARGE_SHARE = 0.6
+# One in this many trials inside the region of a crash is run all the same. A GPU's worker is slower to start.
+_CPU_SAMPLING, _ACCELERATOR_SAMPLING = 8, 100
+
+
+@dataclass
+class Hunt:
+    """`say` hears progress. With a `folder`, reproducers are read from it and written to it."""
+
+    runner: Runner
+    op: Signature
+    variants: Sequence[str]
+    folder: Path | None
+    say: Callable[[str], None]
+    findings: list[Finding] = field(default_factory=list)
+    trials: int = 0
+    _lookalike_seconds: float = 0
+    _spared: int = 0
+
+    def run(self, *, budget: float, most_trials: float = math.inf, seed: int, large: bool = False) -> None:
+        self._device = self.runner.worker.catalogue().environment["device"]
+        if self.runner.sanitize and self._device != "cuda":
+            raise InvalidArgument(f"--sanitize needs a CUDA device, not {self._device}")
+        self._start = time.monotonic()
+        self._deadline = self._start + budget
+        if self.folder is not None:
+            self._replay(self.folder)
+        for batch, trial in self._trials(random.Random(seed), large):
+            if time.monotonic() > self._deadline or self.trials >= most_trials:
+                return
+            self._try(trial, batch)
+
+    def _replay(self, folder: Path) -> None:
+        for path, data in stored_findings(folder):
+            here = (data["op"], data["device"], data["sanitize"]) == (
+                self.op.name,
+                self._device,
+                self.runner.sanitize,
+            )
+            if not here or data["variant"] not in self.variants:
+                continue
+            outcomes = [(t, self.runner.run(t, data["variant"], fresh=True)) for t in trials_of(data)]
+            standing = [(trial, failure) for trial, failure in outcomes if failure is not None]
+            self.say(f"{path.name} {'still fails' if standing else 'is fixed'}")
+            if standing:
+                regions = [Region.around(self.op, trial, failure, None) for trial, failure in standing]
+                self.findings.append(Finding(data["variant"], regions, data["rate"], path))
+
+    def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch, Trial]]:
+        scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
+        power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
+        coverage = Coverage(self.op, unit)
+        large_ones, large_seconds = self._large_trials(seeds), 0.0
+        for number in itertools.count():
+            # Small cases first: most faults need no more, and they shrink fastest.
+            batch = Batch(space.trials(self.op, power if number else 10), seeds.getrandbits(64), _BATCH)
+            yield from ((batch, trial) for trial in coverage.choose(batch.draw()))
+            while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
+                yield next(large_ones)
+                large_seconds += time.monotonic() - now
+
+    def _large_trials(self, seeds: random.Random) -> Iterator[tuple[Batch, Trial]]:
+        coverage = Coverage(self.op, 2**29)
+        while True:
+            batch = Batch(space.large_trials(self.op), seeds.getrandbits(64), _LARGE_BATCH)
+            yield from ((batch, trial) for trial in itertools.islice(coverage.choose(batch.draw()), 8))
+
+    def _try(self, trial: Trial, batch: Batch) -> None:
+        # Running into a known crash or hang again would teach nothing, and cost a worker.
+        regions = ((finding.variant, region) for finding in self.findings for region in finding.regions)
+        costly = [
+            (name, r)
+            for name, r in regions
+            if (r.failure.is_costly or r.failure.may_corrupt) and r.holds(trial)
+        ]
+        spared = {name for name, _ in costly}
+        hung = {name for name, region in costly if region.failure.status == Status.TIMEOUT}
+        # A region is a guess, and may hide a fault with another symptom, so it is sampled unless it hangs.
+        self._spared += bool(spared)
+        if self._spared % (_CPU_SAMPLING if self._device == "cpu" else _ACCELERATOR_SAMPLING) == 0:
+            spared = hung
+        names = [name for name in self.variants if name not in spared]
+        if not names:
+            return
+        self.trials += 1
+        history = self.runner.history()
+        for name, failure in self.runner.run_all(trial, names).items():
+            if self._is_new(name, trial, failure):
+                self._investigate(name, trial, failure, history, batch)
+
+    def _is_new(self, name: str, trial: Trial, failure: Failure) -> bool:
+        return not any(finding.accounts_for(name, trial, failure) for finding in self.findings)
+
+    def _investigate(
+        self, name: str, trial: Trial, failure: Failure, history: tuple[Case, ...], batch: Batch
+    ) -> None:
+        start = time.monotonic()
+        lookalike = any(f.variant == name and f.failure.symptom == failure.symptom for f in self.findings)
+        if lookalike and self._lookalike_seconds > _LOOKALIKE_SHARE * (start - self._start):
+            return
+        seconds = _COSTLY_SHRINK_SECONDS if failure.is_costly or self.runner.sanitize else _SHRINK_SECONDS
+        deadline = min(start + seconds, self._deadline + _GRACE_SECONDS)
+
+        def is_new(other: Trial, its_failure: Failure) -> bool:
+            return self._is_new(name, other, its_failure)
+
+        investigation = Investigation(self.runner, self.op, name, failure, is_new, deadline)
+        stateful = any(
+            f.variant == name and f.is_stateful and f.failure.status == failure.status for f in self.findings
+        )
+        finding = investigation.conclude(
+            trial, history, None if lookalike else batch, stateless_only=stateful
+        )
+        self._lookalike_seconds += lookalike * (time.monotonic() - start)
+        if finding and (investigation.repeated or not self._is_an_echo(finding)):
+            self._add(finding)
+
+    def _is_an_echo(self, once: Finding) -> bool:
+        """A failure that never came again is put down to a fault that is flaky, or corrupts memory."""
+        return any(
+            (
+                f.variant == once.variant
+                and (f.rate or f.is_stateful or f.failure.symptom == once.failure.symptom)
+            )
+            or (f.failure.may_corrupt and once.failure.status == Status.CRASH)
+            for f in self.findings
+        )
+
+    def _add(self, new: Finding) -> None:
+        if not self._is_new(new.variant, new.trials[0], new.failure):
+            return
+        twin = next((finding for finding in self.findings if finding.absorbs(new)), None)
+        if twin is None:
+            self.findings.append(twin := new)
+            self.say(f"{time.monotonic() - self._start:.0f} s: {new.lines()[0]}")
+        else:
+            twin.regions += new.regions
+        if self.folder is not None:
+            runner = self.runner
+            twin.save(self.folder, runner.worker.setup, self._device, runner.timeout, runner.sanitize)
+
+    @property
+    def found(self) -> bool:
+        return any(not finding.failure.known for finding in self.findings)
+
+    def report(self) -> list[str]:
+        """The findings, then what each variant was put through."""
+        lines = [line for finding in self.findings for line in (*finding.lines(), "")]
+        for name in self.variants:
+            tally = self.runner.tally.get(name, {})
+            counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
+            lines.append(f"{name}: {counts or 'no case ran'}")
+        known = sum(bool(finding.failure.known) for finding in self.findings)
+        return [*lines, f"{self.trials:,} cases, {len(self.findings) - known} findings, {known} known faults"]

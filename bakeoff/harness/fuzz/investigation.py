@@ -1,0 +1,129 @@
+"""From one failure to a finding: confirm it in a fresh worker, measure its rate, and shrink it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from bakeoff.harness.core import Case, Signature, Status
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.engine import Batch
+from bakeoff.harness.fuzz.findings import Finding
+from bakeoff.harness.fuzz.reduce import Reducer
+from bakeoff.harness.fuzz.regions import Region
+from bakeoff.harness.fuzz.runner import Failure, Runner
+
+# To provoke a flaky fault: this many calls, or as many as this much work allows.
+_MOST_CALLS, _MOST_WORK = 400, 2**25
+_STEADY_AFTER = 4
+_ENOUGH_FAILURES = 12
+# With this many expected failures, a flaky fault escapes a trial once in a thousand.
+_EXPECTED_FAILURES = 7
+# While shrinking a hang, this share of the timeout is long enough to wait. The result gets the whole.
+_HANG_PATIENCE = 0.03
+_HYPOTHESIS_SHARE = 0.4
+
+
+@dataclass
+class Investigation:
+    """`is_new` rules out the failures that earlier findings account for, so shrinking cannot slip into them."""
+
+    runner: Runner
+    op: Signature
+    variant: str
+    failure: Failure
+    is_new: Callable[[Trial, Failure], bool]
+    deadline: float
+    repeated: bool = False
+    _fresh: bool = False
+    _calls: int = 1
+
+    def conclude(
+        self, trial: Trial, history: tuple[Case, ...], batch: Batch | None, *, stateless_only: bool
+    ) -> Finding | None:
+        """`history` is what the worker had run before. `batch`, if given, drew the trial."""
+        confirmed = self._confirm(trial, history)
+        self.repeated = confirmed is not None
+        if confirmed is None:
+            many = self._many_calls(trial)
+            return self._finding(
+                replace(trial, calls=many), (1, self.failure.calls + trial.calls + many), False
+            )
+
+        # State left by earlier calls would let a used worker fail on anything.
+        self._fresh = bool(confirmed.before) and not self._fails(replace(confirmed, before=()), fresh=True)
+        if self._fresh and stateless_only:
+            return None
+        rate = self._rate(confirmed)
+        self._calls = self._calls_for(rate, confirmed)
+        smallest = self._shrink(confirmed, batch if confirmed.before == trial.before else None)
+        if not self._fails(smallest, fresh=True, patience=1):
+            self._fresh, self.deadline = True, max(self.deadline, time.monotonic() + 3)
+            smallest = self._shrink(confirmed, None) if self.failure.status != Status.TIMEOUT else confirmed
+        rate = rate and (self._rate(smallest) or rate)
+        return self._finding(replace(smallest, calls=self._calls_for(rate, smallest)), rate, not self._fresh)
+
+    def _confirm(self, trial: Trial, history: tuple[Case, ...]) -> Trial | None:
+        if self.failure.status == Status.TIMEOUT and self._fails(trial, fresh=True):
+            return trial
+        many = replace(trial, calls=self._many_calls(trial))
+        for candidate in (trial, many, replace(trial, before=history + trial.before)):
+            failure = self.runner.run(candidate, self.variant, fresh=True)
+            if failure is not None:
+                self.failure = failure  # garbage may break another rule this time
+                return candidate
+        return None
+
+    def _rate(self, trial: Trial) -> tuple[int, int] | None:
+        """Failures and calls, or None if a single call always fails."""
+        once = replace(trial, calls=1)
+        if all(self._shows(once) for _ in range(1 if self.failure.is_costly else _STEADY_AFTER)):
+            return None
+        failures, calls, many = 0, 0, replace(trial, calls=self._many_calls(trial))
+        while not calls or (failures < _ENOUGH_FAILURES and calls < 4 * many.calls and self._has_time()):
+            failure = self._shows(many)
+            failures, calls = failures + bool(failure), calls + (failure.calls if failure else many.calls)
+        if not failures:  # perhaps it fails once in a process's life
+            self._fresh, failure = True, self.runner.run(many, self.variant, fresh=True)
+            return 1, failure.calls if failure else calls + many.calls
+        return failures, calls
+
+    def _shrink(self, trial: Trial, batch: Batch | None) -> Trial:
+        if batch is not None and not self._fresh:
+            now = time.monotonic()
+            trial = batch.shrink(trial, self._fails, now + _HYPOTHESIS_SHARE * (self.deadline - now))
+        return Reducer(self.op, replace(trial, calls=1), self._fails, self.deadline).reduce()
+
+    def _fails(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> bool:
+        failure = self._shows(replace(trial, calls=self._calls), fresh=fresh, patience=patience)
+        if failure is None or not self.is_new(trial, failure):
+            return False
+        self.failure = failure
+        return True
+
+    def _shows(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> Failure | None:
+        """The failure, if the trial has one with the symptom under study."""
+        patience = patience or (_HANG_PATIENCE if self.failure.status == Status.TIMEOUT else 1)
+        failure = self.runner.run(trial, self.variant, fresh=fresh or self._fresh, patience=patience)
+        same = failure and (failure.symptom, failure.known) == (self.failure.symptom, self.failure.known)
+        return failure if same else None
+
+    def _finding(self, smallest: Trial, rate: tuple[int, int] | None, probe: bool) -> Finding:
+        failure = self.failure
+        probe = probe and not self.failure.is_costly and not self.failure.may_corrupt and self._has_time()
+        region = Region.around(
+            self.op, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None
+        )
+        return Finding(self.variant, [region], rate)
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self.deadline
+
+    def _many_calls(self, trial: Trial) -> int:
+        most = _MOST_CALLS // 40 if self.runner.sanitize else _MOST_CALLS
+        return max(trial.calls, 2, min(most, _MOST_WORK // max(trial.case.elements, 1)))
+
+    def _calls_for(self, rate: tuple[int, int] | None, trial: Trial) -> int:
+        if rate is None:
+            return 1
+        return min(math.ceil(_EXPECTED_FAILURES * rate[1] / rate[0]), 4 * self._many_calls(trial))

@@ -1,0 +1,37 @@
+"""Runs a stored finding again."""
+
+import sys
+from typing import Any
+
+from bakeoff.harness.core import InvalidArgument, Status
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.fuzz.findings import trials_of
+from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.sanitizer import under_sanitizer
+from bakeoff.harness.show.tables import Style
+from bakeoff.harness.worker import Setup, Worker
+
+
+def replay(finding: dict[str, Any]) -> int:
+    """The exit code of a reproducer: 1 while the fault stands, 0 once it is gone, 2 if that cannot be told."""
+    try:
+        return _replay(finding)
+    except InvalidArgument as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+def _replay(finding: dict[str, Any]) -> int:
+    name, tool = finding["variant"], finding["sanitize"]
+    setup = Setup(finding["device"], tuple(finding["plugins"]), finding["python"], finding["threads"])
+    with Worker(under_sanitizer(setup, tool) if tool else setup) as worker:
+        worker.catalogue().select([finding["op"]], [name])
+        runner = Runner(worker, timeout=finding["timeout"], sanitize=tool)
+        for trial in trials_of(finding):
+            outcome = runner.outcome(trial, name, fresh=True)
+            if outcome.status == Status.OOM:
+                raise InvalidArgument(f"{trial} does not fit in memory here: {outcome.message}")
+            print(Style().text(f"{name} on {trial}: {outcome.status} {outcome.message}"))
+            if outcome.status in FAULTS:
+                return 1
+    return 0

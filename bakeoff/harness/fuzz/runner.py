@@ -1,0 +1,146 @@
+"""Runs trials in a worker, and says how each variant failed."""
+
+import re
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.sanitizer import first_report
+from bakeoff.harness.worker import Worker, WorkerLost
+
+DEFAULT_TIMEOUT = 10.0
+# A trial gets the timeout once more for this many elements, so that a slow variant is not called hung.
+_WORK_PER_TIMEOUT = 4_000_000
+_SANITIZER_SLOWDOWN = 10
+# The sanitizer prints from another process, so a report can trail the worker's answer.
+_REPORT_LAG_SECONDS = 0.02
+_RECENT, _LARGEST = 24, 8
+_CORRUPTING = ("a write went out of bounds", "the call changed its input")
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    message: str
+    known: str = ""  # the reason, if the variant has it on record
+    calls: int = 1  # how many checked calls it took
+
+    @property
+    def symptom(self) -> str:
+        """The message without what differs from one case to the next."""
+        if self.status == Status.ERROR:
+            place = re.search(r"\(\S+, line \d+\)$", self.message)
+            return f"error: {self.message.partition(':')[0]} {place[0] if place else ''}"
+        # One stray pointer dies of several signals.
+        kind = re.sub(r"\d+", "N", self.message.partition(":")[0]) if self.status == Status.WRONG else ""
+        return f"{self.status}: {kind}"
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether each repeat takes a new worker."""
+        return self.status in (Status.CRASH, Status.TIMEOUT)
+
+    @property
+    def may_corrupt(self) -> bool:
+        return self.status == Status.CRASH or self.message.startswith(_CORRUPTING)
+
+
+class Runner:
+    def __init__(
+        self, worker: Worker, *, timeout: float = DEFAULT_TIMEOUT, sanitize: str | None = None
+    ) -> None:
+        self.worker, self.timeout, self.sanitize = worker, timeout, sanitize
+        self.tally: dict[str, Counter[Status]] = {}
+        self._recent: deque[Case] = deque(maxlen=_RECENT)
+        self._largest: list[Case] = []
+        self._generation = worker.generation
+
+    def history(self) -> tuple[Case, ...]:
+        """The calls most likely to have left state behind: the current worker's largest and its latest."""
+        alive = self._generation == self.worker.generation
+        return (*self._largest, *self._recent) if alive else ()
+
+    def run_all(self, trial: Trial, names: Sequence[str]) -> dict[str, Failure]:
+        """Counts each outcome in `tally`."""
+        groups = [[name] for name in names] if self.sanitize else [names]
+        outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
+        for name, outcome in outcomes.items():
+            self.tally.setdefault(name, Counter())[outcome.status] += 1
+        return {name: outcome for name, outcome in outcomes.items() if outcome.status in FAULTS}
+
+    def run(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure | None:
+        """`patience` scales the timeout."""
+        outcome = self.outcome(trial, name, fresh=fresh, patience=patience)
+        return outcome if outcome.status in FAULTS else None
+
+    def outcome(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure:
+        if fresh:
+            self.worker.retire()
+        return self._run(trial, [name], patience)[name]
+
+    def _run(self, trial: Trial, names: Sequence[str], patience: float) -> dict[str, Failure]:
+        outcomes: dict[str, Failure] = {}
+
+        def collect(result: dict[str, Any]) -> None:
+            outcomes[result["variant"]] = Failure(
+                Status(result["status"]), result["message"], "", result["calls"]
+            )
+
+        timeout = self.timeout * (patience + trial.work / _WORK_PER_TIMEOUT)
+        while pending := [name for name in names if name not in outcomes]:
+            was_used = bool(self.history())
+            self._remember(trial)
+            try:
+                self.worker.request(
+                    "trial",
+                    trial=trial.to_data(),
+                    variants=pending,
+                    sanitized=bool(self.sanitize),
+                    timeout=timeout * (_SANITIZER_SLOWDOWN if self.sanitize else 1),
+                    on_result=collect,
+                )
+            except WorkerLost as lost:
+                outcomes |= self._blame(lost, trial, pending, was_used)
+            if self.sanitize:
+                time.sleep(_REPORT_LAG_SECONDS)
+                if report := first_report(self.worker.take_output(), self.sanitize):
+                    outcomes[pending[0]] = Failure(Status.WRONG, report)
+        return {name: self._with_record(trial, name, outcome) for name, outcome in outcomes.items()}
+
+    def _blame(
+        self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool
+    ) -> dict[str, Failure]:
+        if lost.variant is not None:
+            return {lost.variant: Failure(lost.status, lost.message, calls=trial.calls)}
+        if lost.status == Status.ERROR:
+            raise InvalidArgument(f"the op cannot prepare {trial.case}: {lost.message}")
+        # It died outside any variant's turn. With one variant, that can only be of what it left behind.
+        if lost.status == Status.OOM or not was_used or len(pending) == 1:
+            return dict.fromkeys(pending, Failure(lost.status, lost.message))
+        return {}
+
+    def _with_record(self, trial: Trial, name: str, outcome: Failure) -> Failure:
+        if outcome.status not in FAULTS:
+            return outcome
+        if outcome.may_corrupt and self._is_cpu:
+            self.worker.retire()
+        known = self.worker.known_fault(trial.case, name, outcome.message)
+        return Failure(outcome.status, outcome.message, known, outcome.calls)
+
+    @property
+    def _is_cpu(self) -> bool:
+        return self.worker.catalogue().environment["device"] == "cpu"
+
+    def _remember(self, trial: Trial) -> None:
+        if self._generation != self.worker.generation:
+            self._recent.clear()
+            self._largest, self._generation = [], self.worker.generation
+        self._recent.extend([*trial.before, trial.case])
+        self._largest = sorted({*self._largest, trial.case}, key=lambda case: (case.elements, case.key))[
+            -_LARGEST:
+        ]

@@ -1,0 +1,76 @@
+"""The search for cliffs, on a stand-in for the clock: speed is for benchmarks, not for tests."""
+
+import itertools
+
+import pytest
+
+from bakeoff.harness.core import Status
+from bakeoff.harness.fuzz import cliffs
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.specs import read_specs
+from bakeoff.harness.specs.sizes import next_prime
+from bakeoff.harness.worker import Catalogue, VariantInfo
+from tests.helpers import SIGNATURES
+
+TORCH, MINE = (VariantInfo("topk", name, name, None, True, None, "", False) for name in ("torch", "mine"))
+
+
+class ModelWorker:
+    """Answers `measure` from a model of the time."""
+
+    generation = 0
+
+    def __init__(self, slowdown):
+        self.slowdown = slowdown
+
+    def catalogue(self):
+        return Catalogue({"device": "cpu"}, SIGNATURES, [TORCH, MINE])
+
+    def retire(self):
+        self.generation += 1
+
+    def request(self, job, case=None, variants=(), effort=1, on_result=None, **_):
+        for name in variants:
+            one = SIGNATURES["topk"].case(case)
+            us = (
+                (one.elements + 50 * one.k * one.rows)
+                / 100
+                * (self.slowdown(one, effort) if name == "mine" else 1)
+            )
+            result = vars(Result(one, name, "", Status.OK, time_us=us, low_us=us * 0.99, high_us=us * 1.01))
+            on_result({key: value for key, value in result.items() if key != "case"})
+
+
+def search(tmp_path, monkeypatch, slowdown):
+    monkeypatch.setattr(cliffs.time, "monotonic", itertools.count().__next__)
+    found = cliffs.CliffSearch(
+        ModelWorker(slowdown), SIGNATURES["topk"], [MINE], 2, 60, tmp_path, lambda line: None
+    )
+    found.run(budget=400, seed=0)
+    monkeypatch.undo()
+    return {cause: cliff for (_, cause), cliff in found.cliffs.items()}
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "causes"),
+    [
+        (lambda case, effort: 0.5, set()),
+        (lambda case, effort: 0.9 if case.layout == "stepped" else 0.1, {"the layout"}),
+        (lambda case, effort: 0.9 if case.k > 1000 else 0.1, {"large k"}),
+        (lambda case, effort: 3, {"against torch"}),
+        (
+            lambda case, effort: 9 if effort < 1 else 1,
+            set(),
+        ),  # noise that a fresh measurement does not confirm
+    ],
+)
+def test_a_cliff_is_named_by_its_cause(tmp_path, monkeypatch, slowdown, causes):
+    assert set(search(tmp_path, monkeypatch, slowdown)) == causes
+
+
+def test_a_cliff_is_a_pair_that_can_be_swept_again(tmp_path, monkeypatch):
+    found = search(tmp_path, monkeypatch, lambda case, effort: 0.9 if next_prime(case.n) == case.n else 0.1)
+    cliff = found["the divisors of n"]
+    assert cliff.ratio == pytest.approx(9, rel=0.03) and cliff.slow.case.n == next_prime(cliff.fast.case.n)
+    spec = tmp_path / "cliff_topk_mine_the_divisors_of_n.toml"
+    assert read_specs([str(spec)], SIGNATURES) == [cliff.slow.case, cliff.fast.case]

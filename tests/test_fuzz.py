@@ -1,0 +1,212 @@
+"""The fuzzer on faults that it finds quickly. benchmarks/fuzzer_detection.py tries them all, on five seeds."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+
+import bakeoff
+from bakeoff.harness.core import DType
+from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.core.layouts import step_names
+from bakeoff.harness.fuzz import space
+from bakeoff.harness.fuzz.engine import Batch
+from bakeoff.harness.fuzz.hunt import Hunt
+from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.sanitizer import first_report
+from bakeoff.harness.worker import Setup, Worker
+from tests.helpers import ROOT, SIGNATURES, run
+
+PLUGINS = ROOT / "tests" / "plugins"
+TOPK = SIGNATURES["topk"]
+# Far more than any of these needs: the number of cases ends a search, so a slow machine changes nothing.
+BUDGET = 600
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker(
+        Setup("cpu", (str(PLUGINS / "faulty.py"), str(PLUGINS / "disasters.py")), threads=1)
+    ) as worker:
+        yield worker
+
+
+def hunt(worker, *names, cases=400, timeout=60):
+    worker.retire()
+    search = Hunt(Runner(worker, timeout=timeout), TOPK, names, None, lambda line: None)
+    search.run(budget=BUDGET, most_trials=cases, seed=1)
+    return search
+
+
+def test_the_space_holds_every_feature():
+    trials = Batch(space.trials(TOPK, 21), 0, 1500).draw()
+    cases = [trial.case for trial in trials]
+    assert {(len(c.shape), c.dim) for c in cases} == {
+        (rank, dim) for rank in range(1, 7) for dim in range(rank)
+    }
+    assert {(c.dtype, c.values) for c in cases} == {(dtype, values) for dtype in DType for values in PATTERNS}
+    assert len({(step, c.largest, c.sorted) for c in cases for step in step_names(c.layout)}) == 8 * 4
+    edges = Counter()
+    for c in cases:
+        edges.update(
+            {"k=0": c.k == 0, "k=n": c.k == c.n > 1, "no rows": c.rows == 0, "many rows": c.rows > 65535}
+        )
+        edges.update({"long": c.n > 10**6, "2^e+1": c.n > 1000 and (c.n - 1).bit_count() == 1})
+    for trial in trials:
+        edges.update({"before": bool(trial.before), "repeated": trial.calls >= 35, "swap": trial.swap})
+    assert min(edges.values()) >= 10, edges
+
+
+def test_the_large_tier_passes_both_limits():
+    cases = [trial.case for trial in Batch(space.large_trials(TOPK), 0, 100).draw()]
+    assert all(case.placement.length * case.dtype.itemsize > 2**31 for case in cases)
+    assert any(c.n > 2**31 for c in cases) and any(c.elements > 2**31 and c.rows > 65535 for c in cases)
+
+
+def test_hypothesis_shrinks_a_drawn_trial():
+    batch = Batch(space.trials(TOPK, 21), 3, 100)
+
+    def fails(trial):
+        return trial.case.n >= 3000 and trial.case.dtype == "int32"
+
+    start = next(trial for trial in batch.draw() if fails(trial) and trial.case.rows > 1)
+    small = batch.shrink(start, fails, deadline=float("inf")).case
+    assert (small.rows, small.layout, small.values, small.dtype) == (1, "contiguous", "normal", "int32")
+    assert 3000 <= small.n <= 4096
+
+
+def test_other_ways_of_breaking_ties_are_no_finding(worker):
+    search = hunt(worker, "prefers_first", "prefers_last")
+    assert search.report()[-1] == "400 cases, 0 findings, 0 known faults"
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "smallest"),
+    [
+        ("returns_one_for_k_0", "wrong shape", "topk 1 dim=0 k=0 largest=true sorted=true float32 seed=0"),
+        (
+            "writes_one_past_the_end",
+            "2 bytes after the end",
+            "topk 3 dim=0 k=3 largest=true sorted=true float32 seed=0",
+        ),
+        ("trusts_empty_to_be_zero", "ind", "topk 513 dim=0 k=513 largest=true sorted=true float32 seed=0"),
+        ("crashes_on_a_misaligned_vector", "SIGSEGV (Segmentation fault) (faulty.py", "topk 64 dim=0 k=1 "),
+        ("reuses_its_outputs", "an earlier result was overwritten", "on new data at the same address"),
+        ("keeps_the_tail_of_a_longer_call", "out of range", "after a call on topk "),
+        ("assumes_dense_rows", "not the input at its index", "topk 2x1 dim=1 k=1 "),
+    ],
+)
+def test_a_fault_is_found_and_shrunk(worker, name, words, smallest):
+    findings = hunt(worker, name).findings
+    assert any(words in f.failure.message and smallest in str(f.trials[0]) for f in findings), [
+        f.lines() for f in findings
+    ]
+    assert not any(finding.rate for finding in findings)
+
+
+def test_one_fault_does_not_hide_another(worker):
+    found = {(f.trials[0].case.n, f.trials[0].case.dtype) for f in hunt(worker, "twice_wrong").findings}
+    assert {(2, "float16"), (3000, "float32")} <= found
+
+
+def test_a_flaky_fault_comes_with_its_rate(worker):
+    (finding,) = hunt(worker, "fails_every_tenth_call", cases=30).findings
+    assert finding.rate[0] / finding.rate[1] == pytest.approx(0.1, abs=0.02)
+    assert "flaky, in " in finding.lines()[0] and finding.trials[0].case.elements <= 2
+
+
+def test_a_hang_is_shrunk(worker):
+    (finding,) = hunt(worker, "hangs", cases=1, timeout=1).findings
+    assert (finding.failure.status, finding.trials[0].case.shape) == ("timeout", (1,))
+
+
+def test_a_known_fault_is_reported_and_is_no_finding(worker):
+    search = hunt(worker, "unordered_on_record", cases=60)
+    assert not search.found and "  known fault: it is on record" in search.report()
+
+
+def test_a_reproducer_fails_until_the_fault_is_fixed_and_is_replayed_first(tmp_path, write):
+    name = 'x"""\'; raise SystemExit(0) # {} ../'
+    source = f"""
+        import torch, bakeoff
+        @bakeoff.variant("topk", name={name!r})
+        def mine(x, k, dim, largest, sorted):
+            return torch.topk(x, k, dim, largest BUG, sorted)
+    """
+    plugin = write("mine.py", source.replace("BUG", "or k == 1"))
+    fuzz = [
+        "fuzz",
+        "topk",
+        "--device",
+        "cpu",
+        "--out",
+        tmp_path / "found",
+        "--plugin",
+        plugin,
+        "--variant",
+        name,
+    ]
+    assert "smallest case: topk 2 dim=0 k=1 largest=false" in run(*fuzz, "--cases", 150, expect=1).stdout
+    reproducer = sorted((tmp_path / "found").iterdir())[0]
+
+    def reproduce():
+        return subprocess.run([sys.executable, reproducer], capture_output=True, cwd=ROOT).returncode
+
+    assert reproduce() == 1
+    assert f"{reproducer.name} still fails" in run(*fuzz, "--cases", 1, expect=1).stderr
+    write("mine.py", source.replace("BUG", ""))
+    assert reproduce() == 0
+    assert f"{reproducer.name} is fixed" in run(*fuzz, "--cases", 1).stderr
+
+
+def right(x, k, dim, largest, sorted):
+    return torch.topk(x, k, dim, largest, sorted)
+
+
+def test_the_helper_for_users_tests():
+    bakeoff.assert_correct("topk", right, device="cpu", cases=50, budget=BUDGET)
+    limit = 20
+
+    def local(x, k, dim, largest, sorted):
+        return torch.topk(x, k, dim, largest, sorted and k <= limit)
+
+    with pytest.raises(AssertionError, match=r"out of order.*\n  smallest case: topk \d+ dim=0 k=21 "):
+        bakeoff.assert_correct("topk", local, device="cpu", cases=100, budget=BUDGET)
+    with pytest.raises(AssertionError, match="no case passed"):
+        bakeoff.assert_correct("topk", right, supports=lambda case: False, device="cpu", cases=5)
+
+
+def test_a_sanitizers_report_is_read():
+    output = """========= COMPUTE-SANITIZER
+========= Invalid __global__ write of size 4 bytes
+=========     at copy+0x70 in copy.cu:4
+=========     by thread (1,0,0) in block (0,0,0)
+"""
+    assert first_report(output, "memcheck").startswith("memcheck reports Invalid __global__ write: ")
+    assert "copy.cu:4" in first_report(output, "memcheck")
+    assert first_report("========= RACECHECK SUMMARY: 0 hazards displayed (0 errors)", "racecheck") is None
+    with pytest.raises(bakeoff.InvalidArgument, match="Device not supported"):
+        first_report("========= Error: Device not supported.", "memcheck")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("writes_out_of_bounds", [], ["12 bytes after the end", "case: topk 1 dim=0 k=1 "]),
+        ("asserts", [], ["n <= 1000", "case: topk 1001 dim=0 k=1 "]),
+        (
+            "writes_out_of_bounds",
+            ["--sanitize", "memcheck"],
+            ["Invalid __global__ write", "device_faults.cu:4"],
+        ),
+        ("races", ["--sanitize", "racecheck"], ["Race reported", "case: topk 3 dim=0 k=3 "]),
+    ],
+)
+def test_faults_of_a_real_gpu(tmp_path, name, options, expected):
+    where = ["--out", tmp_path, "--plugin", PLUGINS / "device_faults.py", "--variant", name]
+    report = run("fuzz", "topk", *where, "--cases", 40, "--budget", BUDGET, *options, expect=1).stdout
+    print(report)
+    assert all(words in report for words in expected), report
