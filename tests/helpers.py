@@ -12,6 +12,7 @@ from bakeoff.harness.inputs import Inputs, bits
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 COMMAND = [sys.executable, "-m", "bakeoff"]
+LAYOUTS = ["contiguous", "transposed", "permuted", "stepped", "sliced", "padded", "offset:3", "expanded"]
 SIGNATURES = {name: op.signature for name, op in REGISTRY.ops.items()}
 
 
@@ -42,6 +43,13 @@ def check_bit_for_bit(variant, case, device=CPU):
     """As `check`, and the values keep a zero's sign and a NaN's payload."""
     (x, *_), (values, indices) = check(variant, case, device)
     assert torch.equal(bits(values), bits(x).gather(case.dim, indices)), str(case)
+
+
+def check_supported(name, cases, device, check=check_bit_for_bit):
+    supported = [one for one in cases if REGISTRY.variants[one.op, name].supports(one)]
+    assert supported
+    for one in supported:
+        check(name, one, device)
 
 
 def run(*arguments, expect=0):

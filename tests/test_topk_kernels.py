@@ -7,12 +7,15 @@ import torch
 
 from bakeoff.harness.core import REGISTRY, DType
 from bakeoff.harness.core.case import PATTERNS
-from tests.helpers import CPU, case, check, check_bit_for_bit
+from tests.helpers import CPU, LAYOUTS, case, check, check_supported
 
-OURS = [v for v in REGISTRY.variants_of("topk") if v.name not in ("torch", "cub")]
+OURS = [
+    v
+    for v in REGISTRY.variants_of("topk")
+    if v.name not in ("torch", "cub") and v.function.__module__.startswith("bakeoff.")
+]
 ON_GPU = [v.name for v in OURS if v.devices == ("cuda",)]
 ON_CPU = [v.name for v in OURS if v.runs_on("cpu")]
-LAYOUTS = ["contiguous", "transposed", "permuted", "stepped", "sliced", "padded", "offset:3", "expanded"]
 
 # The examples of known kinds of fault, at sizes that the emulator can take.
 KNOWN_TRAPS = [
@@ -48,13 +51,6 @@ def random_cases(dtype, longest):
         flags = {"largest": rng.random() < 0.5, "sorted": rng.random() < 0.7}
         keys = {"dtype": dtype, "values": values, "layout": rng.choice(LAYOUTS), "seed": seed}
         yield case("topk", shape, dim=dim, k=int((n + 1) ** rng.random()), **flags, **keys)
-
-
-def check_supported(name, cases, device, check=check_bit_for_bit):
-    supported = list(filter(REGISTRY.variants["topk", name].supports, cases))
-    assert supported
-    for one in supported:
-        check(name, one, device)
 
 
 @pytest.mark.parametrize("name", ON_GPU)

@@ -57,6 +57,8 @@ class EmulatedModule:
             or shared > EmulatedGpu.shared_bytes
         ):
             raise CudaError(f"{name}: a GPU would refuse grid {grid}, block {block}, {shared} shared bytes")
+        if 0 in grid:
+            return
         sizes, launch = self.library[f"sizes_of_{name}"], self.library[f"launch_{name}"]
         sizes.restype, launch.restype = ctypes.POINTER(ctypes.c_uint), ctypes.c_char_p
         parameters = Parameters(name, list(itertools.takewhile(bool, sizes())))

@@ -284,6 +284,13 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32;
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
   return (uint64_t(high) << 32 | low) << (shift < 32 ? shift : 32) >> 32;
 }
+#define assert(condition) ((condition) || (emulator::fault = "a device-side assert: " #condition))
+
+inline float from_half(unsigned short bits) { return emulator::parameter<_Float16>(&bits); }
+inline unsigned short to_half(float value) {
+  const _Float16 half = value;
+  return emulator::parameter<unsigned short>(&half);
+}
 inline float __uint_as_float(unsigned bits) { return emulator::parameter<float>(&bits); }
 inline unsigned __float_as_uint(float value) { return emulator::parameter<unsigned>(&value); }
 inline double __longlong_as_double(long long bits) { return emulator::parameter<double>(&bits); }

@@ -1,6 +1,6 @@
 """Compile, cache and launch CUDA code. Our kernels use it, and so can a plugin, as `bakeoff.cuda`."""
 
-from bakeoff.harness.cuda.driver import CudaError, Gpu, Module, current_stream, gpu_of, no_gpu
+from bakeoff.harness.cuda.driver import CudaError, Gpu, Module, current_gpu, current_stream, gpu_of, no_gpu
 from bakeoff.harness.cuda.library import Library, no_nvcc
 from bakeoff.harness.cuda.program import Program
 from bakeoff.harness.cuda.source import CompileError
@@ -12,6 +12,7 @@ __all__ = [
     "Library",
     "Module",
     "Program",
+    "current_gpu",
     "current_stream",
     "gpu_of",
     "no_gpu",

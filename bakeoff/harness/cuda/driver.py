@@ -96,11 +96,15 @@ GPUS: dict[int, Gpu] = {}
 
 def gpu_of(tensor: Tensor) -> Gpu:
     index = tensor.get_device()
-    if index not in GPUS:
-        if not tensor.is_cuda:
-            raise CudaError(f"a CUDA kernel needs a tensor on a GPU, not on {tensor.device}")
-        GPUS[index] = Gpu(index)
-    return GPUS[index]
+    if index not in GPUS and not tensor.is_cuda:
+        raise CudaError(f"a CUDA kernel needs a tensor on a GPU, not on {tensor.device}")
+    return GPUS.get(index) or GPUS.setdefault(index, Gpu(index))
+
+
+def current_gpu() -> Gpu:
+    """For a `supports` rule, which has no tensor to ask."""
+    index = torch.cuda.current_device() if torch.cuda.is_available() else -1
+    return GPUS.get(index) or GPUS.setdefault(index, Gpu(index))
 
 
 class Module:

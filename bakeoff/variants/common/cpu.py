@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,7 +25,7 @@ _LEAST_ELEMENTS_PER_THREAD = 8192
 class Geometry(NamedTuple):
     """`Rows`, in a form that numba takes."""
 
-    count: int
+    rows: int
     n: int
     step: int
     inner: int
@@ -44,9 +47,15 @@ def flat_bits(x: Tensor) -> Array:
 
 
 @cache
-def infinity_bits(dtype: torch.dtype) -> int:
+def _infinity_bits(dtype: torch.dtype) -> int:
     """The bits of +inf, or 0 for an integer type."""
     return int(flat_bits(torch.tensor([math.inf], dtype=dtype))[0]) if dtype.is_floating_point else 0
+
+
+def order(x: Tensor, larger_first: bool) -> tuple[Any, Any]:
+    """The `infinity` and `flip` that `order_key` takes."""
+    integer = np.dtype(f"i{x.itemsize}").type
+    return integer(_infinity_bits(x.dtype)), integer(-larger_first)
 
 
 def use_threads(elements: int) -> int:
@@ -58,6 +67,29 @@ def use_threads(elements: int) -> int:
     if torch.get_num_threads() != available:  # numba starts its threads by resetting OpenMP's count
         torch.set_num_threads(available)
     return max(1, min(threads, elements // _LEAST_ELEMENTS_PER_THREAD))
+
+
+@numba.njit
+def share(total: int, part: int, parts: int) -> tuple[int, int]:
+    """One of `parts` equal ranges of [0, total)."""
+    signed = np.int64(part)  # a parallel loop counts unsigned
+    return total * signed // parts, total * (signed + 1) // parts
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, at: Any) -> Any:
+    """Ask for the cache line of `array[at]`, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_every_level, of_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, for_reading, into_every_level, of_data])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
 
 
 @numba.njit(inline="always")

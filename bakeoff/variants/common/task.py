@@ -36,6 +36,11 @@ def for_each_dtype(settings: Iterable[dict[str, int]] = ({},)) -> Iterator[dict[
     return ({"DTYPE": name, **setting} for setting in settings for name in DTYPE_NAMES.values())
 
 
+def item_bytes(itemsize: int) -> int:
+    """The size of an Item (device/items.cuh) for elements of this size."""
+    return 12 if itemsize == 8 else 8
+
+
 def beside(module_file: str) -> Path:
     """The .cu file of a Python module."""
     return Path(module_file).with_suffix(".cu")
@@ -48,7 +53,7 @@ class Task:
         self.x, self.rows = with_rows(x, dim)
         self.dim, self.n, self.k, self.larger_first = dim, self.rows.n, k, larger_first
         self.dtype = DTYPE_NAMES[x.dtype]
-        self.item_bytes = 12 if x.itemsize == 8 else 8
+        self.item_bytes = item_bytes(x.itemsize)
         self.gpu = cuda.gpu_of(x)
         shape = resized(x.shape, dim, k)
         self.outputs = values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)

@@ -31,7 +31,7 @@ def numba_threshold(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) ->
         even = rows.count % threads == 0 or rows.count >= 8 * threads
         parts = 1 if even else max(1, min(threads, rows.n // (_SHORTEST_PART_IN_K * k)))
         bits = cpu.flat_bits(x)
-        order = bits.dtype.type(cpu.infinity_bits(x.dtype)), bits.dtype.type(-largest)
+        order = cpu.order(x, largest)
         outputs = cpu.flat_bits(values), cpu.flat_bits(indices)
         _top_k(bits, cpu.geometry(rows), k, order, sorted, parts, threads, *outputs)
     return values, indices

@@ -8,9 +8,9 @@ def order(task: Task, lists: Lists) -> None:
     """Write the first k items of each list, in order, by the kernel that suits their length."""
     if lists.length <= registers.LONGEST:
         registers.order(task, lists)
-    elif lists.length <= block.longest(task):
+    elif lists.length <= block.longest(task.x.itemsize, task.gpu):
         block.order(task, lists)
-    elif lists.length <= sample_sort.longest(task):
+    elif lists.length <= sample_sort.longest(task.x.itemsize, task.gpu):
         sample_sort.order(task, lists)
     else:
         merge_path.order(task, lists)

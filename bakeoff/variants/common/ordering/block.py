@@ -1,9 +1,10 @@
 """Lists that one block sorts in shared memory (device/block_sort.cuh)."""
 
+from functools import cache
 from typing import NamedTuple
 
 from bakeoff.harness import cuda
-from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
+from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype, item_bytes
 
 # Shared memory that a kernel may declare besides the sort's own.
 _SPARE_BYTES = 12 * 1024
@@ -23,21 +24,24 @@ class Shape(NamedTuple):
     def defines(self) -> dict[str, int]:
         return {"THREADS": self.threads, "EACH": self.each}
 
-    def block_sort_bytes(self, task: Task) -> int:
+    def block_sort_bytes(self, itemsize: int) -> int:
         bins = max(self.capacity // 8, 512, self.threads)
-        return self.capacity * (task.item_bytes + 2) + 4 * bins + 1024
+        return self.capacity * (item_bytes(itemsize) + 2) + 4 * bins + 1024
 
 
 SHAPES = [Shape(256, 4), Shape(256, 8), Shape(512, 8), Shape(512, 16), Shape(1024, 16)]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
 
 
-def fitting_shapes(task: Task) -> list[Shape]:
-    return [shape for shape in SHAPES if shape.block_sort_bytes(task) + _SPARE_BYTES <= task.gpu.shared_bytes]
+@cache
+def largest_shape(itemsize: int, gpu: cuda.Gpu) -> Shape:
+    return [shape for shape in SHAPES if shape.block_sort_bytes(itemsize) + _SPARE_BYTES <= gpu.shared_bytes][
+        -1
+    ]
 
 
-def longest(task: Task) -> int:
-    return fitting_shapes(task)[-1].capacity
+def longest(itemsize: int, gpu: cuda.Gpu) -> int:
+    return largest_shape(itemsize, gpu).capacity
 
 
 def order(task: Task, lists: Lists) -> None:
@@ -48,6 +52,6 @@ def order(task: Task, lists: Lists) -> None:
         shape.threads,
         task.packed,
         lists.packed,
-        shared=shape.block_sort_bytes(task),
+        shared=shape.block_sort_bytes(task.x.itemsize),
         overlap=lists.follows_kernel,
     )

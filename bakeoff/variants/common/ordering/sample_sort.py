@@ -3,7 +3,7 @@
 import struct
 
 from bakeoff.harness import cuda
-from bakeoff.variants.common.ordering.block import SHAPES, Shape, fitting_shapes
+from bakeoff.variants.common.ordering.block import SHAPES, Shape, largest_shape
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 
@@ -19,8 +19,8 @@ def _reach(shape: Shape) -> int:
     return shape.capacity // _OVERSAMPLING * shape.capacity // _FILL
 
 
-def longest(task: Task) -> int:
-    return _reach(fitting_shapes(task)[-1])
+def longest(itemsize: int, gpu: cuda.Gpu) -> int:
+    return _reach(largest_shape(itemsize, gpu))
 
 
 def order(task: Task, lists: Lists, oversampling: int = _OVERSAMPLING) -> None:
@@ -33,7 +33,7 @@ def order(task: Task, lists: Lists, oversampling: int = _OVERSAMPLING) -> None:
         splitters.data_ptr(), grouped.data_ptr(), starts.data_ptr(), buckets, tiles, oversampling
     )
 
-    module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task)
+    module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task.x.itemsize)
     arguments = shape.threads, task.packed, lists.packed, plan
     grouping_bytes = (shape.capacity + shape.threads) * task.item_bytes + 4 * shape.threads + 128
     module.launch("choose_splitters", rows, *arguments, shared=shared, overlap=lists.follows_kernel)

@@ -1,0 +1,47 @@
+"""Turns rows that lie side by side into dense ones, and back."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from bakeoff.harness import cuda
+from bakeoff.variants.common.rows import Rows, divide_up, rows_of, with_rows
+from bakeoff.variants.common.task import beside
+
+PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size} for size in (2, 4, 8)])
+_THREADS, _EACH, _MOST_ACROSS = 256, 8, 32
+
+
+def pays(x: Tensor, dim: int) -> bool:
+    """Whether the rows of `x`, or those of a contiguous result, are strided."""
+    rows = rows_of(x.shape, x.stride(), dim)
+    return rows.side_by_side or rows.inner > 1
+
+
+def to_rows(x: Tensor, dim: int) -> Tensor:
+    """A (rows, n) tensor whose rows are dense."""
+    x, rows = with_rows(x, dim)
+    if not rows.side_by_side:
+        return x.movedim(dim, -1).reshape(rows.count, rows.n)
+    return _move("to_dense", x, x.new_empty(rows.count, rows.n), rows)
+
+
+def from_rows(dense: Tensor, shape: Sequence[int], dim: int) -> Tensor:
+    """The contiguous tensor of `shape` whose rows along `dim` these are."""
+    if all(size == 1 for size in shape[dim + 1 :]):
+        return dense.view(shape)
+    result = dense.new_empty(shape)
+    return _move("from_dense", dense, result, rows_of(result.shape, result.stride(), dim))
+
+
+def _move(kernel: str, source: Tensor, target: Tensor, rows: Rows) -> Tensor:
+    adjacent = rows.sizes[0]
+    across = (
+        _MOST_ACROSS
+        if adjacent > 4 * _MOST_ACROSS
+        else divide_up(adjacent, divide_up(adjacent, _MOST_ACROSS))
+    )
+    tiles = divide_up(rows.count, across) * divide_up(rows.n, _THREADS // across * _EACH)
+    module = PROGRAM.load(source, BYTES=source.itemsize)
+    module.launch(kernel, tiles, _THREADS, source, target, rows.packed, rows.n, across)
+    return target

@@ -1,0 +1,11 @@
+"""NumPy's SIMD sort of words that hold a key and its index."""
+
+from torch import Tensor
+
+from bakeoff.harness.core import variant
+from bakeoff.variants.common import packed
+
+
+@variant("sort", devices="cpu", supports=lambda case: case.n <= packed.MAX_N)
+def numpy_packed(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    return packed.rank(x, dim, x.shape[dim], descending, in_order=True)

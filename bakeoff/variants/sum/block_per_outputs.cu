@@ -1,0 +1,22 @@
+// One block for every 32 outputs. With few outputs, most of the GPU stands idle.
+#include "../common/device/rows.cuh"
+#include "numbers.cuh"
+
+constexpr u32 DOWN = 16;
+
+KERNEL(32 * DOWN) sum_32_outputs(const Bits* x, Result* out, Rows rows, i64 n) {
+  __shared__ Sum partial[DOWN][32];
+  const u32 column = threadIdx.x % 32, start = threadIdx.x / 32;
+  const i64 output = blockIdx.x * 32ll + column;
+  Sum sum = 0;
+  if (output < rows.count) {
+    const Bits* row = x + rows.offset(output);
+#pragma unroll 8
+    for (i64 i = start; i < n; i += DOWN) sum += widen(__ldg(row + i * rows.step));
+  }
+  partial[start][column] = sum;
+  __syncthreads();
+  if (start > 0 || output >= rows.count) return;
+  for (u32 other = 1; other < DOWN; other++) sum += partial[other][column];
+  out[output] = narrow(sum);
+}

@@ -1,0 +1,165 @@
+// Several blocks share a tile of outputs. Each writes its partial sums to a staging buffer, and the last to
+// finish adds them in a fixed order, so the result has the same bits on every call.
+//
+// The input is groups of n lines, each line `width` neighbouring outputs wide. A thread always loads aligned
+// vectors, a whole number of vectors apart. Each of its accumulators therefore keeps to one column, whatever
+// the width or the alignment, and which column that is gets worked out once, at the end.
+#include "../common/device/collectives.cuh"
+#include "../common/device/rows.cuh"
+#include "numbers.cuh"
+
+constexpr int VECTOR = 16 / sizeof(Bits);
+constexpr int MOST_THREADS = 512;
+constexpr int IN_FLIGHT = 8;
+
+template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
+  if constexpr (N == 1) {
+    return {__ldg(at)};
+  } else {
+    const uint4 words = __ldg(reinterpret_cast<const uint4*>(at));
+    Pack<Bits, N> pack;
+    memcpy(&pack, &words, sizeof pack);
+    return pack;
+  }
+}
+
+// Adds `count` packs, `stride` elements apart. Zero bits are zero in every dtype.
+template <int N> DEVICE void accumulate(Sum (&sums)[N], const Bits* at, i64 stride, i64 count) {
+  for (; count > 0; count -= IN_FLIGHT, at += IN_FLIGHT * stride) {
+    Pack<Bits, N> packs[IN_FLIGHT];
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++) packs[u] = u < count ? load<N>(at + u * stride) : Pack<Bits, N>{};
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++) {
+#pragma unroll
+      for (int e = 0; e < N; e++) sums[e] += widen(packs[u].at[e]);
+    }
+  }
+}
+
+struct Plan {
+  Sum* staging;  // [group][tile][split][tile_width]
+  u32* tickets;  // [group][tile], zero before and after
+  i64 n, width;
+  i64 column_step;  // between neighbouring outputs
+  i64 passes;       // that one block makes
+  u32 tile_width, tiles, splits;
+  u32 across, down;  // a pass covers `down` lines, with `across` threads on each
+  u32 flat;          // the lines follow each other with no gap, and a pass runs straight through them
+};
+
+// Adds term(column, i) over i < count for each column, in a fixed order, and calls put(column, sum).
+// `scratch` holds two sums for each thread. There are no more columns than threads.
+template <class Term, class Put> DEVICE void add_columns(u32 columns, u32 count, Sum* scratch, Term term, Put put) {
+  const u32 column = threadIdx.x % columns, part = threadIdx.x / columns;
+  u32 parts = least(blockDim.x / columns, divide_up(count, 8));
+  Sum sum = 0;
+  if (part < parts) {
+#pragma unroll 8
+    for (u32 i = part; i < count; i += parts) sum += term(column, i);
+  }
+  for (u32 side = 0; parts > 1; side ^= blockDim.x) {
+    scratch[side + threadIdx.x] = sum;
+    __syncthreads();
+    const u32 fewer = divide_up(parts, 16);
+    if (part < fewer) {
+#pragma unroll 16
+      for (u32 i = part + fewer; i < parts; i += fewer) sum += scratch[side + i * columns + column];
+    }
+    parts = fewer;
+  }
+  if (part == 0) put(column, sum);
+}
+
+template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& rows, const Plan& plan) {
+  __shared__ Pack<Sum, N> partial[MOST_THREADS];
+  __shared__ Sum scratch[2 * MOST_THREADS];
+  const u32 tile = blockIdx.x % plan.tiles, split = blockIdx.x / plan.tiles % plan.splits;
+  const u32 group = blockIdx.x / plan.tiles / plan.splits;
+  const i64 first_column = i64(tile) * plan.tile_width, output = group * plan.width + first_column;
+  const u32 columns = least<i64>(plan.tile_width, plan.width - first_column);
+  const Bits* corner = x + rows.offset(group * plan.width) + first_column * plan.column_step;
+  // How far a line starts past a vector boundary.
+  const auto lead = [&](u32 line) { return u32(reinterpret_cast<u64>(corner + line * rows.step) / sizeof(Bits) % N); };
+
+  // Read. Positions count from the corner; a pack that sticks out of [0, end) is read element by element.
+  const u32 line = threadIdx.x / plan.across, slot = threadIdx.x % plan.across * N;
+  const i64 stride = plan.flat ? plan.across * N : plan.down * rows.step;
+  const i64 end = (plan.n - 1) * rows.step + (columns - 1) * plan.column_step + 1;
+  Pack<Sum, N> sums{};
+  if (line < plan.down && (plan.flat || slot < columns + lead(line))) {
+    i64 at = line * rows.step + slot * plan.column_step - lead(line) + split * plan.passes * stride;
+    i64 passes = plan.passes;
+    if (!plan.flat) passes = least(passes, i64(divide(plan.n + plan.down - 1 - line, plan.down)) - split * passes);
+    const auto add_ragged = [&](i64 from) {
+#pragma unroll
+      for (int e = 0; e < N; e++)
+        if (from + e >= 0 && from + e < end) sums.at[e] += widen(__ldg(corner + from + e));
+    };
+    for (; passes > 0 && at < 0; passes--, at += stride) add_ragged(at);
+    if (passes > 0 && at + (passes - 1) * stride + N > end) {
+      passes = at + N > end ? 0 : divide(end - N - at, stride) + 1;
+      add_ragged(at + passes * stride);
+    }
+    accumulate(sums.at, corner + at, stride, passes);
+  }
+  partial[threadIdx.x] = sums;
+  __syncthreads();
+
+  // Add up the block's accumulators, column by column.
+  const Sum* cells = partial[0].at;
+  const u32 line_cells = plan.across * N;
+  const auto cell = [&](u32 column, u32 i) {
+    if (!plan.flat) return cells[i * line_cells + lead(i) + column];
+    const u32 at = i * columns + lead(0) + column;
+    return cells[at < line_cells ? at : at - line_cells];
+  };
+  Sum* staged = plan.staging + (u64(group) * plan.tiles + tile) * plan.splits * plan.tile_width;
+  add_columns(columns, plan.flat ? line_cells / columns : plan.down, scratch, cell, [&](u32 column, Sum sum) {
+    if (plan.splits == 1) out[output + column] = narrow(sum);
+    else staged[split * plan.tile_width + column] = sum;
+  });
+
+  // The last block adds up the staged sums.
+  if (plan.splits == 1 || !arrives_last(plan.tickets + group * plan.tiles + tile, plan.splits)) return;
+  add_columns(
+      columns, plan.splits, scratch, [&](u32 column, u32 i) { return __ldcg(staged + i * plan.tile_width + column); },
+      [&](u32 column, Sum sum) { out[output + column] = narrow(sum); });
+}
+
+KERNEL(MOST_THREADS, 2) sum_vector_tiles(const Bits* x, Result* out, Rows rows, Plan plan) {
+  sum_tile<VECTOR>(x, out, rows, plan);
+}
+
+KERNEL(MOST_THREADS, 2) sum_scalar_tiles(const Bits* x, Result* out, Rows rows, Plan plan) {
+  sum_tile<1>(x, out, rows, plan);
+}
+
+// For short sums there is nothing to share: a thread makes a vector of outputs by itself.
+KERNEL(256) sum_short_vectors(const Bits* x, Result* out, Rows rows, i64 n) {
+  const i64 output = (blockIdx.x * 256ll + threadIdx.x) * VECTOR;
+  if (output >= rows.count) return;
+  Sum sums[VECTOR] = {};
+  accumulate(sums, x + rows.offset(output), rows.step, n);
+  Pack<Result, VECTOR> results;
+#pragma unroll
+  for (int e = 0; e < VECTOR; e++) results.at[e] = narrow(sums[e]);
+  *reinterpret_cast<Pack<Result, VECTOR>*>(out + output) = results;
+}
+
+// The same for any width and alignment, with four separate outputs a thread to keep enough loads in flight.
+KERNEL(256) sum_short(const Bits* x, Result* out, Rows rows, i64 n) {
+  const i64 first = blockIdx.x * 1024ll + threadIdx.x;
+  const Bits* at[4];
+  Sum sums[4] = {};
+#pragma unroll
+  for (int o = 0; o < 4; o++) at[o] = x + rows.offset(least(first + o * 256, rows.count - 1));
+#pragma unroll 4
+  for (int i = 0; i < int(n); i++) {
+#pragma unroll
+    for (int o = 0; o < 4; o++) sums[o] += widen(__ldg(at[o] + i * rows.step));
+  }
+#pragma unroll
+  for (int o = 0; o < 4; o++)
+    if (first + o * 256 < rows.count) out[first + o * 256] = narrow(sums[o]);
+}

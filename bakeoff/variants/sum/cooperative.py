@@ -1,0 +1,115 @@
+"""Several blocks for each tile of outputs, as in pytorch PR 9214, with vector loads at any width."""
+
+import math
+import struct
+from functools import lru_cache
+from typing import NamedTuple
+
+from torch import Tensor
+
+from bakeoff.harness import cuda
+from bakeoff.harness.core import variant
+from bakeoff.variants.common import counters
+from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
+from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
+from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
+
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
+
+_THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 2
+# A thread has this many loads in flight. With fewer to make, another block would not be worth its staging.
+_FEWEST_PASSES = 4
+# Lines up to this wide are read as one flat run, if there is no gap between them.
+_WIDEST_FLAT = 128
+# A tile is about this many loads wide, which is several whole cache lines.
+_ACROSS = 32
+# Sums up to this long are left to single threads, and so are longer ones if that fills the device.
+_SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
+_GEOMETRY = struct.Struct("4q6I")
+
+
+class _Plan(NamedTuple):
+    kernel: str
+    blocks: int
+    threads: int
+    tickets: int  # 0 where no tile is shared
+    staged: int
+    geometry: bytes
+
+
+@variant("sum", devices="cuda", unavailable=no_kernels)
+def cooperative(x: Tensor, dim: int) -> Tensor:
+    x, rows = with_rows(x, dim)
+    out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
+    if not rows.count:
+        return out
+    module, multiprocessors = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), cuda.gpu_of(x).multiprocessors
+    vector = 16 // x.itemsize
+    aligned = x.data_ptr() % 16 == 0 and math.gcd(rows.step, *rows.strides[1:]) % vector == 0
+    whole_vectors = aligned and rows.strides[0] == 1 and rows.sizes[0] % vector == 0
+
+    filling = rows.side_by_side and rows.count >= _THREADS_PER_MULTIPROCESSOR * multiprocessors * 4
+    if rows.n <= (_LONGEST_FOR_ONE_THREAD if filling else _SHORT):
+        kernel, each = ("sum_short_vectors", vector) if whole_vectors else ("sum_short", 4)
+        module.launch(kernel, divide_up(rows.count, 256 * each), 256, x, out, rows.packed, rows.n)
+        return out
+
+    plan = _plan(rows, vector, aligned, multiprocessors)
+    buffers = bytes(16)
+    if plan.tickets:
+        staging = x.new_empty(plan.staged, dtype=accumulator_dtype(x.dtype))
+        tickets = counters.zeroed(x, plan.tickets)
+        buffers = struct.pack("QQ", staging.data_ptr(), tickets.data_ptr())
+    module.launch(plan.kernel, plan.blocks, plan.threads, x, out, rows.packed, buffers + plan.geometry)
+    return out
+
+
+@lru_cache(maxsize=1024)
+def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan:
+    width, column_step = (rows.sizes[0], rows.strides[0]) if rows.side_by_side else (1, 1)
+    flat = column_step == 1 and rows.step == width <= _WIDEST_FLAT
+    if not flat and (column_step != 1 or rows.step < width or width < vector):
+        vector = 1
+
+    if flat:
+        # A pass must hold whole vectors and whole lines. The lead may spill into one more.
+        unit = width // math.gcd(width, vector)
+        wanted = power_of_two_from(divide_up(rows.n * width, vector * _FEWEST_PASSES))
+        threads = min(max(wanted, power_of_two_from(width), 32), _THREADS)
+        tile_width, across, down = width, threads // unit * unit, 1
+        passes = divide_up(rows.n * width + (0 if aligned else vector - 1), across * vector)
+    else:
+        # Lines that start off a boundary take one vector more. `down` lines span a whole number of vectors.
+        spare = int(vector > 1 and not aligned)
+        across = min(divide_up(width, vector) + spare, _ACROSS)
+        tile_width = divide_up(divide_up(width, divide_up(width, (across - spare) * vector)), vector) * vector
+        across = tile_width // vector + spare
+        unit = vector // math.gcd(rows.step, vector)
+        down = max(min(_THREADS // across, divide_up(rows.n, _FEWEST_PASSES)) // unit, 1) * unit
+        threads = power_of_two_from(max(across * down, tile_width, 32))
+        passes = divide_up(rows.n, down)
+
+    tiles = divide_up(width, tile_width)
+    jobs = rows.count // width * tiles
+    splits = _splits(jobs, passes // _FEWEST_PASSES, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
+    passes_each = divide_up(passes, splits)
+    splits = divide_up(passes, passes_each)
+    return _Plan(
+        "sum_vector_tiles" if vector > 1 else "sum_scalar_tiles",
+        jobs * splits,
+        threads,
+        jobs if splits > 1 else 0,
+        jobs * splits * tile_width,
+        _GEOMETRY.pack(
+            rows.n, width, column_step, passes_each, tile_width, tiles, splits, across, down, flat
+        ),
+    )
+
+
+def _splits(jobs: int, most: int, seats: int) -> int:
+    """The fewest blocks for each job that leave the last wave of blocks nearly full."""
+    if jobs >= 4 * seats:
+        return 1
+    options = [min(max(waves * seats // jobs, 1), max(most, 1)) for waves in (1, 2, 3, 4)]
+    fills = {splits: jobs * splits / (divide_up(jobs * splits, seats) * seats) for splits in options}
+    return next((splits for splits in options if fills[splits] >= 0.9), max(fills, key=fills.__getitem__))
