@@ -8,6 +8,7 @@ import torch
 from bakeoff.harness.core import REGISTRY, DType
 from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.cuda import CudaError
+from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported
 
@@ -47,6 +48,7 @@ TRAPS = {
             ]
             for dtype in ("float32", "bfloat16")
         ),
+        case("sum", [601, 3, 5], dim=1, values="integers"),
         case("sum", [600, 8, 64], dim=1, dtype="bfloat16", values="integers"),
         case("sum", [100, 20000], dim=0, values="integers"),
     ],
@@ -105,6 +107,17 @@ def test_sort_through_transposes(dtype, gpu, monkeypatch):
     for shape, dim in [([700, 3], 0), ([2, 300, 45], 1), ([70, 200], 0), ([5, 300], 1)]:
         for layout in ("contiguous", "transposed", "stepped"):
             check_bit_for_bit("one_block", case("sort", shape, dim=dim, dtype=dtype, layout=layout), gpu)
+
+
+@pytest.mark.parametrize("indices", [3, 700])
+def test_gather_from_a_transposed_source_as_for_large_ones(indices, gpu, monkeypatch):
+    monkeypatch.setattr(gather, "TRANSPOSE_FROM", 0)
+    for width in (64, 13):
+        check(
+            "vector_gather",
+            case("index_select", [999, width], dim=0, indices=indices, layout="transposed"),
+            gpu,
+        )
 
 
 @pytest.mark.parametrize("index", [-1, 5])

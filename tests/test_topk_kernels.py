@@ -2,11 +2,16 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 
+from bakeoff import cuda
 from bakeoff.harness.core import REGISTRY, DType
 from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.inputs import Inputs
+from bakeoff.variants.topk import finish, fused_block, one_read
+from bakeoff.variants.topk.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check, check_supported
 
 OURS = [
@@ -30,6 +35,10 @@ KNOWN_TRAPS = [
     case("topk", [2, 40000], k=2048, values="narrow"),
     case("topk", [2, 40000], k=2048, values="late"),
     case("topk", [1, 50000], k=20000, values="equal"),
+    case("topk", [40000, 5], dim=0, k=300, values="late"),
+    case("topk", [3000, 45], dim=0, k=3, values="masked"),
+    case("topk", [300_000], k=17_000, values="ascending"),
+    case("topk", [70, 100], k=1),
     case("topk", [11], k=0),
     case("topk", [0, 7], k=3),
     case("topk", [3, 0], k=0),
@@ -45,12 +54,15 @@ def random_cases(dtype, longest):
     rng = random.Random(str(dtype))
     for seed, values in enumerate(PATTERNS):
         n = int(longest ** rng.random()) + 1
-        shape = [rng.choice([1, 2, 3]) for _ in range(rng.choice([0, 1, 1, 2]))]
+        shape = [
+            rng.choice([1, 2, 3] if n > 500 else [1, 3, 17, 37]) for _ in range(rng.choice([0, 1, 1, 2]))
+        ]
         dim = rng.randint(0, len(shape))
         shape.insert(dim, n)
         flags = {"largest": rng.random() < 0.5, "sorted": rng.random() < 0.7}
         keys = {"dtype": dtype, "values": values, "layout": rng.choice(LAYOUTS), "seed": seed}
-        yield case("topk", shape, dim=dim, k=int((n + 1) ** rng.random()), **flags, **keys)
+        k = 1 if seed % 7 == 0 else int((n + 1) ** rng.random())
+        yield case("topk", shape, dim=dim, k=k, **flags, **keys)
 
 
 @pytest.mark.parametrize("name", ON_GPU)
@@ -72,7 +84,58 @@ def test_cpu_variant_avoids_known_traps(name):
 @pytest.mark.parametrize("dtype", DType)
 @pytest.mark.parametrize("name", ON_CPU)
 def test_cpu_variant_on_every_pattern(name, dtype):
-    check_supported(name, random_cases(dtype, 400_000), CPU, check)
+    cases = [*random_cases(dtype, 400_000), *random_cases(dtype, 400)]
+    if name == "numba_network" and dtype.itemsize == 8:
+        assert not any(map(REGISTRY.variants["topk", name].supports, cases))
+    else:
+        check_supported(name, cases, CPU, check)
+
+
+@pytest.mark.parametrize("sorted", [True, False])
+@pytest.mark.parametrize("sampled", [-1e9, 1e9], ids=["too many survive", "too few survive"])
+@pytest.mark.parametrize(
+    ("name", "k"),
+    [("fused_block[threads=128]", 300), ("one_read[chunk_kb=64]", 300), ("one_read[chunk_kb=64]", 17_000)],
+)
+def test_a_sample_that_misleads_falls_back_to_an_exact_path(name, k, sampled, sorted, gpu):
+    """The very elements that get sampled are made the worst of the row, or the best."""
+    n = 100_000
+    shapes = finish.fitting_shapes(4, cuda.gpu_of(torch.empty(0, device=gpu)))
+    if name.startswith("fused"):
+        samples, rank, _ = fused_block._plan(n, k, shapes, 128)[1]
+    else:
+        samples, rank, *_ = one_read.plan_sample(n, k, 1, shapes[-1].capacity)
+    x, positions = torch.randn(n, generator=torch.Generator().manual_seed(0)), sample_positions(samples, n)
+    x[positions] = sampled * (1 + torch.arange(samples) / samples)
+    survivors = int((x >= x[positions].topk(rank).values[-1]).sum())
+    assert survivors < k or survivors > n - samples
+
+    arguments = x.to(gpu), k, 0, True, sorted
+    oracle(None, *arguments)(*REGISTRY.variants["topk", name].call(*arguments))
+
+
+def sample_positions(count, n):
+    """As sample_position in base.cuh, for row 0."""
+    i, (width, wider) = np.arange(count, dtype=np.uint32), divmod(n, count)
+    x = (i + np.uint32(0x632BE5AB)) * np.uint32(0x9E3779B1)
+    x = (x ^ x >> 15) * np.uint32(0x85EBCA77)
+    x = ((x ^ x >> 13) * np.uint32(0xC2B2AE3D)).astype(np.int64)
+    return torch.from_numpy(
+        i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32)
+    )
+
+
+@pytest.mark.parametrize("values", ["normal", "ascending", "equal", "narrow", "masked", "sawtooth", "nan"])
+@pytest.mark.parametrize(("shape", "dim"), [([3, 200_000], 1), ([200_000, 3], 0)])
+def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, monkeypatch):
+    seen, launch = [], finish.launch
+    monkeypatch.setattr(finish, "launch", lambda *arguments: seen.append(arguments[2]) or launch(*arguments))
+    for largest in (True, False):
+        check(
+            "one_read[chunk_kb=64]", case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu
+        )
+        counts = seen[-1].counts.view(torch.int32)
+        assert counts.min() >= 200 and counts.max() <= seen[-1].length < 10_000
 
 
 @pytest.mark.parametrize(
@@ -100,12 +163,45 @@ def test_cuda_variant_at_full_size(name):
     cases = [
         case("topk", [60, 1000, 1000], k=10),
         case("topk", [70000, 3], k=2),
+        case("topk", [70000, 3], k=1),
         case("topk", [64, 262144], k=2048, values="narrow"),
         case("topk", [6042452], k=1, dtype="float64"),
         case("topk", [20_000_000], k=5_000_000),
         *(case("topk", [4, 3_000_001], k=70_000, values=values) for values in PATTERNS),
     ]
     check_supported(name, cases, torch.device("cuda", 0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ON_GPU)
+def test_cuda_variant_in_graphs_on_several_streams_at_once(name):
+    variant, device = REGISTRY.variants["topk", name], torch.device("cuda", 0)
+    candidates = [
+        case("topk", [3, 900_000], k=500),
+        case("topk", [3, 900_000], k=1),
+        case("topk", [9000, 200], k=9),
+    ]
+    one = next(filter(variant.supports, candidates))
+    runs = []
+    for seed in range(4):
+        inputs, stream, graph = (
+            Inputs(REGISTRY.ops["topk"], one.replace(seed=seed), device),
+            torch.cuda.Stream(),
+            torch.cuda.CUDAGraph(),
+        )
+        with torch.cuda.graph(graph):
+            captured = variant.call(*inputs.arguments)
+        runs.append((inputs, stream, graph, [captured]))
+    torch.cuda.synchronize()
+    for _ in range(20):
+        for inputs, stream, graph, results in runs:
+            with torch.cuda.stream(stream):
+                graph.replay()
+                results.append(variant.call(*inputs.arguments))
+    torch.cuda.synchronize()
+    for inputs, _, _, results in runs:
+        for result in results:
+            inputs.check(*result)
 
 
 @pytest.mark.gpu

@@ -1,5 +1,3 @@
 """The built-in ops and their variants. Importing this package registers them, and compiles nothing."""
 
 from bakeoff.variants import index_select, sort, sum, topk
-
-__all__ = ["index_select", "sort", "sum", "topk"]

@@ -9,7 +9,7 @@ from torch import Tensor
 from bakeoff.harness.cuda.driver import Module, gpu_of
 from bakeoff.harness.cuda.source import CompileError, Defines, Source
 
-_OPTIONS = {"std": "c++17", "lineinfo": True}
+_OPTIONS = {"std": "c++17", "lineinfo": True, "device_as_default_execution_space": True}
 
 
 @cache

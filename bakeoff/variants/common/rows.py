@@ -69,6 +69,12 @@ def with_rows(x: Tensor, dim: int) -> tuple[Tensor, Rows]:
     return (x, rows) if len(rows.sizes) <= OUTER_DIMS else with_rows(x.contiguous(), dim)
 
 
+def tile_width(rows: Rows) -> int:
+    """How many rows that lie side by side a block takes together: a warp's worth, or an even share of a few."""
+    adjacent = rows.sizes[0]
+    return 32 if adjacent > 128 else divide_up(adjacent, divide_up(adjacent, 32))
+
+
 def resized(shape: tuple[int, ...], dim: int, n: int) -> list[int]:
     sizes = list(shape)
     sizes[dim] = n

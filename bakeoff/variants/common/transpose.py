@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from bakeoff.harness import cuda
-from bakeoff.variants.common.rows import Rows, divide_up, rows_of, with_rows
+from bakeoff.variants.common.rows import Rows, divide_up, rows_of, tile_width, with_rows
 from bakeoff.variants.common.task import beside
 
 PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size} for size in (2, 4, 8)])
-_THREADS, _EACH, _MOST_ACROSS = 256, 8, 32
+_THREADS, _EACH = 256, 8
 
 
 def pays(x: Tensor, dim: int) -> bool:
@@ -35,12 +35,7 @@ def from_rows(dense: Tensor, shape: Sequence[int], dim: int) -> Tensor:
 
 
 def _move(kernel: str, source: Tensor, target: Tensor, rows: Rows) -> Tensor:
-    adjacent = rows.sizes[0]
-    across = (
-        _MOST_ACROSS
-        if adjacent > 4 * _MOST_ACROSS
-        else divide_up(adjacent, divide_up(adjacent, _MOST_ACROSS))
-    )
+    across = tile_width(rows)
     tiles = divide_up(rows.count, across) * divide_up(rows.n, _THREADS // across * _EACH)
     module = PROGRAM.load(source, BYTES=source.itemsize)
     module.launch(kernel, tiles, _THREADS, source, target, rows.packed, rows.n, across)

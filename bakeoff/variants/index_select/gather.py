@@ -1,6 +1,8 @@
 """A CUDA gather that follows the strides, with the widest loads that the layout allows."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -8,34 +10,53 @@ from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.variants.common import transpose
 from bakeoff.variants.common.rows import Rows, divide_up, resized, with_rows
 from bakeoff.variants.common.task import beside, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size} for size in (2, 4, 8, 16)])
 _THREADS, _SECTOR_BYTES = 256, 32
+# Scattered loads can share cache lines if there is an index for every this many bytes of a row. From this many
+# loads on, that pays for gathering a row at a time and transposing the result.
+_SHARING_WITHIN_BYTES, TRANSPOSE_FROM = 128, 2**20
 
 
 @variant("index_select", devices="cuda", unavailable=no_kernels)
 def vector_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
     x, rows = with_rows(x, dim)
     index, count = index.to(torch.int64).contiguous(), index.numel()
-    out = x.new_empty(resized(x.shape, dim, count))
-    if not out.numel():
-        return out
+    shape = resized(x.shape, dim, count)
+    if not count * rows.count:
+        return x.new_empty(shape)
     if not rows.n:
         raise IndexError("index_select: an index is out of range, since the dim is empty")
-    if rows.inner > 1 and (rows.side_by_side or rows.step == 0 or rows.n == 1):
-        size, rows = _in_widest_units(rows, x.itemsize, math.gcd(x.data_ptr(), 16))
-        across = divide_up(rows.inner, divide_up(rows.inner, _THREADS))
-        batches = divide_up(count, _THREADS // across * (4 if size == 16 else 8))
-        blocks = rows.count // rows.inner * batches * divide_up(rows.inner, across)
-        arguments = x, out, index, rows.packed, rows.n, count, across
-        PROGRAM.load(x, BYTES=size).launch("gather_slices", blocks, _THREADS, *arguments)
-    else:
-        blocks = divide_up(count, _THREADS) * divide_up(rows.count, _SECTOR_BYTES // x.itemsize)
-        module = PROGRAM.load(x, BYTES=x.itemsize)
-        module.launch("gather_along_rows", blocks, _THREADS, x, out, index, rows.packed, rows.n, count)
-    return out
+
+    def launch(kernel: str, size: int, rows: Rows, blocks: int, shape: Sequence[int]) -> Tensor:
+        out = x.new_empty(shape)
+        PROGRAM.load(x, BYTES=size).launch(
+            kernel, blocks, _THREADS, x, out, index, rows.packed, rows.n, count
+        )
+        return out
+
+    one_run = 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0
+    if one_run and (rows.side_by_side or rows.step == 0 or rows.n == 1):
+        size, units = _in_widest_units(rows, x.itemsize, math.gcd(x.data_ptr(), 16))
+        tiles = divide_up(count * units.inner, _THREADS * (4 if size == 16 else 8))
+        return launch("gather_slices", size, units, units.count // units.inner * tiles, shape)
+
+    batches = divide_up(count, _THREADS)
+    large = count * rows.count >= TRANSPOSE_FROM
+    sharing = count * _SHARING_WITHIN_BYTES >= rows.n * rows.step * x.itemsize
+    if rows.inner > 1 and large and not sharing:
+        blocks = batches * divide_up(rows.count, _SECTOR_BYTES // x.itemsize)
+        return launch("gather_sector_of_rows", x.itemsize, rows, blocks, shape)
+    blocks = batches * divide_up(rows.count, 2)
+    if rows.inner == 1 or not large:
+        return launch("gather_two_rows", x.itemsize, rows, blocks, shape)
+    dense = launch(
+        "gather_two_rows", x.itemsize, dataclasses.replace(rows, inner=1), blocks, (rows.count, count)
+    )
+    return transpose.from_rows(dense, shape, dim)
 
 
 @lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ from torch import Tensor
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
 from bakeoff.variants.common import cub_call
+from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.common.rows import DTYPE_NAMES
 from bakeoff.variants.common.task import beside, for_each_dtype
 
@@ -16,7 +17,13 @@ LIBRARY = cuda.Library(beside(__file__), ahead=for_each_dtype({"SEGMENTED": flag
 _ELEMENTS_PER_LAUNCH = 8192
 
 
-@variant("sort", devices="cuda", unavailable=cub_call.no_cub, supports=lambda case: case.elements < 2**31)
+@variant(
+    "sort",
+    devices="cuda",
+    unavailable=cub_call.no_cub,
+    known_faults=[NAN_BY_ITS_BITS],
+    supports=lambda case: case.elements < 2**31,
+)
 def cub(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     rows = x.movedim(dim, -1).contiguous()
     values, indices = torch.empty_like(rows), torch.empty_like(rows, dtype=torch.int64)

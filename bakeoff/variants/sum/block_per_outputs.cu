@@ -1,6 +1,6 @@
 // One block for every 32 outputs. With few outputs, most of the GPU stands idle.
 #include "../common/device/rows.cuh"
-#include "numbers.cuh"
+#include "../common/device/numbers.cuh"
 
 constexpr u32 DOWN = 16;
 

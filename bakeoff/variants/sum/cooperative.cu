@@ -6,7 +6,7 @@
 // the width or the alignment, and which column that is gets worked out once, at the end.
 #include "../common/device/collectives.cuh"
 #include "../common/device/rows.cuh"
-#include "numbers.cuh"
+#include "../common/device/numbers.cuh"
 
 constexpr int VECTOR = 16 / sizeof(Bits);
 constexpr int MOST_THREADS = 512;
@@ -79,6 +79,9 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
   const i64 first_column = i64(tile) * plan.tile_width, output = group * plan.width + first_column;
   const u32 columns = least<i64>(plan.tile_width, plan.width - first_column);
   const Bits* corner = x + rows.offset(group * plan.width) + first_column * plan.column_step;
+  Sum* staged = plan.staging + (u64(group) * plan.tiles + tile) * plan.splits * plan.tile_width;
+  u32* ticket = plan.tickets + group * plan.tiles + tile;
+  if (threadIdx.x == 0 && plan.splits > 1) warm(ticket), warm(staged + split * plan.tile_width), warm(out + output);
   // How far a line starts past a vector boundary.
   const auto lead = [&](u32 line) { return u32(reinterpret_cast<u64>(corner + line * rows.step) / sizeof(Bits) % N); };
 
@@ -114,14 +117,13 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
     const u32 at = i * columns + lead(0) + column;
     return cells[at < line_cells ? at : at - line_cells];
   };
-  Sum* staged = plan.staging + (u64(group) * plan.tiles + tile) * plan.splits * plan.tile_width;
   add_columns(columns, plan.flat ? line_cells / columns : plan.down, scratch, cell, [&](u32 column, Sum sum) {
     if (plan.splits == 1) out[output + column] = narrow(sum);
     else staged[split * plan.tile_width + column] = sum;
   });
 
   // The last block adds up the staged sums.
-  if (plan.splits == 1 || !arrives_last(plan.tickets + group * plan.tiles + tile, plan.splits)) return;
+  if (plan.splits == 1 || !arrives_last(ticket, plan.splits)) return;
   add_columns(
       columns, plan.splits, scratch, [&](u32 column, u32 i) { return __ldcg(staged + i * plan.tile_width + column); },
       [&](u32 column, Sum sum) { out[output + column] = narrow(sum); });
@@ -147,7 +149,33 @@ KERNEL(256) sum_short_vectors(const Bits* x, Result* out, Rows rows, i64 n) {
   *reinterpret_cast<Pack<Result, VECTOR>*>(out + output) = results;
 }
 
-// The same for any width and alignment, with four separate outputs a thread to keep enough loads in flight.
+// The same for a contiguous input of any width, whose short groups pass through shared memory.
+KERNEL(256) sum_short_groups(const Bits* x, Result* out, i64 groups, u32 n, u32 width, u32 groups_each) {
+  __shared__ Pack<Bits, VECTOR> tile[1024];
+  Bits* elements = tile[0].at;
+  const i64 first = i64(blockIdx.x) * groups_each;
+  const u32 outputs = least<i64>(groups_each, groups - first) * width, count = outputs * n;
+  x += first * n * width;
+  Pack<Bits, VECTOR> packs[4];
+#pragma unroll
+  for (int u = 0; u < 4; u++)
+    if (u * 256 + threadIdx.x < count / VECTOR) packs[u] = load<VECTOR>(x + (u * 256 + threadIdx.x) * VECTOR);
+#pragma unroll
+  for (int u = 0; u < 4; u++)
+    if (u * 256 + threadIdx.x < count / VECTOR) tile[u * 256 + threadIdx.x] = packs[u];
+  if (threadIdx.x < count % VECTOR) elements[count - 1 - threadIdx.x] = __ldg(x + count - 1 - threadIdx.x);
+  __syncthreads();
+
+  for (u32 output = threadIdx.x; output < outputs; output += 256) {
+    const Bits* column = elements + output / width * (n - 1) * width + output;
+    Sum sum = 0;
+#pragma unroll 4
+    for (u32 i = 0; i < n; i++) sum += widen(column[i * width]);
+    out[first * width + output] = narrow(sum);
+  }
+}
+
+// The same for any layout, with four separate outputs a thread to keep enough loads in flight.
 KERNEL(256) sum_short(const Bits* x, Result* out, Rows rows, i64 n) {
   const i64 first = blockIdx.x * 1024ll + threadIdx.x;
   const Bits* at[4];

@@ -21,10 +21,11 @@ _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 2
 _FEWEST_PASSES = 4
 # Lines up to this wide are read as one flat run, if there is no gap between them.
 _WIDEST_FLAT = 128
-# A tile is about this many loads wide, which is several whole cache lines.
+# A tile is about this many loads wide, or twice that if its edges split cache lines.
 _ACROSS = 32
 # Sums up to this long are left to single threads, and so are longer ones if that fills the device.
 _SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
+_SHORT_TILE_VECTORS = 1024
 _GEOMETRY = struct.Struct("4q6I")
 
 
@@ -50,6 +51,12 @@ def cooperative(x: Tensor, dim: int) -> Tensor:
 
     filling = rows.side_by_side and rows.count >= _THREADS_PER_MULTIPROCESSOR * multiprocessors * 4
     if rows.n <= (_LONGEST_FOR_ONE_THREAD if filling else _SHORT):
+        groups, group = rows.count // rows.inner, rows.n * rows.inner
+        groups_each = _SHORT_TILE_VECTORS // max(group, 1) * vector  # so that every tile starts aligned
+        if group and groups_each and not whole_vectors and x.is_contiguous() and x.data_ptr() % 16 == 0:
+            sizes = groups, rows.n, rows.inner, groups_each
+            module.launch("sum_short_groups", divide_up(groups, groups_each), 256, x, out, *sizes)
+            return out
         kernel, each = ("sum_short_vectors", vector) if whole_vectors else ("sum_short", 4)
         module.launch(kernel, divide_up(rows.count, 256 * each), 256, x, out, rows.packed, rows.n)
         return out
@@ -81,7 +88,7 @@ def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan
     else:
         # Lines that start off a boundary take one vector more. `down` lines span a whole number of vectors.
         spare = int(vector > 1 and not aligned)
-        across = min(divide_up(width, vector) + spare, _ACROSS)
+        across = min(divide_up(width, vector) + spare, _ACROSS << spare)
         tile_width = divide_up(divide_up(width, divide_up(width, (across - spare) * vector)), vector) * vector
         across = tile_width // vector + spare
         unit = vector // math.gcd(rows.step, vector)

@@ -2,22 +2,17 @@
 
 from bakeoff.variants.topk import (
     baseline,
+    best_one,
     contract,
     cub,
     divide_conquer,
+    fused_block,
+    numba_network,
     numba_threshold,
+    numpy_packed,
+    one_read,
     radix_multi_block,
     radix_single_block,
+    short_rows,
     sort_slice,
 )
-
-__all__ = [
-    "baseline",
-    "contract",
-    "cub",
-    "divide_conquer",
-    "numba_threshold",
-    "radix_multi_block",
-    "radix_single_block",
-    "sort_slice",
-]

@@ -6,6 +6,7 @@ from torch import Tensor
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
 from bakeoff.variants.common import cub_call, ordering
+from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.common.rows import DTYPE_NAMES
 from bakeoff.variants.common.task import Lists, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
@@ -24,7 +25,13 @@ LIBRARY = cuda.Library(
 )
 
 
-@variant("topk", devices="cuda", unavailable=lambda: no_kernels() or cub_call.no_cub(), supports=fits_kernels)
+@variant(
+    "topk",
+    devices="cuda",
+    unavailable=lambda: no_kernels() or cub_call.no_cub(),
+    supports=fits_kernels,
+    known_faults=[NAN_BY_ITS_BITS],
+)
 def cub(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
     rows = x.movedim(dim, -1).contiguous()
     n, shape = rows.shape[-1], (*rows.shape[:-1], k)

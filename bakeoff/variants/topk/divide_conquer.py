@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import variant
+from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 
 # The original rule: the first of these that divides n, and leaves parts of at least k.
 _DIVISORS = (100, 50, 25, 20, 15, 12, 10, 13, 11, 7, 5, 3, 2)
@@ -15,14 +16,14 @@ _SHORTEST_PART = 1024
 _SHORTEST_PART_IN_K = 16
 
 
-@variant("topk")
+@variant("topk", known_faults=[NAN_BY_ITS_BITS])
 def divide_conquer(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
     n = x.shape[dim]
     parts = next((d for d in _DIVISORS if n % d == 0 and n // d >= max(k, 1)), 1)
     return _in_two_stages(x, k, dim, largest, sorted, parts)
 
 
-@variant("topk")
+@variant("topk", known_faults=[NAN_BY_ITS_BITS])
 def divide_conquer_any(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
     """Takes any n, and steps aside for large k. sqrt(n / k) parts make the two stages' rows equally long."""
     n = x.shape[dim]

@@ -51,6 +51,13 @@ DEVICE void join_chain() {
   await_previous_kernel();
 }
 
+// Starts to fetch a line that will be needed later. After a long read, even its address translation is cold.
+DEVICE void warm(const void* line) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+#endif
+}
+
 // Scrambles a counter, for sampling that no regular pattern in the data can follow.
 DEVICE u32 scramble(u32 x) {
   x = (x + 0x632be5abu) * 0x9e3779b1u;

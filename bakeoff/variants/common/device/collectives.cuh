@@ -7,14 +7,14 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 DEVICE u32 lane_id() { return threadIdx.x % 32; }
 DEVICE u32 warp_id() { return threadIdx.x / 32; }
 
-// Over each aligned group of LANES lanes.
-template <int LANES = 32, class T> DEVICE T warp_min(T x) {
-  if constexpr (LANES == 1) return x;
-  else if constexpr (LANES == 32 && sizeof(T) == 4) return __reduce_min_sync(ALL_LANES, x);
-  else return warp_min<LANES / 2>(least(x, __shfl_xor_sync(ALL_LANES, x, LANES / 2)));
+// Over each aligned run of GROUP lanes.
+template <int GROUP = 32, class T> DEVICE T warp_min(T x) {
+  if constexpr (GROUP == 1) return x;
+  else if constexpr (GROUP == 32 && sizeof(T) == 4) return __reduce_min_sync(ALL_LANES, x);
+  else return warp_min<GROUP / 2>(least(x, __shfl_xor_sync(ALL_LANES, x, GROUP / 2)));
 }
 
-template <int LANES = 32, class T> DEVICE T warp_max(T x) { return ~warp_min<LANES>(T(~x)); }
+template <int GROUP = 32, class T> DEVICE T warp_max(T x) { return ~warp_min<GROUP>(T(~x)); }
 
 DEVICE u32 warp_sum(u32 x) { return __reduce_add_sync(ALL_LANES, x); }
 
@@ -57,11 +57,13 @@ template <class T> DEVICE Range<T> block_range(Range<T> own, Range<T>* scratch) 
 // provided that it reads past its L1 cache, with __ldcg. `tickets` starts at zero, and ends at zero.
 DEVICE bool arrives_last(u32* tickets, u32 blocks) {
   __syncthreads();
-  bool last = false;
+  u32 earlier = ~0u;
   if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(tickets, blocks - 1) == blocks - 1;
-    __threadfence();
+#ifdef __CUDA_ARCH__
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(tickets), "r"(blocks - 1) : "memory");
+#else
+    earlier = atomicInc(tickets, blocks - 1);
+#endif
   }
-  return __syncthreads_or(last);
+  return __syncthreads_or(earlier == blocks - 1);
 }

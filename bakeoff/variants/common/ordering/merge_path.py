@@ -5,7 +5,7 @@ from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 
 # (threads, items for each thread, whether tiles are sorted by odd-even transposition); the default first.
-SETTINGS = [(256, 8, False), (256, 4, False), (512, 8, False), (64, 2, True)]
+SETTINGS = [(256, 8, False), (256, 4, False), (512, 8, False), (1024, 8, False), (64, 2, True)]
 PROGRAM = cuda.Program(
     beside(__file__),
     ahead=for_each_dtype(

@@ -1,6 +1,6 @@
-// The types that a sum is taken and returned in, and the conversions to and from them.
+// Elements as numbers: the types that a sum is taken and returned in, and the conversions.
 #pragma once
-#include "../common/device/keys.cuh"
+#include "keys.cuh"
 
 using Sum = Either<!IS_FLOAT, u64, Either<WIDE, double, float>::Type>::Type;
 using Result = Either<IS_FLOAT, Bits, u64>::Type;

@@ -1,0 +1,18 @@
+"""What the fuzzer has found in torch and CUB. docs/fuzzing.md has the reproducers."""
+
+from bakeoff.harness.core import Case, KnownFault
+
+_WITH_NEGATIVE_NAN = ("nan", "special", "bits")
+_MISRANKED = ("out of order", "not stable", "left out")
+
+
+def _has_negative_nan(case: Case) -> bool:
+    return case.dtype.is_floating_point and case.values in _WITH_NEGATIVE_NAN
+
+
+NAN_BY_ITS_BITS = KnownFault(
+    "on a GPU, radix sorts and selects rank a NaN by its bits, so one with the sign bit set ranks below -inf",
+    when=_has_negative_nan,
+    symptoms=_MISRANKED,
+    device="cuda",
+)

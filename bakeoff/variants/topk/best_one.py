@@ -1,0 +1,31 @@
+"""k = 1, as a reduction in one launch."""
+
+from torch import Tensor
+
+from bakeoff.harness import cuda
+from bakeoff.harness.core import variant
+from bakeoff.variants.common import counters
+from bakeoff.variants.common.rows import divide_up, power_of_two_from
+from bakeoff.variants.common.task import Task, beside, fits_kernels, for_each_dtype, no_kernels
+
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
+_THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 4
+# What one thread has in flight. A block that is given less than a round of that would not pay for itself.
+_BYTES_IN_FLIGHT = 64
+
+
+@variant(
+    "topk", devices="cuda", unavailable=no_kernels, supports=lambda case: fits_kernels(case) and case.k == 1
+)
+def best_one(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+    task = Task(x, dim, k, largest)
+    if task.is_empty:
+        return task.outputs
+    rows, each = task.rows.count, _BYTES_IN_FLIGHT // x.itemsize
+    threads = min(max(power_of_two_from(task.n // each), 32), _THREADS)
+    wanted = max(task.gpu.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // rows, 1)
+    chunk = divide_up(task.n, wanted * threads * each) * threads * each
+    chunks = divide_up(task.n, chunk)
+    shared = (task.new_items(chunks), counters.zeroed(x, rows)) if chunks > 1 else (None, None)
+    task.load(PROGRAM).launch("find_best", rows * chunks, threads, task.packed, *shared, chunk)
+    return task.outputs

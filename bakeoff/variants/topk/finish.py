@@ -1,0 +1,36 @@
+"""The block that makes a row's top k out of its survivors (finish.cu)."""
+
+import struct
+from functools import cache
+
+from bakeoff.harness import cuda
+from bakeoff.variants.common.ordering import block
+from bakeoff.variants.common.ordering.block import Shape
+from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
+
+SAMPLES_EACH = 4
+SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(1024, 4), Shape(512, 16), Shape(1024, 16)]
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
+_SAMPLING = struct.Struct("III")
+
+
+@cache
+def fitting_shapes(itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
+    return tuple(shape for shape in SHAPES if shape.capacity <= block.longest(itemsize, gpu))
+
+
+def launch(
+    task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple[int, int, int] = (0, 0, 0)
+) -> None:
+    """`sampling` is (samples, rank, slack), where the block is to find the survivors itself."""
+    task.load(PROGRAM, **shape.defines).launch(
+        "finish_rows",
+        task.rows.count,
+        shape.threads,
+        task.packed,
+        lists.packed,
+        _SAMPLING.pack(*sampling),
+        sorted,
+        shared=shape.block_sort_bytes(task.x.itemsize),
+        overlap=lists.follows_kernel,
+    )

@@ -1,0 +1,11 @@
+"""CPU top-k for large k: NumPy's SIMD select and sort, on words that hold a key and its index."""
+
+from torch import Tensor
+
+from bakeoff.harness.core import variant
+from bakeoff.variants.common import packed
+
+
+@variant("topk", devices="cpu", supports=lambda case: case.n <= packed.MAX_N)
+def numpy_packed(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+    return packed.rank(x, dim, k, largest, in_order=sorted)

@@ -1,0 +1,137 @@
+// Long rows, with many blocks on each: take a bound from a sample, then list what passes it in one read.
+#include "filter.cuh"
+#include "select.cuh"
+
+struct Plan {
+  Item* bounds;     // [row]
+  Item* leaders;    // [row][groups]: the best sample of each group
+  u32* tickets;     // [row], zero before and after
+  u32* counts;      // [row]: how many items passed, even if they did not all fit
+  Item* survivors;  // [row][capacity]
+  u32 capacity;
+  u32 samples, groups, rank, slack;
+};
+
+constexpr int SAMPLERS = 512, LEADERS_EACH = 8;
+
+// A thread for each group of samples. One multiprocessor takes long over scattered loads, so several share them.
+KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan) {
+  __shared__ Select<SAMPLERS> select;
+  admit_next_kernel();
+  const u32 blocks = divide_up(plan.groups, SAMPLERS), number = blockIdx.x / blocks;
+  const u32 group = blockIdx.x % blocks * SAMPLERS + threadIdx.x;
+  const Row row = task.row(number);
+  Item* leaders = plan.leaders + u64(number) * plan.groups;
+  if (threadIdx.x == 0 && blocks > 1) warm(plan.tickets + number), warm(leaders + group);
+
+  // A group's samples lie all along the row, so a run of good values falls into different groups.
+  Item own[LEADERS_EACH];
+  own[0] = padding();
+  if (group < plan.groups) {
+#pragma unroll 8
+    for (u32 i = group; i < plan.samples; i += plan.groups)
+      own[0] = least(own[0], row.item(sample_position(i, plan.samples, task.n, number)));
+  }
+  if (blocks > 1) {
+    leaders[group] = own[0];
+    if (!arrives_last(plan.tickets + number, blocks)) return;
+#pragma unroll
+    for (int e = 0; e < LEADERS_EACH; e++)
+      if (e < blocks) own[e] = load_coherent(leaders + e * SAMPLERS + threadIdx.x);
+  }
+  const Item bound = plan.rank ? select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack) : padding();
+  if (threadIdx.x == 0) plan.bounds[number] = bound, plan.counts[number] = 0;
+}
+
+constexpr int READERS = 256;
+constexpr u32 STAGED = 2048, EARLY_BLOCKS = 768;
+
+// A block reads `chunk` elements of one row. It stages their indices, to reserve room in the list just once.
+KERNEL(READERS, 6) filter_rows(Task task, Plan plan, u32 chunk) {
+  __shared__ u32 indices[STAGED];
+  __shared__ u32 reserved, staged, start;
+  const u32 chunks = divide_up(task.n, chunk), number = blockIdx.x / chunks, begin = blockIdx.x % chunks * chunk;
+  const u32 end = begin + least(chunk, task.n - begin);
+  const Row row = task.row(number);
+  Item* survivors = plan.survivors + u64(number) * plan.capacity;
+  const auto reserve_in_list = [&](u32 total) { return atomicAdd(plan.counts + number, total); };
+  const auto put_in_list = [&](u32 place, u32 index) {
+    if (place < plan.capacity) survivors[place] = row.item(index);
+  };
+  if (threadIdx.x == 0) reserved = 0, staged = 0;
+  __syncthreads();
+  admit_next_kernel();
+  // The first blocks start while the bounds are being chosen, and can fetch their data meanwhile.
+  if (row.step == 1 && blockIdx.x < EARLY_BLOCKS && threadIdx.x * (128 / sizeof(Bits)) < end - begin)
+    warm(row.x + begin + threadIdx.x * (128 / sizeof(Bits)));
+  await_previous_kernel();
+
+  Filter{row, plan.bounds[number]}.scan(begin, end, [&](u32 hits, auto index_of) {
+    Room room(hits, [&](u32 total) { return atomicAdd(&reserved, total); });
+    if (room.start + room.total <= STAGED) {
+      if (lane_id() == 0) atomicAdd(&staged, room.total);
+      room.fill(hits, [&](u32 place, u32 b) { indices[place] = index_of(b); });
+    } else {
+      room.move(reserve_in_list);
+      room.fill(hits, [&](u32 place, u32 b) { put_in_list(place, index_of(b)); });
+    }
+  });
+  __syncthreads();
+  if (staged == 0) return;
+
+  // The values are read again, from the cache, while the room is being reserved.
+  if (threadIdx.x == 0) start = reserve_in_list(staged);
+  const Item first = row.item(indices[least(threadIdx.x, staged - 1)]);
+  __syncthreads();
+  if (threadIdx.x < staged && start + threadIdx.x < plan.capacity) survivors[start + threadIdx.x] = first;
+#pragma unroll 4
+  for (u32 i = threadIdx.x + READERS; i < staged; i += READERS) put_in_list(start + i, indices[i]);
+}
+
+constexpr int COLUMN_EACH = 32;
+
+// For rows that lie side by side: a block reads a tile `across` rows wide, each thread keeping to one row.
+KERNEL(READERS, 4) filter_columns(Task task, Plan plan, u32 across) {
+  __shared__ u32 in_tile[READERS];  // counts, then starts
+  const u32 down = READERS / across, tiles = divide_up(task.rows.count, across);
+  const u32 column = threadIdx.x % across, number = blockIdx.x % tiles * across + column;
+  const u32 first = blockIdx.x / tiles * down * COLUMN_EACH + threadIdx.x / across;
+  const bool active = threadIdx.x < across * down && number < task.rows.count && first < task.n;
+  const u32 own = active ? least<u32>(divide_up(task.n - first, down), COLUMN_EACH) : 0;
+  const Row row = task.row(active ? number : 0);
+  in_tile[threadIdx.x] = 0;
+  admit_next_kernel();
+
+  Bits loaded[COLUMN_EACH];
+  const Bits* at = row.x + first * row.step;
+#pragma unroll
+  for (int e = 0; e < COLUMN_EACH; e++, at += down * row.step) loaded[e] = e < own ? __ldg(at) : 0;
+  __syncthreads();
+  await_previous_kernel();
+  const Filter filter{row, plan.bounds[active ? number : 0]};
+  u32 hits = 0;
+#pragma unroll
+  for (int e = 0; e < COLUMN_EACH; e++)
+    if (filter.passes(loaded[e], first + e * down)) hits |= 1u << e;
+  hits &= (u64(1) << own) - 1;
+
+  u32 place = hits ? atomicAdd(&in_tile[column], __popc(hits)) : 0;
+  if (!__syncthreads_or(hits)) return;
+  if (threadIdx.x < across && in_tile[column]) in_tile[column] = atomicAdd(plan.counts + number, in_tile[column]);
+  __syncthreads();
+  for (place += in_tile[column]; hits && place < plan.capacity; hits &= hits - 1)
+    plan.survivors[u64(number) * plan.capacity + place++] = row.item(first + (__ffs(hits) - 1) * down);
+}
+
+// Before a finish with many blocks. It does nothing unless a row has too few survivors, or too many.
+KERNEL(SAMPLERS) repair_lists(Task task, Plan plan) {
+  __shared__ Select<SAMPLERS> select;
+  join_chain();
+  const u32 count = plan.counts[blockIdx.x];
+  if (task.k <= count && count <= plan.capacity) return;
+  const Row row = task.row(blockIdx.x);
+  Item* survivors = plan.survivors + u64(blockIdx.x) * plan.capacity;
+  select.take([&](auto visit) { row.for_each(0, task.n, visit); }, task.n, task.k,
+              [&](u32 place, Item item) { survivors[place] = item; });
+  if (threadIdx.x == 0) plan.counts[blockIdx.x] = task.k;
+}

@@ -1,0 +1,103 @@
+"""Long rows: sample, filter in one read, then select exactly among the survivors."""
+
+import struct
+from functools import lru_cache
+
+from torch import Tensor
+
+from bakeoff.harness import cuda
+from bakeoff.harness.core import Case, variant
+from bakeoff.variants.common import counters, ordering
+from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
+from bakeoff.variants.common.task import Lists, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.topk import finish
+from bakeoff.variants.topk.sampling import Estimate, estimate
+
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
+
+# A row that falls back is left to one block, at some 50 GB/s, so the longer it is the rarer that must be.
+_RISK_TIMES_N = 10.0
+_MOST_RISK = 1e-4
+_SAMPLERS, _MOST_GROUPS, _READERS, _COLUMN_EACH, _STAGED = 512, 4096, 256, 32, 2048
+_BLOCK_BATCH_BYTES = 2048 * _READERS // 32
+_BLOCKS_PER_MULTIPROCESSOR = 6
+# The costs of a sample and of a survivor, as nanoseconds of the whole device and of one multiprocessor.
+_SAMPLE_NS, _SURVIVOR_NS = (0.02, 1.5), (0.015, 0.5)
+# Below this length, a row does not repay the three blocks that it gets here.
+_SHORTEST = 64
+_PLAN = struct.Struct("5Q5I4x")
+
+
+@lru_cache(maxsize=4096)
+def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate:
+    """The sample that costs least, together with its survivors."""
+
+    def nanoseconds(found: Estimate) -> float:
+        blocks = divide_up(min(found.samples, _MOST_GROUPS), _SAMPLERS)
+        sampling = max(rows * found.samples * _SAMPLE_NS[0], found.samples / blocks * _SAMPLE_NS[1])
+        alone = (
+            _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
+        )
+        return sampling + found.likely * max(rows * _SURVIVOR_NS[0], alone)
+
+    risk = min(_MOST_RISK, _RISK_TIMES_N / n)
+    sizes = (2**power for power in range(5, 20) if 2**power <= n // 2)
+    estimates = (estimate(n, k, samples, risk, min(samples, _MOST_GROUPS)) for samples in sizes)
+    return min(filter(None, estimates), key=nanoseconds, default=Estimate(1, 0, 0, n, n))
+
+
+def _supports(case: Case) -> bool:
+    return fits_kernels(case) and case.n >= _SHORTEST
+
+
+@variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [64, 256]})
+def one_read(
+    x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int
+) -> tuple[Tensor, Tensor]:
+    """`chunk_kb` is the most of a row that one block reads."""
+    task = Task(x, dim, k, largest)
+    if task.is_empty:
+        return task.outputs
+    rows, shapes = task.rows.count, finish.fitting_shapes(x.itemsize, task.gpu)
+    sample = plan_sample(task.n, k, rows, shapes[-1].capacity)
+    groups = min(sample.samples, _MOST_GROUPS)
+    sampling_blocks = divide_up(groups, _SAMPLERS)
+
+    survivors, counts = task.new_items(sample.most), task.workspace(4 * rows)
+    bounds = task.new_items(1 + groups * (sampling_blocks > 1))
+    tickets = counters.zeroed(x, rows) if sampling_blocks > 1 else counts
+    leaders = bounds.data_ptr() + rows * task.item_bytes
+    buffers = bounds.data_ptr(), leaders, tickets.data_ptr(), counts.data_ptr(), survivors.data_ptr()
+    arguments = (
+        task.packed,
+        _PLAN.pack(*buffers, sample.most, sample.samples, groups, sample.rank, sample.slack),
+    )
+
+    module = task.load(PROGRAM)
+    module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments)
+    if task.rows.side_by_side:
+        across = tile_width(task.rows)
+        tiles = divide_up(rows, across) * divide_up(task.n, _READERS // across * _COLUMN_EACH)
+        module.launch("filter_columns", tiles, _READERS, *arguments, across, overlap=True)
+    else:
+        chunk = _chunk(task, sample, chunk_kb * 1024)
+        module.launch(
+            "filter_rows", rows * divide_up(task.n, chunk), _READERS, *arguments, chunk, overlap=True
+        )
+
+    lists = Lists(sample.most, survivors, counts)
+    if k > shapes[-1].capacity:
+        module.launch("repair_lists", rows, _SAMPLERS, *arguments, overlap=True)
+        ordering.order(task, lists)
+    else:
+        roomy = min(sample.most, (sample.likely + sample.most) // 2)
+        finish.launch(task, next((s for s in shapes if s.capacity >= roomy), shapes[-1]), lists, sorted)
+    return task.outputs
+
+
+def _chunk(task: Task, sample: Estimate, most_bytes: int) -> int:
+    """Elements for each block: few enough to fill the device, and for their survivors to fit the stage."""
+    batch = _BLOCK_BATCH_BYTES // task.x.itemsize
+    filling = task.n * task.rows.count // (_BLOCKS_PER_MULTIPROCESSOR * task.gpu.multiprocessors)
+    staged = power_of_two_from(task.n * _STAGED // sample.likely) // 4
+    return max(min(divide_up(filling, batch), min(staged, most_bytes // task.x.itemsize) // batch), 1) * batch
