@@ -48,10 +48,16 @@ class TrialRun:
         return variant.call
 
     def _checked(self, call: Callable[[], Any]) -> Returned:
-        poison = POISONS[(self.trial.case.seed + self.calls) % len(POISONS)]
         self.calls += 1
-        guards = Guards(poison)
         self.device.synchronize()
+        returned = self._called(call)
+        require_unchanged(self.inputs)
+        returned.verify(self.inputs.check)
+        return returned
+
+    def _called(self, call: Callable[[], Any]) -> Returned:
+        poison = POISONS[(self.trial.case.seed + self.calls - 1) % len(POISONS)]
+        guards = Guards(poison)
         try:
             with poisoned_free_memory(self.device, poison, self._likely_sizes), guards:
                 result = call()
@@ -61,8 +67,6 @@ class TrialRun:
             result = call()  # it resizes what it allocates, which guard bands do not allow
         returned = Returned(result, self.inputs, self.device)
         guards.require_intact()
-        require_unchanged(self.inputs)
-        returned.verify(self.inputs.check)
         return returned
 
     @cached_property
@@ -92,6 +96,10 @@ class SanitizedTrialRun(TrialRun):
             return result.cpu() if isinstance(result, Tensor) else tuple(output.cpu() for output in result)
 
         return on_the_gpu
+
+    def _called(self, call: Callable[[], Any]) -> Returned:
+        """With no guard band or poison, which would hide from the sanitizer what it looks for."""
+        return Returned(call(), self.inputs, self.device)
 
     def _moved(self, x: Tensor) -> Tensor:
         """With the same strides and alignment, in an allocation that ends with its last element."""

@@ -42,6 +42,10 @@ class Investigation:
         self, trial: Trial, history: tuple[Case, ...], batch: Batch | None, *, stateless_only: bool
     ) -> Finding | None:
         """`history` is what the worker had run before. `batch`, if given, drew the trial."""
+        # A crash, or a sanitizer's report, may belong to the earlier call.
+        trial = next((Trial(case) for case in trial.before if self._shows(Trial(case))), trial)
+        if not self.is_new(trial, self.failure):
+            return None
         confirmed = self._confirm(trial, history)
         self.repeated = confirmed is not None
         if confirmed is None:

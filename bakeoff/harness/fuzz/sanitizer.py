@@ -1,6 +1,7 @@
 """Runs the worker under compute-sanitizer, and reads its reports."""
 
 import dataclasses
+import itertools
 import os
 import re
 import shutil
@@ -37,10 +38,10 @@ def first_report(output: str, tool: str) -> str | None:
     lines = [line.removeprefix(_PREFIX).strip() for line in output.splitlines() if line.startswith(_PREFIX)]
     for at, line in enumerate(lines):
         if _REPORT.search(line) and not _SUMMARY.search(line):
-            what, _, rest = line.removeprefix("Error: ").removeprefix("Warning: ").partition(" at ")
-            kind = re.split(r" of size| between", what)[0]
-            details = " ".join([what, rest, *lines[at + 1 : at + 4]]).split()
-            return f"{tool} reports {kind}: {' '.join(details)[:400]}"
+            report = " ".join(itertools.takewhile(bool, lines[at : at + 5]))
+            report = re.sub(r"^(Error|Warning): ", "", report)
+            kind = re.split(r" of size| between| at |\. ", report)[0]
+            return f"{tool} reports {kind}: {report.removeprefix(kind).lstrip('. ')[:400]}"
         if _REFUSAL.search(line):
             raise InvalidArgument(f"compute-sanitizer cannot check here: {line}")
     return None

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,7 +38,9 @@ class Floor:
             size, launch_us = max(_CPU_PROBE_BYTES, 4 * device.cache_bytes), 0.0
         else:
             size = min(_ACCELERATOR_PROBE_BYTES, getattr(device.properties, "total_memory", 2**32) // 8)
-            launch_us = statistics.median(microseconds(torch.ones(1, device=device.torch).zero_))
+            cell = torch.ones(1, device=device.torch)
+            least_kernel = partial(device.hold, 0) if device.type == "cuda" else cell.zero_
+            launch_us = statistics.median(microseconds(least_kernel))
         probe = torch.rand(size // 4, device=device.torch)
         # torch's reductions reach the bandwidth only on some shapes.
         reads = (probe.sum, lambda: probe.view(-1, 2**14).sum(1), lambda: probe.view(-1, 2**11).sum(1))

@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import traceback
+import warnings
 
 from bakeoff.harness.core.plugins import BUILT_IN
 from bakeoff.harness.worker import jobs
@@ -24,6 +25,7 @@ _POLL_SECONDS = 0.005
 def main(descriptor: int) -> None:
     control = Channel(socket.socket(fileno=descriptor))
     importlib.import_module(BUILT_IN)
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork")  # BLAS has idle threads, and restarts them
     gc.freeze()  # a child's collections would otherwise copy every page
     control.send(protocol=PROTOCOL)
     while descriptors := socket.recv_fds(control.connection, 1, 1)[1]:

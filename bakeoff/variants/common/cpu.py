@@ -1,7 +1,7 @@
 """What the numba kernels share. They work on integer views, since numba has no 16-bit floats."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numba
@@ -33,6 +33,7 @@ class Geometry(NamedTuple):
     strides: Array
 
 
+@lru_cache(maxsize=1024)
 def geometry(rows: Rows) -> Geometry:
     return Geometry(rows.count, rows.n, rows.step, rows.inner, np.array(rows.sizes), np.array(rows.strides))
 

@@ -48,32 +48,43 @@ struct Plan {
   u32 flat;          // the lines follow each other with no gap, and a pass runs straight through them
 };
 
-// Adds term(column, i) over i < count for each column, in a fixed order, and calls put(column, sum).
-// `scratch` holds two sums for each thread. There are no more columns than threads.
-template <class Term, class Put> DEVICE void add_columns(u32 columns, u32 count, Sum* scratch, Term term, Put put) {
-  const u32 column = threadIdx.x % columns, part = threadIdx.x / columns;
-  u32 parts = least(blockDim.x / columns, divide_up(count, 8));
+// Adds term(i) for i = first, first + step, ... below `end`, with eight terms in flight.
+template <class Term> DEVICE Sum add_terms(u32 first, u32 step, u32 end, Term term) {
   Sum sum = 0;
-  if (part < parts) {
-#pragma unroll 8
-    for (u32 i = part; i < count; i += parts) sum += term(column, i);
+#pragma unroll 1
+  for (; first < end; first += 8 * step) {
+    Sum terms[8];
+#pragma unroll
+    for (int u = 0; u < 8; u++) terms[u] = first + u * step < end ? term(first + u * step) : 0;
+    sum += ((terms[0] + terms[1]) + (terms[2] + terms[3])) + ((terms[4] + terms[5]) + (terms[6] + terms[7]));
   }
-  for (u32 side = 0; parts > 1; side ^= blockDim.x) {
-    scratch[side + threadIdx.x] = sum;
-    __syncthreads();
-    const u32 fewer = divide_up(parts, 16);
-    if (part < fewer) {
-#pragma unroll 16
-      for (u32 i = part + fewer; i < parts; i += fewer) sum += scratch[side + i * columns + column];
-    }
-    parts = fewer;
-  }
-  if (part == 0) put(column, sum);
+  return sum;
 }
+
+// The block's threads, dealt out to the columns of a tile. There are no more columns than threads.
+struct Team {
+  u32 columns, column, part, parts;
+
+  DEVICE Team(u32 columns)
+      : columns(columns), column(threadIdx.x % columns), part(threadIdx.x / columns), parts(blockDim.x / columns) {}
+
+  // The sum of term(i) over i < count, taken in a fixed order, in part 0. `scratch` holds three sums a thread.
+  template <class Term> DEVICE Sum add(u32 count, Sum* scratch, Term term) const {
+    u32 busy = least(parts, divide_up(count, 8));
+    Sum sum = part < busy ? add_terms(part, busy, count, term) : 0;
+    for (; busy > 1; busy = divide_up(busy, 16), scratch += blockDim.x) {
+      const u32 fewer = divide_up(busy, 16);
+      if (part < busy) scratch[threadIdx.x] = sum;
+      __syncthreads();
+      if (part < fewer) sum = add_terms(part, fewer, busy, [&](u32 i) { return scratch[i * columns + column]; });
+    }
+    return sum;
+  }
+};
 
 template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& rows, const Plan& plan) {
   __shared__ Pack<Sum, N> partial[MOST_THREADS];
-  __shared__ Sum scratch[2 * MOST_THREADS];
+  __shared__ Sum scratch[3 * MOST_THREADS];
   const u32 tile = blockIdx.x % plan.tiles, split = blockIdx.x / plan.tiles % plan.splits;
   const u32 group = blockIdx.x / plan.tiles / plan.splits;
   const i64 first_column = i64(tile) * plan.tile_width, output = group * plan.width + first_column;
@@ -83,7 +94,7 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
   u32* ticket = plan.tickets + group * plan.tiles + tile;
   if (threadIdx.x == 0 && plan.splits > 1) warm(ticket), warm(staged + split * plan.tile_width), warm(out + output);
   // How far a line starts past a vector boundary.
-  const auto lead = [&](u32 line) { return u32(reinterpret_cast<u64>(corner + line * rows.step) / sizeof(Bits) % N); };
+  const auto lead = [&](u32 line) { return (u32(reinterpret_cast<u64>(corner) / sizeof(Bits)) + line * u32(rows.step)) % N; };
 
   // Read. Positions count from the corner; a pack that sticks out of [0, end) is read element by element.
   const u32 line = threadIdx.x / plan.across, slot = threadIdx.x % plan.across * N;
@@ -106,27 +117,26 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
     }
     accumulate(sums.at, corner + at, stride, passes);
   }
+  const Team team(columns);
+  const u32 line_cells = plan.across * N, terms = plan.flat ? line_cells / columns : plan.down;
   partial[threadIdx.x] = sums;
   __syncthreads();
 
   // Add up the block's accumulators, column by column.
   const Sum* cells = partial[0].at;
-  const u32 line_cells = plan.across * N;
-  const auto cell = [&](u32 column, u32 i) {
-    if (!plan.flat) return cells[i * line_cells + lead(i) + column];
-    const u32 at = i * columns + lead(0) + column;
+  Sum sum = team.add(terms, scratch, [&](u32 i) {
+    if (!plan.flat) return cells[i * line_cells + lead(i) + team.column];
+    const u32 at = i * columns + lead(0) + team.column;
     return cells[at < line_cells ? at : at - line_cells];
-  };
-  add_columns(columns, plan.flat ? line_cells / columns : plan.down, scratch, cell, [&](u32 column, Sum sum) {
-    if (plan.splits == 1) out[output + column] = narrow(sum);
-    else staged[split * plan.tile_width + column] = sum;
   });
 
   // The last block adds up the staged sums.
-  if (plan.splits == 1 || !arrives_last(ticket, plan.splits)) return;
-  add_columns(
-      columns, plan.splits, scratch, [&](u32 column, u32 i) { return __ldcg(staged + i * plan.tile_width + column); },
-      [&](u32 column, Sum sum) { out[output + column] = narrow(sum); });
+  if (plan.splits > 1) {
+    if (team.part == 0) staged[split * plan.tile_width + team.column] = sum;
+    if (!arrives_last(ticket, plan.splits)) return;
+    sum = team.add(plan.splits, scratch, [&](u32 i) { return __ldcg(staged + i * plan.tile_width + team.column); });
+  }
+  if (team.part == 0) out[output + team.column] = narrow(sum);
 }
 
 KERNEL(MOST_THREADS, 2) sum_vector_tiles(const Bits* x, Result* out, Rows rows, Plan plan) {

@@ -16,13 +16,14 @@ from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, witho
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 
-_THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 2
+# One such block on each multiprocessor keeps the memory busy, and more would only add to the staging.
+_THREADS = 512
 # A thread has this many loads in flight. With fewer to make, another block would not be worth its staging.
-_FEWEST_PASSES = 4
+_FEWEST_PASSES = 8
 # Lines up to this wide are read as one flat run, if there is no gap between them.
 _WIDEST_FLAT = 128
-# A tile is about this many loads wide, or twice that if its edges split cache lines.
-_ACROSS = 32
+# A tile is about this many loads wide, which is several whole cache lines.
+_ACROSS = 16
 # Sums up to this long are left to single threads, and so are longer ones if that fills the device.
 _SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
 _SHORT_TILE_VECTORS = 1024
@@ -88,7 +89,7 @@ def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan
     else:
         # Lines that start off a boundary take one vector more. `down` lines span a whole number of vectors.
         spare = int(vector > 1 and not aligned)
-        across = min(divide_up(width, vector) + spare, _ACROSS << spare)
+        across = min(divide_up(width, vector) + spare, _ACROSS if vector > 1 else 32)
         tile_width = divide_up(divide_up(width, divide_up(width, (across - spare) * vector)), vector) * vector
         across = tile_width // vector + spare
         unit = vector // math.gcd(rows.step, vector)
@@ -98,7 +99,7 @@ def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan
 
     tiles = divide_up(width, tile_width)
     jobs = rows.count // width * tiles
-    splits = _splits(jobs, passes // _FEWEST_PASSES, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
+    splits = _splits(jobs, passes // _FEWEST_PASSES, multiprocessors * _THREADS // threads)
     passes_each = divide_up(passes, splits)
     splits = divide_up(passes, passes_each)
     return _Plan(

@@ -18,7 +18,8 @@ from bakeoff.variants.common.rows import resized, rows_of
 
 _MOST_K, _INDEX_BITS = 32, 20
 # Rows worked on together, and elements of each that are turned into words at a time.
-_LANES, _DEPTH = 32, 64
+_LANE_BITS, _DEPTH = 6, 64
+_LANES = 2**_LANE_BITS
 _BEHIND_ALL = 2.0**60
 
 
@@ -27,7 +28,7 @@ def _supports(case: Case) -> bool:
         case.dtype.itemsize <= 4
         and case.k <= _MOST_K
         and case.n <= 2**_INDEX_BITS
-        and case.rows >= _LANES // 2
+        and case.rows >= _LANES // 4
     )
 
 
@@ -87,45 +88,43 @@ def _rank_rows(
     values: Array,
     indices: Array,
 ) -> None:
-    best, words = np.empty((k, _LANES)), np.empty((_DEPTH, _LANES))
-    gathered, starts = np.zeros((_DEPTH, _LANES), bits.dtype), np.empty(_LANES, np.int64)
+    # One flat array, at constant offsets, so that the compiler can see that its parts do not overlap.
+    state = np.empty((4 + k) * _LANES)
+    gathered, starts = np.zeros(_DEPTH * _LANES, bits.dtype), np.empty(_LANES, np.int64)
     for first_row in range(begin, end, _LANES):
         lanes = min(_LANES, end - first_row)
         for lane in range(lanes):
             starts[lane] = row_offset(rows, first_row + lane)
-        best.fill(_BEHIND_ALL)
+        state.fill(_BEHIND_ALL)
         for first in range(0, rows.n, _DEPTH):
             depth = min(_DEPTH, rows.n - first)
             for lane in range(lanes):
                 start = starts[lane] + first * rows.step
                 for i in range(depth):
-                    gathered[i, lane] = bits[np.uint64(start + i * rows.step)]
-            for i in range(depth):
-                for lane in range(gathered.shape[1]):
-                    key = order_key(gathered[i, lane], infinity, flip, bits)
-                    words[i, lane] = np.float64(key) * 2.0**_INDEX_BITS + np.float64(first + i)
-            for i in range(depth, (depth + 3) // 4 * 4):
-                words[i].fill(_BEHIND_ALL)
-            _insert(words, depth, best)
+                    gathered[np.uint64(i * _LANES + lane)] = bits[np.uint64(start + i * rows.step)]
+            for i in range(0, depth, 4):
+                for at in range(4 * _LANES):
+                    key = order_key(gathered[np.uint64(i * _LANES + at)], infinity, flip, bits)
+                    index = np.int32(first + i + (at >> _LANE_BITS))
+                    word = np.float64(key) * 2.0**_INDEX_BITS + np.float64(index)
+                    state[at] = word if index < rows.n else _BEHIND_ALL
+                _insert(state, k)
         for lane in range(lanes):
             target = output_offset(rows, first_row + lane, k)
             for rank in range(k):
-                index, place = (
-                    np.int64(best[rank, lane]) & (2**_INDEX_BITS - 1),
-                    np.uint64(target + rank * rows.inner),
-                )
+                index = np.int64(state[(4 + rank) * _LANES + lane]) & (2**_INDEX_BITS - 1)
+                place = np.uint64(target + rank * rows.inner)
                 values[place], indices[place] = bits[np.uint64(starts[lane] + index * rows.step)], index
 
 
 @numba.njit(fastmath=True)
-def _insert(words: Array, depth: int, best: Array) -> None:
-    """Each place keeps the least that it has seen, and passes the rest on; four words at a time."""
-    for i in range(0, depth, 4):
-        for place in range(len(best)):
-            for lane in range(words.shape[1]):
-                kept = best[place, lane]
-                for j in range(4):
-                    word = words[np.uint64(i + j), lane]
-                    words[np.uint64(i + j), lane] = word if word > kept else kept
-                    kept = word if word < kept else kept
-                best[place, lane] = kept
+def _insert(state: Array, k: int) -> None:
+    """`state` is four lines of new words, then k places. Each keeps the least it has seen, and passes the rest on."""
+    for place in range(4, 4 + k):
+        for lane in range(_LANES):
+            kept = state[np.uint64(place * _LANES + lane)]
+            for line in range(4):
+                word = state[line * _LANES + lane]
+                state[line * _LANES + lane] = word if word > kept else kept
+                kept = word if word < kept else kept
+            state[np.uint64(place * _LANES + lane)] = kept

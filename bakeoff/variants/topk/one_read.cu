@@ -14,12 +14,12 @@ struct Plan {
 
 constexpr int SAMPLERS = 512, LEADERS_EACH = 8;
 
-// A thread for each group of samples. One multiprocessor takes long over scattered loads, so several share them.
-KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan) {
+// A thread for each group of samples. One multiprocessor takes long over scattered loads, so a row's groups may
+// be shared among several blocks, `share` to each.
+KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
   __shared__ Select<SAMPLERS> select;
   admit_next_kernel();
-  const u32 blocks = divide_up(plan.groups, SAMPLERS), number = blockIdx.x / blocks;
-  const u32 group = blockIdx.x % blocks * SAMPLERS + threadIdx.x;
+  const u32 blocks = plan.groups / share, number = blockIdx.x / blocks, group = blockIdx.x % blocks * share + threadIdx.x;
   const Row row = task.row(number);
   Item* leaders = plan.leaders + u64(number) * plan.groups;
   if (threadIdx.x == 0 && blocks > 1) warm(plan.tickets + number), warm(leaders + group);
@@ -27,17 +27,23 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan) {
   // A group's samples lie all along the row, so a run of good values falls into different groups.
   Item own[LEADERS_EACH];
   own[0] = padding();
-  if (group < plan.groups) {
-#pragma unroll 8
-    for (u32 i = group; i < plan.samples; i += plan.groups)
-      own[0] = least(own[0], row.item(sample_position(i, plan.samples, task.n, number)));
+  for (u32 first = threadIdx.x < share ? group : plan.samples; first < plan.samples; first += 4 * plan.groups) {
+    u32 picked[4];
+    Item samples[4];
+#pragma unroll
+    for (int u = 0; u < 4; u++) {
+      const u32 i = first + u * plan.groups;
+      picked[u] = i < plan.samples ? sample_position(i, plan.samples, task.n, number) : task.n;
+    }
+    Lists{}.load(samples, row, 0, task.n, [&](int u) { return picked[u]; });
+    own[0] = least(least(own[0], samples[0]), least(least(samples[1], samples[2]), samples[3]));
   }
   if (blocks > 1) {
-    leaders[group] = own[0];
+    if (threadIdx.x < share) leaders[group] = own[0];
     if (!arrives_last(plan.tickets + number, blocks)) return;
 #pragma unroll
     for (int e = 0; e < LEADERS_EACH; e++)
-      if (e < blocks) own[e] = load_coherent(leaders + e * SAMPLERS + threadIdx.x);
+      if (e * SAMPLERS + threadIdx.x < plan.groups) own[e] = load_coherent(leaders + e * SAMPLERS + threadIdx.x);
   }
   const Item bound = plan.rank ? select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack) : padding();
   if (threadIdx.x == 0) plan.bounds[number] = bound, plan.counts[number] = 0;

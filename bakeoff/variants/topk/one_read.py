@@ -22,10 +22,15 @@ _SAMPLERS, _MOST_GROUPS, _READERS, _COLUMN_EACH, _STAGED = 512, 4096, 256, 32, 2
 _BLOCK_BATCH_BYTES = 2048 * _READERS // 32
 _BLOCKS_PER_MULTIPROCESSOR = 6
 # The costs of a sample and of a survivor, as nanoseconds of the whole device and of one multiprocessor.
-_SAMPLE_NS, _SURVIVOR_NS = (0.02, 1.5), (0.015, 0.5)
+_SAMPLE_NS, _SURVIVOR_NS = (0.025, 2.0), (0.025, 1.2)
 # Below this length, a row does not repay the three blocks that it gets here.
 _SHORTEST = 64
 _PLAN = struct.Struct("5Q5I4x")
+
+
+def _share(samples: int, rows: int) -> int:
+    """The groups that one block samples: all if they are few, and else fewer where there are few rows."""
+    return samples if samples <= _SAMPLERS else min(max(power_of_two_from(rows) * 32, 64), _SAMPLERS)
 
 
 @lru_cache(maxsize=4096)
@@ -33,7 +38,7 @@ def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate:
     """The sample that costs least, together with its survivors."""
 
     def nanoseconds(found: Estimate) -> float:
-        blocks = divide_up(min(found.samples, _MOST_GROUPS), _SAMPLERS)
+        blocks = min(found.samples, _MOST_GROUPS) // _share(found.samples, rows)
         sampling = max(rows * found.samples * _SAMPLE_NS[0], found.samples / blocks * _SAMPLE_NS[1])
         alone = (
             _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
@@ -50,7 +55,7 @@ def _supports(case: Case) -> bool:
     return fits_kernels(case) and case.n >= _SHORTEST
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [64, 256]})
+@variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [32, 64]})
 def one_read(
     x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int
 ) -> tuple[Tensor, Tensor]:
@@ -61,7 +66,8 @@ def one_read(
     rows, shapes = task.rows.count, finish.fitting_shapes(x.itemsize, task.gpu)
     sample = plan_sample(task.n, k, rows, shapes[-1].capacity)
     groups = min(sample.samples, _MOST_GROUPS)
-    sampling_blocks = divide_up(groups, _SAMPLERS)
+    share = _share(sample.samples, rows)
+    sampling_blocks = groups // share
 
     survivors, counts = task.new_items(sample.most), task.workspace(4 * rows)
     bounds = task.new_items(1 + groups * (sampling_blocks > 1))
@@ -74,7 +80,7 @@ def one_read(
     )
 
     module = task.load(PROGRAM)
-    module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments)
+    module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)
     if task.rows.side_by_side:
         across = tile_width(task.rows)
         tiles = divide_up(rows, across) * divide_up(task.n, _READERS // across * _COLUMN_EACH)

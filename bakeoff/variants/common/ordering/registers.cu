@@ -20,6 +20,17 @@ DEVICE bool keys_ascend(const Item (&own)[EACH]) {
   return __all_sync(ALL_LANES, ascend);
 }
 
+// Odd-even transposition, once over. Keys that share their leading bits nearly always come in pairs.
+DEVICE void swap_neighbours(Item (&own)[EACH]) {
+#pragma unroll
+  for (int e = 0; e + 1 < EACH; e += 2) put_in_order(own[e], own[e + 1]);
+#pragma unroll
+  for (int e = 1; e + 1 < EACH; e += 2) put_in_order(own[e], own[e + 1]);
+  const Item previous = shuffle(own[EACH - 1], lane_id() - 1), next = shuffle(own[0], lane_id() + 1);
+  if (threadIdx.x % LANES > 0) own[0] = most(own[0], previous);
+  if (threadIdx.x % LANES < LANES - 1) own[EACH - 1] = least(own[EACH - 1], next);
+}
+
 KERNEL(THREADS) sort_in_registers(Task task, Lists lists) {
   __shared__ Item items[THREADS * EACH];
   __shared__ i64 outputs[ROWS];
@@ -58,7 +69,10 @@ KERNEL(THREADS) sort_in_registers(Task task, Lists lists) {
   __syncwarp();
 #pragma unroll
   for (int e = 0; e < EACH; e++) own[e] = items[place(local, words[e] % WIDTH)];
-  if (KEY_BITS > 16 && !keys_ascend(own)) bitonic_sort<WIDTH>(own);
+  if (KEY_BITS > 16 && !keys_ascend(own)) {
+    swap_neighbours(own);
+    if (!keys_ascend(own)) bitonic_sort<WIDTH>(own);
+  }
   __syncwarp();
 #pragma unroll
   for (int e = 0; e < EACH; e++) items[place(local, lane * EACH + e)] = own[e];
