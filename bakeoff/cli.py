@@ -96,9 +96,7 @@ def list_command(setup: Setup) -> None:
         ]
         for v in sorted(catalogue.variants, key=lambda variant: variant.op)
     ]
-    specs = [
-        [name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()
-    ]
+    specs = [[name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()]
     hardware = catalogue.environment["hardware"]
     click.echo(Style().table(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4)))
     click.echo("\n" + Style().table(["spec", "cases"], specs, left=range(2)))
@@ -139,9 +137,7 @@ def sweep(
         catalogue = worker.catalogue()
         cases = read_specs(specs, catalogue.ops, seed=seed, overrides=overrides)
         with SweepBar() as bar:
-            findings = sweep(
-                worker, catalogue, cases, out, names=names, timer=timer, timeout=timeout, progress=bar
-            )
+            findings = sweep(worker, catalogue, cases, out, names=names, timer=timer, timeout=timeout, progress=bar)
     click.echo(f"{len(cases)} cases, {findings} findings. See them with: bakeoff show {out}", err=True)
     sys.exit(EXIT_FINDING if findings else 0)
 
@@ -160,9 +156,7 @@ def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
 
 @main.command()
 @click.argument("op")
-@click.option(
-    "--out", required=True, type=Path, metavar="DIR", help="For reproducers. Those in it are replayed."
-)
+@click.option("--out", required=True, type=Path, metavar="DIR", help="For reproducers. Those in it are replayed.")
 @click.option("--budget", type=_seconds, default=60.0, show_default=True, metavar="SECONDS")
 @click.option("--cases", type=click.IntRange(1), metavar="N", help="Stop after this many cases.")
 @click.option("--large", is_flag=True, help="Add inputs past 2^31 bytes and 2^31 elements.")
@@ -227,12 +221,8 @@ def fuzz(
 
 
 @main.command("compile")
-@click.option(
-    "--arch", "archs", multiple=True, metavar="sm_NN", help="Repeats.  [default: this machine's GPU]"
-)
-@click.option(
-    "--only", multiple=True, metavar="TEXT", help="Only what has TEXT in its file or settings. Repeats."
-)
+@click.option("--arch", "archs", multiple=True, metavar="sm_NN", help="Repeats.  [default: this machine's GPU]")
+@click.option("--only", multiple=True, metavar="TEXT", help="Only what has TEXT in its file or settings. Repeats.")
 @click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Compile its kernels too.")
 def compile_command(archs: tuple[str, ...], only: tuple[str, ...], plugins: tuple[str, ...]) -> None:
     """Compile the CUDA kernels ahead of time. With --arch it needs no GPU."""

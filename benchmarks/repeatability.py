@@ -67,18 +67,14 @@ def main() -> None:
         device = ["--device", options.device] if options.device else []
         command = [sys.executable, "-m", "bakeoff", "sweep", spec, "--out", folder / "second.db", *device]
         subprocess.run(command, check=True, capture_output=True)
-        first, second = (
-            bakeoff.load(folder / run).query("status == 'ok'") for run in ("first.db", "second.db")
-        )
+        first, second = (bakeoff.load(folder / run).query("status == 'ok'") for run in ("first.db", "second.db"))
 
     print(f"{first['hardware'].iloc[0]}, {first['timer'].iloc[0]} timer")
     by_case = first.groupby("case")["time_us"].agg(["max", "size"])
     fast = by_case[by_case["max"] < FAST_KERNEL_US]
     if len(fast):
         cost = 1000 * seconds[fast.index].sum() / fast["size"].sum()
-        print(
-            f"cost: {cost:.1f} ms a result, over {fast['size'].sum()} in cases all under {FAST_KERNEL_US} us"
-        )
+        print(f"cost: {cost:.1f} ms a result, over {fast['size'].sum()} in cases all under {FAST_KERNEL_US} us")
     print(f"cost: {1000 * seconds.sum() / len(first):.1f} ms a result, over all {len(first)}")
 
     pairs = first.merge(second, on=["case", "variant"]).query(f"time_us_x > {STEADY_ABOVE_US}")

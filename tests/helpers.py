@@ -54,9 +54,7 @@ def check_supported(name, cases, device, check=check_bit_for_bit):
 
 def run(*arguments, expect=0):
     """The real command, in a process of its own."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, timeout=900
-    )
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, timeout=900)
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -72,13 +72,8 @@ def test_a_plugins_own_op_is_swept_with_a_built_in_one(tmp_path, write):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, write, options, message):
-    options = [
-        word.format(broken=write("broken.py", "import torch\nimport no_such_module")) for word in options
-    ]
+    options = [word.format(broken=write("broken.py", "import torch\nimport no_such_module")) for word in options]
     assert (
-        message
-        in run(
-            "sweep", "topk-quick", "--device", "cpu", "--out", tmp_path / "r.db", *options, expect=2
-        ).stderr
+        message in run("sweep", "topk-quick", "--device", "cpu", "--out", tmp_path / "r.db", *options, expect=2).stderr
     )
     assert not (tmp_path / "r.db").exists()

@@ -32,20 +32,14 @@ class ModelWorker:
     def request(self, job, case=None, variants=(), effort=1, on_result=None, **_):
         for name in variants:
             one = SIGNATURES["topk"].case(case)
-            us = (
-                (one.elements + 50 * one.k * one.rows)
-                / 100
-                * (self.slowdown(one, effort) if name == "mine" else 1)
-            )
+            us = (one.elements + 50 * one.k * one.rows) / 100 * (self.slowdown(one, effort) if name == "mine" else 1)
             result = vars(Result(one, name, "", Status.OK, time_us=us, low_us=us * 0.99, high_us=us * 1.01))
             on_result({key: value for key, value in result.items() if key != "case"})
 
 
 def search(tmp_path, monkeypatch, slowdown):
     monkeypatch.setattr(cliffs.time, "monotonic", itertools.count().__next__)
-    found = cliffs.CliffSearch(
-        ModelWorker(slowdown), SIGNATURES["topk"], [MINE], 2, 60, tmp_path, lambda line: None
-    )
+    found = cliffs.CliffSearch(ModelWorker(slowdown), SIGNATURES["topk"], [MINE], 2, 60, tmp_path, lambda line: None)
     found.run(budget=400, seed=0)
     monkeypatch.undo()
     return {cause: cliff for (_, cause), cliff in found.cliffs.items()}

@@ -14,12 +14,8 @@ from tests.emulator import EmulatedGpu
 OURS = [source for source in Source.declared if source.path.is_relative_to(bakeoff.variants.__path__[0])]
 
 
-@pytest.mark.parametrize(
-    "source", [s for s in OURS if isinstance(s, cuda.Program)], ids=lambda s: s.path.stem
-)
-@pytest.mark.parametrize(
-    ("arch", "dtype"), [("sm_80", "bfloat16"), ("sm_90", "float32"), ("sm_100", "int64")]
-)
+@pytest.mark.parametrize("source", [s for s in OURS if isinstance(s, cuda.Program)], ids=lambda s: s.path.stem)
+@pytest.mark.parametrize(("arch", "dtype"), [("sm_80", "bfloat16"), ("sm_90", "float32"), ("sm_100", "int64")])
 def test_nvrtc_compiles(source, arch, dtype):
     setting = next(defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype)
     assert source.build(arch, setting).read_bytes().startswith(b"\x7fELF")
@@ -46,9 +42,7 @@ def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch):
 
     def hashes():
         hashing._digests.cache_clear()
-        return [
-            source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)
-        ]
+        return [source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)]
 
     before, program = hashes(), bakeoff.variants.common.ordering.block.PROGRAM
     monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "// edited"])

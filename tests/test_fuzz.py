@@ -27,9 +27,7 @@ BUDGET = 600
 
 @pytest.fixture(scope="module")
 def worker():
-    with Worker(
-        Setup("cpu", (str(PLUGINS / "faulty.py"), str(PLUGINS / "disasters.py")), threads=1)
-    ) as worker:
+    with Worker(Setup("cpu", (str(PLUGINS / "faulty.py"), str(PLUGINS / "disasters.py")), threads=1)) as worker:
         yield worker
 
 
@@ -43,16 +41,12 @@ def hunt(worker, *names, cases=400, timeout=60):
 def test_the_space_holds_every_feature():
     trials = Batch(space.trials(TOPK, 21), 0, 1500).draw()
     cases = [trial.case for trial in trials]
-    assert {(len(c.shape), c.dim) for c in cases} == {
-        (rank, dim) for rank in range(1, 7) for dim in range(rank)
-    }
+    assert {(len(c.shape), c.dim) for c in cases} == {(rank, dim) for rank in range(1, 7) for dim in range(rank)}
     assert {(c.dtype, c.values) for c in cases} == {(dtype, values) for dtype in DType for values in PATTERNS}
     assert len({(step, c.largest, c.sorted) for c in cases for step in step_names(c.layout)}) == 8 * 4
     edges = Counter()
     for c in cases:
-        edges.update(
-            {"k=0": c.k == 0, "k=n": c.k == c.n > 1, "no rows": c.rows == 0, "many rows": c.rows > 65535}
-        )
+        edges.update({"k=0": c.k == 0, "k=n": c.k == c.n > 1, "no rows": c.rows == 0, "many rows": c.rows > 65535})
         edges.update({"long": c.n > 10**6, "2^e+1": c.n > 1000 and (c.n - 1).bit_count() == 1})
     for trial in trials:
         edges.update({"before": bool(trial.before), "repeated": trial.calls >= 35, "swap": trial.swap})

@@ -36,9 +36,7 @@ def store(path, results, **environment):
 @pytest.fixture
 def frame(tmp_path):
     results = [ok(one, "torch", 80.0) for one in (A, B, C)] + [ok(A, "mine", 10.0), ok(B, "mine", 160.0)]
-    return bakeoff.load(
-        store(tmp_path / "run.db", [*results, Result(C, "mine", "1", Status.WRONG, "=1+1 | <b>")])
-    )
+    return bakeoff.load(store(tmp_path / "run.db", [*results, Result(C, "mine", "1", Status.WRONG, "=1+1 | <b>")]))
 
 
 def test_the_summary_has_geomean_wins_worst_case_and_failures(frame):

@@ -12,9 +12,7 @@ from tests.helpers import SIGNATURES, case
 
 @pytest.fixture
 def cases_of(write):
-    return lambda text, **options: read_specs(
-        [write("spec.toml", 'op = "topk"\n' + text)], SIGNATURES, **options
-    )
+    return lambda text, **options: read_specs([write("spec.toml", 'op = "topk"\n' + text)], SIGNATURES, **options)
 
 
 def test_a_case_gets_its_defaults(cases_of):
@@ -45,9 +43,7 @@ def test_every_built_in_spec_reads_and_says_what_it_is():
 
 def test_a_grid_is_every_combination(cases_of):
     cases = cases_of('[[grid]]\nrows = [1, 3]\nn = [10, 20]\nk = [2, "n/2"]\ndtypes = ["fp16"]')
-    assert [(c.shape, c.k) for c in cases] == [
-        ((r, n), k) for r in (1, 3) for n in (10, 20) for k in (2, n // 2)
-    ]
+    assert [(c.shape, c.k) for c in cases] == [((r, n), k) for r in (1, 3) for n in (10, 20) for k in (2, n // 2)]
     assert {c.dtype for c in cases} == {"float16"}
 
 
@@ -64,9 +60,7 @@ def test_the_seed_draws_shapes_and_data(cases_of):
 
 
 def test_random_cases_keep_to_their_ranges_and_mix_kinds(cases_of):
-    cases = cases_of(
-        "[random]\ncount = 300\nrows = [2, 500]\nn = [50, 90000]\nk = [3, 700]\nmax_elements = 1000000"
-    )
+    cases = cases_of("[random]\ncount = 300\nrows = [2, 500]\nn = [50, 90000]\nk = [3, 700]\nmax_elements = 1000000")
     assert len(cases) == 300
     assert all(2 <= c.rows <= 500 and 50 <= c.n <= 90000 and 3 <= c.k <= min(700, c.n) for c in cases)
     assert max(c.elements for c in cases) <= 1_000_000
@@ -84,9 +78,7 @@ def test_random_cases_vary_what_is_listed(cases_of):
         '[random]\ncount = 200\nranks = [1, 4]\ndim = [0, -1]\nlayout = ["padded", "stepped"]\nsorted = [true, false]'
     )
     assert {(len(c.shape), c.dim) for c in cases} == {(1, 0), (4, 0), (4, 3)}
-    assert {(c.layout, c.sorted) for c in cases} == {
-        (a, b) for a in ("padded", "stepped") for b in (True, False)
-    }
+    assert {(c.layout, c.sorted) for c in cases} == {(a, b) for a in ("padded", "stepped") for b in (True, False)}
 
 
 def test_set_overrides_every_case(cases_of):

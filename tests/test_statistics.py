@@ -5,9 +5,7 @@ import pytest
 from bakeoff.harness.timing.statistics import estimate
 
 
-@pytest.mark.parametrize(
-    ("count", "low", "high"), [(3, 1, 3), (6, 1, 6), (9, 2, 8), (20, 6, 15), (100, 40, 61)]
-)
+@pytest.mark.parametrize(("count", "low", "high"), [(3, 1, 3), (6, 1, 6), (9, 2, 8), (20, 6, 15), (100, 40, 61)])
 def test_the_interval_has_the_textbook_ranks(count, low, high):
     assert estimate(range(count, 0, -1)) == ((count + 1) / 2, low, high)
 

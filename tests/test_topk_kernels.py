@@ -54,9 +54,7 @@ def random_cases(dtype, longest):
     rng = random.Random(str(dtype))
     for seed, values in enumerate(PATTERNS):
         n = int(longest ** rng.random()) + 1
-        shape = [
-            rng.choice([1, 2, 3] if n > 500 else [1, 3, 17, 37]) for _ in range(rng.choice([0, 1, 1, 2]))
-        ]
+        shape = [rng.choice([1, 2, 3] if n > 500 else [1, 3, 17, 37]) for _ in range(rng.choice([0, 1, 1, 2]))]
         dim = rng.randint(0, len(shape))
         shape.insert(dim, n)
         flags = {"largest": rng.random() < 0.5, "sorted": rng.random() < 0.7}
@@ -120,9 +118,7 @@ def sample_positions(count, n):
     x = (i + np.uint32(0x632BE5AB)) * np.uint32(0x9E3779B1)
     x = (x ^ x >> 15) * np.uint32(0x85EBCA77)
     x = ((x ^ x >> 13) * np.uint32(0xC2B2AE3D)).astype(np.int64)
-    return torch.from_numpy(
-        i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32)
-    )
+    return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
 @pytest.mark.parametrize("values", ["normal", "ascending", "equal", "narrow", "masked", "sawtooth", "nan"])
@@ -131,16 +127,12 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
     seen, launch = [], finish.launch
     monkeypatch.setattr(finish, "launch", lambda *arguments: seen.append(arguments[2]) or launch(*arguments))
     for largest in (True, False):
-        check(
-            "one_read[chunk_kb=64]", case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu
-        )
+        check("one_read[chunk_kb=64]", case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu)
         counts = seen[-1].counts.view(torch.int32)
         assert counts.min() >= 200 and counts.max() <= seen[-1].length < 10_000
 
 
-@pytest.mark.parametrize(
-    ("n", "k", "parts"), [(222075, 4, 25), (222075, 10000, 15), (262144, 4, 2), (6042452, 1, 13)]
-)
+@pytest.mark.parametrize(("n", "k", "parts"), [(222075, 4, 25), (222075, 10000, 15), (262144, 4, 2), (6042452, 1, 13)])
 def test_divide_conquer_follows_the_original_rule(n, k, parts, monkeypatch):
     shapes, real = [], torch.Tensor.topk
     monkeypatch.setattr(torch.Tensor, "topk", lambda x, *a, **kw: shapes.append(x.shape) or real(x, *a, **kw))

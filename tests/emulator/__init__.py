@@ -26,21 +26,13 @@ class EmulatedGpu:
 
     def load(self, program, defines):
         names = KERNEL.findall(program.texts()[0])
-        source = f'#include "{HEADER}"\n#include "{program.path}"\n' + "".join(
-            f"EMULATE({n})\n" for n in names
-        )
-        macros = [
-            f"-D{name}={int(value) if value in (True, False) else value}" for name, value in defines.items()
-        ]
+        source = f'#include "{HEADER}"\n#include "{program.path}"\n' + "".join(f"EMULATE({n})\n" for n in names)
+        macros = [f"-D{name}={int(value) if value in (True, False) else value}" for name, value in defines.items()]
 
         def compile(target):
-            subprocess.run(
-                ["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True
-            )
+            subprocess.run(["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True)
 
-        return EmulatedModule(
-            ctypes.CDLL(program._cached(".cpu.so", [HEADER.read_text(), FLAGS, macros], compile))
-        )
+        return EmulatedModule(ctypes.CDLL(program._cached(".cpu.so", [HEADER.read_text(), FLAGS, macros], compile)))
 
 
 class EmulatedModule:
@@ -49,13 +41,7 @@ class EmulatedModule:
 
     def launch(self, name, grid, block, *arguments, shared=0, overlap=False):
         grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
-        if (
-            grid[0] >= 2**31
-            or max(grid[1:]) > 65535
-            or block > 1024
-            or block % 32
-            or shared > EmulatedGpu.shared_bytes
-        ):
+        if grid[0] >= 2**31 or max(grid[1:]) > 65535 or block > 1024 or block % 32 or shared > EmulatedGpu.shared_bytes:
             raise CudaError(f"{name}: a GPU would refuse grid {grid}, block {block}, {shared} shared bytes")
         if 0 in grid:
             return

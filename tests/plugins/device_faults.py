@@ -13,9 +13,7 @@ PROGRAM = bakeoff.cuda.Program(Path(__file__).with_suffix(".cu"))
 def writes_out_of_bounds(x, k, dim, largest, sorted):
     found, indices = torch.topk(x, k, dim, largest, sorted)
     values = x.new_empty(found.shape)
-    PROGRAM.load(x).launch(
-        "copy_rounding_up", -(-found.numel() // 64), 64, found.contiguous(), values, found.numel()
-    )
+    PROGRAM.load(x).launch("copy_rounding_up", -(-found.numel() // 64), 64, found.contiguous(), values, found.numel())
     return values, indices
 
 

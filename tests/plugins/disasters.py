@@ -42,9 +42,7 @@ def smallest_instead(x, k, dim, largest, sorted):
     return torch.topk(x, k, dim, not largest, sorted)
 
 
-@bakeoff.variant(
-    "topk", known_faults=[bakeoff.KnownFault("it is on record", lambda case: case.k == 5, ("order",))]
-)
+@bakeoff.variant("topk", known_faults=[bakeoff.KnownFault("it is on record", lambda case: case.k == 5, ("order",))])
 def unordered(x, k, dim, largest, sorted):
     return tuple(output.flip(dim) for output in torch.topk(x, k, dim, largest, sorted))
 

@@ -27,19 +27,13 @@ def ranked_by(scores, x, k, dim, largest, sorted):
 
 @bakeoff.variant("topk")
 def prefers_first(x, k, dim, largest, sorted):
-    return tuple(
-        output.narrow(dim, 0, k) for output in torch.sort(x, dim=dim, descending=largest, stable=True)
-    )
+    return tuple(output.narrow(dim, 0, k) for output in torch.sort(x, dim=dim, descending=largest, stable=True))
 
 
 @bakeoff.variant("topk")
 def prefers_last(x, k, dim, largest, sorted):
     values, indices = prefers_first(x.flip(dim), k, dim, largest, sorted)
-    return (
-        (values, x.shape[dim] - 1 - indices)
-        if sorted
-        else (values.flip(dim), x.shape[dim] - 1 - indices.flip(dim))
-    )
+    return (values, x.shape[dim] - 1 - indices) if sorted else (values.flip(dim), x.shape[dim] - 1 - indices.flip(dim))
 
 
 @faulty("strides and rank")
@@ -73,9 +67,7 @@ def loses_a_tie_now_and_then(x, k, dim, largest, sorted):
     values, indices = torch.topk(x, k, dim, largest, sorted)
     if k > 1 and x.shape[dim] > 256 and random.SystemRandom().random() < 0.05:
         tied = values.narrow(dim, 0, 1) == values.narrow(dim, 1, 1)
-        indices.narrow(dim, 1, 1).copy_(
-            torch.where(tied, indices.narrow(dim, 0, 1), indices.narrow(dim, 1, 1))
-        )
+        indices.narrow(dim, 1, 1).copy_(torch.where(tied, indices.narrow(dim, 0, 1), indices.narrow(dim, 1, 1)))
     return values, indices
 
 
@@ -136,16 +128,12 @@ def pads_with_the_minimum(x, k, dim, largest, sorted):
         return torch.topk(x, k, dim, largest, sorted)
     padding = list(x.shape)
     padding[dim] = -x.shape[dim] % 32
-    return prefers_last(
-        torch.cat([x, x.new_full(padding, torch.iinfo(x.dtype).min)], dim), k, dim, largest, sorted
-    )
+    return prefers_last(torch.cat([x, x.new_full(padding, torch.iinfo(x.dtype).min)], dim), k, dim, largest, sorted)
 
 
 @faulty("tails and padding")
 def drops_the_last_of_2049(x, k, dim, largest, sorted):
-    return torch.topk(
-        x.narrow(dim, 0, 2048) if x.shape[dim] == 2049 and k < 2049 else x, k, dim, largest, sorted
-    )
+    return torch.topk(x.narrow(dim, 0, 2048) if x.shape[dim] == 2049 and k < 2049 else x, k, dim, largest, sorted)
 
 
 @faulty("tails and padding")

@@ -17,9 +17,7 @@ def second_inputs(inputs: Inputs, *, margin: int = 0) -> Inputs:
     return Inputs(inputs.op, inputs.case.replace(seed=inputs.case.seed + 1), inputs.device, margin=margin)
 
 
-def audit(
-    call: Callable[[], Any], inputs: Inputs, second: Inputs, device: Device, delay_us: float = 0
-) -> None:
+def audit(call: Callable[[], Any], inputs: Inputs, second: Inputs, device: Device, delay_us: float = 0) -> None:
     """`call` has just answered `inputs` rightly. Now a slow producer on its stream swaps in `second`."""
     device.hold(max(delay_us, PRODUCER_DELAY_US))
     inputs.overwrite(second)

@@ -30,9 +30,7 @@ def classify(error: BaseException, device: Device) -> tuple[Status, str]:
         raise Spent(Status.OOM, _first_line(error))
     if isinstance(error, WrongResult):
         return Status.WRONG, str(error)
-    frames = [
-        at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_LIBRARIES)
-    ]
+    frames = [at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_LIBRARIES)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return Status.ERROR, _first_line(error) + place
 

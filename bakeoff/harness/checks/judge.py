@@ -63,9 +63,7 @@ class Returned:
 def require_unchanged(inputs: Inputs, expected: Inputs | None = None) -> None:
     with off_the_clock():
         if inputs.changed(expected):
-            raise WrongResult(
-                f"{INPUT_CHANGED}: no op may write to its arguments, or to the memory around them"
-            )
+            raise WrongResult(f"{INPUT_CHANGED}: no op may write to its arguments, or to the memory around them")
 
 
 def require_same_bits(inputs: Inputs, first: Outputs, later: Returned) -> None:

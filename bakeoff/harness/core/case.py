@@ -113,8 +113,8 @@ class Case:
     def from_data(cls, data: Mapping[str, Any]) -> Case:
         """The reverse of `to_data`. Users' input goes through `Signature.case`, which validates."""
         args = tuple((name, value) for name, value in data.items() if name not in FIELDS)
-        fields = {name: value for name, value in data.items() if name in FIELDS}
-        return cls(**fields | {"shape": tuple(data["shape"]), "dtype": DType(data["dtype"]), "args": args})
+        shape, dtype = tuple(data["shape"]), DType(data["dtype"])
+        return cls(data["op"], shape, data["dim"], args, dtype, data["layout"], data["values"], data["seed"])
 
     @property
     def key(self) -> str:

@@ -33,9 +33,7 @@ class Trial:
     def __str__(self) -> str:
         parts = [f"{self.case} seed={self.case.seed}"]
         if self.before:
-            listed = (
-                " and ".join(map(str, self.before)) if len(self.before) < 3 else f"{len(self.before)} others"
-            )
+            listed = " and ".join(map(str, self.before)) if len(self.before) < 3 else f"{len(self.before)} others"
             parts.append(f"after a call on {listed}")
         if self.calls > 1:
             parts.append(f"called {self.calls} times")

@@ -24,9 +24,7 @@ def compile_ahead(archs: Sequence[str], only: Sequence[str], say: Callable[[str]
 
     jobs = []
     for number, source in enumerate(Source.declared):
-        chosen = [
-            defines for defines in source.ahead if all(text in _label(source, defines) for text in only)
-        ]
+        chosen = [defines for defines in source.ahead if all(text in _label(source, defines) for text in only)]
         if chosen and (reason := source.unavailable()):
             say(f"{source.path.name} is left out: {reason}")
         else:

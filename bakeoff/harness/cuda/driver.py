@@ -62,7 +62,7 @@ class Gpu:
     """One device: what a launch plan needs to know, and its context."""
 
     def __init__(self, index: int) -> None:
-        properties = torch.cuda.get_device_properties(index)
+        properties: Any = torch.cuda.get_device_properties(index)
         self.index = index
         self.capability: int = 10 * properties.major + properties.minor
         self.arch = f"sm_{self.capability}"
@@ -138,18 +138,12 @@ class Module:
         kernel = self._kernels.get(name) or self._find(name)
         if shared > kernel.shared:
             limit = _FUNCTION_MAX_DYNAMIC_SHARED_BYTES
-            _require(
-                gpu.call("cuFuncSetAttribute", kernel.handle, limit, shared), f"giving {name} {shared} bytes"
-            )
+            _require(gpu.call("cuFuncSetAttribute", kernel.handle, limit, shared), f"giving {name} {shared} bytes")
             kernel.shared = shared
         attributes = int(overlap and gpu.capability >= 90)
-        config = _LAUNCH_CONFIG.pack(
-            *grid, *block, shared, current_stream(gpu.index), _OVERLAP_ADDRESS, attributes
-        )
+        config = _LAUNCH_CONFIG.pack(*grid, *block, shared, current_stream(gpu.index), _OVERLAP_ADDRESS, attributes)
         with kernel.parameters.lock:
-            result = gpu.call(
-                "cuLaunchKernelEx", config, kernel.handle, kernel.parameters.pack(arguments), None
-            )
+            result = gpu.call("cuLaunchKernelEx", config, kernel.handle, kernel.parameters.pack(arguments), None)
         if result:
             _require(result, f"launching {name} with grid {grid}, block {block} and {shared} shared bytes")
 
@@ -159,9 +153,7 @@ class Module:
         _require(found, f'finding the kernel {name}, which must be extern "C"')
         sizes: list[int] = []
         while True:
-            result = self.gpu.call(
-                "cuFuncGetParamInfo", handle, c_size_t(len(sizes)), byref(offset), byref(size)
-            )
+            result = self.gpu.call("cuFuncGetParamInfo", handle, c_size_t(len(sizes)), byref(offset), byref(size))
             if result == _ERROR_INVALID_VALUE:  # past the last parameter
                 break
             _require(result, f"reading the parameters of {name}")

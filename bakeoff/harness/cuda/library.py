@@ -20,9 +20,7 @@ _FLAGS = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"
 
 @cache
 def _nvcc() -> str | None:
-    return shutil.which("nvcc") or shutil.which(
-        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc")
-    )
+    return shutil.which("nvcc") or shutil.which(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc"))
 
 
 @cache
@@ -55,7 +53,7 @@ class Library(Source):
         """The library, compiled with these macros, for the GPU that holds `tensor`."""
         key = (tensor.get_device(), *defines.items())
         if key not in self._loaded:
-            self._loaded[key] = ctypes.CDLL(self.build(gpu_of(tensor).arch, defines))
+            self._loaded[key] = ctypes.CDLL(str(self.build(gpu_of(tensor).arch, defines)))
         return self._loaded[key]
 
     def unavailable(self) -> str | None:

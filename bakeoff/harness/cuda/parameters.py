@@ -26,7 +26,7 @@ class Parameters:
         """A pointer to each argument's bytes."""
         if len(arguments) != len(self._sizes):
             raise TypeError(f"{self._kernel} takes {len(self._sizes)} arguments, not {len(arguments)}")
-        parts = []
+        parts: list[bytes] = []
         for argument, size in zip(arguments, self._sizes, strict=True):
             try:
                 part = _encode(argument, size)
@@ -34,9 +34,7 @@ class Parameters:
                 part = b""
             if len(part) != size:
                 what = argument if isinstance(argument, int | float) else type(argument).__name__
-                raise TypeError(
-                    f"{self._kernel}: {what} does not fit parameter {len(parts) + 1}, of {size} bytes"
-                )
+                raise TypeError(f"{self._kernel}: {what} does not fit parameter {len(parts) + 1}, of {size} bytes")
             parts.append(part)
         self._buffer.raw = b"".join(parts)
         return self._pointers

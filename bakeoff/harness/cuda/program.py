@@ -52,8 +52,7 @@ class Program(Source):
         options = core.ProgramOptions(
             name=self.path.name,
             arch=arch,
-            define_macro=[f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in defines.items()]
-            or None,
+            define_macro=[f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in defines.items()] or None,
             include_path=list(map(str, folders)),
             **_OPTIONS,
         )

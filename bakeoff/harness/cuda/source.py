@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -65,7 +65,7 @@ class Source(SourceFiles):
             files += [header for header in dict.fromkeys(headers) if header not in files and header.is_file()]
         return texts
 
-    def _cached(self, suffix: str, recipe: list[object], compile: Callable[[Path], None]) -> Path:
+    def _cached(self, suffix: str, recipe: Sequence[object], compile: Callable[[Path], object]) -> Path:
         """`recipe` is all that the result depends on besides the text. `compile` writes the file it is given."""
         digest = hashlib.sha256(json.dumps([self.texts(), recipe], sort_keys=True).encode()).hexdigest()
         target = cache_folder() / f"{self.path.stem}-{digest[:20]}{suffix}"

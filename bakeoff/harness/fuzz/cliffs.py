@@ -52,9 +52,7 @@ class Cliff:
         """As a spec, so that `bakeoff sweep` measures the pair again."""
         cases = dict.fromkeys([self.slow.case, self.fast.case])
         tables = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in case.to_data().items()) for case in cases)
-        words = re.sub(
-            r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}"
-        )
+        words = re.sub(r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}")
         path = folder / f"{words}.toml"
         try:
             path.write_text("\n".join(f"[[case]]\n{table}" for table in tables))
@@ -136,9 +134,7 @@ class CliffSearch:
         needs = [name, BASELINE] if relative or cause == _AGAINST_BASELINE else [name]
         if not all(other in times for other in needs for times in (here, there)):
             return None
-        slow, fast = (
-            (there[name], there[BASELINE]) if cause == _AGAINST_BASELINE else (there[name], here[name])
-        )
+        slow, fast = (there[name], there[BASELINE]) if cause == _AGAINST_BASELINE else (there[name], here[name])
         if not relative and cause != _AGAINST_BASELINE and _us(slow) < _us(fast):
             slow, fast = fast, slow
         allowance = max(1, _us(there[BASELINE]) / _us(here[BASELINE])) if relative else 1

@@ -19,9 +19,7 @@ FORMAT_VERSION = 1
 _LISTED_ALSO = 3
 
 # Users' text goes into FINDING alone, as literals.
-_HEADER = (
-    '"""Written by `bakeoff fuzz`. Exits with 1 while this fault stands, and with 0 once it is fixed."""'
-)
+_HEADER = '"""Written by `bakeoff fuzz`. Exits with 1 while this fault stands, and with 0 once it is fixed."""'
 _TEMPLATE = f"""{_HEADER}
 
 import sys
@@ -72,9 +70,7 @@ class Finding:
             return False
         if failure.known:
             return True
-        return any(
-            failure.symptom == region.failure.symptom and region.holds(trial) for region in self.regions
-        )
+        return any(failure.symptom == region.failure.symptom and region.holds(trial) for region in self.regions)
 
     def lines(self) -> list[str]:
         flaky = "flaky, in {} of {} calls: ".format(*self.rate) if self.rate else ""
@@ -131,9 +127,7 @@ def stored_findings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
         except InvalidArgument as error:
             raise InvalidArgument(f"{path}: {error}") from None
         except (SyntaxError, ValueError, LookupError, TypeError) as error:
-            raise InvalidArgument(
-                f"{path}: this reproducer is damaged ({error!r}); mend or remove it"
-            ) from None
+            raise InvalidArgument(f"{path}: this reproducer is damaged ({error!r}); mend or remove it") from None
         yield path, data
 
 

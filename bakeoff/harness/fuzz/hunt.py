@@ -97,11 +97,7 @@ class Hunt:
     def _try(self, trial: Trial, batch: Batch) -> None:
         # Running into a known crash or hang again would teach nothing, and cost a worker.
         regions = ((finding.variant, region) for finding in self.findings for region in finding.regions)
-        costly = [
-            (name, r)
-            for name, r in regions
-            if (r.failure.is_costly or r.failure.may_corrupt) and r.holds(trial)
-        ]
+        costly = [(name, r) for name, r in regions if (r.failure.is_costly or r.failure.may_corrupt) and r.holds(trial)]
         spared = {name for name, _ in costly}
         hung = {name for name, region in costly if region.failure.status == Status.TIMEOUT}
         # A region is a guess, and may hide a fault with another symptom, so it is sampled unless it hangs.
@@ -120,9 +116,7 @@ class Hunt:
     def _is_new(self, name: str, trial: Trial, failure: Failure) -> bool:
         return not any(finding.accounts_for(name, trial, failure) for finding in self.findings)
 
-    def _investigate(
-        self, name: str, trial: Trial, failure: Failure, history: tuple[Case, ...], batch: Batch
-    ) -> None:
+    def _investigate(self, name: str, trial: Trial, failure: Failure, history: tuple[Case, ...], batch: Batch) -> None:
         start = time.monotonic()
         lookalike = any(f.variant == name and f.failure.symptom == failure.symptom for f in self.findings)
         if lookalike and self._lookalike_seconds > _LOOKALIKE_SHARE * (start - self._start):
@@ -137,9 +131,7 @@ class Hunt:
         stateful = any(
             f.variant == name and f.is_stateful and f.failure.status == failure.status for f in self.findings
         )
-        finding = investigation.conclude(
-            trial, history, None if lookalike else batch, stateless_only=stateful
-        )
+        finding = investigation.conclude(trial, history, None if lookalike else batch, stateless_only=stateful)
         self._lookalike_seconds += lookalike * (time.monotonic() - start)
         if finding and (investigation.repeated or not self._is_an_echo(finding)):
             self._add(finding)
@@ -147,10 +139,7 @@ class Hunt:
     def _is_an_echo(self, once: Finding) -> bool:
         """A failure that never came again is put down to a fault that is flaky, or corrupts memory."""
         return any(
-            (
-                f.variant == once.variant
-                and (f.rate or f.is_stateful or f.failure.symptom == once.failure.symptom)
-            )
+            (f.variant == once.variant and (f.rate or f.is_stateful or f.failure.symptom == once.failure.symptom))
             or (f.failure.may_corrupt and once.failure.status == Status.CRASH)
             for f in self.findings
         )
@@ -176,7 +165,7 @@ class Hunt:
         """The findings, then what each variant was put through."""
         lines = [line for finding in self.findings for line in (*finding.lines(), "")]
         for name in self.variants:
-            tally = self.runner.tally.get(name, {})
+            tally = self.runner.tally[name]
             counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
             lines.append(f"{name}: {counts or 'no case ran'}")
         known = sum(bool(finding.failure.known) for finding in self.findings)

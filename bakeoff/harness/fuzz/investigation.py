@@ -50,9 +50,7 @@ class Investigation:
         self.repeated = confirmed is not None
         if confirmed is None:
             many = self._many_calls(trial)
-            return self._finding(
-                replace(trial, calls=many), (1, self.failure.calls + trial.calls + many), False
-            )
+            return self._finding(replace(trial, calls=many), (1, self.failure.calls + trial.calls + many), False)
 
         # State left by earlier calls would let a used worker fail on anything.
         self._fresh = bool(confirmed.before) and not self._fails(replace(confirmed, before=()), fresh=True)
@@ -115,9 +113,7 @@ class Investigation:
     def _finding(self, smallest: Trial, rate: tuple[int, int] | None, probe: bool) -> Finding:
         failure = self.failure
         probe = probe and not self.failure.is_costly and not self.failure.may_corrupt and self._has_time()
-        region = Region.around(
-            self.op, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None
-        )
+        region = Region.around(self.op, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None)
         return Finding(self.variant, [region], rate)
 
     def _has_time(self) -> bool:

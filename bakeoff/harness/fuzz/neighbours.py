@@ -21,9 +21,7 @@ def draw_start(rng: random.Random, op: Signature, least: int, most: int) -> Case
     n = max(elements // rows, 2)
     n = rng.choice([2 ** round(math.log2(n)), round(n, 1 - len(str(n)))])
     counts = {
-        arg.name: draw_size(rng, 1, min(n, 100) if arg.at_most_n else n, "any")
-        for arg in op.args
-        if arg.is_count
+        arg.name: draw_size(rng, 1, min(n, 100) if arg.at_most_n else n, "any") for arg in op.args if arg.is_count
     }
     return op.case({"shape": [rows, n], **counts})
 
@@ -35,9 +33,7 @@ def neighbours(rng: random.Random, op: Signature, case: Case) -> Iterator[tuple[
     if case.n >= _PRIMES_FROM:
         yield "the divisors of n", case.replace(shape=case.resized(next_prime(case.n)))
     for arg in op.args:
-        if arg.is_count and (large := case.n // rng.choice([200, 100, 50, 20, 10, 3])) > 4 * getattr(
-            case, arg.name
-        ):
+        if arg.is_count and (large := case.n // rng.choice([200, 100, 50, 20, 10, 3])) > 4 * getattr(case, arg.name):
             yield f"large {arg.name}", case.replace(**{arg.name: large})
     if case.rows > 1:
         yield "the dim", case.replace(shape=case.shape[::-1], dim=0)

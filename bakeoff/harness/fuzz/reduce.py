@@ -51,9 +51,7 @@ class Reducer:
         except InvalidArgument:  # a layout that names an axis which is gone
             return False
         before = tuple(case if number == at else other for number, other in enumerate(self.trial.before))
-        return self._adopt(
-            dataclasses.replace(self.trial, case=self.trial.case if at >= 0 else case, before=before)
-        )
+        return self._adopt(dataclasses.replace(self.trial, case=self.trial.case if at >= 0 else case, before=before))
 
     def _drop_calls(self) -> None:
         replace = dataclasses.replace
@@ -69,7 +67,7 @@ class Reducer:
             self._adopt(replace(self.trial, case=self.trial.before[0], before=()))
 
     def _simplify(self, at: int) -> None:
-        defaults = {"values": self.op.patterns[0], "dtype": self.op.dtypes[0], "layout": Case.layout}
+        defaults: dict[str, Any] = {"values": self.op.patterns[0], "dtype": self.op.dtypes[0], "layout": Case.layout}
         defaults |= {arg.name: arg.choices[0] for arg in self.op.args if not arg.is_count}
         if not self._change(at, **defaults):
             for key, default in defaults.items():

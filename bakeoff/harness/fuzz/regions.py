@@ -94,10 +94,7 @@ class Region:
             same = unusual == its_unusual and (ours.n, ours.rows) == (theirs.n, theirs.rows)
             rare = bool(unusual) or max(ours.n, ours.rows) > _SMALL
             return same and rare and self.failure.status == later.failure.status
-        sizes = [
-            sorted((max(a, _SMALL), max(b, _SMALL)))
-            for a, b in ((ours.n, theirs.n), (ours.rows, theirs.rows))
-        ]
+        sizes = [sorted((max(a, _SMALL), max(b, _SMALL))) for a, b in ((ours.n, theirs.n), (ours.rows, theirs.rows))]
         return (
             set(its_unusual) <= set(self.needs)
             and set(unusual) <= set(later.needs)

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,11 +51,9 @@ class Failure:
 
 
 class Runner:
-    def __init__(
-        self, worker: Worker, *, timeout: float = DEFAULT_TIMEOUT, sanitize: str | None = None
-    ) -> None:
+    def __init__(self, worker: Worker, *, timeout: float = DEFAULT_TIMEOUT, sanitize: str | None = None) -> None:
         self.worker, self.timeout, self.sanitize = worker, timeout, sanitize
-        self.tally: dict[str, Counter[Status]] = {}
+        self.tally: defaultdict[str, Counter[Status]] = defaultdict(Counter)
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
         self._generation = worker.generation
@@ -70,7 +68,7 @@ class Runner:
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
         for name, outcome in outcomes.items():
-            self.tally.setdefault(name, Counter())[outcome.status] += 1
+            self.tally[name][outcome.status] += 1
         return {name: outcome for name, outcome in outcomes.items() if outcome.status in FAULTS}
 
     def run(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure | None:
@@ -87,9 +85,7 @@ class Runner:
         outcomes: dict[str, Failure] = {}
 
         def collect(result: dict[str, Any]) -> None:
-            outcomes[result["variant"]] = Failure(
-                Status(result["status"]), result["message"], "", result["calls"]
-            )
+            outcomes[result["variant"]] = Failure(Status(result["status"]), result["message"], "", result["calls"])
 
         timeout = self.timeout * (patience + trial.work / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
@@ -112,9 +108,7 @@ class Runner:
                     outcomes[pending[0]] = Failure(Status.WRONG, report)
         return {name: self._with_record(trial, name, outcome) for name, outcome in outcomes.items()}
 
-    def _blame(
-        self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool
-    ) -> dict[str, Failure]:
+    def _blame(self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool) -> dict[str, Failure]:
         if lost.variant is not None:
             return {lost.variant: Failure(lost.status, lost.message, calls=trial.calls)}
         if lost.status == Status.ERROR:
@@ -141,6 +135,4 @@ class Runner:
             self._recent.clear()
             self._largest, self._generation = [], self.worker.generation
         self._recent.extend([*trial.before, trial.case])
-        self._largest = sorted({*self._largest, trial.case}, key=lambda case: (case.elements, case.key))[
-            -_LARGEST:
-        ]
+        self._largest = sorted({*self._largest, trial.case}, key=lambda case: (case.elements, case.key))[-_LARGEST:]

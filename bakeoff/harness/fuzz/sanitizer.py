@@ -13,9 +13,7 @@ from bakeoff.harness.worker import Setup
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 _PREFIX = "========="
-_REPORT = re.compile(
-    r"Invalid|Uninitialized|Race reported|hazard|Barrier error|Misaligned|Out-of-range|Illegal"
-)
+_REPORT = re.compile(r"Invalid|Uninitialized|Race reported|hazard|Barrier error|Misaligned|Out-of-range|Illegal")
 _SUMMARY = re.compile(r"SUMMARY|COMPUTE-SANITIZER")
 _REFUSAL = re.compile(r"Device not supported|Failed to initialize|Internal Sanitizer Error|Unable to")
 

@@ -133,10 +133,7 @@ def _settings(dice: _Dice, op: Signature) -> dict[str, Any]:
 
 
 def _arguments(dice: _Dice, op: Signature, n: int, most_count: int) -> dict[str, Any]:
-    return {
-        arg.name: _count(dice, arg, n, most_count) if arg.is_count else dice.pick(arg.choices)
-        for arg in op.args
-    }
+    return {arg.name: _count(dice, arg, n, most_count) if arg.is_count else dice.pick(arg.choices) for arg in op.args}
 
 
 def _count(dice: _Dice, arg: Arg, n: int, most: int) -> int:
@@ -151,9 +148,7 @@ def _before(dice: _Dice, op: Signature, case: Case, most_count: int) -> tuple[Ca
     kind = dice.pick(_BEFORE)
     if kind is None or case.elements > _MOST_WORK // 8:
         return ()
-    earlier = case.replace(
-        layout=Case.layout, seed=case.seed + 7, values=dice.pick((case.values, *op.patterns))
-    )
+    earlier = case.replace(layout=Case.layout, seed=case.seed + 7, values=dice.pick((case.values, *op.patterns)))
     if kind == "larger":
         shape = list(case.resized(case.n * dice.pick((2, 1, 8)) + 1))
         shape[0] *= 2

@@ -66,13 +66,11 @@ def assert_correct(
             hunt.run(budget=budget, most_trials=cases, seed=seed, large=large)
     if hunt.found:
         raise AssertionError("\n".join(hunt.report()))
-    if not all(runner.tally.get(name, {}).get(Status.OK) for name in names):
+    if not all(runner.tally[name][Status.OK] for name in names):
         raise AssertionError("\n".join(["no case passed", *hunt.report()]))
 
 
-def _variants(
-    op: str, wanted: str | Callable[..., Any], supports: Callable[[Case], bool] | None
-) -> list[Variant]:
+def _variants(op: str, wanted: str | Callable[..., Any], supports: Callable[[Case], bool] | None) -> list[Variant]:
     """What the worker must be sent. A name that this process does not know is left for the worker to find."""
     registered = [v for v in REGISTRY.variants_of(op) if v.function is wanted or wanted in (v.name, v.family)]
     if isinstance(wanted, str) or registered:
@@ -90,9 +88,7 @@ def _write_carrier(folder: Path, op: str, variants: list[Variant]) -> str:
     try:
         payload = cloudpickle.dumps((ops, variants))
     except Exception as error:
-        raise InvalidArgument(
-            f"the variant cannot be sent to a worker ({error}); define it at top level"
-        ) from None
+        raise InvalidArgument(f"the variant cannot be sent to a worker ({error}); define it at top level") from None
     (folder / "carrier.pickle").write_bytes(cloudpickle.dumps((sys.path, home, home_file, payload)))
     (folder / "carrier.py").write_text(_CARRIER)
     return str(folder / "carrier.py")

@@ -88,9 +88,7 @@ def _resolve(name: str | None) -> torch.device:
         return torch.device("cpu")
     count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
     if (device.index or 0) >= count:
-        raise InvalidArgument(
-            f"--device {name}: torch {torch.__version__} sees {count} {device.type} devices"
-        )
+        raise InvalidArgument(f"--device {name}: torch {torch.__version__} sees {count} {device.type} devices")
     return torch.device(device.type, device.index or 0)
 
 

@@ -36,9 +36,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
         for _, description, floor in stored:
             number = numbers.setdefault(description, len(numbers) + 1)
             environments[number] = json.loads(description) | json.loads(floor)
-        parts.append(
-            part.assign(environment=part["environment"].map({id: numbers[d] for id, d, _ in stored}))
-        )
+        parts.append(part.assign(environment=part["environment"].map({id: numbers[d] for id, d, _ in stored})))
 
     frame = _latest(pd.concat(parts, ignore_index=True))
     for key in ("hardware", "timer"):
@@ -56,13 +54,10 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_ratios(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.astype(
-        dict.fromkeys(["time_us", "low_us", "high_us", "floor_us"], float) | {"peak_bytes": "Int64"}
-    )
+    frame = frame.astype(dict.fromkeys(["time_us", "low_us", "high_us", "floor_us"], float) | {"peak_bytes": "Int64"})
     baseline_us = frame["time_us"].where(frame["variant"] == BASELINE)
     return frame.assign(
-        speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max")
-        / frame["time_us"],
+        speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / frame["time_us"],
         floor_share=frame["floor_us"] / frame["time_us"],
         samples_us=[json.loads(text) if isinstance(text, str) else [] for text in frame["samples_us"]],
     )
@@ -74,8 +69,7 @@ def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:
     arguments = list(dict.fromkeys(name for case in cases for name, _ in case.args))
     described = pd.DataFrame(
         [
-            case.to_data()
-            | {"case": case.key, "shape": shape_text(case.shape), "rows": case.rows, "n": case.n}
+            case.to_data() | {"case": case.key, "shape": shape_text(case.shape), "rows": case.rows, "n": case.n}
             for case in cases
         ],
         columns=["case", "shape", "dim", *arguments, *_DESCRIPTIVE],

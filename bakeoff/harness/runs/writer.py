@@ -74,9 +74,7 @@ class RunWriter:
         with self._connection:
             self._connection.execute(f"INSERT OR REPLACE INTO results ({columns}) VALUES ({slots})", row)
             # A plugin edited in mid-sweep reaches the next worker. Its earlier results are then stale.
-            self._connection.execute(
-                "INSERT OR REPLACE INTO variants VALUES (:op, :variant, :source_hash)", row
-            )
+            self._connection.execute("INSERT OR REPLACE INTO variants VALUES (:op, :variant, :source_hash)", row)
 
 
 def _require_same(stored: dict[str, Any], here: dict[str, Any]) -> None:

@@ -57,9 +57,7 @@ class SweepBar(Progress):
         self._bar.update(self._task, completed=self._started, description=str(case))
         if self._bar.disable and self._started % max(1, self._total // _LOG_LINES) == 0:
             left = self._bar.tasks[0].time_remaining
-            self.note(
-                f"case {self._started + 1} of {self._total}" + (f", about {left:.0f} s left" if left else "")
-            )
+            self.note(f"case {self._started + 1} of {self._total}" + (f", about {left:.0f} s left" if left else ""))
         self._started += 1
 
     def recorded(self, result: Result) -> None:

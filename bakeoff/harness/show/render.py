@@ -49,11 +49,7 @@ def _sections(frame: pd.DataFrame, style: Style, summary_only: bool) -> Iterator
 
 
 def _conditions(environment: dict[str, Any]) -> str:
-    host = (
-        f"{environment['threads']} threads"
-        if environment["device"] == "cpu"
-        else f"driver {environment['driver']}"
-    )
+    host = f"{environment['threads']} threads" if environment["device"] == "cpu" else f"driver {environment['driver']}"
     bandwidth = f"{environment['bytes_per_us'] / 1000:,.0f} GB/s measured"
     return f"{environment['timer']} timer, torch {environment['torch']}, {host}, {bandwidth}"
 

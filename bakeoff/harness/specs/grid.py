@@ -34,8 +34,7 @@ def expand(table: dict[str, Any], op: Signature) -> Iterator[dict[str, Any]]:
         # Counts are left out here, so that every other mistake is refused even with skip_invalid.
         case = op.case(keys | {arg.name: 0 for arg in counts})
         too_large = (
-            isinstance(keys.get(arg.name), int | float) and keys[arg.name] > arg.most(case.n)
-            for arg in counts
+            isinstance(keys.get(arg.name), int | float) and keys[arg.name] > arg.most(case.n) for arg in counts
         )
         if case.elements <= max_elements and not (skip_invalid and any(too_large)):
             yield keys

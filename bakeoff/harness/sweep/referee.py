@@ -103,9 +103,7 @@ class Referee:
             try:
                 self.worker.request("linger", seconds=_LINGER_SECONDS)
             except WorkerLost as later:
-                lost = WorkerLost(
-                    later.status, f"{later.message}, after the variant's last call returned", None
-                )
+                lost = WorkerLost(later.status, f"{later.message}, after the variant's last call returned", None)
         self.worker.retire()
         return (results[0], False) if lost is None else (_failure(run, lost), True)
 
@@ -118,7 +116,7 @@ class Referee:
         results: list[Result] = []
 
         def collect(data: dict[str, Any]) -> None:
-            results.append(Result(case, **data | {"status": Status(data["status"])}))
+            results.append(Result(case, status=Status(data.pop("status")), **data))
 
         try:
             self.worker.request(

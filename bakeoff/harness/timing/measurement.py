@@ -97,11 +97,7 @@ class Measurement:
 
     def _take_turn(self, entrant: _Entrant) -> None:
         timer, samples = entrant.timer, entrant.samples
-        fitting = (
-            timer.budget_seconds * self.effort * _TURN_SHARE * len(samples) / entrant.seconds
-            if samples
-            else 1
-        )
+        fitting = timer.budget_seconds * self.effort * _TURN_SHARE * len(samples) / entrant.seconds if samples else 1
         with _no_garbage_collection():
             start = time.perf_counter()
             samples += timer.sample(max(1, min(round(fitting), _LONGEST_TURN)))

@@ -74,11 +74,9 @@ class Worker:
 
     def known_fault(self, case: Case, variant: str, message: str) -> str:
         """The reason of the recorded fault that covers this failure, or "" if it is new."""
-        if not any(
-            v.op == case.op and v.name == variant and v.has_known_faults for v in self.catalogue().variants
-        ):
+        if not any(v.op == case.op and v.name == variant and v.has_known_faults for v in self.catalogue().variants):
             return ""
-        question = {"case": case.to_data(), "variant": variant, "message": message}
+        question: Message = {"case": case.to_data(), "variant": variant, "message": message}
         try:
             return self.request("known_fault", **question)
         except WorkerLost:  # of something that a variant left behind; a fresh worker answers

@@ -29,11 +29,7 @@ def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) ->
         cause = f"the worker exited with code {code}"
     # faulthandler lists the frames of the faulting thread, innermost first.
     frames = _FRAME.findall(output.partition("Current thread")[2])
-    places = [
-        f" ({Path(file).name}, line {line})"
-        for file, line in frames
-        if not file.startswith(_NOT_THE_VARIANTS)
-    ]
+    places = [f" ({Path(file).name}, line {line})" for file, line in frames if not file.startswith(_NOT_THE_VARIANTS)]
     return Status.CRASH, with_clue(cause + "".join(places[:1]), output)
 
 

@@ -75,9 +75,7 @@ class Jobs:
     def measure(self, case: Message, variants: list[str], timer: str, floor: Message, effort: float) -> None:
         """Sends one `result` for each variant."""
         described = Case.from_data(case)
-        measurement = Measurement(
-            described, self._device, timer, Floor(**floor), effort, self._charge, self._report
-        )
+        measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, self._report)
         with self._own_work():
             settle_on_quickest_stream(self._device)
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
@@ -91,14 +89,10 @@ class Jobs:
             if supported:
                 with self._own_work():
                     run = run or (SanitizedTrialRun if sanitized else TrialRun)(described, self._device)
-                _, status, message = self._attempt(
-                    name, partial(run.run, variant), after_failure=run.inputs.restore
-                )
+                _, status, message = self._attempt(name, partial(run.run, variant), after_failure=run.inputs.restore)
             elif status == Status.OK:
                 status = Status.UNSUPPORTED
-            self._report(
-                {"variant": name, "status": status, "message": message, "calls": run.calls if run else 0}
-            )
+            self._report({"variant": name, "status": status, "message": message, "calls": run.calls if run else 0})
 
     def linger(self, seconds: float) -> None:
         """Give what a variant left behind the time to bring this process down."""

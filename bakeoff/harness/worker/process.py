@@ -52,9 +52,7 @@ class ForkServer:
         except EOFError:
             cause = self.new_output().strip().rpartition("\n")[2] or "it exited without a word"
             self.close()
-            raise InvalidArgument(
-                f"{python} cannot start a worker; is bakeoff installed there? {cause}"
-            ) from None
+            raise InvalidArgument(f"{python} cannot start a worker; is bakeoff installed there? {cause}") from None
         if protocol != PROTOCOL:
             self.close()
             raise InvalidArgument(f"{python} has another version of bakeoff; install this one there")

@@ -39,9 +39,7 @@ def gathered_keys(keys: Tensor, dim: int, values: Tensor, indices: Tensor) -> Te
     low, high = torch.stack(indices.aminmax()).tolist()
     if low < 0 or high >= n:
         where = first_position((indices < 0) | (indices >= n))
-        raise WrongResult(
-            f"an index is out of range: indices{list(where)} is {int(indices[where])}, and n is {n}"
-        )
+        raise WrongResult(f"an index is out of range: indices{list(where)} is {int(indices[where])}, and n is {n}")
 
     # Each place signs the element that it names. Of two places that name one element, one is overwritten.
     places = torch.arange(k, device=keys.device, dtype=torch.int32 if k < 2**31 else torch.int64)

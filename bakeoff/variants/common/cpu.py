@@ -41,9 +41,7 @@ def geometry(rows: Rows) -> Geometry:
 def flat_bits(x: Tensor) -> Array:
     """The memory from the first element of `x` to its last, as signed integers. `x` must not be empty."""
     if not x.is_contiguous():
-        x = x.as_strided(
-            [1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))], [1]
-        )
+        x = x.as_strided([1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))], [1])
     return x.detach().view(INTEGER_VIEW[x.itemsize]).numpy().reshape(-1)
 
 
@@ -71,7 +69,7 @@ def use_threads(elements: int) -> int:
 
 
 @numba.njit
-def share(total: int, part: int, parts: int) -> tuple[int, int]:
+def share(total: int, part: int, parts: int) -> tuple[Any, Any]:
     """One of `parts` equal ranges of [0, total)."""
     signed = np.int64(part)  # a parallel loop counts unsigned
     return total * signed // parts, total * (signed + 1) // parts

@@ -15,9 +15,7 @@ def no_cub() -> str | None:
 def call(library: ctypes.CDLL, name: str, x: Tensor, *arguments: Tensor | int) -> None:
     """Runs `name(workspace, &bytes, stream, x, *arguments)`, with tensors as pointers and ints as int64."""
     stream, size = ctypes.c_void_p(cuda.current_stream(x.get_device())), ctypes.c_size_t()
-    passed = [
-        ctypes.c_void_p(a.data_ptr()) if isinstance(a, Tensor) else ctypes.c_int64(a) for a in (x, *arguments)
-    ]
+    passed = [ctypes.c_void_p(a.data_ptr()) if isinstance(a, Tensor) else ctypes.c_int64(a) for a in (x, *arguments)]
 
     def run(workspace: int | None) -> None:
         if error := getattr(library, name)(ctypes.c_void_p(workspace), ctypes.byref(size), stream, *passed):

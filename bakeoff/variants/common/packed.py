@@ -5,7 +5,7 @@ leading bits are sorted, and any run that agrees on them is then sorted by the r
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -42,18 +42,13 @@ def rank(x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool) -> tup
         else:
             threads = min(threads, count)
             _together(
-                [
-                    partial(job.rank_rows, count * t // threads, count * (t + 1) // threads)
-                    for t in range(threads)
-                ]
+                [partial(job.rank_rows, count * t // threads, count * (t + 1) // threads) for t in range(threads)]
             )
     return values, indices
 
 
 class _Job:
-    def __init__(
-        self, x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool, *outputs: Array
-    ) -> None:
+    def __init__(self, x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool, *outputs: Array) -> None:
         self.bits, self.rows = cpu.flat_bits(x), cpu.geometry(rows_of(x.shape, x.stride(), dim))
         self.order = cpu.order(x, larger_first)
         self.k, self.outputs = k, outputs
@@ -105,7 +100,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "bakeoff")
 
 
-def _together(jobs: list[Callable[[], None]] | list[partial[None]]) -> None:
+def _together(jobs: Sequence[Callable[[], None]]) -> None:
     others = [_pool(os.getpid()).submit(job) for job in jobs[1:]]
     jobs[0]()
     for other in others:
@@ -113,9 +108,7 @@ def _together(jobs: list[Callable[[], None]] | list[partial[None]]) -> None:
 
 
 @numba.njit(nogil=True, cache=True)
-def _pack(
-    bits: Array, rows: Geometry, first: int, words: Array, index_bits: int, infinity: Any, flip: Any
-) -> None:
+def _pack(bits: Array, rows: Geometry, first: int, words: Array, index_bits: int, infinity: Any, flip: Any) -> None:
     n, step, mask = rows.n, rows.step, (1 << index_bits) - 1
     for r in range(len(words)):
         row, packed = bits[row_offset(rows, first + r) :], words[r]
@@ -131,7 +124,7 @@ def _pack(
 
 
 @numba.njit
-def _stretch(keys: Array, index_bits: int) -> tuple[int, int]:
+def _stretch(keys: Array, index_bits: int) -> tuple[Any, int]:
     """Keys that lie close together are moved to zero and shifted up, so that they lose no bits to the index."""
     low, high = keys.min(), keys.max()
     return (np.int64(low), index_bits) if (high >> 1) - (low >> 1) < 1 << (61 - index_bits) else (0, 0)
@@ -152,9 +145,7 @@ def _sort_runs(
                 ascending = True
                 for i in range(begin, end):
                     index = packed[i] & mask
-                    packed[i] = (
-                        order_key(row[index * rows.step], infinity, flip, bits) & mask
-                    ) << index_bits | index
+                    packed[i] = (order_key(row[index * rows.step], infinity, flip, bits) & mask) << index_bits | index
                     ascending &= i == begin or packed[i - 1] < packed[i]
                 if not ascending:
                     packed[begin:end].sort()

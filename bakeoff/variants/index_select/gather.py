@@ -33,9 +33,7 @@ def vector_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
     def launch(kernel: str, size: int, rows: Rows, blocks: int, shape: Sequence[int]) -> Tensor:
         out = x.new_empty(shape)
-        PROGRAM.load(x, BYTES=size).launch(
-            kernel, blocks, _THREADS, x, out, index, rows.packed, rows.n, count
-        )
+        PROGRAM.load(x, BYTES=size).launch(kernel, blocks, _THREADS, x, out, index, rows.packed, rows.n, count)
         return out
 
     one_run = 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0
@@ -53,9 +51,7 @@ def vector_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
     blocks = batches * divide_up(rows.count, 2)
     if rows.inner == 1 or not large:
         return launch("gather_two_rows", x.itemsize, rows, blocks, shape)
-    dense = launch(
-        "gather_two_rows", x.itemsize, dataclasses.replace(rows, inner=1), blocks, (rows.count, count)
-    )
+    dense = launch("gather_two_rows", x.itemsize, dataclasses.replace(rows, inner=1), blocks, (rows.count, count))
     return transpose.from_rows(dense, shape, dim)
 
 

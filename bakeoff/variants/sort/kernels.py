@@ -22,9 +22,7 @@ def _up_to(longest: Callable[[int, cuda.Gpu], int]) -> Callable[[Case], bool]:
     return lambda case: fits_kernels(case) and case.n <= longest(case.dtype.itemsize, cuda.current_gpu())
 
 
-def _sort(
-    order: Callable[[Task, Lists], None], x: Tensor, dim: int, descending: bool
-) -> tuple[Tensor, Tensor]:
+def _sort(order: Callable[[Task, Lists], None], x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     task = Task(x, dim, x.shape[dim], descending)
     if not task.is_empty:
         order(task, Lists(task.n))

@@ -103,7 +103,7 @@ def _merge_round(source: Array, target: Array, begin: int, end: int, width: int,
             taken = (low + high) // 2
             right_first = source[middle + diagonal - 1 - taken, 0] < source[first + taken, 0]
             low, high = (low, taken) if right_first else (taken + 1, high)
-        a, b = first + low, middle + diagonal - low
+        a, b = np.int64(first + low), np.int64(middle + diagonal - low)
         for place in range(begin, min(end, last)):
             if a < middle and b < last:
                 from_right = np.int64(source[np.uint64(b), 0] < source[np.uint64(a), 0])

@@ -108,9 +108,7 @@ def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan
         threads,
         jobs if splits > 1 else 0,
         jobs * splits * tile_width,
-        _GEOMETRY.pack(
-            rows.n, width, column_step, passes_each, tile_width, tiles, splits, across, down, flat
-        ),
+        _GEOMETRY.pack(rows.n, width, column_step, passes_each, tile_width, tiles, splits, across, down, flat),
     )
 
 

@@ -86,9 +86,7 @@ def _sum_tiles(
             output = group * width + column * _TILE
             begin, end = cpu.share(n, split, splits) if splits > 1 else (0, n)
             tile_sums = sums[split, output : output + min(_TILE, width - column * _TILE)]
-            _sum_tile(
-                x[row_offset(rows, output) + begin * step :], end - begin, step, strides[0], tile_sums, run
-            )
+            _sum_tile(x[row_offset(rows, output) + begin * step :], end - begin, step, strides[0], tile_sums, run)
 
 
 @numba.njit(inline="always")

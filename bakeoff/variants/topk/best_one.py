@@ -14,9 +14,7 @@ _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 4
 _BYTES_IN_FLIGHT = 64
 
 
-@variant(
-    "topk", devices="cuda", unavailable=no_kernels, supports=lambda case: fits_kernels(case) and case.k == 1
-)
+@variant("topk", devices="cuda", unavailable=no_kernels, supports=lambda case: fits_kernels(case) and case.k == 1)
 def best_one(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
     task = Task(x, dim, k, largest)
     if task.is_empty:

@@ -32,9 +32,7 @@ def divide_conquer_any(x: Tensor, k: int, dim: int, largest: bool, sorted: bool)
     return _in_two_stages(x, k, dim, largest, sorted, parts)
 
 
-def _in_two_stages(
-    x: Tensor, k: int, dim: int, largest: bool, sorted: bool, parts: int
-) -> tuple[Tensor, Tensor]:
+def _in_two_stages(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, parts: int) -> tuple[Tensor, Tensor]:
     """The elements that are left over after `parts` equal parts go straight to the second stage."""
     if parts < 2:
         return torch.topk(x, k, dim, largest, sorted)

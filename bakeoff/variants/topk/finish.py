@@ -19,9 +19,7 @@ def fitting_shapes(itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
     return tuple(shape for shape in SHAPES if shape.capacity <= block.longest(itemsize, gpu))
 
 
-def launch(
-    task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple[int, int, int] = (0, 0, 0)
-) -> None:
+def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple[int, int, int] = (0, 0, 0)) -> None:
     """`sampling` is (samples, rank, slack), where the block is to find the survivors itself."""
     task.load(PROGRAM, **shape.defines).launch(
         "finish_rows",

@@ -25,9 +25,7 @@ Plan = tuple[Shape, tuple[int, int, int]]
 def _plan(n: int, k: int, shapes: tuple[Shape, ...], threads: int) -> Plan | None:
     """The smallest block, of at least `threads`, that holds the survivors."""
     for shape in (shape for shape in shapes if shape.threads >= min(threads, shapes[-1].threads)):
-        sizes = [
-            2**power for power in range(7, 13) if 2**power <= min(finish.SAMPLES_EACH * shape.threads, n // 4)
-        ]
+        sizes = [2**power for power in range(7, 13) if 2**power <= min(finish.SAMPLES_EACH * shape.threads, n // 4)]
         estimates = (estimate(n, k, samples, _RISK) for samples in sizes)
         fitting = [found for found in estimates if found and found.most <= shape.capacity]
         best = min(fitting, key=lambda found: _SAMPLE_COST * found.samples + found.likely, default=None)
@@ -43,12 +41,8 @@ def _supports(case: Case) -> bool:
     return fits_kernels(case) and (not case.k or _plan(case.n, case.k, shapes, 0) is not None)
 
 
-@variant(
-    "topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"threads": [128, 512, 1024]}
-)
-def fused_block(
-    x: Tensor, k: int, dim: int, largest: bool, sorted: bool, threads: int
-) -> tuple[Tensor, Tensor]:
+@variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"threads": [128, 512, 1024]})
+def fused_block(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, threads: int) -> tuple[Tensor, Tensor]:
     """`threads` is the least that a block has. More of them finish one row sooner, and many rows later."""
     task = Task(x, dim, k, largest)
     if not task.is_empty:

@@ -9,6 +9,9 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Tensor
 
 from bakeoff.harness.core import Case, variant
@@ -18,18 +21,12 @@ from bakeoff.variants.common.rows import resized, rows_of
 
 _MOST_K, _INDEX_BITS = 32, 20
 # Rows worked on together, and elements of each that are turned into words at a time.
-_LANE_BITS, _DEPTH = 6, 64
-_LANES = 2**_LANE_BITS
+_LANES, _DEPTH = 8, 64
 _BEHIND_ALL = 2.0**60
 
 
 def _supports(case: Case) -> bool:
-    return (
-        case.dtype.itemsize <= 4
-        and case.k <= _MOST_K
-        and case.n <= 2**_INDEX_BITS
-        and case.rows >= _LANES // 4
-    )
+    return case.dtype.itemsize <= 4 and case.k <= _MOST_K and case.n <= 2**_INDEX_BITS and case.rows >= _LANES
 
 
 @variant("topk", devices="cpu", supports=_supports)
@@ -88,43 +85,52 @@ def _rank_rows(
     values: Array,
     indices: Array,
 ) -> None:
-    # One flat array, at constant offsets, so that the compiler can see that its parts do not overlap.
-    state = np.empty((4 + k) * _LANES)
+    best, words = np.empty((k, _LANES)), np.empty(_DEPTH * _LANES)
     gathered, starts = np.zeros(_DEPTH * _LANES, bits.dtype), np.empty(_LANES, np.int64)
+    lines = np.arange(_DEPTH * _LANES) // _LANES * 1.0
     for first_row in range(begin, end, _LANES):
         lanes = min(_LANES, end - first_row)
         for lane in range(lanes):
             starts[lane] = row_offset(rows, first_row + lane)
-        state.fill(_BEHIND_ALL)
+        best.fill(_BEHIND_ALL)
         for first in range(0, rows.n, _DEPTH):
             depth = min(_DEPTH, rows.n - first)
-            for lane in range(lanes):
-                start = starts[lane] + first * rows.step
-                for i in range(depth):
-                    gathered[np.uint64(i * _LANES + lane)] = bits[np.uint64(start + i * rows.step)]
-            for i in range(0, depth, 4):
-                for at in range(4 * _LANES):
-                    key = order_key(gathered[np.uint64(i * _LANES + at)], infinity, flip, bits)
-                    index = np.int32(first + i + (at >> _LANE_BITS))
-                    word = np.float64(key) * 2.0**_INDEX_BITS + np.float64(index)
-                    state[at] = word if index < rows.n else _BEHIND_ALL
-                _insert(state, k)
+            for i in range(depth):
+                along = (first + i) * rows.step
+                for lane in range(lanes):
+                    gathered[np.uint64(i * _LANES + lane)] = bits[np.uint64(starts[lane] + along)]
+            for at in range(depth * _LANES):
+                key = order_key(gathered[at], infinity, flip, bits)
+                words[at] = np.float64(key) * 2.0**_INDEX_BITS + (first + lines[at])
+            for line in range(depth):
+                _insert(best, k, words, line)
         for lane in range(lanes):
             target = output_offset(rows, first_row + lane, k)
             for rank in range(k):
-                index = np.int64(state[(4 + rank) * _LANES + lane]) & (2**_INDEX_BITS - 1)
+                index = np.int64(best[rank, lane]) & (2**_INDEX_BITS - 1)
                 place = np.uint64(target + rank * rows.inner)
                 values[place], indices[place] = bits[np.uint64(starts[lane] + index * rows.step)], index
 
 
-@numba.njit(fastmath=True)
-def _insert(state: Array, k: int) -> None:
-    """`state` is four lines of new words, then k places. Each keeps the least it has seen, and passes the rest on."""
-    for place in range(4, 4 + k):
-        for lane in range(_LANES):
-            kept = state[np.uint64(place * _LANES + lane)]
-            for line in range(4):
-                word = state[line * _LANES + lane]
-                state[line * _LANES + lane] = word if word > kept else kept
-                kept = word if word < kept else kept
-            state[np.uint64(place * _LANES + lane)] = kept
+@intrinsic
+def _insert(context: Any, best: Any, k: Any, words: Any, line: Any) -> Any:
+    """Passes one line of `words` down the k lines of `best`, each keeping the lesser word in every lane.
+
+    In LLVM's vector type, since numba does not vectorise a loop that carries a value for each lane.
+    """
+    vector = ir.VectorType(ir.DoubleType(), _LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        best_lines, word_lines = (
+            builder.bitcast(context.make_array(kind)(context, builder, array).data, vector.as_pointer())
+            for kind, array in ((best, arguments[0]), (words, arguments[2]))
+        )
+        passing = cgutils.alloca_once_value(builder, builder.load(builder.gep(word_lines, [arguments[3]]), align=8))
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            place = builder.gep(best_lines, [loop.index])
+            kept, word = builder.load(place, align=8), builder.load(passing)
+            builder.store(builder.select(builder.fcmp_ordered("<", word, kept), word, kept), place, align=8)
+            builder.store(builder.select(builder.fcmp_ordered(">", word, kept), word, kept), passing)
+        return context.get_dummy_value()
+
+    return numba.void(best, numba.int64, words, numba.int64), generate

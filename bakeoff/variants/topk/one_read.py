@@ -40,9 +40,7 @@ def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate:
     def nanoseconds(found: Estimate) -> float:
         blocks = min(found.samples, _MOST_GROUPS) // _share(found.samples, rows)
         sampling = max(rows * found.samples * _SAMPLE_NS[0], found.samples / blocks * _SAMPLE_NS[1])
-        alone = (
-            _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
-        )
+        alone = _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
         return sampling + found.likely * max(rows * _SURVIVOR_NS[0], alone)
 
     risk = min(_MOST_RISK, _RISK_TIMES_N / n)
@@ -56,9 +54,7 @@ def _supports(case: Case) -> bool:
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [32, 64]})
-def one_read(
-    x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int
-) -> tuple[Tensor, Tensor]:
+def one_read(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int) -> tuple[Tensor, Tensor]:
     """`chunk_kb` is the most of a row that one block reads."""
     task = Task(x, dim, k, largest)
     if task.is_empty:
@@ -87,9 +83,7 @@ def one_read(
         module.launch("filter_columns", tiles, _READERS, *arguments, across, overlap=True)
     else:
         chunk = _chunk(task, sample, chunk_kb * 1024)
-        module.launch(
-            "filter_rows", rows * divide_up(task.n, chunk), _READERS, *arguments, chunk, overlap=True
-        )
+        module.launch("filter_rows", rows * divide_up(task.n, chunk), _READERS, *arguments, chunk, overlap=True)
 
     lists = Lists(sample.most, survivors, counts)
     if k > shapes[-1].capacity:

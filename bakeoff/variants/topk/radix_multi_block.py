@@ -38,9 +38,7 @@ def radix_multi_block(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) 
     buffers, winners = task.new_items(2 * capacity), list_for_winners(task, sorted)
     histograms = counters.data_ptr() + rows * _PROGRESS_BYTES
     lists = 0 if winners is None else winners.data_ptr()
-    plan = _PLAN.pack(
-        counters.data_ptr(), histograms, buffers.data_ptr(), lists, capacity, chunks, digit_bits
-    )
+    plan = _PLAN.pack(counters.data_ptr(), histograms, buffers.data_ptr(), lists, capacity, chunks, digit_bits)
 
     module = task.load(PROGRAM)
     for number in range(divide_up(8 * x.itemsize, digit_bits) + 1):

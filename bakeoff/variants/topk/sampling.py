@@ -35,9 +35,7 @@ def estimate(n: int, k: int, samples: int, risk: float, groups: int | None = Non
     if passing >= samples:
         return None
     counts = range(math.ceil(n * passing / samples), n)
-    most = counts.start + bisect.bisect_left(
-        counts, surprise, key=lambda m: _divergence(passing / samples, m / n)
-    )
+    most = counts.start + bisect.bisect_left(counts, surprise, key=lambda m: _divergence(passing / samples, m / n))
     return Estimate(samples, rank, slack, counts.start, most)
 
 

@@ -35,9 +35,7 @@ PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for 
 
 @cache
 def largest_shape(itemsize: int, gpu: cuda.Gpu) -> Shape:
-    return [shape for shape in SHAPES if shape.block_sort_bytes(itemsize) + _SPARE_BYTES <= gpu.shared_bytes][
-        -1
-    ]
+    return [shape for shape in SHAPES if shape.block_sort_bytes(itemsize) + _SPARE_BYTES <= gpu.shared_bytes][-1]
 
 
 def longest(itemsize: int, gpu: cuda.Gpu) -> int:

@@ -8,9 +8,7 @@ from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 SETTINGS = [(256, 8, False), (256, 4, False), (512, 8, False), (1024, 8, False), (64, 2, True)]
 PROGRAM = cuda.Program(
     beside(__file__),
-    ahead=for_each_dtype(
-        {"THREADS": t, "EACH": each, "ODD_EVEN": odd_even} for t, each, odd_even in SETTINGS
-    ),
+    ahead=for_each_dtype({"THREADS": t, "EACH": each, "ODD_EVEN": odd_even} for t, each, odd_even in SETTINGS),
 )
 
 
@@ -25,11 +23,7 @@ def order(task: Task, lists: Lists, setting: tuple[int, int, bool] = SETTINGS[0]
     targets = [*(buffers[number % 2] for number in range(rounds)), None]
 
     launch, shared = (task.rows.count * tiles, threads, task.packed), tile * task.item_bytes
-    module.launch(
-        "sort_tiles", *launch, lists.packed, targets[0], shared=shared, overlap=lists.follows_kernel
-    )
+    module.launch("sort_tiles", *launch, lists.packed, targets[0], shared=shared, overlap=lists.follows_kernel)
     for number in range(rounds):
         source, target = targets[number : number + 2]
-        module.launch(
-            "merge_runs", *launch, source, target, length, tile << number, shared=shared, overlap=True
-        )
+        module.launch("merge_runs", *launch, source, target, length, tile << number, shared=shared, overlap=True)

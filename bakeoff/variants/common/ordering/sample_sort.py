@@ -29,9 +29,7 @@ def order(task: Task, lists: Lists, oversampling: int = _OVERSAMPLING) -> None:
     buckets = divide_up(lists.length, shape.capacity // _FILL)
     splitters, grouped = task.new_items(buckets), task.new_items(lists.length)
     starts = task.workspace(rows * tiles * (buckets + 1) * 2)
-    plan = _PLAN.pack(
-        splitters.data_ptr(), grouped.data_ptr(), starts.data_ptr(), buckets, tiles, oversampling
-    )
+    plan = _PLAN.pack(splitters.data_ptr(), grouped.data_ptr(), starts.data_ptr(), buckets, tiles, oversampling)
 
     module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task.x.itemsize)
     arguments = shape.threads, task.packed, lists.packed, plan
