@@ -71,6 +71,12 @@ def test_a_faulty_sum_is_seen(faulty, keys):
         check(faulty, case("sum", dim=0, **keys))
 
 
+def test_a_long_sum_of_one_huge_float64_may_drift():
+    one = case("sum", [1, 4690173], dtype="float64", layout="expanded:1", values="bits")
+    for seed in range(4):
+        check(lambda x, dim: x.cumsum(dim).select(dim, -1), one.replace(seed=seed))
+
+
 def test_70000_bfloat16_ones_are_70144():
     check(lambda x, dim: x.new_tensor(70144), case("sum", [70000], dtype="bfloat16", values="ones"))
 

@@ -68,6 +68,9 @@ TRAPS = {
             for layout in LAYOUTS
         ),
         case("index_select", [1, 64], dim=0, indices=5),
+        case("index_select", [140, 5003], indices=1500, layout="padded", dtype="float16"),
+        case("index_select", [140, 3000], indices=9000, dtype="int64"),
+        case("index_select", [140, 70001], indices=20000, layout="padded"),
     ],
 }
 

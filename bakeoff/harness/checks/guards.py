@@ -73,9 +73,11 @@ class Guards(TorchFunctionMode):
         return guarded
 
     def require_intact(self) -> None:
-        for block, what in self._guarded:
-            both = block.as_strided([2, GUARD_BYTES], [len(block) - GUARD_BYTES, 1])
-            before, after = (both != _BAND).sum(1).tolist()
+        if not self._guarded:
+            return
+        bands = [block.as_strided([2, GUARD_BYTES], [len(block) - GUARD_BYTES, 1]) for block, _ in self._guarded]
+        damage = (torch.stack([band.to(bands[0].device) for band in bands]) != _BAND).sum(2).tolist()
+        for (before, after), (_, what) in zip(damage, self._guarded, strict=True):
             if before or after:
                 where = f"{after} bytes after the end" if after else f"{before} bytes before the start"
                 raise WrongResult(f"{OUT_OF_BOUNDS}: it changed {where} of {what} that the variant allocated")

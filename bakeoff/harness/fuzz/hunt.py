@@ -18,7 +18,7 @@ from bakeoff.harness.fuzz.investigation import Investigation
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure, Runner
 
-_BATCH, _LARGE_BATCH = 150, 30
+_BATCH, _SMALL_BATCH = 150, 30
 # (the power of two of the largest case, the work that costs as much as an empty trial)
 _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
@@ -78,11 +78,13 @@ class Hunt:
     def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch, Trial]]:
         scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
-        coverage = Coverage(self.op, unit)
+        coverage, size = Coverage(self.op, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
         for number in itertools.count():
-            # Small cases first: most faults need no more, and they shrink fastest.
-            batch = Batch(space.trials(self.op, power if number else 10), seeds.getrandbits(64), _BATCH)
+            # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
+            batch = Batch(
+                space.trials(self.op, power if number or self.runner.sanitize else 10), seeds.getrandbits(64), size
+            )
             yield from ((batch, trial) for trial in coverage.choose(batch.draw()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 yield next(large_ones)
@@ -91,7 +93,7 @@ class Hunt:
     def _large_trials(self, seeds: random.Random) -> Iterator[tuple[Batch, Trial]]:
         coverage = Coverage(self.op, 2**29)
         while True:
-            batch = Batch(space.large_trials(self.op), seeds.getrandbits(64), _LARGE_BATCH)
+            batch = Batch(space.large_trials(self.op), seeds.getrandbits(64), _SMALL_BATCH)
             yield from ((batch, trial) for trial in itertools.islice(coverage.choose(batch.draw()), 8))
 
     def _try(self, trial: Trial, batch: Batch) -> None:

@@ -1,8 +1,7 @@
 """Picks the stream that a worker times on.
 
-On an H100 the gap between two kernels depends on the stream, by up to 0.3 us, and stays the same for the life
-of the process. That moves the time of a call with many small kernels by several percent from one process to the
-next. The quickest of many streams is nearly the same in every process.
+On an H100 the gap between two kernels is about 0.2 us longer on some streams than on others, which moves a call of
+many small kernels by 4% from one process to the next. So a worker settles on one of the quick streams.
 """
 
 import statistics
@@ -13,33 +12,27 @@ import torch
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.timers import ColdTimer
 
-# torch hands out the same 32 streams in turn.
-_CANDIDATES = 32
-_LAUNCHES, _SAMPLES = 24, 3
-
-
-def launch_chain_us(device: Device, stream: torch.Stream) -> float:
-    """Also makes `stream` the current one."""
-    torch.accelerator.set_stream(stream)
-    return statistics.median(_chain_timer(device).sample(_SAMPLES))
+_SURVEYED, _MOST_TRIES = 16, 48
+_LAUNCHES, _SAMPLES = 24, 5
+# How much slower than the quickest a stream may be. It grows with each try, so that the search ends.
+_ALLOWANCE, _ALLOWANCE_PER_TRY = 0.008, 0.0005
 
 
 @cache
-def _chain_timer(device: Device) -> ColdTimer:
+def settle_on_a_quick_stream(device: Device) -> None:
+    if device.is_cpu:
+        return
     cell = torch.zeros(1, device=device.torch)
     device.flush_cache()
     device.synchronize()
-    return ColdTimer(lambda: [cell.zero_() for _ in range(_LAUNCHES)], device)
+    chain = ColdTimer(lambda: [cell.zero_() for _ in range(_LAUNCHES)], device)
 
+    def time_on_another_stream() -> float:
+        torch.accelerator.set_stream(torch.Stream(device.torch))
+        return statistics.median(chain.sample(_SAMPLES))
 
-@cache
-def settle_on_quickest_stream(device: Device) -> None:
-    if device.is_cpu:
-        return
-    streams = [torch.Stream(device.torch) for _ in range(_CANDIDATES)]
-    times = [launch_chain_us(device, stream) for stream in streams]
-    quickest = times.index(min(times))
-    # Move torch's turn just past it, so that a variant which asks for a stream gets another.
-    for _ in range(quickest + 1):
-        torch.Stream(device.torch)
-    torch.accelerator.set_stream(streams[quickest])
+    # A stream may not keep its speed once others have been used, so the one that is kept is the last measured.
+    quickest = min(time_on_another_stream() for _ in range(_SURVEYED))
+    for tries in range(_MOST_TRIES):
+        if time_on_another_stream() <= quickest * (1 + _ALLOWANCE + tries * _ALLOWANCE_PER_TRY):
+            return

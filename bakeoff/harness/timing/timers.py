@@ -1,5 +1,6 @@
 """The three timers. Each takes samples of one call, in microseconds."""
 
+import random
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from bakeoff.harness.machine import Device
 _FIRST_HOLD_US = 100
 # A call that outlasts this hold either syncs or is bound by the host. Its samples count, with a note.
 _LONGEST_HOLD_US = 20_000
+# Blocks of 512 bytes to 512 KB, which stand in the way of a call's own small allocations.
+_SPACERS, _SPACER_POWERS = 4, (9, 19)
 # After another variant has run, a call shorter than this is made once more untimed, to warm the caches.
 _REWARM_BELOW_US = 5000
 
@@ -62,15 +65,21 @@ class ColdTimer(Timer):
     def __init__(self, call: Callable[[], Any], device: Device) -> None:
         super().__init__(call, device)
         self.hold_us = _FIRST_HOLD_US
+        self._random = random.Random(0)
+        self._spacers: list[torch.Tensor] = []
 
     def prepare(self) -> None:
+        # Which part of the cache serves a small workspace depends on its address, so each sample gets others.
+        self._spacers.clear()
+        sizes = (2 ** self._random.uniform(*_SPACER_POWERS) for _ in range(_SPACERS))
+        self._spacers += (torch.empty(int(size), dtype=torch.uint8, device=self.device.torch) for size in sizes)
         self.device.flush_cache()
 
     def sample(self, count: int) -> list[float]:
-        pairs: list[tuple[torch.Event, torch.Event]] = []
+        samples: list[float] = []
         stream = torch.accelerator.current_stream()
-        while len(pairs) < count:
-            start, end = (torch.Event(self.device.torch, enable_timing=True) for _ in range(2))
+        start, end = (torch.Event(self.device.torch, enable_timing=True) for _ in range(2))
+        while len(samples) < count:
             self.result = None
             self.prepare()
             self.device.hold(self.hold_us)
@@ -79,14 +88,16 @@ class ColdTimer(Timer):
             end.record(stream)
             # Had the device passed `start` by now, it may have waited for the host between the events.
             if self.note or not start.query():
-                pairs.append((start, end))
+                # Before queueing more: the host's writes to the queue slow the launches that are under way.
+                end.synchronize()
+                samples.append(start.elapsed_time(end) * 1000)
             else:
                 self._hold_longer()
-        pairs[-1][1].synchronize()
-        return [start.elapsed_time(end) * 1000 for start, end in pairs]
+        self._spacers.clear()
+        return samples
 
     def _hold_longer(self) -> None:
-        self.hold_us *= 3
+        self.hold_us *= 2
         if self.hold_us > _LONGEST_HOLD_US:
             self.hold_us = _FIRST_HOLD_US
             self.note = "the call waits for the device, or takes long to queue: its time includes host work"

@@ -19,7 +19,7 @@ from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
-from bakeoff.harness.timing.streams import settle_on_quickest_stream
+from bakeoff.harness.timing.streams import settle_on_a_quick_stream
 from bakeoff.harness.timing.timers import choose_timer
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.compilers import watch_compilers
@@ -69,7 +69,7 @@ class Jobs:
         return choose_timer(name, self._device)
 
     def floor(self) -> Message:
-        settle_on_quickest_stream(self._device)
+        settle_on_a_quick_stream(self._device)
         return dataclasses.asdict(Floor.measure(self._device))
 
     def measure(self, case: Message, variants: list[str], timer: str, floor: Message, effort: float) -> None:
@@ -77,7 +77,7 @@ class Jobs:
         described = Case.from_data(case)
         measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, self._report)
         with self._own_work():
-            settle_on_quickest_stream(self._device)
+            settle_on_a_quick_stream(self._device)
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:

@@ -48,18 +48,18 @@ def gathered_keys(keys: Tensor, dim: int, values: Tensor, indices: Tensor) -> Te
     repeated = signed.gather(dim, indices) != places
     chosen = keys.gather(dim, indices)
     mismatched = chosen != order_keys(values)
+    if not (repeated | mismatched).any():
+        return chosen
     if repeated.any():
         where = first_position(repeated)
         raise WrongResult(
             f"an index is repeated: indices{list(where)} is {int(indices[where])}, as is another of its row"
         )
-    if mismatched.any():
-        where = first_position(mismatched)
-        raise WrongResult(
-            f"a value is not the input at its index: values{list(where)} is {values[where].item()}, "
-            f"and x{list(at(where, dim, int(indices[where])))} is {value_of(chosen[where], values.dtype)}"
-        )
-    return chosen
+    where = first_position(mismatched)
+    raise WrongResult(
+        f"a value is not the input at its index: values{list(where)} is {values[where].item()}, "
+        f"and x{list(at(where, dim, int(indices[where])))} is {value_of(chosen[where], values.dtype)}"
+    )
 
 
 def require_order(chosen: Tensor, dim: int, larger_first: bool, dtype: torch.dtype) -> None:

@@ -3,6 +3,8 @@
 
 using Unit = Either<BYTES == 2, u16, Either<BYTES == 4, u32, Either<BYTES == 8, u64, uint4>::Type>::Type>::Type;
 constexpr u32 THREADS = 256;
+// The first blocks start on the addresses of x and the output while they wait for their indices.
+constexpr u32 FIRST_WAVE = 1024;
 
 // As in torch, an index out of range is a device-side assert. It is never followed.
 DEVICE bool in_range(u64 index, u64 n) {
@@ -18,6 +20,7 @@ KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, const i64* index, Rows r
   const u32 lead = first - first_slice * inner, units = least<u64>(count * inner - first, THREADS * EACH);
   x += rows.offset(outer * inner), index += first_slice, out += outer * count * inner + first;
 
+  if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x), warm(out);
   u64 chosen[EACH], highest = 0;
   u32 columns[EACH];
 #pragma unroll
@@ -41,6 +44,7 @@ KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, const i64* index, Rows r
 template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, const i64* index, const Rows& rows, i64 n, i64 count) {
   const u32 batches = (count + THREADS - 1) / THREADS;
   const i64 place = i64(blockIdx.x % batches) * THREADS + threadIdx.x, first_row = i64(blockIdx.x / batches) * ROWS;
+  if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x + rows.offset(first_row)), warm(out);
   if (place >= count) return;
   const u64 chosen = __ldg(index + place);
   if (!in_range(chosen, n)) return;
@@ -65,4 +69,56 @@ KERNEL(THREADS) gather_two_rows(const Unit* x, Unit* out, const i64* index, Rows
 // Enough rows to fill a sector of an output in which they lie side by side.
 KERNEL(THREADS) gather_sector_of_rows(const Unit* x, Unit* out, const i64* index, Rows rows, i64 n, i64 count) {
   gather_rows<32 / BYTES>(x, out, index, rows, n, count);
+}
+
+// 16 bytes from global to shared memory, through neither registers nor L1, so that any number can be under way.
+DEVICE void start_copy(Unit* to, const Unit* from) {
+#ifdef __CUDA_ARCH__
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#else
+  *reinterpret_cast<uint4*>(to) = __ldg(reinterpret_cast<const uint4*>(from));
+#endif
+}
+
+DEVICE void finish_copies() {
+#ifdef __CUDA_ARCH__
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Where the indices touch nearly every cache line of dense, aligned rows, reading each row in order is quicker than
+// letting them fetch it piecemeal. A block streams a row through shared memory, `segment` elements at a time.
+KERNEL(1024) gather_streamed(const Unit* x, Unit* out, const i64* index, Rows rows, u32 n, u32 count, u32 segment) {
+  constexpr int EACH = BYTES <= 4 ? 16 : 8;
+  constexpr u32 VECTOR = 16 / BYTES;
+  const u32 threads = blockDim.x, batches = (count + threads * EACH - 1) / (threads * EACH), row = blockIdx.x / batches;
+  const u32 first = blockIdx.x % batches * threads * EACH + threadIdx.x;
+  Unit* staged = &shared_as<Unit>();
+  x += rows.offset(row);
+
+  u32 chosen[EACH];
+#pragma unroll
+  for (int e = 0; e < EACH; e++) chosen[e] = least<u64>(__ldg(index + least(first + e * threads, count - 1)), n);
+  Unit picked[EACH] = {};
+#pragma unroll 1
+  for (u32 begin = 0; begin < n; begin += segment) {
+    const u32 length = least(segment, n - begin), vectors = length / VECTOR;
+    if (begin) __syncthreads();
+#pragma unroll 1
+    for (u32 v = threadIdx.x; v < vectors; v += threads) start_copy(staged + v * VECTOR, x + begin + v * VECTOR);
+    if (threadIdx.x < length % VECTOR) staged[length - 1 - threadIdx.x] = __ldg(x + begin + length - 1 - threadIdx.x);
+    finish_copies();
+    __syncthreads();
+#pragma unroll
+    for (int e = 0; e < EACH; e++)
+      if (chosen[e] - begin < length) picked[e] = staged[chosen[e] - begin];
+  }
+  u32 highest = 0;
+  out += u64(row) * count + first;
+#pragma unroll
+  for (int e = 0; e < EACH; e++, out += threads) {
+    if (first + e * threads < count) *out = picked[e];
+    highest = most(highest, chosen[e]);
+  }
+  in_range(highest, n);
 }

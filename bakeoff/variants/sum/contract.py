@@ -54,7 +54,8 @@ def _tolerance(case: Case, x: Tensor, dim: int) -> Tensor:
         return x.to(torch.float64, copy=True).nan_to_num_(0, 0, 0)
 
     total, magnitude = _total(finite(), dim).abs_(), _total(finite().abs_(), dim)
-    walk = _total(finite().square_(), dim).sqrt_().minimum(magnitude)
+    scale = magnitude.clamp(accumulator.tiny, accumulator.max)  # or float64 squares would overflow
+    walk = _total(finite().div_(scale.unsqueeze(dim)).square_(), dim).sqrt_().mul_(scale)
     lean = (magnitude + total) / 2 if case.values in _POSITIONAL else total
     drift = lean.where(lean > _DEVIATIONS * walk, 0)
     likely = _DEVIATIONS * math.sqrt(n) * (lean + 2 * walk) + n * drift

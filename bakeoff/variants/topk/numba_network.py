@@ -129,8 +129,10 @@ def _insert(context: Any, best: Any, k: Any, words: Any, line: Any) -> Any:
         with cgutils.for_range(builder, arguments[1]) as loop:
             place = builder.gep(best_lines, [loop.index])
             kept, word = builder.load(place, align=8), builder.load(passing)
-            builder.store(builder.select(builder.fcmp_ordered("<", word, kept), word, kept), place, align=8)
-            builder.store(builder.select(builder.fcmp_ordered(">", word, kept), word, kept), passing)
+            for name, target in (("minnum", place), ("maxnum", passing)):
+                kind = ir.FunctionType(vector, [vector, vector])
+                function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{_LANES}f64")
+                builder.store(builder.call(function, [word, kept], fastmath=("fast",)), target, align=8)
         return context.get_dummy_value()
 
     return numba.void(best, numba.int64, words, numba.int64), generate
