@@ -23,7 +23,7 @@ from bakeoff.harness.worker import Setup, Worker
 DEFAULT_SPEC = """
 op = "topk"
 [random]
-count = 60
+count = 40
 max_elements = 30000000
 """
 FAST_KERNEL_US = 300

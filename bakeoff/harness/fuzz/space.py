@@ -175,5 +175,6 @@ def _large_trial(op: Signature, faces: bytes) -> Trial:
     if layout.startswith("far"):
         shape, dim = [65, min(n, 2**16)], int(layout == "far rows")
         layout = f"strides:{span // 64 + 1},1"
-    arguments = _arguments(dice, op, min(shape[dim], 64), 64)
+    # Small counts, or the outputs and their checks would seldom fit beside the input.
+    arguments = _arguments(dice, op, min(shape[dim] // 8 + 1, 64), 64)
     return Trial(op.case(keys | arguments | {"shape": shape, "dim": dim, "layout": layout}))

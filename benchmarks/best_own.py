@@ -1,0 +1,44 @@
+"""The figures of docs/results.md: our best kernel on each case, against the baselines of the same run.
+
+python benchmarks/best_own.py RUN... [--cases]
+"""
+
+import argparse
+
+import pandas as pd
+
+import bakeoff
+from bakeoff.harness.show.summary import geomean
+
+# These call torch, CUB or Thrust for the work.
+NOT_OURS = ["torch", "cub", "thrust", "sort_slice", "divide_conquer", "divide_conquer_any", "contiguous_first"]
+
+
+def best_of_each_case(timed: pd.DataFrame) -> pd.DataFrame:
+    ours = timed[~timed["variant"].isin(NOT_OURS)]
+    best = ours.loc[ours.groupby("case", sort=False)["time_us"].idxmin()].set_index("case")
+    others = timed[timed["variant"].isin(NOT_OURS)]
+    return best.assign(against_others=others.groupby("case")["time_us"].min() / best["time_us"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--cases", action="store_true", help="list every case")
+    options = parser.parse_args()
+    for run in options.runs:
+        for op, timed in bakeoff.load(run).query("status == 'ok'").groupby("op"):
+            best = best_of_each_case(timed)
+            print(
+                f"{run}, {op}, {len(best)} cases: {geomean(best['speedup']):.2f}x torch "
+                f"(worst {best['speedup'].min():.2f}x), {geomean(best['against_others']):.2f}x the best baseline "
+                f"(worst {best['against_others'].min():.2f}x), {1 / geomean(best['floor_share']):.2f}x the floor"
+            )
+            if options.cases:
+                described = best.loc[:, "variant":"values"].dropna(axis=1, how="all")
+                figures = best[["time_us", "floor_us", "speedup", "against_others", "peak_bytes"]].round(2)
+                print(pd.concat([described, figures], axis=1).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()
