@@ -39,6 +39,7 @@ KNOWN_TRAPS = [
     case("topk", [3000, 45], dim=0, k=3, values="masked"),
     case("topk", [300_000], k=17_000, values="ascending"),
     case("topk", [70, 100], k=1),
+    case("topk", [200, 71], k=41),  # no sample is safe, and the k-th value lies just below zero
     case("topk", [11], k=0),
     case("topk", [0, 7], k=3),
     case("topk", [3, 0], k=0),

@@ -43,6 +43,7 @@ class Hunt:
     say: Callable[[str], None]
     findings: list[Finding] = field(default_factory=list)
     trials: int = 0
+    large_trials: int = 0
     _lookalike_seconds: float = 0
     _spared: int = 0
 
@@ -110,6 +111,7 @@ class Hunt:
         if not names:
             return
         self.trials += 1
+        self.large_trials += trial.case.placement.length * trial.case.dtype.itemsize > 2**31
         history = self.runner.history()
         for name, failure in self.runner.run_all(trial, names).items():
             if self._is_new(name, trial, failure):
@@ -171,4 +173,5 @@ class Hunt:
             counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
             lines.append(f"{name}: {counts or 'no case ran'}")
         known = sum(bool(finding.failure.known) for finding in self.findings)
-        return [*lines, f"{self.trials:,} cases, {len(self.findings) - known} findings, {known} known faults"]
+        large = f" ({self.large_trials:,} past 2^31 bytes)" if self.large_trials else ""
+        return [*lines, f"{self.trials:,} cases{large}, {len(self.findings) - known} findings, {known} known faults"]

@@ -10,7 +10,7 @@ constexpr int SCALAR_BATCH_ROUNDS = 8;
 
 struct Filter {
   Row row;
-  Item bound;
+  Item bound;  // its key lies within the range of real items' keys, so that it stands for a value
 
   // Calls append(hits, index_of) in all lanes of a warp that has any. Bit b of hits stands for index_of(b).
   template <class Append> DEVICE void scan(u32 begin, u32 end, Append append) const {

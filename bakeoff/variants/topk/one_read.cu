@@ -45,7 +45,7 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
     for (int e = 0; e < LEADERS_EACH; e++)
       if (e * SAMPLERS + threadIdx.x < plan.groups) own[e] = load_coherent(leaders + e * SAMPLERS + threadIdx.x);
   }
-  const Item bound = plan.rank ? select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack) : padding();
+  const Item bound = select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack);
   if (threadIdx.x == 0) plan.bounds[number] = bound, plan.counts[number] = 0;
 }
 

@@ -34,8 +34,8 @@ def _share(samples: int, rows: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate:
-    """The sample that costs least, together with its survivors."""
+def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate | None:
+    """The sample that costs least, together with its survivors. None if k is too near n for any to be safe."""
 
     def nanoseconds(found: Estimate) -> float:
         blocks = min(found.samples, _MOST_GROUPS) // _share(found.samples, rows)
@@ -46,7 +46,7 @@ def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate:
     risk = min(_MOST_RISK, _RISK_TIMES_N / n)
     sizes = (2**power for power in range(5, 20) if 2**power <= n // 2)
     estimates = (estimate(n, k, samples, risk, min(samples, _MOST_GROUPS)) for samples in sizes)
-    return min(filter(None, estimates), key=nanoseconds, default=Estimate(1, 0, 0, n, n))
+    return min(filter(None, estimates), key=nanoseconds, default=None)
 
 
 def _supports(case: Case) -> bool:
@@ -61,6 +61,9 @@ def one_read(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
         return task.outputs
     rows, shapes = task.rows.count, finish.fitting_shapes(x.itemsize, task.gpu)
     sample = plan_sample(task.n, k, rows, shapes[-1].capacity)
+    if sample is None:  # everything would survive
+        ordering.order(task, Lists(task.n))
+        return task.outputs
     groups = min(sample.samples, _MOST_GROUPS)
     share = _share(sample.samples, rows)
     sampling_blocks = groups // share
