@@ -61,6 +61,22 @@ def test_a_plugins_own_op_is_swept_with_a_built_in_one(tmp_path, write):
     assert {"hardware", "driver", "threads", "torch", "numba", "bytes_per_us"} <= set(environment)
 
 
+def test_threads_reach_torch_and_numba_even_when_it_compiles_late(tmp_path, write):
+    plugin = """
+        import numba, torch, bakeoff
+
+        @bakeoff.variant("sum")
+        def counts_threads(x, dim):
+            assert numba.get_num_threads() == 3
+            assert numba.njit(lambda: 3)() == torch.get_num_threads()
+            return x.sum(dim)
+    """
+    options = ["--plugin", write("threads.py", plugin), "--variant", "counts_threads", "--device", "cpu"]
+    spec = write("spec.csv", "op,shape\nsum,8")
+    run("sweep", spec, "--out", tmp_path / "run.db", "--threads", 3, *options)
+    assert [row["status"] for row in shown(tmp_path / "run.db")] == ["ok"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -87,6 +87,46 @@ def test_set_overrides_every_case(cases_of):
     assert (one.sorted, one.dtype, one.k, one.shape) == (False, "bfloat16", 3, (0, 5))
 
 
+CLEAN_CSV = "op,shape,dim,k,dtype,sorted\ntopk,39x222075,1,2048,float16,false\nsum,7,,,,\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN_CSV,
+        "\ufeff" + CLEAN_CSV.replace(",", ";").replace("\n", "\r\n").upper(),
+        CLEAN_CSV.replace(",", "\t"),
+        "My shapes,,\n\n" + CLEAN_CSV.replace(",", " , ").replace("\nsum", "\n,,,\nsum"),
+        'note,op,shape,k,dtype,sorted\n"a, b",topk,"[39, 222075]","2,048",half,no\n,sum,"(7,)"\n',
+        "op,shape,k,dtype,sorted\ntopk,(39, 222075),2048.0,torch.float16,0\nsum,[7]\n",
+        "op;shape;dim;k;dtype;sorted\ntopk;39 x 222075;1E+00;2\xa0048;fp16;FALSE\nsum;7\n",
+    ],
+)
+def test_a_csv_reads_the_same_however_it_is_saved(tmp_path, text):
+    (tmp_path / "spec.csv").write_bytes(text.encode())
+    expected = [case("topk", [39, 222075], k=2048, dtype="float16", sorted=False), case("sum", [7])]
+    assert read_specs([str(tmp_path / "spec.csv")], SIGNATURES) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("op,shape,k\ntopk,8,1\n\ntopk,8,9", "row 4: k = 9 is too large"),
+        ('op,shape,k\ntopk,"39,222",1', "row 2: shape '39,222' may be one size or several"),
+        ("op;shape;k\ntopk;9000;2.000", "row 2: k '2.000' may have decimals or thousands"),
+        ("op,shape,k\ntopk,39,222,1", "row 2: has more cells than the header"),
+        ("op,shape,k,dtpye\ntopk,8,1,fp16", "unknown column 'dtpye'; did you mean 'dtype'?"),
+        ("op,shape,k,K\ntopk,8,1,2", "the column 'k' twice"),
+        ("shape,k\n8,1", "row 2: op is missing"),
+        ("topk,8,1", "has no header"),
+    ],
+)
+def test_a_doubtful_csv_is_refused_with_its_row(write, text, message):
+    with pytest.raises(InvalidArgument, match=r"spec\.csv: ") as refusal:
+        read_specs([write("spec.csv", text)], SIGNATURES)
+    assert message in str(refusal.value)
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, cases_of):
     path = tmp_path / "windows.toml"
     path.write_bytes(b'\xef\xbb\xbfop = "topk"\r\n[[case]]\r\nshape = [9]\r\nk = 1\r\n')

@@ -13,11 +13,15 @@ class WrongResult(AssertionError):
     """A result breaks its op's contract. Word it as "the broken rule: the details"."""
 
 
+def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(str(name).lower(), sorted(known), n=1, cutoff=cutoff)), None)
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> InvalidArgument:
     """The error for a misspelt name, with the nearest known one or else all of them."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names)}"
+    meant = nearest(name, names)
+    hint = f"did you mean '{meant}'?" if meant else f"choose from {', '.join(names)}"
     return InvalidArgument(f"unknown {what} {name!r}; {hint}")
 
 

@@ -115,6 +115,14 @@ class Signature:
         return cls(data["name"], args, tuple(map(DType, data["dtypes"])), tuple(data["patterns"]))
 
 
+def find_op(name: str, ops: Mapping[str, Signature]) -> Signature:
+    """Also by the spelling that a spec's name has, as in index-select, and in any letter case."""
+    for op in sorted(ops.values(), key=lambda op: op.name != name):
+        if _word(op.name) == _word(name).replace("-", "_") or op.name == name:
+            return op
+    raise unknown("op", name, ops)
+
+
 def _word(value: object) -> str:
     return str(value).lower().replace(" ", "")
 

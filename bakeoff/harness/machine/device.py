@@ -24,8 +24,6 @@ class Device:
         self.type = self.torch.type
         self.is_cpu = self.type == "cpu"
         self.threads = threads or torch.get_num_threads()
-        if threads:
-            os.environ["NUMBA_NUM_THREADS"] = str(threads)
         self.reset_threads()
         if not self.is_cpu:
             torch.accelerator.set_device_index(self.torch.index)

@@ -1,4 +1,4 @@
-"""Reads TOML specs and expands their sections into cases."""
+"""Reads specs and expands their sections into cases."""
 
 import random
 import tomllib
@@ -8,7 +8,9 @@ from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.signature import find_op
 from bakeoff.harness.specs import grid, random_cases
+from bakeoff.harness.specs.table_file import read_rows
 
 # At about 20 ms a variant, this many cases already take hours.
 MAX_CASES = 200_000
@@ -17,6 +19,8 @@ _BUILT_IN = Path(__file__).parents[2] / "fuzz_specs"
 _SECTIONS = ("case", "grid", "random")
 
 Table = dict[str, Any]
+# A section's kind, its place for messages, and its keys.
+Section = tuple[str, str, Table]
 
 
 def built_in_specs() -> dict[str, Path]:
@@ -30,7 +34,7 @@ def read_specs(
     cases: list[Case] = []
     for spec in specs:
         with located(spec):
-            cases += _cases(_document(spec), ops, seed, overrides or {})
+            cases += _cases(_sections(spec, ops), ops, seed, overrides or {})
     return list(dict.fromkeys(cases))
 
 
@@ -49,26 +53,24 @@ def parse_overrides(settings: Iterable[str]) -> Table:
     return overrides
 
 
-def _document(spec: str) -> Table:
+def _sections(spec: str, ops: Mapping[str, Signature]) -> list[Section]:
     path = Path(spec) if Path(spec).is_file() else built_in_specs().get(spec, Path(spec))
     if not path.exists() and not path.suffix:
         raise unknown("spec", spec, built_in_specs())
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InvalidArgument(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidArgument("is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidArgument(f"is not valid TOML: {error}") from None
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return list(_toml_sections(text))
+    keys = {key for op in ops.values() for key in op.keys}
+    flags = {arg.name for op in ops.values() for arg in op.args if True in arg.choices}
+    return [("case", place, row) for place, row in read_rows(text, keys, flags)]
 
 
-def _cases(document: Table, ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
-    for key in document:
-        if key not in ("op", *_SECTIONS):
-            raise unknown("top-level key", key, ("op", *_SECTIONS))
-    sections = list(_sections(document))
-
+def _cases(sections: list[Section], ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
     total = 0
     for kind, place, table in sections:
         with located(place):
@@ -80,7 +82,7 @@ def _cases(document: Table, ops: Mapping[str, Signature], seed: int, overrides: 
     shapes = random.Random(seed)
     for kind, place, table in sections:
         with located(f"{place}, with --set" if overrides else place):
-            op = _signature(table.pop("op", document.get("op")), ops)
+            op = _signature(table.pop("op", None), ops)
             if kind == "grid":
                 written = grid.expand(table, op)
             elif kind == "random":
@@ -89,23 +91,28 @@ def _cases(document: Table, ops: Mapping[str, Signature], seed: int, overrides: 
                 written = iter([table])
             cases += (op.case({"seed": seed} | keys | overrides) for keys in written)
     if not cases:
-        raise InvalidArgument("holds no case; add a [[case]], a [[grid]] or a [random] section")
+        raise InvalidArgument("holds no case")
     return cases
 
 
-def _sections(document: Table) -> Iterator[tuple[str, str, Table]]:
-    """Each section's kind, its place for messages, and its keys. [kind] and [[kind]] are both taken."""
+def _toml_sections(text: str) -> Iterator[Section]:
+    """[kind] and [[kind]] are both taken."""
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidArgument(f"is not valid TOML: {error}") from None
+    for key in document:
+        if key not in ("op", *_SECTIONS):
+            raise unknown("top-level key", key, ("op", *_SECTIONS))
     for kind in _SECTIONS:
         found = document.get(kind, [])
         for number, table in enumerate(found if isinstance(found, list) else [found], start=1):
             if not isinstance(table, dict):
                 raise InvalidArgument(f"{kind} must be a section, written [[{kind}]]")
-            yield kind, f"{kind} {number}", table
+            yield kind, f"{kind} {number}", {"op": document.get("op")} | table
 
 
 def _signature(name: object, ops: Mapping[str, Signature]) -> Signature:
     if name is None:
-        raise InvalidArgument('op is missing; start the file with a line such as op = "topk"')
-    if str(name) not in ops:
-        raise unknown("op", name, ops)
-    return ops[str(name)]
+        raise InvalidArgument(f"op is missing; give one of {', '.join(sorted(ops))}")
+    return find_op(str(name), ops)

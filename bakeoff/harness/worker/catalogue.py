@@ -8,6 +8,7 @@ from typing import Any
 
 from bakeoff.harness.core import InvalidArgument, Signature
 from bakeoff.harness.core.errors import unknown
+from bakeoff.harness.core.signature import find_op
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,7 @@ class Catalogue:
         return cls(data["environment"], ops, [VariantInfo(**variant) for variant in data["variants"]])
 
     def signature(self, op: str) -> Signature:
-        name = op if op in self.ops else op.replace("-", "_")
-        if name not in self.ops:
-            raise unknown("op", op, self.ops)
-        return self.ops[name]
+        return find_op(op, self.ops)
 
     def select(self, ops: Collection[str], names: Collection[str]) -> list[VariantInfo]:
         """The runnable variants of `ops`, or those of them named. A family's name stands for every setting."""

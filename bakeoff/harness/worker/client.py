@@ -130,7 +130,9 @@ class Worker:
     def _start(self) -> None:
         setup = self.setup
         if self._server is None:
-            self._server = ForkServer(setup.python, setup.wrapper, setup.variables)
+            # numba reads its thread count once, as the server imports it.
+            threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
+            self._server = ForkServer(setup.python, setup.wrapper, {**setup.variables, **threads})
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:

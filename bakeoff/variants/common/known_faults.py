@@ -16,3 +16,10 @@ NAN_BY_ITS_BITS = KnownFault(
     symptoms=_MISRANKED,
     device="cuda",
 )
+
+HALF_PRECISION_PARTIAL_SUMS = KnownFault(
+    "on a CPU, torch rounds each thread's share of a sum with one output to the 16-bit type before adding them",
+    when=lambda case: case.dtype.itemsize == 2 and case.rows == 1 and case.n > 32768,
+    symptoms=("a sum is off",),
+    device="cpu",
+)
