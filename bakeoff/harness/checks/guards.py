@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 from bakeoff.harness.core import WrongResult
 from bakeoff.harness.machine import Device
 
-OUT_OF_BOUNDS = "a write went out of bounds"
 # A multiple of every allocator's alignment, so that a guarded tensor is aligned as it would have been.
 GUARD_BYTES = 1024
 # As floats these are NaN and a huge number, as indices -1 and far out of range.
@@ -80,7 +79,9 @@ class Guards(TorchFunctionMode):
         for (before, after), (_, what) in zip(damage, self._guarded, strict=True):
             if before or after:
                 where = f"{after} bytes after the end" if after else f"{before} bytes before the start"
-                raise WrongResult(f"{OUT_OF_BOUNDS}: it changed {where} of {what} that the variant allocated")
+                raise WrongResult(
+                    f"a write went out of bounds: it changed {where} of {what} that the variant allocated"
+                )
 
 
 @contextmanager

@@ -19,8 +19,6 @@ _POLL_SECONDS = 0.002
 
 Outputs = tuple[Tensor, ...]
 
-INPUT_CHANGED = "the call changed its input"
-
 
 class Returned:
     """A call's outputs, with a copy queued straight after it: what a caller who reads them at once gets."""
@@ -63,7 +61,9 @@ class Returned:
 def require_unchanged(inputs: Inputs, expected: Inputs | None = None) -> None:
     with off_the_clock():
         if inputs.changed(expected):
-            raise WrongResult(f"{INPUT_CHANGED}: no op may write to its arguments, or to the memory around them")
+            raise WrongResult(
+                "the call changed its input: no op may write to its arguments, or to the memory around them"
+            )
 
 
 def require_same_bits(inputs: Inputs, first: Outputs, later: Returned) -> None:
@@ -74,18 +74,18 @@ def require_same_bits(inputs: Inputs, first: Outputs, later: Returned) -> None:
 def _outputs(result: Any, inputs: Inputs) -> Outputs:
     """The result as plain tensors of the op's shapes and dtypes, with no code of the variant's left to run."""
     expected = inputs.op.outputs(inputs.case)
-    if len(expected) == 1 and isinstance(result, Tensor):
-        result = (result,)
-    elif isinstance(result, tuple | list) and len(expected) > 1:
+    if was_sequence := isinstance(result, tuple | list):
         base: Any = tuple if isinstance(result, tuple) else list
         result = tuple(base.__iter__(result))  # a subclass's own __iter__ could do the work late
     else:
-        result = (result,) if len(expected) > 1 else (result, None)
-    if len(result) != len(expected):
+        result = (result,)
+    if len(result) != len(expected) or (len(expected) == 1) == was_sequence:
         names = ", ".join(output.name for output in expected)
-        raise WrongResult(f"the return value has the wrong form: it must be the tensors {names}")
+        raise WrongResult(f"the return value has the wrong form: it must be {names}")
 
     for output, (name, shape, dtype) in zip(result, expected, strict=True):
+        if not isinstance(output, Tensor):
+            raise WrongResult(f"an output is not a tensor: {name} is a {type(output).__name__}")
         if type(output) is not Tensor:
             raise WrongResult(
                 f"an output is not a plain tensor: {name} is a {type(output).__name__}, "

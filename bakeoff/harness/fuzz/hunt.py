@@ -153,7 +153,8 @@ class Hunt:
             return
         twin = next((finding for finding in self.findings if finding.absorbs(new)), None)
         if twin is None:
-            self.findings.append(twin := new)
+            twin = new
+            self.findings.append(new)
             self.say(f"{time.monotonic() - self._start:.0f} s: {new.lines()[0]}")
         else:
             twin.regions += new.regions

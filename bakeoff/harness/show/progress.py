@@ -25,13 +25,14 @@ class SweepBar(Progress):
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         self._bar = bars.Progress(
-            bars.BarColumn(bar_width=24),
+            bars.BarColumn(bar_width=20),
             bars.MofNCompleteColumn(),
             bars.TimeElapsedColumn(),
             bars.TextColumn("left"),
             bars.TimeRemainingColumn(),
-            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
             console=self._console,
+            expand=True,
             transient=True,
             refresh_per_second=2,  # drawing takes CPU time from what is being measured
             speed_estimate_period=3600,

@@ -74,7 +74,7 @@ class Measurement:
                     self._take_turn(entrant)
 
     def _supports(self, variant: Variant) -> bool:
-        with self._turn_of(variant):
+        with self._turn_of(variant, has_input=False):
             if variant.supports(self.case):
                 return True
             self._finish(variant, Status.UNSUPPORTED)
@@ -152,14 +152,14 @@ class Measurement:
         return self.inputs.checksum()
 
     @contextmanager
-    def _turn_of(self, variant: Variant) -> Iterator[None]:
+    def _turn_of(self, variant: Variant, *, has_input: bool = True) -> Iterator[None]:
         """A failure inside becomes the variant's result, and leaves the input whole for the others."""
         with self.charge(variant.name):
             try:
                 yield
             except BaseException as error:
                 self._finish(variant, *classify(error, self.device))
-                if "inputs" in vars(self):
+                if has_input:
                     self.inputs.restore()
 
     def _finish(self, variant: Variant, status: Status, message: str = "", **figures: Any) -> None:

@@ -35,5 +35,5 @@ def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) ->
 
 def with_clue(message: str, output: str) -> str:
     """Adds the line of the worker's output that tells most, such as the text of a device-side assert."""
-    clues = (line.strip() for line in output.splitlines() if _CLUE.search(line))
-    return ": ".join([message, *(clue[-300:] for clue in [next(clues, "")] if clue)])
+    clue = next((line.strip() for line in output.splitlines() if _CLUE.search(line)), None)
+    return f"{message}: {clue[-300:]}" if clue else message
