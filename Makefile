@@ -11,6 +11,7 @@ demo: $(ENVIRONMENT)
 	$(BIN)/bakeoff sweep --out out/demo.db \
 		$$($(BIN)/python -c "import torch; print('topk-named' if torch.accelerator.is_available() else 'topk-quick')")
 	$(BIN)/bakeoff show out/demo.db
+	$(BIN)/bakeoff report out/demo.db --out out/demo.html
 
 test: $(ENVIRONMENT)
 	$(BIN)/pytest -q -n auto --maxprocesses 8

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bakeoff.harness import cuda as cuda
+    from bakeoff.harness import plot as plot
     from bakeoff.harness.core import Arg as Arg
     from bakeoff.harness.core import Case as Case
     from bakeoff.harness.core import InvalidArgument as InvalidArgument
@@ -35,6 +36,7 @@ _HOMES = {
     "load": "runs.frame",
     "off_the_clock": "core",
     "op": "core",
+    "plot": "plot",
     "replay": "fuzz.replay",
     "variant": "core",
 }

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT as FUZZ_TIMEOUT
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.sanitizer import TOOLS, under_sanitizer
 from bakeoff.harness.show import FORMATS
-from bakeoff.harness.show.tables import Style
+from bakeoff.harness.show.tables import Style, Table
 from bakeoff.harness.specs import built_in_specs, parse_overrides, read_specs
 from bakeoff.harness.timing import TIMERS
 from bakeoff.harness.worker import Setup, Worker
@@ -46,6 +47,13 @@ def _seconds(text: str) -> float:
     if math.isnan(seconds) or not 0 < seconds <= _A_YEAR:
         raise ValueError(f"{text} is not a number of seconds above 0 and up to a year")
     return seconds
+
+
+def _shard(text: str) -> slice:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"{text} is not I/N with I from 1 to N, as in 2/8")
+    return slice(int(found[1]) - 1, None, int(found[2]))
 
 
 def _with_worker(command: Callable[..., None]) -> Callable[..., None]:
@@ -98,8 +106,8 @@ def list_command(setup: Setup) -> None:
     ]
     specs = [[name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()]
     hardware = catalogue.environment["hardware"]
-    click.echo(Style().table(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4)))
-    click.echo("\n" + Style().table(["spec", "cases"], specs, left=range(2)))
+    click.echo(Style().table(Table(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4))))
+    click.echo("\n" + Style().table(Table(["spec", "cases"], specs, left=range(2))))
 
 
 @main.command()
@@ -115,6 +123,7 @@ def list_command(setup: Setup) -> None:
     help="For one call, compiling aside.",
 )
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key in every case.")
+@click.option("--shard", type=_shard, default="1/1", metavar="I/N", help="Take every N-th case, from the I-th on.")
 @_variant_option
 @_seed_option
 @_with_worker
@@ -124,6 +133,7 @@ def sweep(
     timer: str | None,
     timeout: float,
     settings: tuple[str, ...],
+    shard: slice,
     names: tuple[str, ...],
     seed: int,
     setup: Setup,
@@ -135,7 +145,7 @@ def sweep(
     overrides = parse_overrides(settings)
     with Worker(setup) as worker:
         catalogue = worker.catalogue()
-        cases = read_specs(specs, catalogue.ops, seed=seed, overrides=overrides)
+        cases = read_specs(specs, catalogue.ops, seed=seed, overrides=overrides)[shard]
         with SweepBar() as bar:
             findings = sweep(worker, catalogue, cases, out, names=names, timer=timer, timeout=timeout, progress=bar)
     click.echo(f"{len(cases)} cases, {findings} findings. See them with: bakeoff show {out}", err=True)
@@ -152,6 +162,18 @@ def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
     from bakeoff.harness.show.render import render
 
     click.echo(render(load(*runs), format, summary_only=summary), nl=False)
+
+
+@main.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--out", required=True, type=Path, metavar="FILE", help="The HTML file to write.")
+def report(runs: tuple[Path, ...], out: Path) -> None:
+    """Write the summary, figures, failures and cases as one HTML page."""
+    from bakeoff.harness.report.page import write_report
+    from bakeoff.harness.runs.frame import load
+
+    write_report(load(*runs), out)
+    _say(f"The report is in {out}")
 
 
 @main.command()

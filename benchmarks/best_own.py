@@ -8,15 +8,14 @@ import argparse
 import pandas as pd
 
 import bakeoff
-from bakeoff.harness.show.summary import geomean
+from bakeoff.harness.show.summary import fastest, geomean
 
 # These call torch, CUB or Thrust for the work.
 NOT_OURS = ["torch", "cub", "thrust", "sort_slice", "divide_conquer", "divide_conquer_any", "contiguous_first"]
 
 
 def best_of_each_case(timed: pd.DataFrame) -> pd.DataFrame:
-    ours = timed[~timed["variant"].isin(NOT_OURS)]
-    best = ours.loc[ours.groupby("case", sort=False)["time_us"].idxmin()].set_index("case")
+    best = fastest(timed[~timed["variant"].isin(NOT_OURS)]).sort_index().set_index("case")
     others = timed[timed["variant"].isin(NOT_OURS)]
     return best.assign(against_others=others.groupby("case")["time_us"].min() / best["time_us"])
 

@@ -61,6 +61,13 @@ def test_a_plugins_own_op_is_swept_with_a_built_in_one(tmp_path, write):
     assert {"hardware", "driver", "threads", "torch", "numba", "bytes_per_us"} <= set(environment)
 
 
+def test_shards_share_out_the_cases(tmp_path, write):
+    spec, runs = write("spec.csv", "op,shape\nsum,1\nsum,2\nsum,3"), [tmp_path / f"{i}.db" for i in (1, 2)]
+    for i, out in enumerate(runs, start=1):
+        run("sweep", spec, "--out", out, "--shard", f"{i}/2", "--variant", "torch", "--device", "cpu")
+    assert [(row["n"], row["environment"]) for row in shown(*runs)] == [(1, 1), (3, 1), (2, 1)]
+
+
 def test_threads_reach_torch_and_numba_even_when_it_compiles_late(tmp_path, write):
     plugin = """
         import numba, torch, bakeoff
@@ -84,6 +91,7 @@ def test_threads_reach_torch_and_numba_even_when_it_compiles_late(tmp_path, writ
         (["--plugin", "{broken}"], "broken.py, line 2: the plugin failed to load: ModuleNotFoundError"),
         (["--timer", "cold"], "use --timer wall"),
         (["--python", "/no/such/python"], "/no/such/python: cannot be run"),
+        (["--shard", "0/4"], "I from 1 to N"),
         (["--timeout", "nan"], "not a number of seconds"),
     ],
 )

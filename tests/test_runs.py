@@ -14,7 +14,7 @@ from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
-from tests.helpers import case
+from tests.helpers import ROOT, case
 
 ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
 A, B, C = (case("topk", [2, n], k=1) for n in (10, 20, 30))
@@ -96,6 +96,18 @@ def test_a_run_without_results_can_be_shown(tmp_path):
         "The run holds no results yet.",
         "[]",
     ]
+
+
+def test_a_run_of_format_1_opens_whole():
+    """Never regenerate the fixture: every later version must read this very file."""
+    frame = bakeoff.load(ROOT / "tests" / "fixtures" / "run-format-1.db")
+    assert frame[["variant", "shape", "k", "status"]].to_numpy().tolist() == [
+        ["torch", "2x10", 1, "ok"],
+        ["mine", "2x10", 1, "ok"],
+        ["mine", "2x20", 1, "crash"],
+    ]
+    assert frame.loc[1, ["time_us", "speedup", "samples_us", "hardware"]].tolist() == [10, 8, [10], "Abacus"]
+    assert frame.loc[2, "message"] == "the worker died"
 
 
 def foreign(path):

@@ -121,6 +121,10 @@ class Case:
         """The case's identity in a run file."""
         return json.dumps(self.to_data(), separators=(",", ":"))
 
+    def to_toml(self) -> str:
+        """A section of a spec."""
+        return "[[case]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.to_data().items())
+
     def __str__(self) -> str:
         args = (f"{name}={str(value).lower()}" for name, value in self.args)
         unusual = (word for word in (self.layout, self.values) if word not in (Case.layout, Case.values))

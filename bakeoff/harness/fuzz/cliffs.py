@@ -1,6 +1,5 @@
 """The search for speed cliffs: cases where a variant is much slower than the baseline, or than next door."""
 
-import json
 import random
 import re
 import time
@@ -51,11 +50,10 @@ class Cliff:
     def save(self, folder: Path) -> Path:
         """As a spec, so that `bakeoff sweep` measures the pair again."""
         cases = dict.fromkeys([self.slow.case, self.fast.case])
-        tables = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in case.to_data().items()) for case in cases)
         words = re.sub(r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}")
         path = folder / f"{words}.toml"
         try:
-            path.write_text("\n".join(f"[[case]]\n{table}" for table in tables))
+            path.write_text("\n".join(case.to_toml() for case in cases))
         except OSError as error:
             raise InvalidArgument(f"{path}: cannot be written: {error.strerror}") from None
         return path

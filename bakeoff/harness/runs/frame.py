@@ -22,7 +22,8 @@ _TRAILING = ["message", "known_fault", *SETTING, "case", "source_hash", "checksu
 def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     """The results of one or more runs. docs/runs.md lists the columns.
 
-    `frame.attrs["environments"]` maps each value of the `environment` column to its description.
+    `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
+    `frame.attrs["variants"]` each op to its variants.
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")
@@ -42,7 +43,10 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     for key in ("hardware", "timer"):
         frame[key] = frame["environment"].map({number: found[key] for number, found in environments.items()})
     frame = _with_cases(_with_ratios(frame))
-    frame.attrs["environments"] = environments
+    frame.attrs = {
+        "environments": environments,
+        "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
+    }
     return frame
 
 

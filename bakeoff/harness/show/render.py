@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case
 from bakeoff.harness.show.summary import summarise
-from bakeoff.harness.show.tables import Style
+from bakeoff.harness.show.tables import Style, Table
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -23,7 +24,7 @@ def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> s
         return _csv(frame.drop(columns=["case", "samples_us"]))
     if frame.empty:
         return "The run holds no results yet.\n"
-    return "\n\n".join(_sections(frame, Style(markdown=format == "markdown"), summary_only)) + "\n"
+    return "\n\n".join(_paragraphs(sections(frame), Style(markdown=format == "markdown"), summary_only)) + "\n"
 
 
 def _csv(frame: pd.DataFrame) -> str:
@@ -34,27 +35,44 @@ def _csv(frame: pd.DataFrame) -> str:
     return frame.assign(**{name: frame[name].map(as_text) for name in words}).to_csv(index=False)
 
 
-def _sections(frame: pd.DataFrame, style: Style, summary_only: bool) -> Iterator[str]:
+@dataclass(frozen=True)
+class Section:
+    """The rows whose times compare: those of one op in one environment."""
+
+    op: str
+    environment: dict[str, Any]
+    rows: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        return f"{self.op} on {self.environment['hardware']}"
+
+    @property
+    def conditions(self) -> str:
+        found = self.environment
+        host = f"{found['threads']} threads" if found["device"] == "cpu" else f"driver {found['driver']}"
+        bandwidth = f"{found['bytes_per_us'] / 1000:,.0f} GB/s measured"
+        return (
+            f"{self.rows['case'].nunique()} cases, {found['timer']} timer, torch {found['torch']}, {host}, {bandwidth}"
+        )
+
+
+def sections(frame: pd.DataFrame) -> list[Section]:
     environments = frame.attrs["environments"]
     frame = frame.copy(deep=False)
     frame.attrs = {}  # pandas would copy them for every group
-    groups = [(op, environments[number], rows) for (number, op), rows in frame.groupby(["environment", "op"])]
-    for op, environment, rows in groups:
-        yield style.heading(f"{op} on {environment['hardware']}: {rows['case'].nunique()} cases")
-        yield style.text(_conditions(environment))
-        yield _summary_table(rows, style)
-    for op, environment, rows in [] if summary_only else groups:
-        yield style.heading(f"Cases of {op} on {environment['hardware']}, {environment['timer']} timer")
-        yield _case_table(rows, style)
+    return [Section(op, environments[number], rows) for (number, op), rows in frame.groupby(["environment", "op"])]
 
 
-def _conditions(environment: dict[str, Any]) -> str:
-    host = f"{environment['threads']} threads" if environment["device"] == "cpu" else f"driver {environment['driver']}"
-    bandwidth = f"{environment['bytes_per_us'] / 1000:,.0f} GB/s measured"
-    return f"{environment['timer']} timer, torch {environment['torch']}, {host}, {bandwidth}"
+def _paragraphs(parts: list[Section], style: Style, summary_only: bool) -> Iterator[str]:
+    for part in parts:
+        yield from (style.heading(part.title), style.text(part.conditions), style.table(summary_table(part.rows)))
+    for part in [] if summary_only else parts:
+        yield style.heading(f"Cases of {part.title}, {part.environment['timer']} timer")
+        yield style.table(case_table(part.rows))
 
 
-def _summary_table(frame: pd.DataFrame, style: Style) -> str:
+def summary_table(frame: pd.DataFrame) -> Table:
     header = [
         "variant",
         f"geomean vs {BASELINE}",
@@ -80,10 +98,11 @@ def _summary_table(frame: pd.DataFrame, style: Style) -> str:
         ]
         for row in summarise(frame).itertuples()
     ]
-    return style.table(header, rows, left={0, 7, 8})
+    return Table(header, rows, left={0, 7, 8})
 
 
-def _case_table(frame: pd.DataFrame, style: Style) -> str:
+def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
+    """A case's rows stand together, the fastest first. Only the first names the case, unless `label_each`."""
     header = ["case", "variant", "time us", "+-", f"vs {BASELINE}", "of floor", "peak MB", "status"]
     frame = frame.assign(position=pd.factorize(frame["case"])[0]).sort_values(["position", "time_us"])
     rows, previous = [], None
@@ -92,7 +111,7 @@ def _case_table(frame: pd.DataFrame, style: Style) -> str:
         known = f"known fault, {row.known_fault}" if row.known_fault else ""
         rows.append(
             [
-                _label(row.case) if row.case != previous else "",
+                _label(row.case) if label_each or row.case != previous else "",
                 row.variant,
                 f"{row.time_us:,.1f}" if timed else "-",
                 f"{(row.high_us - row.low_us) / (2 * row.time_us):.1%}" if timed else "-",
@@ -103,7 +122,7 @@ def _case_table(frame: pd.DataFrame, style: Style) -> str:
             ]
         )
         previous = row.case
-    return style.table(header, rows, left={0, 1, 7})
+    return Table(header, rows, left={0, 1, 7})
 
 
 @lru_cache(maxsize=64)

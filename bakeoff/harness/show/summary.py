@@ -12,10 +12,14 @@ def geomean(ratios: pd.Series) -> float:
     return float(np.exp(np.log(ratios.astype(float)).mean()))
 
 
+def fastest(frame: pd.DataFrame) -> pd.DataFrame:
+    """The winning row of each case that has a time. Of equal times, the first wins."""
+    return frame.dropna(subset="time_us").sort_values("time_us", kind="stable").drop_duplicates("case")
+
+
 def summarise(frame: pd.DataFrame) -> pd.DataFrame:
     """One row for each variant, the fastest first. `frame` holds one op in one environment."""
-    timed = frame[frame["status"] == Status.OK]
-    wins = timed.loc[timed.groupby("case")["time_us"].idxmin(), "variant"].value_counts()
+    wins = fastest(frame)["variant"].value_counts()
     rows = []
     for name, own in frame.groupby("variant", sort=False):
         faulty, compared = own["status"].isin(FAULTS), own.dropna(subset="speedup")

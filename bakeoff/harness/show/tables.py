@@ -9,6 +9,15 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
+class Table:
+    """Columns outside `left` hold numbers, and are aligned right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: Collection[int]
+
+
+@dataclass(frozen=True)
 class Style:
     markdown: bool = False
 
@@ -20,8 +29,8 @@ class Style:
     def heading(self, text: str) -> str:
         return f"## {self.text(text)}" if self.markdown else self.text(text)
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], *, left: Collection[int]) -> str:
-        """Columns outside `left` hold numbers, and are aligned right."""
+    def table(self, table: Table) -> str:
+        header, rows, left = table.header, table.rows, table.left
         cells = [[self.text(cell) for cell in row] for row in (header, *rows)]
         if self.markdown:
             cells.insert(1, ["---" if at in left else "---:" for at in range(len(header))])

@@ -6,7 +6,7 @@ import random
 SIZE_KINDS = ("regular", "irregular", "any")
 
 _POWERS_OF_TWO = [2**power for power in range(45)]
-_REGULAR = sorted({*_POWERS_OF_TWO, *(10**power for power in range(14))})
+REGULAR = sorted({*_POWERS_OF_TWO, *(10**power for power in range(14))})
 _OFF_BY_ONE = sorted({size + step for size in _POWERS_OF_TWO[2:] for step in (-1, 1)})
 
 
@@ -18,7 +18,7 @@ def draw_size(rng: random.Random, least: int, most: int, kind: str) -> int:
     """
     size = min(most, max(least, int(math.exp(rng.uniform(math.log(least), math.log(most + 1))))))
     if kind == "regular":
-        near = _REGULAR
+        near = REGULAR
     elif kind == "irregular":
         near = _OFF_BY_ONE if rng.random() < 0.5 else []
         if not any(least <= other <= most for other in near):

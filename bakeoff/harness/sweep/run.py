@@ -36,7 +36,7 @@ def sweep(
 ) -> int:
     """Returns the number of findings among these cases and variants, those of an earlier attempt included."""
     ops = list(dict.fromkeys(case.op for case in cases))
-    variants = catalogue.select(ops, names)
+    variants = catalogue.select(ops, names) if cases else []
     chosen_timer = worker.request("timer", name=timer)
     for variant in catalogue.variants:
         if not names and variant.op in ops and variant.runs_here and variant.unavailable:

@@ -1,0 +1,85 @@
+"""Figures, and the HTML page that holds them."""
+
+import html
+import re
+
+import pytest
+
+import bakeoff
+from bakeoff.harness.core import Status
+from bakeoff.harness.report.page import write_report
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.specs import read_specs
+from tests.helpers import ROOT, SIGNATURES, case, run
+from tests.test_runs import A, B, C, ok, store
+
+HOSTILE = "_<script>alert(1)</script>$\\frac$"
+
+
+@pytest.fixture
+def frame(tmp_path):
+    results = [ok(one, "torch", 80.0) for one in (A, B, C)] + [ok(A, HOSTILE, 10.0), ok(B, HOSTILE, 320.0)]
+    results += [ok(A, "other", 50.0), ok(B, "other", 50.0), Result(C, HOSTILE, "1", Status.CRASH, "<img src=x>")]
+    return bakeoff.load(store(tmp_path / "run.db", results))
+
+
+def points(figure):
+    return {dots.get_label(): dots.get_offsets().tolist() for dots in figure.axes[0].collections}
+
+
+def test_the_winner_map_has_each_cases_winner_and_marks_failures(frame):
+    assert list(points(bakeoff.plot.winner_map(frame)).values()) == [[[10, 2]], [[20, 2]], [[30, 2]], [[30, 2]]]
+    assert list(points(bakeoff.plot.winner_map(frame)))[1:] == ["other (1)", "torch (1)", "a variant failed (1)"]
+
+
+def test_the_speedup_map_is_centred_on_one(frame):
+    dots = bakeoff.plot.speedup_map(frame, HOSTILE).axes[0].collections[0]
+    assert dots.get_array().tolist() == [8, 0.25] and dots.norm(1) == 0.5
+
+
+def test_a_variant_keeps_its_colour_in_a_selection(frame):
+    def colour(rows):
+        dots = next(dots for dots in bakeoff.plot.winner_map(rows).axes[0].collections if "other" in dots.get_label())
+        return dots.get_facecolor().tolist()
+
+    assert colour(frame) == colour(frame.query("variant == 'other'"))
+
+
+def test_environments_are_never_drawn_together(frame, tmp_path):
+    both = bakeoff.load(tmp_path / "run.db", store(tmp_path / "b.db", [ok(A, "torch", 1.0)], hardware="Slide rule"))
+    with pytest.raises(bakeoff.InvalidArgument, match="more than one environment"):
+        bakeoff.plot.speedups(both)
+
+
+def test_the_page_escapes_users_text_and_reproduces_a_failure(frame, tmp_path, write):
+    write_report(frame, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<script>") == 1 and "<img src=x>" not in page and html.escape(HOSTILE) in page
+    assert page.count('src="data:image/png') == page.count('src="') == 5
+    order = [page.index(words) for words in ("geomean vs torch", "<img", "<h3>Cliffs", "<h3>Failures", "<h3>Cases")]
+    assert order == sorted(order) and "0.25x" in page[order[2] : order[3]]
+    spec = html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.DOTALL)[1])
+    assert read_specs([write("case.toml", spec)], SIGNATURES) == [C]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("results", "figures"),
+    [
+        ([], 0),
+        ([ok(A, "torch", 1.0)], 5),
+        ([Result(A, "mine", "1", Status.WRONG, "no")], 5),
+        ([ok(case("topk", [0, 0], k=0), "mine", 1.0)], 5),
+    ],
+)
+def test_a_sparse_run_gets_a_report(tmp_path, results, figures):
+    write_report(bakeoff.load(store(tmp_path / "run.db", results)), tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("<img") == figures
+
+
+def test_the_command_reports_a_stored_run_and_overwrites_nothing_else(tmp_path, write):
+    stored = ROOT / "results" / "h100-topk-named.db"
+    run("report", stored, "--out", tmp_path / "report.html")
+    assert "topk on NVIDIA H100" in (tmp_path / "report.html").read_text()
+    assert "is not a report" in run("report", stored, "--out", write("notes.html", "mine"), expect=2).stderr
+    assert (tmp_path / "notes.html").read_text() == "mine"
