@@ -25,6 +25,12 @@ TOPK = SIGNATURES["topk"]
 BUDGET = 600
 
 
+@pytest.fixture(autouse=True)
+def unhurried_shrinking(monkeypatch):
+    for limit in ("_SHRINK_SECONDS", "_COSTLY_SHRINK_SECONDS"):
+        monkeypatch.setattr(f"bakeoff.harness.fuzz.hunt.{limit}", BUDGET)
+
+
 @pytest.fixture(scope="module")
 def worker():
     with Worker(Setup("cpu", (str(PLUGINS / "faulty.py"), str(PLUGINS / "disasters.py")), threads=1)) as worker:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz import space
 from bakeoff.harness.fuzz.coverage import Coverage
@@ -19,6 +20,7 @@ from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure, Runner
 
 _BATCH, _SMALL_BATCH = 150, 30
+_FIRST_POWER = 10
 # (the power of two of the largest case, the work that costs as much as an empty trial)
 _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
@@ -61,16 +63,12 @@ class Hunt:
             self._try(trial, batch)
 
     def _replay(self, folder: Path) -> None:
+        here = self.op.name, self._device, self.runner.sanitize
         for path, data in stored_findings(folder):
-            here = (data["op"], data["device"], data["sanitize"]) == (
-                self.op.name,
-                self._device,
-                self.runner.sanitize,
-            )
-            if not here or data["variant"] not in self.variants:
+            if (data["op"], data["device"], data["sanitize"]) != here or data["variant"] not in self.variants:
                 continue
-            outcomes = [(t, self.runner.run(t, data["variant"], fresh=True)) for t in trials_of(data)]
-            standing = [(trial, failure) for trial, failure in outcomes if failure is not None]
+            outcomes = [(t, self.runner.replay(t, data["variant"])) for t in trials_of(data)]
+            standing = [(trial, failure) for trial, failure in outcomes if failure.status in FAULTS]
             self.say(f"{path.name} {'still fails' if standing else 'is fixed'}")
             if standing:
                 regions = [Region.around(self.op, trial, failure, None) for trial, failure in standing]
@@ -83,9 +81,8 @@ class Hunt:
         large_ones, large_seconds = self._large_trials(seeds), 0.0
         for number in itertools.count():
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
-            batch = Batch(
-                space.trials(self.op, power if number or self.runner.sanitize else 10), seeds.getrandbits(64), size
-            )
+            small = number == 0 and not self.runner.sanitize
+            batch = Batch(space.trials(self.op, _FIRST_POWER if small else power), seeds.getrandbits(64), size)
             yield from ((batch, trial) for trial in coverage.choose(batch.draw()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 yield next(large_ones)

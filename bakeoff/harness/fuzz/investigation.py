@@ -62,7 +62,8 @@ class Investigation:
         if not self._fails(smallest, fresh=True, patience=1):
             self._fresh, self.deadline = True, max(self.deadline, time.monotonic() + 3)
             smallest = self._shrink(confirmed, None) if self.failure.status != Status.TIMEOUT else confirmed
-        rate = rate and (self._rate(smallest) or rate)
+        if self.failure.status != Status.TIMEOUT:  # shrinking may have led to a case that only sometimes fails
+            rate = self._rate(smallest) or rate
         return self._finding(replace(smallest, calls=self._calls_for(rate, smallest)), rate, not self._fresh)
 
     def _confirm(self, trial: Trial, history: tuple[Case, ...]) -> Trial | None:

@@ -28,7 +28,7 @@ def _replay(finding: dict[str, Any]) -> int:
         worker.catalogue().select([finding["op"]], [name])
         runner = Runner(worker, timeout=finding["timeout"], sanitize=tool)
         for trial in trials_of(finding):
-            outcome = runner.outcome(trial, name, fresh=True)
+            outcome = runner.replay(trial, name)
             if outcome.status == Status.OOM:
                 raise InvalidArgument(f"{trial} does not fit in memory here: {outcome.message}")
             print(Style().text(f"{name} on {trial}: {outcome.status} {outcome.message}"))

@@ -19,6 +19,7 @@ _WORK_PER_TIMEOUT = 4_000_000
 _SANITIZER_SLOWDOWN = 10
 # The sanitizer prints from another process, so a report can trail the worker's answer.
 _REPORT_LAG_SECONDS = 0.02
+_REPLAYS = 5
 _RECENT, _LARGEST = 24, 8
 _CORRUPTING = ("a write went out of bounds", "the call changed its input")
 
@@ -75,6 +76,14 @@ class Runner:
         """`patience` scales the timeout."""
         outcome = self.outcome(trial, name, fresh=fresh, patience=patience)
         return outcome if outcome.status in FAULTS else None
+
+    def replay(self, trial: Trial, name: str) -> Failure:
+        """A stored trial, in a fresh worker. It must pass several times: a fault that seemed steady may not be."""
+        outcome = self.outcome(trial, name, fresh=True)
+        for _ in range(_REPLAYS - 1):
+            if outcome.status == Status.OK:
+                outcome = self.outcome(trial, name)
+        return outcome
 
     def outcome(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure:
         if fresh:
