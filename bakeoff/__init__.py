@@ -1,4 +1,4 @@
-"""Learn which kernel is right, and which is fastest where.
+"""Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
 
 The names below load on first use, so importing the package costs nothing.
 """
@@ -7,6 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bakeoff.dropin import index_select as index_select
+    from bakeoff.dropin import routed as routed
+    from bakeoff.dropin import sort as sort
+    from bakeoff.dropin import sum as sum
+    from bakeoff.dropin import topk as topk
+    from bakeoff.dropin import use_table as use_table
     from bakeoff.harness import cuda as cuda
     from bakeoff.harness import plot as plot
     from bakeoff.harness.core import Arg as Arg
@@ -14,10 +20,16 @@ if TYPE_CHECKING:
     from bakeoff.harness.core import InvalidArgument as InvalidArgument
     from bakeoff.harness.core import KnownFault as KnownFault
     from bakeoff.harness.core import Output as Output
+    from bakeoff.harness.core import StaleTable as StaleTable
     from bakeoff.harness.core import WrongResult as WrongResult
     from bakeoff.harness.core import off_the_clock as off_the_clock
     from bakeoff.harness.core import op as op
     from bakeoff.harness.core import variant as variant
+    from bakeoff.harness.dispatch.fit import fit as fit
+    from bakeoff.harness.dispatch.regrets import regrets as regrets
+    from bakeoff.harness.dispatch.table_file import load_table as load_table
+    from bakeoff.harness.dispatch.table_file import save_table as save_table
+    from bakeoff.harness.export.render import export as export
     from bakeoff.harness.fuzz.replay import replay as replay
     from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
     from bakeoff.harness.runs.frame import load as load
@@ -25,20 +37,32 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Arg": "core",
-    "Case": "core",
-    "InvalidArgument": "core",
-    "KnownFault": "core",
-    "Output": "core",
-    "WrongResult": "core",
-    "assert_correct": "fuzz.testing",
-    "cuda": "cuda",
-    "load": "runs.frame",
-    "off_the_clock": "core",
-    "op": "core",
-    "plot": "plot",
-    "replay": "fuzz.replay",
-    "variant": "core",
+    "Arg": "harness.core",
+    "Case": "harness.core",
+    "InvalidArgument": "harness.core",
+    "KnownFault": "harness.core",
+    "Output": "harness.core",
+    "StaleTable": "harness.core",
+    "WrongResult": "harness.core",
+    "assert_correct": "harness.fuzz.testing",
+    "cuda": "harness.cuda",
+    "export": "harness.export.render",
+    "fit": "harness.dispatch.fit",
+    "index_select": "dropin",
+    "load": "harness.runs.frame",
+    "load_table": "harness.dispatch.table_file",
+    "off_the_clock": "harness.core",
+    "op": "harness.core",
+    "plot": "harness.plot",
+    "regrets": "harness.dispatch.regrets",
+    "replay": "harness.fuzz.replay",
+    "routed": "dropin",
+    "save_table": "harness.dispatch.table_file",
+    "sort": "dropin",
+    "sum": "dropin",
+    "topk": "dropin",
+    "use_table": "dropin",
+    "variant": "harness.core",
 }
 __all__ = list(_HOMES)
 
@@ -46,8 +70,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bakeoff' has no attribute {name!r}")
-    home = importlib.import_module(f"bakeoff.harness.{_HOMES[name]}")
-    globals()[name] = home if name == _HOMES[name] else getattr(home, name)
+    home = importlib.import_module(f"bakeoff.{_HOMES[name]}")
+    globals()[name] = home if name in ("cuda", "plot") else getattr(home, name)
     return globals()[name]
 
 

@@ -7,7 +7,8 @@ import torch
 
 import bakeoff.variants  # noqa: F401 - registers the built-in ops
 from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.inputs import Inputs, bits
+from bakeoff.harness.core.bits import bits
+from bakeoff.harness.inputs import Inputs
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")

@@ -15,8 +15,8 @@ from bakeoff.harness.fuzz import space
 from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.sanitizer import first_report
 from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.worker.sanitizer import first_report
 from tests.helpers import ROOT, SIGNATURES, run
 
 PLUGINS = ROOT / "tests" / "plugins"

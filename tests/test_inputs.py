@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from bakeoff.harness.core import REGISTRY, DType
+from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import PATTERNS
-from bakeoff.harness.inputs import Inputs, bits
+from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.inputs.patterns import DRAWS
 from tests.helpers import CPU, case
 

@@ -11,7 +11,8 @@ from bakeoff.harness.report.page import write_report
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, run
-from tests.test_runs import A, B, C, ok, store
+from tests.made_up import ok, store
+from tests.test_runs import A, B, C
 
 HOSTILE = "_<script>alert(1)</script>$\\frac$"
 

@@ -10,27 +10,13 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.core import Status
-from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
 from tests.helpers import ROOT, case
+from tests.made_up import ok, store
 
-ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
 A, B, C = (case("topk", [2, n], k=1) for n in (10, 20, 30))
-
-
-def ok(case, variant, time_us, code="1"):
-    figures = {"time_us": time_us, "low_us": time_us, "high_us": time_us, "floor_us": 1.0, "peak_bytes": 8}
-    return Result(case, variant, code, Status.OK, samples_us=[time_us], **figures)
-
-
-def store(path, results, **environment):
-    with open_run(path, create=True) as connection:
-        run = RunWriter(connection, ENVIRONMENT | environment, lambda: {"bytes_per_us": 1e4, "launch_us": 0})
-        for result in results:
-            run.add(result)
-    return path
 
 
 @pytest.fixture

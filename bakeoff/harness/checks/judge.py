@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import WrongResult, off_the_clock
+from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import shape_text
 from bakeoff.harness.core.ops import Check
-from bakeoff.harness.inputs import Inputs, bits
+from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.machine import Device
 
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.

@@ -11,8 +11,9 @@ from bakeoff.harness.checks.audit import audit, second_inputs
 from bakeoff.harness.checks.guards import GUARD_BYTES, POISONS, Guards, poisoned_free_memory
 from bakeoff.harness.checks.judge import Returned, require_same_bits, require_unchanged
 from bakeoff.harness.core import REGISTRY, Variant, WrongResult, off_the_clock
+from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.inputs import Inputs, bits
+from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.machine import Device
 
 _MOST_POISONED_BYTES = 2**26

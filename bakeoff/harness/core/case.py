@@ -52,6 +52,8 @@ class Case:
     layout: str = "contiguous"
     values: str = "normal"
     seed: int = 0
+    # How often a program makes this call. It weights a fit, and is no part of the case's identity.
+    calls: int = dataclasses.field(default=1, compare=False)
 
     def __getattr__(self, name: str) -> Any:
         for key, value in self.args:

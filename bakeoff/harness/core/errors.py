@@ -1,4 +1,4 @@
-"""The two exceptions that users meet, and the helpers that word them."""
+"""The exceptions and the warning that users meet, and the helpers that word them."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,10 @@ class InvalidArgument(ValueError):
 
 class WrongResult(AssertionError):
     """A result breaks its op's contract. Word it as "the broken rule: the details"."""
+
+
+class StaleTable(UserWarning):
+    """A dispatch table was fitted on other hardware, or to other code."""
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:

@@ -63,6 +63,18 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
     return Placement(strides, offset, offset + math.prod(extents))
 
 
+def layout_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:
+    """The plainest layout that gives these strides, wherever a stride matters."""
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    for layout in ("contiguous", "transposed", f"permuted:{','.join(map(str, order))}"):
+        placed = place(layout, tuple(shape)).strides
+        if all(size == 1 or ours == theirs for size, ours, theirs in zip(shape, placed, strides, strict=True)):
+            break
+    else:
+        layout = f"strides:{','.join(map(str, strides))}"
+    return f"{layout}+offset:{offset}".removeprefix("contiguous+") if offset else layout
+
+
 def step_names(layout: str) -> list[str]:
     return [step.partition(":")[0] for step in layout.split("+")]
 

@@ -12,14 +12,11 @@ from bakeoff.harness.core.case import PATTERNS, Case
 from bakeoff.harness.core.dtypes import DType
 from bakeoff.harness.core.errors import InvalidArgument, unknown
 from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output
-from bakeoff.harness.core.signature import Arg, Signature
+from bakeoff.harness.core.signature import Arg, Signature, require_free_name
 from bakeoff.harness.core.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
 BASELINE = "torch"
-
-# Words that mean something else in a spec or in the rows of a run.
-_RESERVED = {*dir(Case), *Case.__annotations__, "count", "rank", "sizes", "status", "variant", "message"}
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,6 +109,7 @@ def op(
     outputs: Callable[[Case], Sequence[Output]],
     oracle: Oracle,
     args: Iterable[Arg] = (),
+    call: Sequence[str] | Mapping[str, str] | None = None,
     arguments: Arguments | None = None,
     reads: Callable[[Case], int] = lambda case: case.input_bytes,
     dtypes: Iterable[object] = tuple(DType),
@@ -123,8 +121,9 @@ def op(
     outputs:       the name, shape and dtype of each tensor that a variant returns for a case
     oracle:        `oracle(case, *arguments)` returns `check(*outputs)`, which raises an AssertionError
     args:          the op's own keys in a case
-    arguments:     `arguments(case, x, generator)` is what a variant is called with; by default
-                   `(x, dim, *args)`
+    call:          a variant's parameters after `x`; by default `dim`, then `args`. A mapping gives the key
+                   of the case that each stands for; a tensor stands for a count by its length.
+    arguments:     `arguments(case, x, generator)` builds a call; by default it passes the keys of `call`
     reads:         the bytes that must be read, for the floor; by default the whole input
     dtypes:        the dtypes that it takes, the default first
     values:        the value patterns that it takes, the default first
@@ -132,13 +131,17 @@ def op(
     """
     if name in REGISTRY.ops:
         raise InvalidArgument(f"there already is an op named {name!r}")
-    signature = Signature(name, tuple(args), tuple(map(DType.parse, dtypes)), tuple(values))
+    args = tuple(args)
+    keys = ["dim", *(arg.name for arg in args)]
+    parameters = dict(call) if isinstance(call, Mapping) else {key: key for key in call or keys}
+    if "dim" not in parameters.values() or not set(parameters.values()) <= set(keys):
+        raise InvalidArgument(f"call must hold dim, and nothing but {', '.join(keys)}")
+    signature = Signature(name, args, tuple(map(DType.parse, dtypes)), tuple(values), tuple(parameters.items()))
     for arg in signature.args:
-        if arg.name in _RESERVED or not arg.name.isidentifier():
-            raise InvalidArgument(f"{arg.name!r} cannot be the name of an op's argument")
+        require_free_name(arg.name)
     for pattern in signature.patterns:
         if pattern not in PATTERNS:
             raise unknown("value pattern", pattern, PATTERNS)
-    arguments = arguments or (lambda case, x, generator: (x, case.dim, *dict(case.args).values()))
+    arguments = arguments or (lambda case, x, generator: (x, *(getattr(case, key) for key in parameters.values())))
     REGISTRY.ops[name] = Op(signature, arguments, outputs, oracle, reads, deterministic)
     return REGISTRY.ops[name]

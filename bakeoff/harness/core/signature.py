@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import keyword
 import math
 import re
 from collections.abc import Mapping
@@ -17,6 +18,11 @@ from bakeoff.harness.core.layouts import place
 MAX_RANK = 16
 # Far above any device's memory, and low enough that no size in bytes overflows 64 bits.
 MAX_ELEMENTS = 2**44
+MAX_CALLS = 10**13
+
+# Words that mean something else in a spec, in the rows of a run or in a dispatch rule.
+_RESERVED = {*dir(Case), *Case.__annotations__, "count", "rank", "sizes", "status", "variant", "message"}
+_RESERVED |= {"x", "stride", "inner", "contiguous", "aligned", "itemsize", "graph", *keyword.kwlist}
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,13 @@ class Signature:
     args: tuple[Arg, ...] = ()
     dtypes: tuple[DType, ...] = tuple(DType)
     patterns: tuple[str, ...] = PATTERNS
+    # A variant's parameters after x, each with the key of the case that it gives. A tensor gives its length.
+    call: tuple[tuple[str, str], ...] = (("dim", "dim"),)
+
+    @property
+    def visible_args(self) -> list[Arg]:
+        """Those that can be read off a call. The others, like the value pattern, lie in the data."""
+        return [arg for arg in self.args if arg.name in dict(self.call).values()]
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -104,7 +117,10 @@ class Signature:
             raise InvalidArgument(f"layout {layout!r} spans more than the limit of {MAX_ELEMENTS:,} elements")
         args = tuple((arg.name, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
         seed = whole_number("seed", given.get("seed", 0))
-        return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, seed)
+        calls = whole_number("calls", given.get("calls", 1), least=1)
+        if calls > MAX_CALLS:
+            raise InvalidArgument(f"calls must be at most {MAX_CALLS:,}")
+        return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, seed, calls)
 
     def to_data(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -112,7 +128,13 @@ class Signature:
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Signature:
         args = tuple(Arg(**arg | {"choices": tuple(arg["choices"])}) for arg in data["args"])
-        return cls(data["name"], args, tuple(map(DType, data["dtypes"])), tuple(data["patterns"]))
+        call = tuple((parameter, key) for parameter, key in data["call"])
+        return cls(data["name"], args, tuple(map(DType, data["dtypes"])), tuple(data["patterns"]), call)
+
+
+def require_free_name(name: str) -> None:
+    if name in _RESERVED or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise InvalidArgument(f"{name!r} cannot be the name of an op's argument")
 
 
 def find_op(name: str, ops: Mapping[str, Signature]) -> Signature:

@@ -60,3 +60,8 @@ class Variant:
             if fits and fault.when(case):
                 return fault.reason
         return ""
+
+
+def spellings(name: str) -> set[str]:
+    """The names that select a variant: its own, and its family's, which stands for every setting."""
+    return {name, name.partition("[")[0]}

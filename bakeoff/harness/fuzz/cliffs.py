@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature
+from bakeoff.harness.core import BASELINE, Case, Signature
+from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.fuzz.neighbours import draw_start, neighbours
 from bakeoff.harness.runs.writer import Result
@@ -52,10 +53,7 @@ class Cliff:
         cases = dict.fromkeys([self.slow.case, self.fast.case])
         words = re.sub(r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}")
         path = folder / f"{words}.toml"
-        try:
-            path.write_text("\n".join(case.to_toml() for case in cases))
-        except OSError as error:
-            raise InvalidArgument(f"{path}: cannot be written: {error.strerror}") from None
+        write_whole(path, "\n".join(case.to_toml() for case in cases))
         return path
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.strategies import SearchStrategy
 
 from bakeoff.harness.core.trial import Trial
+
+# Hypothesis keeps its settings for the whole process.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class _Fails(Exception):
@@ -69,7 +73,7 @@ class Batch:
         def explore(trial: Trial) -> None:
             test(trial)
 
-        with _no_files_in_the_users_folder():
+        with _ONE_AT_A_TIME, _no_files_in_the_users_folder():
             explore()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure
@@ -106,12 +107,7 @@ class Finding:
             "timeout": timeout,
             "sanitize": sanitize,
         }
-        partial = self.path.with_suffix(".partial")
-        try:
-            partial.write_text(_TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False)), "utf-8")
-            partial.replace(self.path)
-        except OSError as error:
-            raise InvalidArgument(f"{self.path}: cannot be written: {error.strerror}") from None
+        write_whole(self.path, _TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False)))
 
 
 def stored_findings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:

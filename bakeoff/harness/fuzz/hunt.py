@@ -1,8 +1,9 @@
-"""The search for faults: replay what is on file, then draw batches of trials until the budget is spent."""
+"""The search for faults: draw batches of trials until the budget is spent."""
 
 import itertools
 import math
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +37,7 @@ _CPU_SAMPLING, _ACCELERATOR_SAMPLING = 8, 100
 
 @dataclass
 class Hunt:
-    """`say` hears progress. With a `folder`, reproducers are read from it and written to it."""
+    """`say` hears progress. With a `folder`, reproducers are written to it."""
 
     runner: Runner
     op: Signature
@@ -44,27 +45,29 @@ class Hunt:
     folder: Path | None
     say: Callable[[str], None]
     findings: list[Finding] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)  # for adding to `findings`, which may be shared
     trials: int = 0
     large_trials: int = 0
     _lookalike_seconds: float = 0
     _spared: int = 0
 
-    def run(self, *, budget: float, most_trials: float = math.inf, seed: int, large: bool = False) -> None:
+    def __post_init__(self) -> None:
         self._device = self.runner.worker.catalogue().environment["device"]
         if self.runner.sanitize and self._device != "cuda":
             raise InvalidArgument(f"--sanitize needs a CUDA device, not {self._device}")
+
+    def run(self, *, budget: float, most_trials: float = math.inf, seed: int, large: bool = False) -> None:
         self._start = time.monotonic()
         self._deadline = self._start + budget
-        if self.folder is not None:
-            self._replay(self.folder)
         for batch, trial in self._trials(random.Random(seed), large):
             if time.monotonic() > self._deadline or self.trials >= most_trials:
                 return
             self._try(trial, batch)
 
-    def _replay(self, folder: Path) -> None:
+    def replay(self) -> None:
+        """Run the reproducers that are in the folder."""
         here = self.op.name, self._device, self.runner.sanitize
-        for path, data in stored_findings(folder):
+        for path, data in stored_findings(self.folder) if self.folder else ():
             if (data["op"], data["device"], data["sanitize"]) != here or data["variant"] not in self.variants:
                 continue
             outcomes = [(t, self.runner.replay(t, data["variant"])) for t in trials_of(data)]
@@ -135,7 +138,8 @@ class Hunt:
         finding = investigation.conclude(trial, history, None if lookalike else batch, stateless_only=stateful)
         self._lookalike_seconds += lookalike * (time.monotonic() - start)
         if finding and (investigation.repeated or not self._is_an_echo(finding)):
-            self._add(finding)
+            with self.lock:
+                self._add(finding)
 
     def _is_an_echo(self, once: Finding) -> bool:
         """A failure that never came again is put down to a fault that is flaky, or corrupts memory."""

@@ -7,9 +7,9 @@ from bakeoff.harness.core import InvalidArgument, Status
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.fuzz.findings import trials_of
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.sanitizer import under_sanitizer
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.worker.sanitizer import under_sanitizer
 
 
 def replay(finding: dict[str, Any]) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.fuzz.sanitizer import first_report
 from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker.sanitizer import first_report
 
 DEFAULT_TIMEOUT = 10.0
 # A trial gets the timeout once more for this many elements, so that a slow variant is not called hung.

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from bakeoff.harness.core import Arg, Case, Signature
-from bakeoff.harness.core.layouts import place
+from bakeoff.harness.core.layouts import STEPS, place
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.specs.sizes import next_prime
 
@@ -22,15 +22,8 @@ T = TypeVar("T")
 _RANKS = (1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _SIZE_STYLES = ("power", "power", "above", "above", "below", "any", "any", "any", "prime", "round", "halfway")
 _COUNT_STYLES = ("few",) * 5 + ("size",) * 6 + ("any",) * 4 + ("half", "all but one", "all", "all", "none")
-_LAYOUTS = ("contiguous",) * 4 + (
-    "transposed",
-    "permuted",
-    "stepped",
-    "sliced",
-    "padded",
-    "offset",
-    "expanded",
-)
+# Explicit strides need a shape to fit; only the large tier has them.
+_LAYOUTS = ("contiguous",) * 3 + tuple(step for step in STEPS if step != "strides")
 _CALLS = (1,) * 26 + (2, 2, 2, 3, 5, 40)
 _BEFORE = (None,) * 13 + ("larger", "larger", "other arguments")
 _EMPTY = (False,) * 39 + (True,)

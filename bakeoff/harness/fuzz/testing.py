@@ -11,8 +11,8 @@ import cloudpickle
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
-from bakeoff.harness.fuzz.sanitizer import under_sanitizer
 from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.worker.sanitizer import under_sanitizer
 
 # A plugin that brings the variant into the worker. A test module is not always importable by its name.
 _CARRIER = """

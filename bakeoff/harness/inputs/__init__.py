@@ -1,5 +1,5 @@
 """From a case to tensors."""
 
-from bakeoff.harness.inputs.build import Inputs, bits
+from bakeoff.harness.inputs.build import Inputs
 
-__all__ = ["Inputs", "bits"]
+__all__ = ["Inputs"]

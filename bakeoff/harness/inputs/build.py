@@ -8,13 +8,9 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import Case, Op
+from bakeoff.harness.core.bits import INTEGER_OF_WIDTH, bits
 from bakeoff.harness.core.ops import Check
-from bakeoff.harness.inputs.patterns import DRAWS, INTEGER_OF_WIDTH, Draw
-
-
-def bits(x: Tensor) -> Tensor:
-    """The same memory as integers, on which NaN equals itself."""
-    return x.view(INTEGER_OF_WIDTH[x.element_size()])
+from bakeoff.harness.inputs.patterns import DRAWS, Draw
 
 
 class Inputs:

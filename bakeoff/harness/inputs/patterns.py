@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
+
 # Integer dtypes take a real-valued pattern times this, which keeps most values distinct.
 _INTEGER_SCALE = 2**20
 _NAN = float("nan")

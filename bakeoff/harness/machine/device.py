@@ -61,8 +61,7 @@ class Device:
 
     @cached_property
     def properties(self) -> Any:
-        query = getattr(torch.get_device_module(self.type), "get_device_properties", None)
-        return query(self.torch) if query else None
+        return properties_of(self.torch)
 
     @cached_property
     def cache_bytes(self) -> int:
@@ -74,6 +73,11 @@ class Device:
     @cached_property
     def _flush_buffer(self) -> torch.Tensor:
         return torch.ones(_FLUSH_FACTOR * self.cache_bytes // 4, device=self.torch)
+
+
+def properties_of(device: torch.device) -> Any:
+    query = getattr(torch.get_device_module(device.type), "get_device_properties", None)
+    return query(device) if query else None
 
 
 def _resolve(name: str | None) -> torch.device:

@@ -8,24 +8,29 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.machine.device import Device
+from bakeoff.harness.machine.device import Device, properties_of
 
 _PACKAGES = ("numpy", "numba", "triton", "cuda-core", "cuda-cccl", "nvidia-cuda-nvrtc")
 
 
 def describe(device: Device) -> dict[str, Any]:
     """Everything here can change a time, so a run resumes only where all of it is the same."""
-    cpu = _first_match("/proc/cpuinfo", r"model name\s*: (.*)") or platform.machine()
     return {
-        "hardware": cpu if device.is_cpu else getattr(device.properties, "name", device.type),
+        "hardware": hardware_name(device.torch),
         "device": device.type,
-        "cpu": cpu,
+        "cpu": hardware_name(torch.device("cpu")),
         "threads": device.threads,
         "driver": None if device.is_cpu else _driver_version(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         **{name: _version(name) for name in _PACKAGES},
     }
+
+
+def hardware_name(device: torch.device) -> str:
+    if device.type == "cpu":
+        return _first_match("/proc/cpuinfo", r"model name\s*: (.*)") or platform.machine()
+    return getattr(properties_of(device), "name", device.type)
 
 
 def _driver_version() -> str | None:

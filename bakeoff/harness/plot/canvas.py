@@ -21,7 +21,7 @@ def look(frame: pd.DataFrame, variant: str) -> dict[str, Any]:
     if variant == BASELINE:
         return {"color": "#555555", "marker": "*"}
     loaded = frame.attrs.get("variants", {}).get(frame["op"].iloc[0], [])
-    names = [name for name in dict.fromkeys([*loaded, *sorted(frame["variant"].unique())]) if name != BASELINE]
+    names = [name for name in dict.fromkeys([*loaded, *sorted(frame["variant"].unique()), variant]) if name != BASELINE]
     turn, place = divmod(names.index(variant), len(_COLOURS))
     return {"color": _COLOURS[place], "marker": _MARKERS[turn % len(_MARKERS)]}
 

@@ -9,18 +9,25 @@ from matplotlib.ticker import NullLocator
 
 from bakeoff.harness.core import BASELINE
 from bakeoff.harness.core.errors import unknown
+from bakeoff.harness.dispatch.table import Table
 from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look
+from bakeoff.harness.plot.dispatch import shade_regions
 from bakeoff.harness.show.summary import fastest
 
 
-def winner_map(frame: pd.DataFrame) -> Figure:
-    """The fastest variant of each case. A cross marks a case on which some variant failed."""
+def winner_map(frame: pd.DataFrame, table: Table | None = None) -> Figure:
+    """The fastest variant of each case. A cross marks a case on which some variant failed.
+
+    With a `table`, its regions are drawn behind.
+    """
     figure, axes = canvas(frame, "The fastest variant")
     winners = fastest(frame)
     for variant, won in winners.groupby("variant"):
         label = f"{as_text(variant)} ({len(won)})"
         axes.scatter(won["n"], won["rows"], s=_size(winners), label=label, linewidths=0, **look(frame, variant))
     _finish(axes, frame, "a variant failed")
+    if table is not None:
+        shade_regions(axes, frame, table)
     legend(axes)
     return figure
 

@@ -13,44 +13,45 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bakeoff.harness import plot
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument
+from bakeoff.harness.core import BASELINE, Case
+from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.dispatch.table import Table as DispatchTable
+from bakeoff.harness.dispatch.tree import MODES
 from bakeoff.harness.show.render import Section, case_table, sections, summary_table
 from bakeoff.harness.show.tables import Table
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
 _MOST_ROWS = 10_000
-_FIGURES = (plot.winner_map, plot.speedup_map, plot.speedups, plot.time_against_n, plot.peak_memory)
+_FIGURES = (plot.speedup_map, plot.speedups, plot.time_against_n, plot.peak_memory)
 _TITLE = b"<title>bakeoff report</title>"
 
 
-def write_report(frame: pd.DataFrame, out: Path) -> None:
+def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = None) -> None:
     """Replaces an earlier report, but no other file."""
-    template = Path(__file__).with_name("page.html.j2").read_text("utf-8")
-    try:
-        if out.is_file() and out.stat().st_size:
-            with out.open("rb") as existing:
-                if _TITLE not in existing.read(1024):
-                    raise InvalidArgument(f"{out}: is not a report, and is left as it is; give --out another name")
-        parts = [_part(section, frame.attrs) for section in sections(frame)]
-        page = jinja2.Template(template, autoescape=True, trim_blocks=True)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(page.render(parts=parts, cliff=_CLIFF, most_rows=_MOST_ROWS), "utf-8")
-    except OSError as error:
-        raise InvalidArgument(f"{out}: cannot be written: {error.strerror}") from None
+    require_replaceable(out, "a report", lambda head: _TITLE in head)
+    page = jinja2.Template(
+        Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
+    )
+    parts = [_part(section, frame.attrs, table) for section in sections(frame)]
+    write_whole(out, page.render(parts=parts, cliff=_CLIFF, most_rows=_MOST_ROWS))
 
 
-def _part(section: Section, attrs: dict[str, Any]) -> dict[str, Any]:
+def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:
     rows, plotted = section.rows, section.rows.copy(deep=False)
-    plotted.attrs = {"variants": attrs["variants"]}
+    plotted.attrs = {key: attrs[key] for key in ("variants", "environments")}
+    covered = table and any(table.find(section.op, mode, section.environment["device"]) for mode in MODES)
+    figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
+    figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
+    figures |= {draw.__name__.replace("_", " "): draw(plotted) for draw in _FIGURES}
     cliffs = case_table(rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != BASELINE)], label_each=True)
     settings = [[key, str(value)] for key, value in section.environment.items() if value is not None]
     return {
         "title": section.title,
         "conditions": section.conditions,
         "summary": summary_table(rows),
-        "figures": {draw.__name__.replace("_", " "): _png(draw(plotted)) for draw in _FIGURES},
+        "figures": {name: _png(figure) for name, figure in figures.items()},
         "cliffs": cliffs,
         "failures": list(_failures(section)),
         "cases": case_table(rows, label_each=True),

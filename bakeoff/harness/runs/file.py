@@ -8,11 +8,10 @@ from pathlib import Path
 from bakeoff.harness.core import InvalidArgument
 
 APPLICATION_ID = int.from_bytes(b"BAKE")
-FORMAT_VERSION = 1
 # A reader of a large run holds off the writer for about a second.
 _BUSY_SECONDS = 60
 
-_SCHEMA = (
+_VERSION_1 = (
     """CREATE TABLE environments (
         id INTEGER PRIMARY KEY,
         description TEXT NOT NULL UNIQUE,  -- JSON: hardware, driver, versions, threads, timer
@@ -48,8 +47,24 @@ _SCHEMA = (
     """CREATE VIEW current_results AS
         SELECT results.* FROM results JOIN variants USING (op, variant, source_hash)""",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_VERSION_2 = (
+    "ALTER TABLE results ADD COLUMN host_us REAL",
+    "CREATE TABLE ops (op TEXT PRIMARY KEY, signature TEXT NOT NULL)",
+    'CREATE TABLE calls ("case" TEXT PRIMARY KEY, calls INTEGER NOT NULL)',
+    """CREATE TABLE limits (
+        environment INTEGER NOT NULL REFERENCES environments,
+        op TEXT NOT NULL,
+        variant TEXT NOT NULL,
+        source_hash TEXT NOT NULL,
+        condition TEXT NOT NULL,           -- its `supports`, as a dispatch rule
+        caveat TEXT NOT NULL,              -- why the rule is narrower than that, if it is
+        PRIMARY KEY (environment, op, variant, source_hash)
+    )""",
+)
+# Each takes a file from the version before to its own. Never edit one; add the next.
+_STEPS = (_VERSION_1, _VERSION_2)
+FORMAT_VERSION = len(_STEPS)
 
 
 @contextmanager
@@ -68,26 +83,32 @@ def open_run(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection
     with closing(connection):
         try:
             if create:
-                _create_if_empty(connection, path)
-            _require_known_format(connection, path)
-            yield connection
+                _upgrade(connection, path)
+                yield connection
+            elif _version(connection, path) == FORMAT_VERSION:
+                yield connection
+            else:  # reading leaves an older file as it is
+                with closing(sqlite3.connect(":memory:")) as copy:
+                    connection.backup(copy)
+                    _upgrade(copy, path)
+                    yield copy
         except sqlite3.OperationalError as error:
             raise InvalidArgument(f"{path}: {error}; the results already in it are kept") from None
         except sqlite3.DatabaseError as error:
             raise InvalidArgument(f"{path}: is damaged, or not a run file: {error}") from None
 
 
-def _create_if_empty(connection: sqlite3.Connection, path: Path) -> None:
+def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
+    """From any known version, or from an empty file."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")  # two sweeps may start at once
-        if path.stat().st_size == 0:
-            for statement in _SCHEMA:
+        version = _version(connection, path) if path.stat().st_size else 0
+        for number, statements in enumerate(_STEPS[version:], start=version + 1):
+            for statement in (*statements, f"PRAGMA user_version = {number}"):
                 connection.execute(statement)
-        else:
-            connection.rollback()
 
 
-def _require_known_format(connection: sqlite3.Connection, path: Path) -> None:
+def _version(connection: sqlite3.Connection, path: Path) -> int:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise InvalidArgument(f"{path}: is not a bakeoff run file")
     version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -95,3 +116,4 @@ def _require_known_format(connection: sqlite3.Connection, path: Path) -> None:
         raise InvalidArgument(
             f"{path}: has format version {version}, and this bakeoff reads up to {FORMAT_VERSION}; upgrade it"
         )
+    return version

@@ -15,29 +15,39 @@ SETTING = ["hardware", "timer", "environment"]
 
 _LEADING = ["op", "variant", "shape", "dim"]
 _DESCRIPTIVE = ["dtype", "layout", "values", "seed", "rows", "n"]
-_FIGURES = ["time_us", "low_us", "high_us", "speedup", "floor_us", "floor_share", "peak_bytes"]
+_FIGURES = ["time_us", "low_us", "high_us", "host_us", "speedup", "floor_us", "floor_share", "peak_bytes"]
+_TIMES = [name for name in _FIGURES if name.endswith("_us")]
 _TRAILING = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
+_RESULTS = """
+    SELECT current_results.*, coalesce(calls, 1) AS calls FROM current_results LEFT JOIN calls USING ("case")
+    ORDER BY id"""
 
 
 def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     """The results of one or more runs. docs/runs.md lists the columns.
 
     `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
-    `frame.attrs["variants"]` each op to its variants.
+    `frame.attrs["variants"]` each op to its variants. Its "ops" and "limits" are for `fit`.
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")
     numbers: dict[str, int] = {}
+    ops: dict[str, object] = {}
+    limits: dict[tuple[object, ...], tuple[str, str]] = {}
     environments, parts = {}, []
     for run in runs:
         with open_run(Path(run)) as connection:
-            cursor = connection.execute("SELECT * FROM current_results ORDER BY id")
+            cursor = connection.execute(_RESULTS)
             part = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
             stored = connection.execute("SELECT id, description, floor FROM environments").fetchall()
+            ops |= {op: json.loads(signature) for op, signature in connection.execute("SELECT * FROM ops")}
+            stored_limits = connection.execute("SELECT * FROM limits").fetchall()
         for _, description, floor in stored:
             number = numbers.setdefault(description, len(numbers) + 1)
             environments[number] = json.loads(description) | json.loads(floor)
-        parts.append(part.assign(environment=part["environment"].map({id: numbers[d] for id, d, _ in stored})))
+        renumbered = {id: numbers[description] for id, description, _ in stored}
+        limits |= {(renumbered[id], *variant): (rule, caveat) for id, *variant, rule, caveat in stored_limits}
+        parts.append(part.assign(environment=part["environment"].map(renumbered)))
 
     frame = _latest(pd.concat(parts, ignore_index=True))
     for key in ("hardware", "timer"):
@@ -46,6 +56,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     frame.attrs = {
         "environments": environments,
         "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
+        "ops": ops,
+        "limits": limits,
     }
     return frame
 
@@ -58,7 +70,7 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_ratios(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.astype(dict.fromkeys(["time_us", "low_us", "high_us", "floor_us"], float) | {"peak_bytes": "Int64"})
+    frame = frame.astype(dict.fromkeys(_TIMES, float) | {"peak_bytes": "Int64"})
     baseline_us = frame["time_us"].where(frame["variant"] == BASELINE)
     return frame.assign(
         speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / frame["time_us"],
@@ -82,4 +94,4 @@ def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:
         if described[name].isna().any():  # a run of several ops
             described[name] = described[name].convert_dtypes()
     merged = described.merge(frame, on="case")
-    return merged[[*_LEADING, *arguments, *_DESCRIPTIVE, "status", *_FIGURES, *_TRAILING]]
+    return merged[[*_LEADING, *arguments, *_DESCRIPTIVE, "calls", "status", *_FIGURES, *_TRAILING]]

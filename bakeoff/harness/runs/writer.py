@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.status import FAULTS
 
 
@@ -23,6 +23,7 @@ class Result:
     time_us: float | None = None
     low_us: float | None = None
     high_us: float | None = None
+    host_us: float | None = None
     floor_us: float | None = None
     peak_bytes: int | None = None
     samples_us: list[float] | None = None
@@ -30,24 +31,60 @@ class Result:
 
 
 class RunWriter:
+    """Writes the results of one environment."""
+
     def __init__(
-        self, connection: sqlite3.Connection, environment: dict[str, Any], measure_floor: Callable[[], Any]
+        self,
+        connection: sqlite3.Connection,
+        environment: dict[str, Any],
+        measure_floor: Callable[[], Any],
+        *,
+        pooled: bool = False,
     ) -> None:
-        """Refuses a run that was begun in another environment. The floor is measured for a new one only."""
+        """Refuses a run that was begun in another environment, unless this is one worker of a pool.
+
+        The floor is measured for a new environment only.
+        """
         self._connection = connection
-        if connection.execute("SELECT 1 FROM environments").fetchone() is None:
+        if self._find(environment, pooled) is None:
             new = json.dumps(environment), json.dumps(measure_floor())
             with connection:
-                connection.execute(
-                    "INSERT INTO environments (description, floor) "
-                    "SELECT ?, ? WHERE NOT EXISTS (SELECT 1 FROM environments)",
-                    new,
-                )
-        self._environment, stored, floor = connection.execute(
-            "SELECT id, description, floor FROM environments"
-        ).fetchone()
-        _require_same(json.loads(stored), environment)
+                connection.execute("BEGIN IMMEDIATE")  # another sweep may have begun meanwhile
+                if self._find(environment, pooled) is None:
+                    connection.execute("INSERT INTO environments (description, floor) VALUES (?, ?)", new)
+        self._environment = self._find(environment, pooled)
+        (floor,) = connection.execute("SELECT floor FROM environments WHERE id = ?", [self._environment]).fetchone()
         self.floor: dict[str, float] = json.loads(floor)
+
+    def _find(self, here: dict[str, Any], pooled: bool) -> int | None:
+        differences: list[str] = []
+        for number, description in self._connection.execute("SELECT id, description FROM environments").fetchall():
+            stored = json.loads(description)
+            differing = [key for key in here if stored.get(key, here[key]) != here[key]]
+            if not differing:
+                return number
+            if not pooled or "timer" in differing:
+                differences = [f"{key} was {stored[key]}, is {here[key]}" for key in differing]
+        if differences:
+            raise InvalidArgument(
+                f"this run was measured in another environment ({'; '.join(differences)}), "
+                "and times are never mixed; give --out a new file"
+            )
+        return None
+
+    def describe(self, ops: Iterable[Signature], limits: Iterable[tuple[str, str, str, str, str]]) -> None:
+        """Store what a fit needs besides times. A limit is (op, variant, source hash, condition, caveat)."""
+        signatures = [(op.name, json.dumps(op.to_data())) for op in ops]
+        rows = [(self._environment, *limit) for limit in limits]
+        with self._connection:
+            self._connection.executemany("INSERT OR REPLACE INTO ops VALUES (?, ?)", signatures)
+            self._connection.executemany("INSERT OR REPLACE INTO limits VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def weigh(self, cases: Iterable[Case]) -> None:
+        counts = [(case.key, case.calls) for case in cases]
+        with self._connection:
+            self._connection.executemany('DELETE FROM calls WHERE "case" = ?', [row[:1] for row in counts])
+            self._connection.executemany("INSERT INTO calls VALUES (?, ?)", [row for row in counts if row[1] > 1])
 
     def adopt(self, variants: Iterable[tuple[str, str, str]]) -> list[str]:
         """Make these (op, name, source hash) current. Returns the names whose code has changed."""
@@ -57,13 +94,25 @@ class RunWriter:
             self._connection.executemany("INSERT OR REPLACE INTO variants VALUES (?, ?, ?)", variants)
         return [name for op, name, code in variants if stored.get((op, name), code) != code]
 
+    def environments(self) -> int:
+        return self._connection.execute("SELECT count(*) FROM environments").fetchone()[0]
+
+    def held(self) -> list[tuple[str, str, str]]:
+        """The op, case key and variant of each current result."""
+        return self._connection.execute('SELECT op, "case", variant FROM current_results').fetchall()
+
     def finished(self) -> dict[tuple[str, str], bool]:
         """For each (case key, variant) with a current result, whether that result is a finding."""
         rows = self._connection.execute('SELECT "case", variant, status, known_fault FROM current_results')
         return {(case, variant): status in FAULTS and not known for case, variant, status, known in rows}
 
-    def add(self, result: Result) -> None:
-        """One transaction, so a result is whole on disk once this returns."""
+    def add(self, *results: Result) -> None:
+        """One transaction, so the results are whole on disk once this returns."""
+        with self._connection:
+            for result in results:
+                self._insert(result)
+
+    def _insert(self, result: Result) -> None:
         row = vars(result) | {
             "environment": self._environment,
             "op": result.case.op,
@@ -71,18 +120,11 @@ class RunWriter:
             "samples_us": result.samples_us and json.dumps(result.samples_us, separators=(",", ":")),
         }
         columns, slots = ", ".join(f'"{name}"' for name in row), ", ".join(f":{name}" for name in row)
-        with self._connection:
-            self._connection.execute(f"INSERT OR REPLACE INTO results ({columns}) VALUES ({slots})", row)
-            # A plugin edited in mid-sweep reaches the next worker. Its earlier results are then stale.
-            self._connection.execute("INSERT OR REPLACE INTO variants VALUES (:op, :variant, :source_hash)", row)
-
-
-def _require_same(stored: dict[str, Any], here: dict[str, Any]) -> None:
-    differences = [
-        f"{key} was {stored[key]}, is {here[key]}" for key in here if stored.get(key, here[key]) != here[key]
-    ]
-    if differences:
-        raise InvalidArgument(
-            f"this run was measured in another environment ({'; '.join(differences)}), "
-            "and times are never mixed; give --out a new file"
+        self._connection.execute(
+            "DELETE FROM results WHERE environment IN (SELECT id FROM environments) "
+            'AND "case" = :case AND variant = :variant AND source_hash = :source_hash',
+            row,
         )
+        self._connection.execute(f"INSERT INTO results ({columns}) VALUES ({slots})", row)
+        # A plugin edited in mid-sweep reaches the next worker. Its earlier results are then stale.
+        self._connection.execute("INSERT OR REPLACE INTO variants VALUES (:op, :variant, :source_hash)", row)

@@ -17,13 +17,23 @@ from bakeoff.harness.sweep import Progress
 _LOG_LINES = 10
 
 
-def say(console: Console, text: str) -> None:
-    console.print(Style().text(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+class Findings(Progress):
+    """Says nothing but the findings."""
 
-
-class SweepBar(Progress):
     def __init__(self) -> None:
         self._console = Console(stderr=True)
+
+    def recorded(self, result: Result) -> None:
+        if result.status in FAULTS and not result.known_fault:
+            self._say(f"{result.status}: {result.variant} on {result.case}: {result.message}")
+
+    def _say(self, text: str) -> None:
+        self._console.print(Style().text(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class SweepBar(Findings):
+    def __init__(self) -> None:
+        super().__init__()
         self._bar = bars.Progress(
             bars.BarColumn(bar_width=20),
             bars.MofNCompleteColumn(),
@@ -48,7 +58,7 @@ class SweepBar(Progress):
         self._bar.live.stop()
 
     def note(self, text: str) -> None:
-        say(self._console, text)
+        self._say(text)
 
     def begin(self, cases: Sequence[Case]) -> None:
         self._total = len(cases)
@@ -60,7 +70,3 @@ class SweepBar(Progress):
             left = self._bar.tasks[0].time_remaining
             self.note(f"case {self._started + 1} of {self._total}" + (f", about {left:.0f} s left" if left else ""))
         self._started += 1
-
-    def recorded(self, result: Result) -> None:
-        if result.status in FAULTS and not result.known_fault:
-            self.note(f"{result.status}: {result.variant} on {result.case}: {result.message}")

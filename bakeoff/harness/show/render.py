@@ -11,10 +11,7 @@ import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case
 from bakeoff.harness.show.summary import summarise
-from bakeoff.harness.show.tables import Style, Table
-
-# A spreadsheet takes a cell that starts with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
 
 def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> str:
@@ -28,11 +25,8 @@ def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> s
 
 
 def _csv(frame: pd.DataFrame) -> str:
-    def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
     words = frame.select_dtypes(exclude=["number", "bool", "boolean"]).columns
-    return frame.assign(**{name: frame[name].map(as_text) for name in words}).to_csv(index=False)
+    return frame.assign(**{name: frame[name].map(spreadsheet_text) for name in words}).to_csv(index=False)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# A spreadsheet takes a cell that starts with one of these for a formula, even after spaces.
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def spreadsheet_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)

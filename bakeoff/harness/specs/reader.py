@@ -2,12 +2,14 @@
 
 import random
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.files import parse_toml, read_text
 from bakeoff.harness.core.signature import find_op
 from bakeoff.harness.specs import grid, random_cases
 from bakeoff.harness.specs.table_file import read_rows
@@ -30,12 +32,15 @@ def built_in_specs() -> dict[str, Path]:
 def read_specs(
     specs: Iterable[str], ops: Mapping[str, Signature], *, seed: int = 0, overrides: Table | None = None
 ) -> list[Case]:
-    """The distinct cases of all `specs`, in order. `overrides` replaces keys in each."""
+    """The distinct cases of all `specs`, in order, each with the calls of its repeats. `overrides` sets keys."""
     cases: list[Case] = []
     for spec in specs:
         with located(spec):
             cases += _cases(_sections(spec, ops), ops, seed, overrides or {})
-    return list(dict.fromkeys(cases))
+    calls: Counter[Case] = Counter()
+    for case in cases:
+        calls[case] += case.calls
+    return [case if case.calls == count else case.replace(calls=count) for case, count in calls.items()]
 
 
 def parse_overrides(settings: Iterable[str]) -> Table:
@@ -57,12 +62,7 @@ def _sections(spec: str, ops: Mapping[str, Signature]) -> list[Section]:
     path = Path(spec) if Path(spec).is_file() else built_in_specs().get(spec, Path(spec))
     if not path.exists() and not path.suffix:
         raise unknown("spec", spec, built_in_specs())
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InvalidArgument(f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidArgument("is not UTF-8 text; save it as UTF-8") from None
+    text = read_text(path)
     if path.suffix.lower() not in (".csv", ".tsv"):
         return list(_toml_sections(text))
     keys = {key for op in ops.values() for key in op.keys}
@@ -97,10 +97,7 @@ def _cases(sections: list[Section], ops: Mapping[str, Signature], seed: int, ove
 
 def _toml_sections(text: str) -> Iterator[Section]:
     """[kind] and [[kind]] are both taken."""
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidArgument(f"is not valid TOML: {error}") from None
+    document = parse_toml(text)
     for key in document:
         if key not in ("op", *_SECTIONS):
             raise unknown("top-level key", key, ("op", *_SECTIONS))

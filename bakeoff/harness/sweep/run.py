@@ -1,14 +1,24 @@
-"""Plans a sweep, skips what the run file already holds, and measures the rest."""
+"""Plans a sweep, skips what the run file already holds, and shares the rest out among the workers."""
 
-from collections.abc import Collection, Sequence
+import math
+import sqlite3
+import time
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bakeoff.harness.core import Case
+from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
 from bakeoff.harness.sweep.referee import Referee
-from bakeoff.harness.worker import Catalogue, Worker
+from bakeoff.harness.worker import VariantInfo, Worker, WorkerLost, WorkerMoved
+from bakeoff.harness.worker.threads import at_once, merged
+
+# A case that was under way each of this many times that a machine was lost is taken to be the cause.
+_MOST_MOVES = 3
 
 
 class Progress:
@@ -23,47 +33,145 @@ class Progress:
     def recorded(self, result: Result) -> None: ...
 
 
-def sweep(
-    worker: Worker,
-    catalogue: Catalogue,
-    cases: Sequence[Case],
+@contextmanager
+def open_sweep(
+    workers: Sequence[Worker],
+    ops: Collection[str],
     out: Path,
     *,
     names: Collection[str],
     timer: str | None,
     timeout: float,
     progress: Progress,
-) -> int:
-    """Returns the number of findings among these cases and variants, those of an earlier attempt included."""
-    ops = list(dict.fromkeys(case.op for case in cases))
-    variants = catalogue.select(ops, names) if cases else []
-    chosen_timer = worker.request("timer", name=timer)
+) -> Iterator["Sweep"]:
+    """Bad input is refused before `out` is touched."""
+    catalogue = at_once(lambda worker: worker.catalogue(), workers)[0]
+    variants = catalogue.select(ops, names) if ops else []
+    chosen_timer = workers[0].request("timer", name=timer)
     for variant in catalogue.variants:
         if not names and variant.op in ops and variant.runs_here and variant.unavailable:
             progress.note(f"{variant.name} is left out: {variant.unavailable}")
-
     with open_run(out, create=True) as connection:
-        with located(out):
-            environment = catalogue.environment | {"timer": chosen_timer}
-            run = RunWriter(connection, environment, lambda: worker.request("floor"))
-        for name in run.adopt((variant.op, variant.name, variant.source_hash) for variant in variants):
-            progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
-        wanted = {case: [variant for variant in variants if variant.op == case.op] for case in cases}
-        keys = {case: case.key for case in cases}
-        finished = run.finished()
-        missing = {case: [v for v in wanted[case] if (keys[case], v.name) not in finished] for case in cases}
-        remaining = [case for case in cases if missing[case]]
-        if len(remaining) < len(cases):
-            progress.note(f"{out} already holds {len(cases) - len(remaining)} of the {len(cases)} cases")
+        yield Sweep(workers, variants, chosen_timer, timeout, out, connection, progress)
 
-        def record(result: Result) -> None:
-            run.add(result)
-            progress.recorded(result)
 
-        referee = Referee(worker, chosen_timer, run.floor, timeout, record)
-        progress.begin(remaining)
-        for case in remaining:
-            progress.measuring(case)
-            referee.measure(case, missing[case])
-        finished = run.finished()
-    return sum(finished.get((keys[case], v.name), False) for case in cases for v in wanted[case])
+@dataclass
+class Sweep:
+    """One worker measures all the variants of a case. Only the calling thread writes."""
+
+    workers: Sequence[Worker]
+    variants: Sequence[VariantInfo]
+    timer: str
+    timeout: float
+    out: Path
+    connection: sqlite3.Connection
+    progress: Progress
+    _writers: dict[Worker, RunWriter] = field(default_factory=dict)
+    _moves: Counter[Case] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._pooled = len(self.workers) > 1 or self.workers[0].is_remote
+        self._identities = {(variant.op, variant.name) for variant in self.variants}
+        self._run = self._enrol(self.workers[0])
+        for name in self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants):
+            self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
+
+    def measure(self, cases: Sequence[Case], *, deadline: float = math.inf) -> None:
+        """No case is begun after `deadline`, a time of `time.monotonic`."""
+        self._run.weigh(cases)
+        pending = deque(self._missing(cases))
+        if len(pending) < len(cases):
+            self.progress.note(f"{self.out} already holds {len(cases) - len(pending)} of the {len(cases)} cases")
+        self.progress.begin([case for case, _ in pending])
+        while pending and time.monotonic() < deadline:
+            self._regroup()
+            shifts = [self._shift(worker, writer, pending, deadline) for worker, writer in self._writers.items()]
+            for writer, results in merged(shifts):
+                writer.add(*results)
+                for result in results:
+                    self.progress.recorded(result)
+
+    def cases_held(self) -> set[str]:
+        """The keys of the cases that have a result for each of these variants."""
+        counts = Counter((op, key) for op, key, name in self._run.held() if (op, name) in self._identities)
+        wanted = Counter(variant.op for variant in self.variants)
+        return {key for (op, key), count in counts.items() if count == wanted[op]}
+
+    def findings(self, cases: Sequence[Case]) -> int:
+        """Among these cases and variants, those of an earlier attempt included."""
+        finished = self._run.finished()
+        return sum(finished.get((case.key, v.name), False) for case in cases for v in self._wanted(case))
+
+    def _wanted(self, case: Case) -> list[VariantInfo]:
+        return [variant for variant in self.variants if variant.op == case.op]
+
+    def _missing(self, cases: Sequence[Case]) -> Iterator[tuple[Case, list[VariantInfo]]]:
+        """In a pool, the device that began a case is not known, so a case that lacks anything starts over."""
+        finished = self._run.finished()
+        pooled = self._pooled or self._run.environments() > 1
+        for case in cases:
+            key, wanted = case.key, self._wanted(case)
+            if missing := [variant for variant in wanted if (key, variant.name) not in finished]:
+                yield case, wanted if pooled else missing
+
+    def _regroup(self) -> None:
+        """Take in each worker that is new or has moved. One that finds no machine is given up."""
+        for worker in self.workers:
+            if worker not in self._writers:
+                try:
+                    self._enrol(worker)
+                except WorkerMoved as moved:
+                    self.progress.note(f"going on without a worker: {moved}")
+        self.workers = list(self._writers)
+        if not self.workers:
+            raise InvalidArgument(f"no worker is left; {self.out} keeps its results, and the same command resumes")
+
+    def _enrol(self, worker: Worker) -> RunWriter:
+        catalogue = worker.catalogue()
+        hardware, here = catalogue.environment["hardware"], {(v.op, v.name): v for v in catalogue.variants}
+        for variant in self.variants:
+            twin = here.get((variant.op, variant.name))
+            if twin is None or twin.obstacle or twin.source_hash != variant.source_hash:
+                problem = twin.obstacle if twin and twin.obstacle else "its code differs there"
+                raise InvalidArgument(f"{variant.name} cannot run on a worker with {hardware}: {problem}")
+        with located(self.out):
+            environment = catalogue.environment | {"timer": self.timer}
+            writer = RunWriter(self.connection, environment, lambda: worker.request("floor"), pooled=self._pooled)
+        limits = [(v.op, v.name, v.source_hash, *self._limits(worker, v)) for v in self.variants]
+        writer.describe(catalogue.ops.values(), limits)
+        self._writers[worker] = writer
+        return writer
+
+    def _limits(self, worker: Worker, variant: VariantInfo) -> tuple[str, str]:
+        try:
+            found = worker.request("limits", op=variant.op, variant=variant.name, timeout=self.timeout)
+        except WorkerLost as lost:
+            return "False", lost.message
+        return found["condition"], found["caveat"]
+
+    def _shift(
+        self, worker: Worker, writer: RunWriter, pending: deque[tuple[Case, list[VariantInfo]]], deadline: float
+    ) -> Iterator[tuple[RunWriter, list[Result]]]:
+        """One worker's share. It ends early if any worker moves, whose environment may then be another."""
+        results: list[Result] = []
+        referee = Referee(worker, self.timer, writer.floor, self.timeout, results.append)
+        while time.monotonic() < deadline and len(self._writers) == len(self.workers):
+            try:
+                case, variants = pending.popleft()
+            except IndexError:
+                return
+            self.progress.measuring(case)
+            results.clear()
+            try:
+                referee.measure(case, variants)
+            except WorkerMoved as moved:
+                del self._writers[worker]
+                self._moves[case] += 1
+                self.progress.note(f"a worker was lost during {case}: {moved}")
+                if self._moves[case] < _MOST_MOVES:
+                    pending.appendleft((case, variants))
+                else:
+                    message = f"the machine was lost on each of {_MOST_MOVES} attempts at this case: {moved}"
+                    yield writer, [Result(case, v.name, v.source_hash, Status.CRASH, message) for v in variants]
+                return
+            yield writer, list(results)

@@ -141,6 +141,7 @@ class Measurement:
             time_us=found.median,
             low_us=found.low,
             high_us=found.high,
+            host_us=estimate(entrant.timer.host_samples).median if self.timer == "cold" else None,
             samples_us=[round(sample, 3) for sample in entrant.samples],
             floor_us=self.floor.microseconds(read + self.op.bytes_written(self.case)),
             peak_bytes=entrant.peak_bytes,

@@ -32,6 +32,7 @@ class Timer:
         self.result: Any = None
         self.note = ""
         self.hold_us = 0.0
+        self.host_samples: list[float] = []  # what queueing the call took, where the samples leave that out
 
     def sample(self, count: int) -> list[float]:
         raise NotImplementedError
@@ -84,13 +85,16 @@ class ColdTimer(Timer):
             self.prepare()
             self.device.hold(self.hold_us)
             start.record(stream)
+            began = time.perf_counter_ns()
             self.result = self.call()
+            queueing_us = (time.perf_counter_ns() - began) / 1000
             end.record(stream)
             # Had the device passed `start` by now, it may have waited for the host between the events.
             if self.note or not start.query():
                 # Before queueing more: the host's writes to the queue slow the launches that are under way.
                 end.synchronize()
                 samples.append(start.elapsed_time(end) * 1000)
+                self.host_samples.append(0 if self.note else queueing_us)
             else:
                 self._hold_longer()
         self._spacers.clear()

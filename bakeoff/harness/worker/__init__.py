@@ -4,6 +4,6 @@ This package's face is the parent's side, which loads no torch. `server` and `jo
 """
 
 from bakeoff.harness.worker.catalogue import Catalogue, VariantInfo
-from bakeoff.harness.worker.client import Setup, Worker, WorkerLost
+from bakeoff.harness.worker.client import Setup, Worker, WorkerLost, WorkerMoved
 
-__all__ = ["Catalogue", "Setup", "VariantInfo", "Worker", "WorkerLost"]
+__all__ = ["Catalogue", "Setup", "VariantInfo", "Worker", "WorkerLost", "WorkerMoved"]

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 # Raise it with any change to a message. Both sides must have the same.
-PROTOCOL = 1
+PROTOCOL = 2
 
 Message = dict[str, Any]
 

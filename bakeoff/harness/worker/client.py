@@ -27,6 +27,7 @@ class Setup:
     python: str | None = None
     threads: int | None = None
     verbose: bool = False
+    cores: tuple[int, ...] = ()  # to keep to; by default all
     wrapper: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -39,8 +40,14 @@ class WorkerLost(Exception):
         self.status, self.message, self.variant = status, message, variant
 
 
+class WorkerMoved(Exception):
+    """The worker's machine was lost, through no known fault of a variant. It goes on elsewhere."""
+
+
 class Worker:
     """Stands for a succession of processes: after one is lost or retired, the next request starts another."""
+
+    is_remote = False
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -49,11 +56,21 @@ class Worker:
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
         self._printed = ""
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Have a process ready now, and not only at the first request."""
+        if self._channel is None:
+            self._start()
+
+    def close(self) -> None:
+        self._closed = True
         if self._channel is not None:
             self._channel.close()
         if self._server is not None:
@@ -91,8 +108,7 @@ class Worker:
         **arguments: Any,
     ) -> Any:
         """Run a method of `Jobs`. `timeout` bounds each step that is charged to a variant."""
-        if self._channel is None:
-            self._start()
+        self.start()
         assert self._channel is not None and self._server is not None
         charged, stops = None, 0
         try:
@@ -129,10 +145,13 @@ class Worker:
 
     def _start(self) -> None:
         setup = self.setup
+        if self._closed:  # under a thread that was still using it
+            raise SystemExit
         if self._server is None:
             # numba reads its thread count once, as the server imports it.
             threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
-            self._server = ForkServer(setup.python, setup.wrapper, {**setup.variables, **threads})
+            wrapper = ["taskset", "-c", ",".join(map(str, setup.cores))] if setup.cores else []
+            self._server = ForkServer(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:
@@ -155,7 +174,9 @@ class Worker:
 
     def _output(self) -> str:
         assert self._server is not None
-        output = self._server.new_output()
+        return self._keep(self._server.new_output())
+
+    def _keep(self, output: str) -> str:
         self._printed = (self._printed + output)[-_KEPT_OUTPUT:]
         if self.setup.verbose:
             sys.stderr.write(output)

@@ -14,6 +14,7 @@ from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.dispatch.limits import trace_limits
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
@@ -67,6 +68,10 @@ class Jobs:
 
     def timer(self, name: str | None) -> str:
         return choose_timer(name, self._device)
+
+    def limits(self, op: str, variant: str) -> Message:
+        with self._charge(variant):
+            return trace_limits(REGISTRY.variants[op, variant].supports, REGISTRY.ops[op].signature)._asdict()
 
     def floor(self) -> Message:
         settle_on_a_quick_stream(self._device)

@@ -25,7 +25,7 @@ class ForkServer:
         self.worker: int | None = None
         environment = {**os.environ, **variables, "PYTHONUNBUFFERED": "1"}
         if python is None:  # this very package, even when it is run from a checkout
-            paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path(__file__).parents[3])]
+            paths = [*filter(None, [environment.get("PYTHONPATH")]), str(Path(__file__).parents[3])]
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         ours, theirs = socket.socketpair()
         # -P keeps a stray torch.py or numpy.py in the user's folder from being imported.

@@ -4,15 +4,14 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import WrongResult
-
-INTEGER_VIEW = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
 
 
 def order_keys(x: Tensor) -> Tensor:
     """Signed integers in the order of the values: any NaN above +inf, and -0.0 equal to +0.0."""
     if not x.is_floating_point():
         return x.clone()
-    bits = x.view(INTEGER_VIEW[x.itemsize])
+    bits = x.view(INTEGER_OF_WIDTH[x.itemsize])
     top = torch.iinfo(bits.dtype).max
     keys = bits & top
     keys.mul_(bits.sign())

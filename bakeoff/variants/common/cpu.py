@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bakeoff.variants.common.certificate import INTEGER_VIEW
+from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
 from bakeoff.variants.common.rows import Rows
 
 Array = NDArray[Any]
@@ -42,7 +42,7 @@ def flat_bits(x: Tensor) -> Array:
     """The memory from the first element of `x` to its last, as signed integers. `x` must not be empty."""
     if not x.is_contiguous():
         x = x.as_strided([1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))], [1])
-    return x.detach().view(INTEGER_VIEW[x.itemsize]).numpy().reshape(-1)
+    return x.detach().view(INTEGER_OF_WIDTH[x.itemsize]).numpy().reshape(-1)
 
 
 @cache

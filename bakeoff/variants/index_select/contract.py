@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
-from bakeoff.variants.common.certificate import INTEGER_VIEW, at, first_position
+from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
+from bakeoff.variants.common.certificate import at, first_position
 
 
 def arguments(case: Case, x: Tensor, generator: torch.Generator) -> tuple[Any, ...]:
@@ -27,7 +28,7 @@ def oracle(case: Case, x: Tensor, dim: int, index: Tensor) -> Callable[..., None
     outer, inner = math.prod(case.shape[:dim]), math.prod(case.shape[dim + 1 :])
     slices = torch.arange(outer, device=x.device).view(-1, 1) * case.n + index
     positions = slices.unsqueeze(-1) * inner + torch.arange(inner, device=x.device)
-    integer = INTEGER_VIEW[x.itemsize]
+    integer = INTEGER_OF_WIDTH[x.itemsize]
     expected = x.view(integer).take(positions).view(case.resized(case.indices))
     index = index.clone()
 
@@ -47,6 +48,7 @@ def oracle(case: Case, x: Tensor, dim: int, index: Tensor) -> Callable[..., None
 op(
     "index_select",
     args=[Arg.count("indices", needs_elements=True), Arg.choice("order", "scattered", "sorted")],
+    call={"dim": "dim", "index": "indices"},
     arguments=arguments,
     outputs=lambda case: [Output("the selection", case.resized(case.indices), case.dtype.torch)],
     oracle=oracle,

@@ -28,25 +28,13 @@ def numba_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
         run = int(np.gcd(rows.sizes[0], rows.inner))
         together = run if rows.side_by_side else min(run, _ROWS_TOGETHER)
         threads = cpu.use_threads(out.numel())
-        _gather(cpu.flat_bits(x), *cpu.geometry(rows), chosen, run, together, threads, cpu.flat_bits(out))
+        _gather(cpu.flat_bits(x), cpu.geometry(rows), chosen, run, together, threads, cpu.flat_bits(out))
     return out
 
 
 @numba.njit(parallel=True, cache=True)
-def _gather(
-    bits: Array,
-    count: int,
-    n: int,
-    step: int,
-    inner: int,
-    sizes: Array,
-    strides: Array,
-    index: Array,
-    run: int,
-    together: int,
-    threads: int,
-    out: Array,
-) -> None:
+def _gather(bits: Array, geometry: Geometry, index: Array, run: int, together: int, threads: int, out: Array) -> None:
+    count, n, step, inner, sizes, strides = geometry  # a parallel loop cannot capture a tuple
     pieces = (run + together - 1) // together
     for thread in numba.prange(threads):
         rows = Geometry(count, n, step, inner, sizes, strides)

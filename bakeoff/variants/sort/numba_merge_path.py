@@ -22,7 +22,7 @@ def numba_merge_path(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Ten
         rows, threads = cpu.geometry(rows_of(x.shape, x.stride(), dim)), cpu.use_threads(x.numel())
         source, outputs = (cpu.flat_bits(x), rows), (cpu.flat_bits(values), cpu.flat_bits(indices))
         if rows.rows >= threads:
-            _sort_rows(source[0], *rows, *cpu.order(x, descending), threads, *outputs)
+            _sort_rows(*source, *cpu.order(x, descending), threads, *outputs)
         else:
             items = np.empty((2, rows.n, 2), np.int64)
             for row in range(rows.rows):
@@ -33,19 +33,9 @@ def numba_merge_path(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Ten
 
 @numba.njit(parallel=True, cache=True)
 def _sort_rows(
-    bits: Array,
-    count: int,
-    n: int,
-    step: int,
-    inner: int,
-    sizes: Array,
-    strides: Array,
-    infinity: Any,
-    flip: Any,
-    threads: int,
-    values: Array,
-    indices: Array,
+    bits: Array, geometry: Geometry, infinity: Any, flip: Any, threads: int, values: Array, indices: Array
 ) -> None:
+    count, n, step, inner, sizes, strides = geometry  # a parallel loop cannot capture a tuple
     for thread in numba.prange(threads):
         rows, items = Geometry(count, n, step, inner, sizes, strides), np.empty((2, n, 2), np.int64)
         for row in range(*cpu.share(count, thread, threads)):

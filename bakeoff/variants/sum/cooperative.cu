@@ -7,8 +7,8 @@
 #include "../common/device/collectives.cuh"
 #include "../common/device/rows.cuh"
 #include "../common/device/numbers.cuh"
+#include "../common/device/vectors.cuh"
 
-constexpr int VECTOR = 16 / sizeof(Bits);
 constexpr int MOST_THREADS = 512;
 constexpr int IN_FLIGHT = 8;
 
@@ -16,10 +16,7 @@ template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
   if constexpr (N == 1) {
     return {__ldg(at)};
   } else {
-    const uint4 words = __ldg(reinterpret_cast<const uint4*>(at));
-    Pack<Bits, N> pack;
-    memcpy(&pack, &words, sizeof pack);
-    return pack;
+    return load_vector(at);
   }
 }
 

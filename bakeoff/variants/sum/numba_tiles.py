@@ -39,7 +39,7 @@ def numba_tiles(x: Tensor, dim: int) -> Tensor:
     jobs = rows.count // width * divide_up(width, _TILE)
     splits = 1 if jobs % threads == 0 or jobs >= 8 * threads else min(threads, rows.n)
     sums = x.new_empty((splits, rows.count), dtype=accumulator_dtype(x.dtype))
-    _sum_tiles(cpu.flat_bits(x).view(_VIEWS[x.dtype]), *cpu.geometry(rows), width, threads, sums.numpy())
+    _sum_tiles(cpu.flat_bits(x).view(_VIEWS[x.dtype]), cpu.geometry(rows), width, threads, sums.numpy())
     total = sums[0]
     for other in sums[1:]:
         total = total + other
@@ -65,18 +65,8 @@ def _widen_by_type(element):  # type: ignore[no-untyped-def]  # numba requires t
 
 
 @numba.njit(parallel=True, cache=True)
-def _sum_tiles(
-    x: Array,
-    count: int,
-    n: int,
-    step: int,
-    inner: int,
-    sizes: Array,
-    strides: Array,
-    width: int,
-    threads: int,
-    sums: Array,
-) -> None:
+def _sum_tiles(x: Array, geometry: Geometry, width: int, threads: int, sums: Array) -> None:
+    count, n, step, inner, sizes, strides = geometry  # a parallel loop cannot capture a tuple
     splits, tiles = len(sums), (width + _TILE - 1) // _TILE
     for thread in numba.prange(threads):
         rows, run = Geometry(count, n, step, inner, sizes, strides), np.empty(_RUN, sums.dtype)

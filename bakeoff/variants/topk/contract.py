@@ -49,7 +49,7 @@ op(
         Arg.flag("largest", default=True),
         Arg.flag("sorted", default=True),
     ],
-    arguments=lambda case, x, generator: (x, case.k, case.dim, case.largest, case.sorted),
+    call=["k", "dim", "largest", "sorted"],
     outputs=outputs,
     oracle=oracle,
 )

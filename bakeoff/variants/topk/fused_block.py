@@ -7,7 +7,7 @@ from torch import Tensor
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
 from bakeoff.variants.common.ordering.block import Shape
-from bakeoff.variants.common.task import Lists, Task, fits_kernels, no_kernels
+from bakeoff.variants.common.task import MAX_BLOCKS, Lists, Task, no_kernels
 from bakeoff.variants.topk import finish
 from bakeoff.variants.topk.sampling import estimate
 
@@ -36,9 +36,16 @@ def _plan(n: int, k: int, shapes: tuple[Shape, ...], threads: int) -> Plan | Non
     return None
 
 
+def reach(capacity: int) -> list[tuple[int, int]]:
+    """Pairs of (k, n) up to which `_plan` has an answer. Plain bounds carry into a dispatch table."""
+    shares = ((1, 128), (4, 256), (10, 2048))
+    return [*((capacity * sixteenths // 16, capacity**2 // by) for sixteenths, by in shares), (capacity, capacity)]
+
+
 def _supports(case: Case) -> bool:
-    shapes = finish.fitting_shapes(case.dtype.itemsize, cuda.current_gpu())
-    return fits_kernels(case) and (not case.k or _plan(case.n, case.k, shapes, 0) is not None)
+    capacity = finish.fitting_shapes(case.dtype.itemsize, cuda.current_gpu())[-1].capacity
+    k = next((k for k, n in reversed(reach(capacity)) if case.n <= n), None)
+    return k is not None and case.k <= k and case.rows <= MAX_BLOCKS
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"threads": [128, 512, 1024]})

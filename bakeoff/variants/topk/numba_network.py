@@ -34,43 +34,21 @@ def numba_network(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> t
     shape = resized(x.shape, dim, k)
     values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
     if values.numel():
-        rows, outputs = (
-            cpu.geometry(rows_of(x.shape, x.stride(), dim)),
-            (cpu.flat_bits(values), cpu.flat_bits(indices)),
-        )
-        _top_k(cpu.flat_bits(x), *rows, k, *cpu.order(x, largest), cpu.use_threads(x.numel()), *outputs)
+        rows = cpu.geometry(rows_of(x.shape, x.stride(), dim))
+        outputs = cpu.flat_bits(values), cpu.flat_bits(indices)
+        _top_k(cpu.flat_bits(x), rows, k, *cpu.order(x, largest), cpu.use_threads(x.numel()), *outputs)
     return values, indices
 
 
 @numba.njit(parallel=True, cache=True)
 def _top_k(
-    bits: Array,
-    count: int,
-    n: int,
-    step: int,
-    inner: int,
-    sizes: Array,
-    strides: Array,
-    k: int,
-    infinity: Any,
-    flip: Any,
-    threads: int,
-    values: Array,
-    indices: Array,
+    bits: Array, geometry: Geometry, k: int, infinity: Any, flip: Any, threads: int, values: Array, indices: Array
 ) -> None:
+    count, n, step, inner, sizes, strides = geometry  # a parallel loop cannot capture a tuple
     for thread in numba.prange(threads):
         first, end = cpu.share(count, thread, threads)
-        _rank_rows(
-            bits,
-            Geometry(count, n, step, inner, sizes, strides),
-            first,
-            end,
-            k,
-            infinity,
-            flip,
-            values,
-            indices,
-        )
+        rows = Geometry(count, n, step, inner, sizes, strides)
+        _rank_rows(bits, rows, first, end, k, infinity, flip, values, indices)
 
 
 @numba.njit

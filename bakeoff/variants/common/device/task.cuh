@@ -2,17 +2,7 @@
 #pragma once
 #include "items.cuh"
 #include "rows.cuh"
-
-constexpr int VECTOR = 16 / sizeof(Bits);
-using Vector = Pack<Bits, VECTOR>;
-
-// The input is constant while a kernel runs, so it may come through the read-only cache.
-DEVICE Vector load_vector(const Bits* at) {
-  const uint4 words = __ldg(reinterpret_cast<const uint4*>(at));
-  Vector vector;
-  memcpy(&vector, &words, sizeof vector);
-  return vector;
-}
+#include "vectors.cuh"
 
 struct Row {
   const Bits* x;

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.worker.client import Setup
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 

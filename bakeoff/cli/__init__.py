@@ -1,0 +1,46 @@
+"""The `bakeoff` command: parse, call the harness, print. Heavy imports wait until a command needs them."""
+
+import sys
+from typing import Any
+
+import click
+
+from bakeoff import __version__
+from bakeoff.cli import dispatch, fuzz, gate, kernels, sweeps
+from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.worker import WorkerLost, WorkerMoved
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InvalidArgument as error:
+            say(f"error: {error}")
+            sys.exit(EXIT_BAD_INPUT)
+        except (WorkerLost, WorkerMoved) as lost:
+            say(f"error: a worker failed outside any variant's turn: {lost}")
+            sys.exit(EXIT_BAD_INPUT)
+        except KeyboardInterrupt:
+            say("interrupted; a sweep, a tune or a fuzz keeps its finished work, and the same command resumes")
+            sys.exit(EXIT_INTERRUPTED)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(kernels.list_command, sweeps.sweep, sweeps.show, sweeps.report, fuzz.fuzz, gate.gate),
+        *(dispatch.fit, dispatch.tune, dispatch.export, dispatch.record, kernels.compile_command),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
+
+    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate could not decide.
+    """

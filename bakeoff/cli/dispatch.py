@@ -1,0 +1,147 @@
+"""`fit`, `tune`, `export` and `record`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bakeoff.cli import options
+from bakeoff.harness.core import BASELINE, InvalidArgument
+from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.dispatch.summary import summary
+from bakeoff.harness.dispatch.table_file import load_table, require_room_for_table, save_table
+from bakeoff.harness.dispatch.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.export import FORMATS
+from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.worker.pool import Pool
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_out = click.option("--out", required=True, type=Path, metavar="TABLE.json")
+_fallback = click.option(
+    "--fallback", default=BASELINE, show_default=True, metavar="NAME", help="For calls with no clearly better variant."
+)
+_leaves = click.option(
+    "--leaves", type=click.IntRange(1, MOST_LEAVES), default=DEFAULT_LEAVES, show_default=True, help="At most."
+)
+
+
+def _fit_and_save(frame: "pd.DataFrame", out: Path, names: tuple[str, ...], fallback: str, leaves: int) -> None:
+    from bakeoff.harness.dispatch.fit import fit
+
+    table = fit(frame, variants=names, fallback=fallback, leaves=leaves, say=options.say)
+    save_table(table, out)
+    click.echo(summary(table), nl=False)
+    options.say(f"The table is in {out}")
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@_out
+@options.variant
+@_fallback
+@_leaves
+def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
+    """Learn a dispatch table from runs, by minimising regret."""
+    from bakeoff.harness.runs.frame import load
+
+    require_room_for_table(out)
+    _fit_and_save(load(*runs), out, **rest)
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@click.option("--budget", type=options.seconds, default=60.0, show_default=True, metavar="SECONDS")
+@_out
+@click.option("--run", type=Path, metavar="RUN", help="Keeps the times, and resumes.  [default: TABLE.db]")
+@click.option("--sampling", type=click.Choice(["doubt", "random"]), default="doubt", show_default=True)
+@options.variant
+@_fallback
+@_leaves
+@options.timer
+@options.timeout
+@options.settings
+@options.seed
+@options.with_pool
+def tune(
+    specs: tuple[str, ...],
+    budget: float,
+    out: Path,
+    run: Path | None,
+    sampling: str,
+    names: tuple[str, ...],
+    fallback: str,
+    leaves: int,
+    timer: str | None,
+    timeout: float,
+    settings: tuple[str, ...],
+    seed: int,
+    pool: Pool,
+) -> None:
+    """Measure SPEC, and new shapes where the choice is in doubt; then fit a table."""
+    deadline = time.monotonic() + budget
+    from bakeoff.harness.dispatch.tune import Tuner
+    from bakeoff.harness.runs.frame import load
+    from bakeoff.harness.show.progress import Findings
+    from bakeoff.harness.sweep import open_sweep
+
+    require_room_for_table(out)
+    overrides, run = parse_overrides(settings), run or out.with_suffix(".db")
+    if run.resolve() == out.resolve():
+        raise InvalidArgument(f"{out} cannot be both the table and its run; end the table's name in .json")
+    with pool.workers() as workers:
+        catalogue = workers[0].catalogue()
+        cases = read_specs(specs, catalogue.ops, seed=seed, overrides=overrides)
+        ops = list(dict.fromkeys(case.op for case in cases))
+        for op in ops:
+            if [variant.name for variant in catalogue.select([op], [fallback])] != [fallback]:
+                raise InvalidArgument(f"--fallback {fallback} stands for several settings; name one in full")
+        wanted = (*names, fallback, BASELINE) if names else ()
+        with open_sweep(workers, ops, run, names=wanted, timer=timer, timeout=timeout, progress=Findings()) as sweep:
+            Tuner(sweep, catalogue.ops, names, fallback, leaves, sampling == "random", seed).run(cases, deadline)
+    frame = load(run)
+    options.say(f"{run} holds {frame['case'].nunique()} cases")
+    _fit_and_save(frame, out, names, fallback, leaves)
+    sys.exit(options.EXIT_FINDING if (frame["status"].isin(FAULTS) & (frame["known_fault"] == "")).any() else 0)
+
+
+@click.command()
+@click.argument("table", metavar="TABLE.json", type=Path)
+@click.option("--format", type=click.Choice(FORMATS), default="markdown", show_default=True)
+@click.option("--out", type=Path, metavar="FILE", help="[default: standard output]")
+@click.option("--op", help="Only this op.")
+@click.option("--hardware", metavar="TEXT", help="Only the hardware with TEXT in its name.")
+@click.option("--namespace", default="bakeoff", show_default=True, help="Of the C++ header.")
+def export(table: Path, format: str, out: Path | None, **rest: Any) -> None:
+    """Write a table as a Python module, a C++ header, or rules to read."""
+    from bakeoff.harness.export.render import export, is_an_export
+
+    text = export(load_table(table), format, **rest)
+    if out is None:
+        click.echo(text, nl=False)
+    else:
+        require_replaceable(out, "an earlier export", is_an_export)
+        write_whole(out, text)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--out", required=True, type=Path, metavar="SPEC", help="The TOML file to write.")
+@click.argument("script", type=Path)
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1)
+def record(out: Path, script: Path, arguments: tuple[str, ...]) -> None:
+    """Run a Python SCRIPT, and write its calls of topk, sort, sum and index_select as a spec."""
+    from bakeoff.dropin.recording import record
+
+    cases, skipped, ended_well = record(script, arguments, out)
+    for op, count in skipped.items():
+        options.say(f"{count:,} calls of {op} are left out: no kernel takes their dtype, dims or options")
+    if not cases:
+        raise InvalidArgument(f"{script} made no call that a spec can hold, so {out} is not written")
+    options.say(f"{out} holds {len(cases):,} cases, from {sum(case.calls for case in cases):,} calls")
+    if not ended_well:
+        options.say(f"{script} failed, so the spec may be incomplete")
+        sys.exit(options.EXIT_FINDING)

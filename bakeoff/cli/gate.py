@@ -1,0 +1,68 @@
+"""`gate`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bakeoff.cli import options
+from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.gate import FORMATS
+from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.worker import Setup
+
+
+def _share(text: str) -> float:
+    text = str(text).strip()
+    share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if not 0 < share <= 100 or (share > 1 and share.is_integer() and text.isdigit()):
+        raise ValueError(f"{text} is not a share above 0; write 5% as 0.05 or 5%, and 500% as 5.0")
+    return share
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@click.option(
+    "--baseline", required=True, metavar="SIDE", help="VARIANT, git:REV, python:PATH, run:FILE or table:FILE."
+)
+@click.option("--candidate", metavar="SIDE", help="The same.  [default: the working tree]")
+@click.option("--threshold", type=_share, default="0.05", show_default=True, metavar="SHARE", help="A regression.")
+@click.option("--accept", "accept_file", type=Path, metavar="FILE", help="Known regressions, with their reasons.")
+@click.option("--relative", is_flag=True, help="Compare stored runs as ratios to torch, as other hardware needs.")
+@click.option("--budget", type=options.seconds, metavar="SECONDS", help="When to give up on undecided cases.")
+@click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True, help="Of standard output.")
+@click.option("--markdown", type=Path, metavar="FILE", help="Write Markdown there too.")
+@click.option("--junit", type=Path, metavar="FILE", help="Write JUnit XML there too.")
+@options.timer
+@options.timeout
+@options.settings
+@options.variant
+@options.seed
+@options.with_worker
+def gate(
+    specs: tuple[str, ...],
+    baseline: str,
+    candidate: str | None,
+    format: str,
+    markdown: Path | None,
+    junit: Path | None,
+    settings: tuple[str, ...],
+    seed: int,
+    setup: Setup,
+    **rest: Any,
+) -> None:
+    """Did a change make any case of SPEC slower, or wrong?"""
+    from bakeoff.harness.gate.render import is_gate_output, render
+    from bakeoff.harness.gate.run import Gate
+
+    overrides = parse_overrides(settings)
+    files = {kind: path for kind, path in {"markdown": markdown, "junit": junit}.items() if path}
+    for path in files.values():
+        require_replaceable(path, "a gate's output", is_gate_output)
+    asked = Gate(lambda ops: read_specs(specs, ops, seed=seed, overrides=overrides), seed=seed, say=options.say, **rest)
+    result = asked.run(baseline, candidate, setup)
+    click.echo(render(result, format), nl=False)
+    for kind, path in files.items():
+        write_whole(path, render(result, kind))
+    sys.exit(options.EXIT_FINDING if result.failed else options.EXIT_UNDECIDED if result.undecided else 0)

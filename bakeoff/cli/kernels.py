@@ -1,0 +1,40 @@
+"""`list` and `compile`."""
+
+import sys
+
+import click
+
+from bakeoff.cli import options
+from bakeoff.harness.show.tables import Style, Table
+from bakeoff.harness.specs import built_in_specs
+from bakeoff.harness.worker import Setup, Worker
+
+
+@click.command("list")
+@options.with_worker
+def list_command(setup: Setup) -> None:
+    """List the ops, their variants and the built-in specs."""
+    with Worker(setup) as worker:
+        catalogue = worker.catalogue()
+    rows = [
+        [v.op, v.name, ", ".join(v.devices or ["any"]), f"unavailable: {v.obstacle}" if v.obstacle else "ready"]
+        for v in sorted(catalogue.variants, key=lambda variant: variant.op)
+    ]
+    specs = [[name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()]
+    hardware = catalogue.environment["hardware"]
+    click.echo(Style().table(Table(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4))))
+    click.echo("\n" + Style().table(Table(["spec", "cases"], specs, left=range(2))))
+
+
+@click.command("compile")
+@click.option("--arch", "archs", multiple=True, metavar="sm_NN", help="Repeats.  [default: this machine's GPU]")
+@click.option("--only", multiple=True, metavar="TEXT", help="Only what has TEXT in its file or settings. Repeats.")
+@click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Compile its kernels too.")
+def compile_command(archs: tuple[str, ...], only: tuple[str, ...], plugins: tuple[str, ...]) -> None:
+    """Compile the CUDA kernels ahead of time. With --arch it needs no GPU."""
+    from bakeoff.harness.core.plugins import load_plugins
+    from bakeoff.harness.cuda.ahead import compile_ahead
+
+    load_plugins(plugins)
+    failures = compile_ahead(archs, only, lambda line: click.echo(line, err=True))
+    sys.exit(options.EXIT_FINDING if failures else 0)

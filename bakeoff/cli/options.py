@@ -1,0 +1,76 @@
+"""What the commands share: exit codes, progress lines and options."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from bakeoff.harness.show.tables import Style
+from bakeoff.harness.timing import TIMERS
+from bakeoff.harness.worker import Setup
+from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.worker.pool import Pool
+
+EXIT_FINDING, EXIT_BAD_INPUT, EXIT_UNDECIDED, EXIT_INTERRUPTED = 1, 2, 3, 130
+_A_YEAR = 365 * 86400
+_DEVICE_HELP = "cpu, cuda, cuda:1, ...{}  [default: the accelerator, or else the CPU]"
+
+Command = Callable[..., None]
+
+
+def say(line: str) -> None:
+    click.echo(Style().text(line), err=True)
+
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if math.isnan(value) or not 0 < value <= _A_YEAR:
+        raise ValueError(f"{text} is not a number of seconds above 0 and up to a year")
+    return value
+
+
+def _with_setup(command: Command) -> Command:
+    @click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Load variants from a file. Repeats.")
+    @click.option("--python", metavar="PATH", help="The interpreter of the worker's environment.")
+    @click.option("--threads", type=click.IntRange(1, 4096), help="CPU threads.  [default: torch's]")
+    @click.option("--verbose", is_flag=True, help="Pass on what the worker prints.")
+    @functools.wraps(command)
+    def wrapped(device: str | None = None, **options: Any) -> None:
+        where = {name: options.pop(name) for name in ("plugins", "python", "threads", "verbose")}
+        command(setup=Setup(device, **where), **options)
+
+    return wrapped
+
+
+def with_worker(command: Command) -> Command:
+    """The options that say where variants run. The command gets them as `setup`."""
+    return click.option("--device", help=_DEVICE_HELP.format(""))(_with_setup(command))
+
+
+def with_pool(command: Command) -> Command:
+    """As `with_worker`, for a command that can use several. It gets them as `pool`."""
+
+    @click.option("--device", "devices", multiple=True, help=_DEVICE_HELP.format(" Repeats, for a worker on each."))
+    @click.option("--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster; `local` starts one.")
+    @_with_setup
+    @functools.wraps(command)
+    def wrapped(setup: Setup, devices: tuple[str, ...], ray: str | None, **options: Any) -> None:
+        command(pool=Pool(setup, devices, ray), **options)
+
+    return wrapped
+
+
+variant = click.option("--variant", "names", multiple=True, metavar="NAME", help="Only this variant. Repeats.")
+seed = click.option("--seed", type=click.IntRange(0, 2**62), default=0, metavar="N", help="Draws shapes and data.")
+timer = click.option("--timer", type=click.Choice(TIMERS), help="[default: cold on an accelerator, wall on a CPU]")
+settings = click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key in every case.")
+timeout = click.option(
+    "--timeout",
+    type=seconds,
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="For one call, compiling aside.",
+)

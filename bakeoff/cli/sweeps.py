@@ -1,0 +1,81 @@
+"""`sweep`, `show` and `report`."""
+
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from bakeoff.cli import options
+from bakeoff.harness.show import FORMATS
+from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.worker.pool import Pool
+
+
+def _shard(text: str) -> slice:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"{text} is not I/N with I from 1 to N, as in 2/8")
+    return slice(int(found[1]) - 1, None, int(found[2]))
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@click.option("--out", required=True, type=Path, metavar="RUN", help="The run file. An existing one resumes.")
+@options.timer
+@options.timeout
+@options.settings
+@click.option("--shard", type=_shard, default="1/1", metavar="I/N", help="Take every N-th case, from the I-th on.")
+@options.variant
+@options.seed
+@options.with_pool
+def sweep(
+    specs: tuple[str, ...],
+    out: Path,
+    timer: str | None,
+    timeout: float,
+    settings: tuple[str, ...],
+    shard: slice,
+    names: tuple[str, ...],
+    seed: int,
+    pool: Pool,
+) -> None:
+    """Check and time variants on every case of each SPEC, a built-in name or a file."""
+    from bakeoff.harness.show.progress import SweepBar
+    from bakeoff.harness.sweep import open_sweep
+
+    overrides = parse_overrides(settings)
+    with pool.workers() as workers, SweepBar() as bar:
+        everything = read_specs(specs, workers[0].catalogue().ops, seed=seed, overrides=overrides)
+        ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[shard]
+        with open_sweep(workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar) as run:
+            run.measure(cases)
+            findings = run.findings(cases)
+    options.say(f"{len(cases)} cases, {findings} findings. See them with: bakeoff show {out}")
+    sys.exit(options.EXIT_FINDING if findings else 0)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True)
+@click.option("--summary", is_flag=True, help="Leave out the cases of a table or of Markdown.")
+def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
+    """Say who wins where: a summary for each variant, then the cases."""
+    from bakeoff.harness.runs.frame import load
+    from bakeoff.harness.show.render import render
+
+    click.echo(render(load(*runs), format, summary_only=summary), nl=False)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--out", required=True, type=Path, metavar="FILE", help="The HTML file to write.")
+@click.option("--table", type=Path, metavar="FILE", help="Add this dispatch table's boundaries and regret.")
+def report(runs: tuple[Path, ...], out: Path, table: Path | None) -> None:
+    """Write the summary, figures, failures and cases as one HTML page."""
+    from bakeoff.harness.dispatch.table_file import load_table
+    from bakeoff.harness.report.page import write_report
+    from bakeoff.harness.runs.frame import load
+
+    write_report(load(*runs), out, load_table(table) if table else None)
+    options.say(f"The report is in {out}")

@@ -1,0 +1,58 @@
+"""Top-k and sort as torch operators, which torch.compile keeps whole. The choice is made when they run, so sizes may
+be dynamic. Eager calls do not come through here, which would cost them several microseconds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bakeoff.dropin.gradients import remember_ranking, unranked
+from bakeoff.dropin.launch import PLAIN, launch, plan_for
+
+
+def takes(x: Any, numbers: list[Any], flags: list[Any]) -> bool:
+    """An exported program must run without bakeoff, and the operators have no rules for vmap."""
+    return (
+        type(x) in PLAIN
+        and not torch.compiler.is_exporting()
+        and not torch._C._are_functorch_transforms_active()
+        and all(isinstance(number, (int, torch.SymInt)) and not isinstance(number, bool) for number in numbers)
+        and all(isinstance(flag, bool) for flag in flags)
+    )
+
+
+def _define(op: str, parameters: str, dim_at: int, by_torch: Callable[..., Any]) -> None:
+    def like_torch(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+        values, indices = by_torch(x, *arguments)
+        return values.contiguous(), indices.contiguous()
+
+    def run(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+        from bakeoff.variants.common.counters import MAY_KEEP  # the first call loads the variants, not the import
+
+        found, outputs = plan_for(op, x, *arguments), None
+        if found and not torch.are_deterministic_algorithms_enabled():
+            token = MAY_KEEP.set(False)
+            try:
+                outputs = launch(found, x, *arguments[:dim_at], found.dim, *arguments[dim_at + 1 :])
+            finally:
+                MAY_KEEP.reset(token)
+        return like_torch(x, *arguments) if outputs is None else outputs
+
+    def remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+        remember_ranking(ctx, inputs[0], inputs[1 + dim_at], output[1])
+
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        return unranked(ctx, gradient), *[None] * len(parameters.split(","))
+
+    name = f"bakeoff::{op}"
+    torch.library.define(name, f"(Tensor x, {parameters}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, like_torch)
+    torch.library.register_autograd(name, backward, setup_context=remember)
+
+
+_define("topk", "SymInt k, int dim, bool largest, bool sorted", 1, torch.topk)
+_define(
+    "sort", "int dim, bool descending", 0, lambda x, dim, down: torch.sort(x, dim=dim, descending=down, stable=True)
+)

@@ -1,0 +1,62 @@
+"""Gives a kernel's outputs the gradients of torch's op. The formulas are differentiable in their turn.
+
+The outputs arrive in a tuple, so that autograd does not take them for inputs. They leave detached, since autograd
+forbids in-place changes to a view that a Function returns.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def is_tracked(x: Tensor) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+class Ranked(torch.autograd.Function):
+    """For top-k and sort."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, outputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        values, indices = outputs[0].detach(), outputs[1].detach()
+        remember_ranking(ctx, x, dim, indices)
+        return values, indices
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return unranked(ctx, gradients[0]), None, None
+
+
+def remember_ranking(ctx: Any, x: Tensor, dim: int, indices: Tensor) -> None:
+    ctx.shape, ctx.dim = x.shape, dim
+    ctx.mark_non_differentiable(indices)
+    ctx.save_for_backward(indices)
+
+
+def unranked(ctx: Any, gradient: Tensor) -> Tensor:
+    return gradient.new_zeros(ctx.shape).scatter(ctx.dim, ctx.saved_tensors[0], gradient)
+
+
+class Summed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, keepdim: bool, outputs: tuple[Tensor]) -> Tensor:
+        ctx.shape, ctx.dim, ctx.keepdim = x.shape, dim, keepdim
+        return outputs[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return (gradients[0] if ctx.keepdim else gradients[0].unsqueeze(ctx.dim)).expand(ctx.shape), None, None, None
+
+
+class Selected(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, index: Tensor, outputs: tuple[Tensor]) -> Tensor:
+        ctx.shape, ctx.dim = x.shape, dim
+        ctx.save_for_backward(index)
+        return outputs[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        spread = gradients[0].new_zeros(ctx.shape).index_add(ctx.dim, ctx.saved_tensors[0], gradients[0])
+        return spread, None, None, None

@@ -1,0 +1,52 @@
+"""Runs the kernel that a table picks, unless the tensor or torch's state calls for torch's own op."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from bakeoff.dropin.choice import Plan, plan
+from bakeoff.harness.dispatch.conditions import ALIGNMENT
+
+PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
+    """Every call comes through here, so it does no more than it must."""
+    if type(x) not in PLAIN:
+        return None
+    try:
+        described = x.device, x.dtype, x.shape, x.stride(), not x.data_ptr() % ALIGNMENT
+    except RuntimeError:  # sparse, nested or wrapped by a functorch transform
+        return None
+    try:
+        return plan(op, *described, *arguments)
+    except TypeError:
+        if all(argument.__hash__ for argument in arguments):
+            raise
+        return None
+
+
+def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:
+    """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
+    kernel = found.eager
+    if found.graph is not kernel and x.is_cuda and torch.cuda.is_current_stream_capturing():
+        kernel = found.graph
+    if kernel is None or x.is_neg() or not x.data_ptr() or _is_watched():
+        return None
+    try:
+        outputs = kernel(x.detach() if x.requires_grad else x, *arguments)
+    except (torch.OutOfMemoryError, IndexError):  # torch may need less, and words a bad index its own way
+        return None
+    return outputs.contiguous() if isinstance(outputs, Tensor) else (outputs[0].contiguous(), outputs[1].contiguous())
+
+
+def _is_watched() -> bool:
+    """Whether something is following torch's ops, to which a kernel of ours would be invisible."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state()
+    )

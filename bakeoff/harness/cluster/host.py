@@ -1,0 +1,55 @@
+"""The Ray actor that keeps an ordinary worker on its node."""
+
+import dataclasses
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.worker import Setup, Worker, WorkerLost
+from bakeoff.harness.worker.channel import Message
+from bakeoff.harness.worker.sanitizer import under_sanitizer
+
+
+class Host:
+    def place(self) -> tuple[str, list[int]]:
+        """The node, and its cores."""
+        return ray.get_runtime_context().get_node_id(), sorted(os.sched_getaffinity(0))
+
+    def settle(self, setup: Setup, parcel: Parcel, sanitize: str | None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="bakeoff-")
+        self._setup = dataclasses.replace(setup, plugins=parcel.unpack(Path(self._folder.name)), verbose=False)
+        self._sanitize = sanitize
+        self._worker: Worker | None = None
+
+    def request(self, job: str, timeout: float, arguments: Message) -> Message:
+        """Everything that a local caller would have heard, as plain data."""
+        results: list[Message] = []
+        answer: dict[str, Any] = {"results": results, "printed": "", "ended": 0}
+        try:
+            self._worker = worker = self._worker or Worker(
+                under_sanitizer(self._setup, self._sanitize) if self._sanitize else self._setup
+            )
+            before = worker.generation
+            try:
+                answer["done"] = worker.request(job, timeout=timeout, on_result=results.append, **arguments)
+            finally:
+                answer |= {"printed": worker.take_output(), "ended": worker.generation - before}
+        except InvalidArgument as error:
+            answer["refused"] = str(error).replace(self._folder.name, "")
+        except WorkerLost as lost:
+            answer["lost"] = lost.status, lost.message, lost.variant
+        return answer
+
+    def retire(self) -> None:
+        if self._worker is not None:
+            self._worker.retire()
+
+    def leave(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+        self._folder.cleanup()

@@ -1,0 +1,107 @@
+"""A worker that lives on a node of the cluster, and moves to another if that is lost."""
+
+import contextlib
+import dataclasses
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+
+from bakeoff.harness.cluster.host import Host
+from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.worker import Setup, Worker, WorkerLost, WorkerMoved
+from bakeoff.harness.worker.channel import Message
+from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+
+# How long a worker waits for Ray to find it a free GPU or free cores.
+PLACING_SECONDS = 60
+_LEAVING_SECONDS = 2
+
+
+class Cores:
+    """Ray only counts CPUs. This keeps the workers of one node on cores of their own."""
+
+    def __init__(self) -> None:
+        self._held: defaultdict[str, dict[Worker, tuple[int, ...]]] = defaultdict(dict)
+        self._lock = threading.Lock()
+
+    def reserve(self, worker: Worker, node: str, cores: list[int], count: int) -> tuple[int, ...]:
+        """Empty if the node has fewer cores than Ray was told."""
+        with self._lock:
+            for holders in self._held.values():
+                holders.pop(worker, None)
+            taken = {core for own in self._held[node].values() for core in own}
+            free = tuple(core for core in cores if core not in taken)
+            self._held[node][worker] = free[:count] if len(free) >= count else ()
+            return self._held[node][worker]
+
+
+class RemoteWorker(Worker):
+    is_remote = True
+
+    def __init__(self, setup: Setup, parcel: Parcel, sanitize: str | None, cores: Cores) -> None:
+        super().__init__(setup)
+        self._parcel, self._sanitize, self._cores = parcel, sanitize, cores
+        self._host: Any = None
+
+    def start(self) -> None:
+        if self._closed:
+            raise SystemExit
+        if self._host is not None:
+            return
+        setup, on_cpu = self.setup, self.setup.device == "cpu"
+        self._host = ray.remote(num_cpus=setup.threads, num_gpus=int(not on_cpu))(Host).remote()
+        node, cores = self._call("place", timeout=PLACING_SECONDS)
+        own = self._cores.reserve(self, node, cores, setup.threads or 1) if on_cpu else ()
+        self._call("settle", dataclasses.replace(setup, cores=own), self._parcel, self._sanitize)
+
+    def request(
+        self,
+        job: str,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        on_result: Callable[[Message], None] = lambda result: None,
+        **arguments: Any,
+    ) -> Any:
+        self.start()
+        answer = self._call("request", job, timeout, arguments)
+        self.generation += answer["ended"]
+        self._keep(answer["printed"])
+        for result in answer["results"]:
+            on_result(result)
+        if "refused" in answer:
+            raise InvalidArgument(answer["refused"])
+        if "lost" in answer:
+            raise WorkerLost(*answer["lost"])
+        return answer["done"]
+
+    def retire(self) -> None:
+        if self._host is not None:
+            self._call("retire")
+            self.generation += 1
+
+    def close(self) -> None:
+        self._closed, host, self._host = True, self._host, None
+        if host is not None:
+            with contextlib.suppress(RayError):
+                ray.get(host.leave.remote(), timeout=_LEAVING_SECONDS)
+            ray.kill(host)
+
+    def _call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        host = self._host
+        try:
+            return ray.get(getattr(host, method).remote(*arguments), timeout=timeout)
+        except GetTimeoutError:
+            cause = f"the cluster had no room for it within {timeout} s"
+        except RayError as error:
+            # The last line of an actor's error may tell of a node that lacks bakeoff.
+            lines = str(error).strip().splitlines()
+            cause = lines[-1] if not isinstance(error, RayActorError) or "Error:" in lines[-1] else lines[0]
+        ray.kill(host)
+        self._host, self._catalogue = None, None
+        self.generation += 1
+        raise WorkerMoved(cause)

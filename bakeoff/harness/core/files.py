@@ -1,0 +1,58 @@
+"""Reading and writing the user's small files, with a message for whatever goes wrong."""
+
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core.errors import InvalidArgument
+
+_HEAD_BYTES = 1024
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidArgument(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument("is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidArgument(f"is not valid TOML: {error}") from None
+
+
+def require_replaceable(path: Path, what: str, is_one: Callable[[bytes], bool]) -> None:
+    """An output may replace an earlier one of its kind, which `is_one` tells by its start, but no other file."""
+    try:
+        if path.is_dir():
+            raise InvalidArgument(f"{path}: is a folder; name a file")
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as existing:
+                if not is_one(existing.read(_HEAD_BYTES)):
+                    raise InvalidArgument(f"{path}: is not {what}, and is left as it is; give another name")
+    except OSError as error:
+        raise InvalidArgument(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A write that fails, as on a full disk, leaves an earlier file as it was."""
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_text(text, "utf-8")
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            partial.write_text(text, "utf-8")
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidArgument(f"{path}: cannot be written: {error.strerror}") from None

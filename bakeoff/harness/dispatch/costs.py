@@ -1,0 +1,115 @@
+"""What each choice costs on each measured case."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bakeoff.harness.core import Case, Signature, Status
+from bakeoff.harness.dispatch.conditions import Facts, facts_of, holds
+from bakeoff.harness.dispatch.tree import EAGER
+
+Array = NDArray[Any]
+
+# A variant must beat the fallback by this much: times move by some percent from one process to the next, and an
+# eager call that leaves the fallback's path pays a few microseconds for checks.
+_LEAST_GAIN, _LEAST_EAGER_GAIN_US = 1.05, 3.0
+# The log regret of the fallback where it fails, and of another variant where that fails, which no gain outweighs.
+_FALLBACK_FAILS, FORBIDDEN = 10.0, 1e30
+# Added where a leaf's variant does not take a case, so that a leaf names the variant that does its work.
+_PASSED_OVER = 0.02
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Matrices have a row for each case and a column for each variant. The fallback's column is the first."""
+
+    names: Sequence[str]
+    cases: Sequence[Case]
+    known: Sequence[Facts]
+    calls: Array
+    call_numbers: Array  # equal for the cases that differ only in their data
+    us: Array  # NaN where there is no time
+    failed: Array
+    supported: Array  # by the variant's limits
+    handicapped_us: Array
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, op: Signature, limits: Mapping[str, str], mode: str) -> Costs:
+        """`limits` has the candidates, the fallback first. Cases on which none has a time are left out."""
+        names = list(limits)
+        rows = rows[rows["variant"].isin(names)]
+        rows = rows[rows.groupby(["environment", "case"])["time_us"].transform("count") > 0]
+        at_case = rows.groupby(["environment", "case"], sort=False).ngroup().to_numpy()
+        firsts = rows.drop_duplicates(["environment", "case"])
+        at = at_case, pd.Index(names).get_indexer(rows["variant"])
+
+        def matrix(column: pd.Series, empty: object = np.nan) -> Array:
+            filled = np.full((len(firsts), len(names)), empty)
+            filled[at] = column.to_numpy()
+            return filled
+
+        failed = rows["status"] != Status.OK
+        if mode == EAGER:
+            host_us = matrix(rows["host_us"].fillna(0))
+        else:
+            host_us, failed = np.zeros(1), failed | (rows["host_us"] == 0)  # it waits for the device
+        us, low, high = (matrix(rows[name].mask(failed)) + host_us for name in ("time_us", "low_us", "high_us"))
+        handicapped = us * _LEAST_GAIN + _LEAST_EAGER_GAIN_US * (mode == EAGER)
+        within_noise = high >= low[:, :1]
+        handicapped = np.where(within_noise, np.maximum(handicapped, us[:, :1] * _LEAST_GAIN), handicapped)
+        handicapped[:, 0] = us[:, 0]
+
+        cases = [Case.from_data(json.loads(key)) for key in firsts["case"]]
+        known = list(map(facts_of, cases))
+        by_rule = {rule: [bool(holds(rule, one)) for one in known] for rule in set(limits.values())}
+        supported = np.array([by_rule[rule] for rule in limits.values()], bool).T
+        seen = ["shape", "strides", "dim", "dtype", "aligned", *(arg.name for arg in op.visible_args)]
+        numbers = pd.factorize(pd.Series([tuple(one[key] for key in seen) for one in known], dtype=object))[0]
+        calls = firsts["calls"].to_numpy(float)
+        costs = cls(names, cases, known, calls, numbers, us, matrix(failed, False), supported, handicapped)
+        return costs.take(np.flatnonzero((~np.isnan(us)).any(axis=1)))
+
+    def take(self, places: Array) -> Costs:
+        """Some of the cases."""
+        whole = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        parts = {k: v[places] if isinstance(v, np.ndarray) else [v[at] for at in places] for k, v in whole.items()}
+        return dataclasses.replace(self, **parts)  # type: ignore[arg-type]
+
+    @property
+    def best_us(self) -> Array:
+        return np.nanmin(self.us, axis=1)
+
+    def or_worst(self, us: Array) -> Array:
+        """A variant that has no time for a case is taken to be as slow as the slowest that has one."""
+        return np.where(np.isnan(us), np.nanmax(us, axis=1, keepdims=True), us)
+
+    def loss(self, understudies: Sequence[int] = ()) -> Array:
+        """The log regret of naming each variant in a leaf, as the fit sees it."""
+        loss = np.log(self.or_worst(self.handicapped_us) / self.best_us[:, None])
+        # Within noise of the fallback is no reason to prefer a variant that was not measured.
+        loss[:, 1:] += np.log(_LEAST_GAIN) * np.isnan(self.us[:, 1:])
+        loss[self.failed] = FORBIDDEN
+        loss[:, 0] = np.minimum(loss[:, 0], _FALLBACK_FAILS)
+        otherwise = loss[:, 0]
+        for column in reversed(understudies):
+            otherwise = np.where(self.supported[:, column], loss[:, column], otherwise)
+        return np.column_stack([loss[:, 0], np.where(self.supported, loss, otherwise[:, None] + _PASSED_OVER)[:, 1:]])
+
+    def by_call(self, loss: Array) -> tuple[Array, Array, Array]:
+        """One case for each distinct call, with its weight and its loss.
+
+        The data of a call is not known beforehand, so its loss lies halfway between the mean over the value
+        patterns and the worst of them.
+        """
+        groups = pd.DataFrame(loss).groupby(self.call_numbers)
+        weights = pd.Series(self.calls).groupby(self.call_numbers).max().to_numpy()
+        firsts = np.unique(self.call_numbers, return_index=True)[1]
+        return firsts, weights / weights.mean(), ((groups.mean() + groups.max()) / 2).to_numpy()

@@ -1,0 +1,161 @@
+"""From runs to a table: which rows make a tree, and which variants it may pick."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from bakeoff.harness.core import BASELINE, InvalidArgument, Signature, Status
+from bakeoff.harness.core.errors import unknown
+from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.core.variants import spellings
+from bakeoff.harness.dispatch import quality
+from bakeoff.harness.dispatch.conditions import all_of, require_valid
+from bakeoff.harness.dispatch.costs import Costs
+from bakeoff.harness.dispatch.learning import Learner
+from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.dispatch.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
+
+# The timers that measure what each mode's calls cost, the better first.
+_TIMERS = {EAGER: ("wall", "cold"), GRAPH: ("graph", "cold")}
+# How far such a fault reaches is not known, unlike running out of memory or time.
+_DISQUALIFYING = (Status.WRONG, Status.ERROR, Status.CRASH)
+_RERUN = "repeat the sweep's command, which adds that and measures nothing twice"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The rows that make one tree."""
+
+    learner: Learner
+    rows: pd.DataFrame
+    left_out: dict[str, str]  # variants, each with the reason
+
+    @property
+    def costs(self) -> Costs:
+        limits = {name: entry.limits for name, entry in self.learner.variants.items()}
+        return Costs.of(self.rows, self.learner.op, limits, self.learner.mode)
+
+    @property
+    def baseline_us(self) -> dict[str, float]:
+        own = self.rows[self.rows["variant"] == BASELINE]
+        host_us = own["host_us"].fillna(0) * (self.learner.mode == EAGER)
+        return dict(zip(own["case"], own["time_us"] + host_us, strict=True))
+
+
+def fit(
+    frame: pd.DataFrame,
+    *,
+    variants: Collection[str] = (),
+    fallback: str = BASELINE,
+    leaves: int = DEFAULT_LEAVES,
+    say: Callable[[str], None] = lambda note: None,
+) -> Table:
+    """Learn a table from rows of `bakeoff.load`: a tree for each op, kind of hardware and mode.
+
+    variants: the only ones that it may pick, besides the fallback
+    fallback: for calls on which no other variant is clearly better, and calls far from the measured ones
+    leaves:   the most that a tree may have
+    say:      hears why a variant is left out, or used less widely than it might be
+    """
+    found = problems(frame, variants, fallback, leaves)
+    for note in dict.fromkeys(note for problem in found for note in _notes(problem, frame.attrs)):
+        say(note)
+    return Table([_assessed(problem) for problem in found])
+
+
+def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves: int) -> list[Problem]:
+    if not 1 <= leaves <= MOST_LEAVES:
+        raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
+    if frame["time_us"].isna().all():
+        raise InvalidArgument("there is no time to fit to")
+    known = {spelling for name in frame["variant"].unique() for spelling in spellings(name)}
+    for name in set(names) - known:
+        raise unknown("variant", name, known)
+
+    attrs, frame = frame.attrs, frame.copy(deep=False)
+    frame.attrs = {}  # pandas would copy them for every group
+    hardware = frame["environment"].map({number: hardware_of(e) for number, e in attrs["environments"].items()})
+    found = []
+    for (op, _), rows in frame.groupby(["op", hardware]):
+        if op not in attrs["ops"]:
+            raise InvalidArgument(f"this run is of format 1, and lacks the limits of its variants; {_RERUN}")
+        rows = rows[rows["source_hash"] == rows.groupby("variant")["source_hash"].transform("last")]
+        faulty = rows[rows["status"].isin(_DISQUALIFYING) & (rows["known_fault"] == "")].drop_duplicates("variant")
+        faults = {row.variant: f"it failed ({row.status}: {row.message})" for row in faulty.itertuples()}
+        for mode, timers in _TIMERS.items():
+            timed = (rows[rows["timer"] == timer] for timer in timers)
+            own = next((own for own in timed if own["time_us"].notna().any()), None)
+            if own is not None:
+                signature = Signature.from_data(attrs["ops"][op])
+                environment = attrs["environments"][own["environment"].iloc[-1]]
+                entries, left_out = _candidates(own, signature, attrs, names, fallback, faults)
+                found.append(Problem(Learner(signature, environment, mode, entries, leaves), own, left_out))
+    return found
+
+
+def _candidates(
+    rows: pd.DataFrame,
+    op: Signature,
+    attrs: Mapping[str, Any],
+    names: Collection[str],
+    fallback: str,
+    faults: Mapping[str, str],
+) -> tuple[dict[str, Entry], dict[str, str]]:
+    timed = list(rows.loc[rows["time_us"].notna(), "variant"].unique())
+    if fallback not in timed:
+        raise InvalidArgument(
+            f"the fallback, {fallback!r}, has no time for {op.name}; "
+            f"sweep it too, or give --fallback one of {', '.join(sorted(timed))}"
+        )
+    entries, left_out = {}, {}
+    wanted = sorted(name for name in rows["variant"].unique() if not names or spellings(name) & set(names))
+    for name in dict.fromkeys([fallback, *wanted]):
+        recorded = list(_recorded_limits(rows, name, attrs))
+        limits = all_of(*(require_valid(rule, op) for rule, _ in recorded))
+        if name == BASELINE == fallback:  # there is nothing behind it
+            limits = "True"
+        elif name in faults:
+            left_out[name] = faults[name]
+        elif not recorded:
+            left_out[name] = f"the run lacks its limits; {_RERUN}"
+        elif limits == "False" and recorded[0][1]:
+            left_out[name] = f"its `supports` cannot be written as a rule: {recorded[0][1]}"
+        elif name not in timed:
+            left_out[name] = "it has no time"
+        if name not in left_out:
+            entries[name] = Entry(rows.loc[rows["variant"] == name, "source_hash"].iloc[0], limits)
+    if fallback in left_out:
+        raise InvalidArgument(f"{fallback!r} cannot be the fallback of {op.name}: {left_out[fallback]}")
+    return entries, left_out
+
+
+def _recorded_limits(rows: pd.DataFrame, name: str, attrs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    own = rows.loc[rows["variant"] == name, ["environment", "op", "variant", "source_hash"]].drop_duplicates()
+    return filter(None, (attrs["limits"].get(key) for key in own.itertuples(index=False, name=None)))
+
+
+def _notes(problem: Problem, attrs: Mapping[str, Any]) -> Iterator[str]:
+    op, (fallback, entry) = problem.learner.op.name, next(iter(problem.learner.variants.items()))
+    yield from (f"{op}: {name} is left out: {reason}" for name, reason in problem.left_out.items())
+    for name in problem.learner.variants:
+        for _, caveat in _recorded_limits(problem.rows, name, attrs):
+            if caveat:
+                yield f"{op}: the limits of {name} may be narrower than its `supports`: {caveat}"
+    if entry.limits != "True":
+        yield f"{op}: {fallback} takes only calls with {entry.limits}; the others get {BASELINE}"
+
+
+def _assessed(problem: Problem) -> Tree:
+    costs, baseline_us = problem.costs, problem.baseline_us
+    tree = problem.learner.learn(costs)
+    places, picked = quality.held_out(problem.learner, costs)
+    assessment = {
+        "fitted": quality.figures(costs, quality.picks(tree, costs), baseline_us),
+        "held_out": quality.figures(costs.take(places), picked, baseline_us) if len(places) else None,
+        "never_needed": [name for name in costs.names if name not in tree.names],
+        "left_out": problem.left_out,
+    }
+    return dataclasses.replace(tree, quality=assessment)

@@ -1,0 +1,62 @@
+"""From the costs of one op on one kind of hardware to its tree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bakeoff.harness.core import Signature
+from bakeoff.harness.dispatch.costs import FORBIDDEN, Array, Costs
+from bakeoff.harness.dispatch.features import Features, measured_range
+from bakeoff.harness.dispatch.growth import Branch, Grower
+from bakeoff.harness.dispatch.tree import Entry, Leaf, Node, Split, Tree
+
+_MOST_UNDERSTUDIES = 2
+
+
+@dataclass(frozen=True)
+class Learner:
+    """`variants` has the candidates, the fallback first."""
+
+    op: Signature
+    environment: Mapping[str, Any]
+    mode: str
+    variants: Mapping[str, Entry]
+    most_leaves: int
+
+    def learn(self, costs: Costs) -> Tree:
+        stand_ins = understudies(costs)
+        firsts, weights, loss = costs.by_call(costs.loss(stand_ins))
+        features = Features(self.op, [costs.known[at] for at in firsts])
+        root = Grower(features, features.values, loss * weights[:, None]).grow(self.most_leaves)
+
+        def node(branch: Branch, places: Array) -> Node:
+            if branch.sides is None:
+                return Leaf(costs.names[branch.variant], len(places))
+            low, high = (node(*part) for part in branch.parts(features.values, places))
+            return Split(features.at_most(branch.column, branch.threshold), low, high)
+
+        named = {leaf.variant for leaf, _, _ in root.leaves(features.values, np.arange(len(firsts)))} - {0}
+        needed = any(self.variants[costs.names[column]].limits != "True" for column in named)
+        return Tree(
+            self.op,
+            self.environment,
+            self.mode,
+            self.variants,
+            costs.names[0],
+            tuple(costs.names[column] for column in stand_ins if needed),
+            measured_range(self.op, costs.known),
+            node(root, np.arange(len(firsts))),
+        )
+
+
+def understudies(costs: Costs) -> list[int]:
+    """The best single variant, then the best on the calls that it does not take."""
+    chosen: list[int] = []
+    loss, left = costs.loss() * costs.calls[:, None], np.ones(len(costs.calls), bool)
+    loss[:, (loss >= FORBIDDEN).any(axis=0)] = np.inf
+    while len(chosen) < _MOST_UNDERSTUDIES and (column := int(loss[left].sum(axis=0).argmin())):
+        chosen.append(column)
+        left &= ~costs.supported[:, column]
+    return chosen

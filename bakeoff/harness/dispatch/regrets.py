@@ -1,0 +1,38 @@
+"""A table set against a run, case by case."""
+
+import pandas as pd
+
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.errors import located
+from bakeoff.harness.dispatch import quality
+from bakeoff.harness.dispatch.costs import Costs
+from bakeoff.harness.dispatch.table import Table
+
+
+def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> pd.DataFrame:
+    """What a table picks for each case of some rows of `bakeoff.load`, and the regret of that.
+
+    The best is taken over all the variants in the rows. `graph` picks the mode; by default it
+    follows the timer. A pick that has no time counts as the slowest variant that has one.
+    """
+    parts = []
+    for (number, op), rows in frame.groupby(["environment", "op"]):
+        environment = frame.attrs["environments"][number]
+        timer = environment["timer"] if graph is None else "graph" if graph else "wall"
+        with located(table.source):
+            tree = table.for_timer(op, environment | {"timer": timer})
+        names = [tree.fallback, *tree.names, *rows["variant"].unique()]
+        costs = Costs.of(rows, tree.op, dict.fromkeys(names, "True"), tree.mode)
+        picked = quality.picks(tree, costs)
+        cost_us = costs.or_worst(costs.us)[range(len(picked)), picked]
+        chosen = {
+            "case": [case.key for case in costs.cases],
+            "variant": [costs.names[column] for column in picked],
+            "cost_us": cost_us,
+            "regret": cost_us / costs.best_us,
+        }
+        described = rows.drop_duplicates("case")[["op", "shape", "dim", "rows", "n", "environment", "case"]]
+        parts.append(described.merge(pd.DataFrame(chosen), on="case"))
+    if not parts:
+        raise InvalidArgument("there are no rows")
+    return pd.concat(parts, ignore_index=True)

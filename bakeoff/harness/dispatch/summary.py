@@ -1,0 +1,42 @@
+"""What `fit` says of a table."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bakeoff.harness.core import BASELINE
+from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.show import tables
+
+
+def summary(table: Table) -> str:
+    style, parts = tables.Style(), []
+    for tree in table.trees:
+        rules = [
+            [condition.replace("True", "always"), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()
+        ]
+        heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
+        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree)])))
+        parts.append(style.table(tables.Table(["variant", "cases", "when"], [r[1:] + r[:1] for r in rules], {0, 2})))
+    return "\n\n".join(parts) + "\n"
+
+
+def quality_lines(tree: Tree) -> Iterator[str]:
+    quality = tree.quality
+    if quality.get("held_out"):
+        yield from _figures("held-out", quality["held_out"])
+    elif quality.get("fitted"):
+        yield "There are too few shapes to hold any out."
+        yield from _figures("fitted", quality["fitted"])
+    if quality.get("never_needed"):
+        yield f"Never needed: {', '.join(quality['never_needed'])}."
+
+
+def _figures(kind: str, found: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        f"Regret on {found['cases']:,} {kind} cases: geomean {found['regret_geomean']:.3f}, "
+        f"95th percentile {found['regret_95']:.2f}, worst {found['regret_worst']:.2f} ({found['worst_case']})."
+    )
+    over_baseline = f"{found['over_baseline']:.2f}x over {BASELINE}, " if found["over_baseline"] else ""
+    over_single = f"{found['over_best_single']:.2f}x over the best single variant, {found['best_single']}"
+    yield f"Speed-up: {over_baseline}{over_single}."

@@ -1,0 +1,102 @@
+"""The rules for one op on one kind of hardware, for eager calls or for CUDA graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from bakeoff.harness.core import BASELINE, Case, Signature
+from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.dispatch.conditions import Facts, all_of, facts_of, holds, negated
+
+EAGER, GRAPH = MODES = ("eager", "graph")
+MOST_LEAVES, DEFAULT_LEAVES = 256, 48
+# Python takes 100 levels of indentation.
+MOST_DEPTH = 40
+
+
+@dataclass(frozen=True)
+class Leaf:
+    variant: str
+    cases: int = 0  # of the fit
+
+
+@dataclass(frozen=True)
+class Split:
+    condition: str
+    yes: Node
+    no: Node
+
+
+Node = Leaf | Split
+
+
+class Entry(NamedTuple):
+    """A variant, as it was measured."""
+
+    source_hash: str
+    limits: str
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A call outside `measured` gets the fallback. One past the limits of its leaf's variant gets the first
+    understudy that takes it, and else the fallback. One past the fallback's own limits gets the baseline."""
+
+    op: Signature
+    environment: Mapping[str, Any]
+    mode: str
+    variants: Mapping[str, Entry]
+    fallback: str
+    understudies: tuple[str, ...]
+    measured: str
+    root: Node
+    quality: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        calls = "eager calls" if self.mode == EAGER else "CUDA graphs"
+        return f"{self.op.name} on {hardware_of(self.environment)}, for {calls}"
+
+    def choose_for(self, case: Case) -> str:
+        return self.decide(facts_of(case))
+
+    def decide(self, known: Facts, usable: Callable[[str], bool] = lambda name: True) -> str:
+        wanted: tuple[str, ...] = (self.fallback,)
+        if holds(self.measured, known):
+            node = self.root
+            while isinstance(node, Split):
+                node = node.yes if holds(node.condition, known) else node.no
+            if node.variant != self.fallback:
+                wanted = (node.variant, *self.understudies, self.fallback)
+        for name in wanted:
+            if name == BASELINE or (holds(self.variants[name].limits, known) and usable(name)):
+                return name
+        return BASELINE
+
+    def rules(self) -> Iterator[tuple[str, Leaf]]:
+        """Each leaf, with the condition that leads to it."""
+
+        def walk(node: Node, path: str) -> Iterator[tuple[str, Leaf]]:
+            if isinstance(node, Leaf):
+                yield path, node
+            else:
+                yield from walk(node.yes, all_of(path, node.condition))
+                yield from walk(node.no, all_of(path, negated(node.condition)))
+
+        return walk(self.root, "True")
+
+    @property
+    def names(self) -> list[str]:
+        """Every variant that it can pick, the fallback first."""
+        leaves = sorted(leaf.variant for _, leaf in self.rules())
+        return list(dict.fromkeys([self.fallback, self.last_resort, *leaves, *self.understudies]))
+
+    @property
+    def last_resort(self) -> str:
+        """It takes any call."""
+        return self.fallback if self.limits(self.fallback) == "True" else BASELINE
+
+    def limits(self, name: str) -> str:
+        return "True" if name == BASELINE else self.variants[name].limits

@@ -1,0 +1,104 @@
+"""The function for one op, as statements that either language can spell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bakeoff.harness.core import BASELINE, Arg, InvalidArgument, Signature
+from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.dispatch.tree import GRAPH, Leaf, Node, Tree
+
+MARK = "Written by `bakeoff export`"
+
+
+class Want(NamedTuple):
+    variant: str
+
+
+class Return(NamedTuple):
+    variant: str
+
+
+@dataclass(frozen=True)
+class If:
+    """With `wanted`, the variant last wanted must also be that one or, if `differs`, any other."""
+
+    condition: str
+    then: Sequence[Statement]
+    otherwise: Sequence[Statement] = ()
+    wanted: str | None = None
+    differs: bool = False
+
+
+Statement = If | Want | Return
+
+
+@dataclass(frozen=True)
+class Function:
+    op: Signature
+    trees: Sequence[Tree]  # one, or that for graphs and that for eager calls
+
+    @property
+    def stem(self) -> str:
+        return re.sub(r"[^A-Za-z0-9]+", "_", self.op.name).strip("_")
+
+    @property
+    def args(self) -> list[Arg]:
+        """Those with no default first."""
+        return sorted(self.op.visible_args, key=lambda arg: not arg.is_count)
+
+    @property
+    def variants(self) -> list[str]:
+        return list(dict.fromkeys(name for tree in self.trees for name in tree.names))
+
+    @property
+    def last_resort(self) -> str:
+        return self.trees[0].last_resort
+
+    @property
+    def body(self) -> list[Statement]:
+        *first, last = map(_statements, self.trees)
+        return [*(If("graph", statements) for statements in first), *last]
+
+    @property
+    def provenance(self) -> list[str]:
+        """Lines for a comment. Users' text is reduced to what cannot end one."""
+        lines = [f"{tree.title}, by the {tree.environment['timer']} timer." for tree in self.trees]
+        hashes = {n: tree.variants[n].source_hash for tree in self.trees for n in tree.names if n in tree.variants}
+        lines += [f"  {name}: source {code}" for name, code in hashes.items()]
+        return [re.sub(r"[^A-Za-z0-9 _.,:=()\[\]@+-]", "_", line) for line in lines]
+
+
+def functions(trees: Iterable[Tree]) -> list[Function]:
+    by_op: dict[str, list[Tree]] = {}
+    for tree in sorted(trees, key=lambda tree: tree.mode != GRAPH):
+        by_op.setdefault(tree.op.name, []).append(tree)
+    for op, own in by_op.items():
+        if len(kinds := sorted({hardware_of(tree.environment) for tree in own})) > 1:
+            raise InvalidArgument(f"there are rules of {op} for {' and for '.join(kinds)}; pick one with --hardware")
+    return [Function(own[0].op, own) for _, own in sorted(by_op.items())]
+
+
+def _statements(tree: Tree) -> list[Statement]:
+    def descend(node: Node) -> Statement:
+        if isinstance(node, Leaf):
+            return Want(node.variant)
+        return If(node.condition, [descend(node.yes)], [descend(node.no)])
+
+    def if_taken(names: Iterable[str]) -> list[Statement]:
+        """Up to the first that takes every call."""
+        statements: list[Statement] = []
+        for name in names:
+            if tree.limits(name) == "True":
+                return [*statements, Return(name)]
+            statements.append(If(tree.limits(name), [Return(name)]))
+        return statements
+
+    named = [name for name in dict.fromkeys(leaf.variant for _, leaf in tree.rules()) if name != tree.fallback]
+    inside = [descend(tree.root), *(If(tree.limits(name), [Return(name)], wanted=name) for name in named)]
+    if tree.understudies:
+        inside.append(If("True", if_taken(tree.understudies), wanted=tree.fallback, differs=True))
+    return [*([If(tree.measured, inside)] if named else []), *if_taken([tree.fallback, BASELINE])]

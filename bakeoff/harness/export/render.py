@@ -1,0 +1,32 @@
+"""Picks the trees to export, and the writer for the format."""
+
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.export import FORMATS, cpp, python, rules
+from bakeoff.harness.export.program import MARK, functions
+
+
+def export(
+    table: Table, format: str, *, op: str | None = None, hardware: str | None = None, namespace: str = "bakeoff"
+) -> str:
+    """The table as "python", "cpp", "markdown" or "csv".
+
+    op:        only the rules of this op
+    hardware:  only those for hardware with this in its name
+    namespace: of the C++ header
+    """
+    if format not in FORMATS:
+        raise InvalidArgument(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    trees = [tree for tree in table.trees if op is None or tree.op == table.signature(op)]
+    kinds = sorted({hardware_of(tree.environment) for tree in trees})
+    trees = [tree for tree in trees if (hardware or "").lower() in hardware_of(tree.environment).lower()]
+    if not trees:
+        raise InvalidArgument(f"{table.source} has no rules for {hardware!r}; it has {', '.join(kinds)}")
+    if format in ("markdown", "csv"):
+        return rules.markdown(trees) if format == "markdown" else rules.csv_text(trees)
+    return python.module(functions(trees)) if format == "python" else cpp.header(functions(trees), namespace)
+
+
+def is_an_export(head: bytes) -> bool:
+    return MARK.encode() in head or head.startswith(",".join(rules.CSV_COLUMNS).encode())

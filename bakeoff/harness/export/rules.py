@@ -1,0 +1,52 @@
+"""A table's rules for people: Markdown for a pull request, and CSV for a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+from bakeoff.harness.dispatch.conditions import negated
+from bakeoff.harness.dispatch.summary import quality_lines
+from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.export.program import MARK
+from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
+
+CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")
+
+
+def markdown(trees: Sequence[Tree]) -> str:
+    return "\n\n".join([f"<!-- {MARK} -->", *(part for tree in trees for part in _section(tree))]) + "\n"
+
+
+def _section(tree: Tree) -> Iterator[str]:
+    style = Style(markdown=True)
+    yield style.heading(tree.title)
+    yield style.text(" ".join([f"By the {tree.environment['timer']} timer.", *quality_lines(tree)]))
+    yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
+    rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
+    yield style.table(Table(["when", "variant", "cases"], rules, left={0, 1}))
+    yield style.text(f"A call past the limits of its variant gets the first of these that takes it: {_chain(tree)}.")
+    entries = [[n, _when(tree.limits(n)), tree.variants[n].source_hash] for n in tree.names if n in tree.variants]
+    yield style.table(Table(["variant", "takes a call", "source"], entries, left={0, 1, 2}))
+
+
+def csv_text(trees: Sequence[Tree]) -> str:
+    """In each tree's rows, the first whose `when` holds applies."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(CSV_COLUMNS)
+    for tree in trees:
+        leading = [tree.op.name, tree.environment["hardware"], tree.environment["timer"], tree.mode]
+        rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
+        for condition, name, cases in [(negated(tree.measured), tree.fallback, 0), *rules]:
+            limits, code = tree.limits(name), tree.variants[name].source_hash if name in tree.variants else ""
+            past = "" if limits == "True" else tree.last_resort if name == tree.fallback else _chain(tree)
+            writer.writerow(map(spreadsheet_text, [*leading, _when(condition), name, cases, _when(limits), past, code]))
+    return text.getvalue()
+
+
+def _when(condition: str) -> str:
+    return "always" if condition == "True" else condition
+
+
+def _chain(tree: Tree) -> str:
+    return "; ".join(dict.fromkeys([*tree.understudies, tree.fallback, tree.last_resort]))

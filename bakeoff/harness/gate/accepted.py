@@ -1,0 +1,76 @@
+"""The checked-in file of regressions that are known and accepted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.files import parse_toml, read_text
+from bakeoff.harness.core.variants import spellings
+from bakeoff.harness.gate.comparison import Comparison, Verdict
+
+_OWN_KEYS = ("reason", "variant", "up_to")
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """It covers each case that has all of `keys`."""
+
+    place: str
+    reason: str
+    variant: str | None
+    up_to: float
+    keys: dict[str, Any]
+
+    def covers(self, comparison: Comparison, op: Signature) -> bool:
+        name, case = comparison.names[1], comparison.case
+        if self.variant not in (None, *spellings(name)) or comparison.ratio[0] > self.up_to:
+            return False
+        try:  # through the op, so that fp16 and dim = -1 mean what they do in a spec
+            return self.keys.get("op", op.name) == op.name and op.case(case.to_data() | self.keys) == case
+        except InvalidArgument:
+            return False
+
+
+def read_acceptances(path: Path, ops: Mapping[str, Signature]) -> list[Acceptance]:
+    with located(path):
+        document = parse_toml(read_text(path))
+        for key in set(document) - {"accept"}:
+            raise unknown("top-level key", key, ["accept"])
+        tables = document.get("accept", [])
+        numbered = enumerate(tables if isinstance(tables, list) else [tables], start=1)
+        return [_acceptance(f"accept {number}", table, ops) for number, table in numbered]
+
+
+def _acceptance(place: str, table: object, ops: Mapping[str, Signature]) -> Acceptance:
+    with located(place):
+        if not isinstance(table, dict):
+            raise InvalidArgument("must be a section, written [[accept]]")
+        known = {*_OWN_KEYS, *(key for op in ops.values() for key in op.keys)}
+        for key in set(table) - known:
+            raise unknown("key", key, known)
+        reason, up_to = table.get("reason"), table.get("up_to", math.inf)
+        if not isinstance(reason, str) or not reason.strip():
+            raise InvalidArgument("needs a reason")
+        if not isinstance(up_to, int | float) or not up_to > 1:
+            raise InvalidArgument(f"up_to is the most that the time may be multiplied by, such as 1.5, not {up_to!r}")
+        keys = {key: value for key, value in table.items() if key not in _OWN_KEYS}
+        if not keys and "variant" not in table:
+            raise InvalidArgument("would accept anything; give it a variant, or keys of a case")
+        return Acceptance(place, reason, table.get("variant"), up_to, keys)
+
+
+def accept(
+    comparisons: Sequence[Comparison], acceptances: Sequence[Acceptance], ops: Mapping[str, Signature]
+) -> list[Acceptance]:
+    """Only a slowdown can be accepted, never a failure. Returns the entries that were not needed."""
+    unused = list(acceptances)
+    for comparison in comparisons:
+        if comparison.verdict in (Verdict.REGRESSED, Verdict.UNDECIDED) and comparison.replicates:
+            for entry in (entry for entry in acceptances if entry.covers(comparison, ops[comparison.case.op])):
+                comparison.verdict, comparison.note = Verdict.ACCEPTED, entry.reason
+                unused = [other for other in unused if other is not entry]
+    return unused

@@ -1,0 +1,141 @@
+"""Times two sides in paired replicates. Each replicate is a fresh process, or one for each side."""
+
+import math
+import os
+import random
+import statistics
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from bakeoff.harness.core import Case
+from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
+from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, Evidence, estimate
+from bakeoff.harness.gate.sides import Side
+from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.worker import Catalogue, VariantInfo, Worker
+from bakeoff.harness.worker.threads import at_once
+
+# Many short measurements, since most of the noise lies between processes. These are shares of a sweep's budget.
+_EFFORT = {"wall": 0.08, "cold": 0.5, "graph": 0.5}
+# A case that the first replicates leave open is measured this many times over in each further one.
+_SUSPECT_ROUNDS = 3
+_MOST_REPLICATES = 40
+_MOST_STARTED_TOGETHER = 8
+# Without a budget, open cases get replicates until this time, or this multiple of what the first ones took.
+_DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 55, 2.5
+
+Pair = tuple[Worker, Worker]
+
+
+def fresh_pairs(sides: Sequence[Side]) -> Generator[Pair, None, None]:
+    """Processes start together, a core each, and are all idle before any is timed. Each pair is closed after use."""
+    setups = [sides[0].setup] if sides[0].setup == sides[1].setup else [side.setup for side in sides]
+    pairs = max(1, min(len(os.sched_getaffinity(0)), _MOST_STARTED_TOGETHER) // len(setups))
+    while True:
+        with ExitStack() as stack:
+            groups = [[stack.enter_context(Worker(setup)) for setup in setups] for _ in range(pairs)]
+            at_once(Worker.start, [worker for group in groups for worker in group])
+            for group in groups:
+                yield group[0], group[-1]
+                for worker in group:
+                    worker.close()
+
+
+@dataclass
+class _Open:
+    comparison: Comparison
+    evidence: Evidence
+    times_us: list[tuple[float, float]] = field(default_factory=list)
+
+
+@dataclass
+class LiveGate:
+    catalogues: Sequence[Catalogue]
+    timer: str
+    floor: dict[str, float]
+    timeout: float
+    rng: random.Random
+    say: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._variants = [{(v.op, v.name): v for v in one.variants if not v.obstacle} for one in self.catalogues]
+
+    def decide(
+        self, comparisons: Sequence[Comparison], pairs: Iterator[Pair], limit: float, start: float, budget: float | None
+    ) -> None:
+        """`start` is when the gate began. The first replicates, and a suspect's rerun, are not cut short."""
+        pending = [_Open(comparison, Evidence(limit, len(comparisons))) for comparison in comparisons]
+        for number in range(1, _MOST_REPLICATES + 1):
+            if not pending:
+                break
+            self.say(f"replicate {number}: {len(pending)} of {len(comparisons)} comparisons")
+            pending = self._replicate(next(pairs), pending, 1 if number <= FEWEST_REPLICATES else _SUSPECT_ROUNDS)
+            spent = time.monotonic() - start
+            if number >= FEWEST_REPLICATES:
+                budget = budget or max(_DEFAULT_SECONDS, _DEFAULT_MULTIPLE * spent)
+                pending = [entry for entry in pending if spent < budget or entry.evidence.awaits_rerun]
+
+    def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> list[_Open]:
+        latest: list[dict[tuple[Case, str], Result]] = [{}, {}]
+        heard: dict[Worker, list[Result]] = {worker: [] for worker in pair}
+        referees = {w: Referee(w, self.timer, self.floor, self.timeout, results.append) for w, results in heard.items()}
+        timed: dict[int, list[tuple[float, float]]] = {id(entry): [] for entry in pending}
+
+        for _ in range(rounds):
+            for entry in self.rng.sample(pending, len(pending)):
+                for order in self._orders(pair, entry.comparison):
+                    if self._has_failed(entry.comparison, latest):
+                        break
+                    for sides in order:
+                        worker, infos = pair[sides[0]], [self._info(side, entry.comparison) for side in sides]
+                        if present := [info for info in infos if info]:
+                            referees[worker].measure(entry.comparison.case, present, effort=_EFFORT[self.timer])
+                        # A crash may be charged to an earlier case, so every result is filed.
+                        for side in sides:
+                            latest[side] |= {(result.case, result.variant): result for result in heard[worker]}
+                        heard[worker].clear()
+                    before, after = self._results(entry.comparison, latest)
+                    if before and after and before.time_us and after.time_us:
+                        timed[id(entry)].append((before.time_us, after.time_us))
+        return [entry for entry in pending if self._weigh(entry, timed[id(entry)], latest)]
+
+    def _orders(self, pair: Pair, comparison: Comparison) -> list[list[list[int]]]:
+        """For each paired time, the sides to measure together. One process interleaves them; two go ABBA."""
+        sides = self.rng.sample([0, 1], 2)
+        if pair[0] is pair[1] and len(set(comparison.names)) == 2:
+            return [[sides]]
+        return [[[side] for side in order] for order in (sides, sides[::-1])]
+
+    def _info(self, side: int, comparison: Comparison) -> VariantInfo | None:
+        return self._variants[side].get((comparison.case.op, comparison.names[side]))
+
+    def _results(self, comparison: Comparison, latest: list[dict[tuple[Case, str], Result]]) -> list[Result | None]:
+        return [latest[side].get((comparison.case, name)) for side, name in enumerate(comparison.names)]
+
+    def _has_failed(self, comparison: Comparison, latest: list[dict[tuple[Case, str], Result]]) -> bool:
+        results = self._results(comparison, latest)
+        return all(results) and any(result and result.time_us is None for result in results)
+
+    def _weigh(
+        self, entry: _Open, times_us: list[tuple[float, float]], latest: list[dict[tuple[Case, str], Result]]
+    ) -> bool:
+        """Whether the case needs another replicate."""
+        comparison, evidence = entry.comparison, entry.evidence
+        before, after = self._results(comparison, latest)
+        if comparison.settle_by_status(*((r.status, r.message) if r else ABSENT for r in (before, after))):
+            return False
+        assert before and after
+        evidence.add(statistics.median(math.log(new / old) for old, new in times_us))
+        entry.times_us += times_us
+        old, new = map(statistics.median, zip(*entry.times_us, strict=True))
+        comparison.times_us, comparison.replicates = (old, new), len(evidence.logs)
+        comparison.verdict, comparison.note = evidence.verdict, ""
+        comparison.compare_inputs(before.checksum, after.checksum)
+        if len(evidence.logs) > 1:
+            comparison.ratio = estimate(evidence.logs).as_ratios()
+        if evidence.is_suspect and evidence.verdict == Verdict.UNDECIDED:
+            comparison.note = "slower, but the rerun has not confirmed it"
+        return evidence.wants_more

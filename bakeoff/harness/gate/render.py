@@ -1,0 +1,104 @@
+"""A gate's result as a terminal table, as Markdown for a pull request, or as JUnit XML."""
+
+import math
+import statistics
+from collections import Counter
+from xml.etree import ElementTree
+
+from bakeoff.harness.gate.comparison import FAILING, Comparison, Verdict
+from bakeoff.harness.gate.run import Result
+from bakeoff.harness.show.tables import Style, Table
+
+_QUIET = (Verdict.SAME, Verdict.SKIPPED)
+_NOTHING = "no case has a time on both sides, so nothing was compared"
+_MARK = "bakeoff gate"
+
+
+def render(result: Result, format: str) -> str:
+    return _junit(result) if format == "junit" else _text(result, Style(markdown=format == "markdown"))
+
+
+def is_gate_output(head: bytes) -> bool:
+    return _MARK.encode() in head
+
+
+def _text(result: Result, style: Style) -> str:
+    word = "failed" if result.failed else "undecided" if result.undecided else "passed"
+    ordered = sorted(result.comparisons, key=lambda c: (list(Verdict).index(c.verdict), -_or_zero(c.ratio[0])))
+    parts = [
+        style.heading(f"{_MARK} {word}: {result.title}"),
+        style.text(f"{_tally(result)}. {result.conditions}."),
+        *map(style.text, result.notes),
+    ]
+    folded = [comparison for comparison in ordered if style.markdown and comparison.verdict in _QUIET]
+    if shown := ordered[: len(ordered) - len(folded)]:
+        parts.append(style.table(_table(shown)))
+    if folded:
+        parts += [f"<details><summary>{len(folded)} unchanged</summary>", style.table(_table(folded)), "</details>"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _tally(result: Result) -> str:
+    counts = Counter(comparison.verdict for comparison in result.comparisons)
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]) or "0 cases"
+    ratios = [comparison.ratio[0] for comparison in result.comparisons if _or_zero(comparison.ratio[0])]
+    if result.compared_nothing or not ratios:
+        return f"{tally}; {_NOTHING}"
+    return f"{tally}; the geomean time changed by {statistics.geometric_mean(ratios) - 1:+.1%}"
+
+
+def _table(comparisons: list[Comparison]) -> Table:
+    header = ["verdict", "case", "variant", "was us", "is us", "change", "95% interval", "replicates", "note"]
+    rows = [
+        [
+            comparison.verdict,
+            str(comparison.case),
+            comparison.variants,
+            *(f"{time_us:,.1f}" if _or_zero(time_us) else "-" for time_us in comparison.times_us),
+            *_change(comparison),
+            str(comparison.replicates or "-"),
+            comparison.note,
+        ]
+        for comparison in comparisons
+    ]
+    return Table(header, rows, left={0, 1, 2, 8})
+
+
+def _change(comparison: Comparison) -> tuple[str, str]:
+    ratio, low, high = comparison.ratio
+    return (f"{ratio - 1:+.1%}", f"{low - 1:+.1%} to {high - 1:+.1%}") if _or_zero(ratio) else ("-", "-")
+
+
+def _or_zero(number: float) -> float:
+    return 0 if math.isnan(number) else number
+
+
+def _junit(result: Result) -> str:
+    """An undecided case is an error, as is a gate that compared nothing: neither may read as a pass."""
+    suite = ElementTree.Element("testsuite", name=_xml(f"{_MARK}: {result.title}"))
+    for comparison in result.comparisons:
+        verdict, (change, interval) = comparison.verdict, _change(comparison)
+        detail = [verdict, f"{change} ({interval})" if change != "-" else "", comparison.note]
+        message = _xml("; ".join(filter(None, detail)))
+        classname = _xml(f"{comparison.case.op}.{comparison.variants}")
+        test = ElementTree.SubElement(suite, "testcase", classname=classname, name=_xml(str(comparison.case)))
+        if verdict in FAILING or verdict == Verdict.UNDECIDED:
+            ElementTree.SubElement(test, "failure" if verdict in FAILING else "error", message=message, type=verdict)
+        elif verdict in (Verdict.SKIPPED, Verdict.ALREADY_FAILING):
+            ElementTree.SubElement(test, "skipped", message=message)
+        else:
+            ElementTree.SubElement(test, "system-out").text = message
+    if result.compared_nothing:
+        test = ElementTree.SubElement(suite, "testcase", classname="gate", name="compares something")
+        ElementTree.SubElement(test, "error", message=_NOTHING, type=Verdict.UNDECIDED)
+    for count, path in {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        suite.set(count, str(len(suite.findall(f"testcase/{path}"))))
+    suites = ElementTree.Element("testsuites")
+    suites.append(suite)
+    ElementTree.indent(suites)
+    return ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _xml(text: str) -> str:
+    """XML has no escape for a control character."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

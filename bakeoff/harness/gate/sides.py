@@ -1,0 +1,112 @@
+"""The two sides of a gate: where each runs, and which of their variants are compared."""
+
+import dataclasses
+import itertools
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument
+from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.variants import spellings
+from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.dispatch.table_file import load_table
+from bakeoff.harness.gate import revisions
+from bakeoff.harness.gate.comparison import Comparison
+from bakeoff.harness.worker import Setup
+
+_KINDS = ("git", "python", "run", "table")
+
+# For each op, the names of the variants that a side has.
+Offer = Mapping[str, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Side:
+    """With neither `variant` nor `table`, it stands for all the variants of its environment or its run."""
+
+    label: str
+    setup: Setup
+    variant: str | None = None
+    table: Table | None = None
+    run: Path | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.variant is None and self.table is None
+
+    def names(self, case: Case, offer: Offer, wanted: Collection[str], conditions: Mapping[str, Any]) -> list[str]:
+        """`conditions` is the environment in which they are timed."""
+        offered = offer.get(case.op, ())
+        if self.table is None:
+            wanted = wanted if self.variant is None else [self.variant]
+            return [name for name in offered if not wanted or spellings(name) & set(wanted)]
+        with located(self.label):
+            name = self.table.for_timer(case.op, conditions).choose_for(case)
+            if name not in offered:
+                raise InvalidArgument(f"it picks {name!r}, which is not available here; give its --plugin")
+        return [name]
+
+
+@contextmanager
+def open_sides(baseline: str, candidate: str | None, setup: Setup) -> Iterator[tuple[Side, Side]]:
+    """Without a candidate, it is the working tree in this environment."""
+    # Importing a plugin's neighbours would write to the checkout.
+    setup = dataclasses.replace(setup, variables={**setup.variables, "PYTHONDONTWRITEBYTECODE": "1"})
+    if any(text.startswith("git:") for text in (baseline, candidate or "")):
+        root = revisions.repository(setup)
+        here = revisions.in_working_tree(setup, root)
+    else:
+        here = setup
+
+    def side(text: str | None, folder: str) -> Side:
+        if text is None:
+            return Side("the working tree", here)
+        match text.partition(":"):
+            case kind, ":", "" if kind in _KINDS:
+                raise InvalidArgument(f"{text} names nothing after the colon")
+            case "git", ":", revision:
+                return Side(text, revisions.at_revision(setup, root, revision, Path(folder)))
+            case "python", ":", python:
+                return Side(text, dataclasses.replace(here, python=str(Path(python).expanduser())))
+            case "run", ":", path:
+                return Side(text, here, run=Path(path).expanduser())
+            case "table", ":", path:
+                return Side(text, here, table=load_table(Path(path).expanduser()))
+        return Side(text, here, variant=text)
+
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        sides = side(baseline, first), side(candidate, second)
+        if candidate is None and not sides[0].is_open:
+            raise InvalidArgument(f"--baseline {baseline} needs a --candidate to be compared with")
+        yield sides
+
+
+def pair_up(
+    sides: Sequence[Side],
+    offers: Sequence[Offer],
+    cases: Sequence[Case],
+    wanted: Collection[str],
+    conditions: Mapping[str, Any],
+) -> list[Comparison]:
+    """Two open sides compare each variant with its namesake, even where only one has it."""
+    if wanted and not any(side.is_open for side in sides):
+        raise InvalidArgument("--variant goes with git:, python: and run:; these two sides name their variants")
+    ops = {case.op for case in cases}
+    known = [{s for op in ops for name in offer.get(op, ()) for s in spellings(name)} for offer in offers]
+    named = [(side.variant, own) for side, own in zip(sides, known, strict=True) if side.variant is not None]
+    for name, own in [*named, *((name, known[0] | known[1]) for name in wanted)]:
+        if name not in own:
+            kinds = [f"{kind}:{name.partition(':')[2]}" for kind in _KINDS if ":" in name]
+            raise unknown("or unavailable variant", name, [*own, *kinds])
+
+    comparisons: list[Comparison] = []
+    for case in cases:
+        before, after = (side.names(case, offer, wanted, conditions) for side, offer in zip(sides, offers, strict=True))
+        by_name = before == after or all(side.is_open for side in sides)
+        pairs = [(n, n) for n in dict.fromkeys(before + after)] if by_name else list(itertools.product(before, after))
+        comparisons += (Comparison(case, pair) for pair in pairs)
+    return comparisons

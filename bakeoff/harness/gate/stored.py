@@ -1,0 +1,99 @@
+"""Compares two stored runs. Each holds one process's times, so the spread between processes must be allowed for."""
+
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
+from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
+from bakeoff.harness.gate.evidence import Estimate, at_one_look
+from bakeoff.harness.gate.sides import Offer
+from bakeoff.harness.runs.frame import load
+
+# The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.
+_CPU_SPREAD, _ACCELERATOR_SPREAD = 0.02, 0.01
+# With this many comparisons of unchanged code, their spread is measured.
+_FEWEST_CONTROLS = 8
+_DEVIATIONS_IN_AN_INTERVAL, _DEVIATIONS_PER_MEDIAN = 2 * 1.96, 1.4826
+_SURE = 1e9  # degrees of freedom
+
+
+class StoredRun:
+    """A case is found whatever seed drew its data."""
+
+    def __init__(self, path: Path) -> None:
+        frame = load(path)
+        self.path, self.environments = path, frame.attrs["environments"]
+        self.offer: Offer = frame.attrs["variants"]
+        self.ops: dict[str, Any] = frame.attrs["ops"]
+        cases = {key: Case.from_data(json.loads(key)).replace(seed=0) for key in frame["case"].unique()}
+        self._rows = {(cases[row.case], row.variant): row for row in frame.itertuples()}
+
+    def row(self, case: Case, variant: str) -> Any:
+        return self._rows.get((case.replace(seed=0), variant))
+
+
+def decide(comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: float, *, relative: bool) -> None:
+    timed = [(comparison, rows) for comparison in comparisons if (rows := _timed_rows(comparison, runs, relative))]
+    logs = [sum(sign * math.log(row.time_us) for sign, row in rows) for _, rows in timed]
+    controls = [abs(log) for log, (_, rows) in zip(logs, timed, strict=True) if _is_unchanged(rows)]
+    measured = _DEVIATIONS_PER_MEDIAN * statistics.median(controls) if len(controls) >= _FEWEST_CONTROLS else 0
+    on_cpu = any(found["device"] == "cpu" for run in runs for found in run.environments.values())
+    spread = max(measured, (_CPU_SPREAD if on_cpu else _ACCELERATOR_SPREAD) * math.sqrt(1 + relative))
+
+    for log, (comparison, rows) in zip(logs, timed, strict=True):
+        (_, before), (_, after) = rows[:2]
+        errors = [math.log(row.high_us / row.low_us) / _DEVIATIONS_IN_AN_INTERVAL for _, row in rows]
+        one_measurement = before.samples_us == after.samples_us and not log
+        found = Estimate(log, 0 if one_measurement else math.hypot(spread, *errors), _SURE)
+        comparison.verdict, comparison.ratio = at_one_look(found, limit, len(timed)), found.as_ratios()
+        comparison.times_us, comparison.replicates = (before.time_us, after.time_us), 1
+        comparison.compare_inputs(before.checksum, after.checksum)
+
+
+def _is_unchanged(rows: list[tuple[int, Any]]) -> bool:
+    """The baseline's hash says nothing of torch's own code."""
+    return rows[0][1].source_hash == rows[1][1].source_hash and rows[0][1].variant != BASELINE
+
+
+def _timed_rows(comparison: Comparison, runs: Sequence[StoredRun], relative: bool) -> list[tuple[int, Any]]:
+    """The rows behind the ratio, each with its exponent. None at all if the verdict needs no times."""
+    case = comparison.case
+    before, after = (run.row(case, name) for run, name in zip(runs, comparison.names, strict=True))
+    if after is None and comparison.names[1] in runs[1].offer.get(case.op, ()):
+        comparison.verdict = Verdict.UNDECIDED if before else Verdict.SKIPPED
+        comparison.note = f"{runs[1].path} does not hold this case"
+        return []
+    if before and after:
+        require_comparable(
+            runs[0].environments[before.environment], runs[1].environments[after.environment], relative=relative
+        )
+    if comparison.settle_by_status(*((Status(r.status), r.message) if r else ABSENT for r in (before, after))):
+        if before is None and comparison.verdict != Verdict.BROKEN:
+            comparison.note = f"{runs[0].path} does not hold this case"
+        return []
+    if not relative:
+        return [(-1, before), (1, after)]
+    yardsticks = [run.row(case, BASELINE) for run in runs]
+    if comparison.names == (BASELINE, BASELINE):
+        comparison.verdict, comparison.note = Verdict.SKIPPED, "it is the yardstick"
+    elif not all(row and row.status == Status.OK for row in yardsticks):
+        comparison.note = f"--relative needs a time of {BASELINE} in both runs"
+    else:
+        return [(-1, before), (1, after), (1, yardsticks[0]), (-1, yardsticks[1])]
+    return []
+
+
+def require_comparable(one: dict[str, Any], other: dict[str, Any], *, relative: bool) -> None:
+    """Of two environments."""
+    if one["timer"] != other["timer"]:
+        raise InvalidArgument(f"one side has the {one['timer']} timer, and the other the {other['timer']} timer")
+    if hardware_of(one) != hardware_of(other) and not relative:
+        raise InvalidArgument(
+            f"the sides ran on different hardware, {hardware_of(one)} and {hardware_of(other)}; "
+            f"--relative compares each as a ratio to {BASELINE}"
+        )

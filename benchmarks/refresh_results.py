@@ -1,0 +1,107 @@
+"""Measures the runs of results/. Each is one `bakeoff sweep`; they share a worker, which saves starting one each time.
+
+python benchmarks/refresh_results.py [--out FOLDER] [--list] NAME...
+
+A NAME may hold *, as in 'h100-*'. The drop-ins' runs follow the shipped tables, so measure them after ship_tables.py.
+"""
+
+import argparse
+import fnmatch
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from bakeoff.harness.show.progress import Findings
+from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.sweep import open_sweep
+from bakeoff.harness.worker import Setup, Worker
+
+ROOT = Path(__file__).parents[1]
+PLUGIN = "examples/dropins.py"
+
+
+class Run(NamedTuple):
+    specs: str
+    variants: str
+    settings: str = ""
+    seed: int = 0
+    every: int = 1
+    timer: str | None = None
+
+    def command(self, name: str) -> str:
+        words = ["bakeoff", "sweep", *self.specs.split(), f"--out=results/{name}.db", f"--seed={self.seed}"]
+        words += [f"--shard=1/{self.every}", *(f"--set={setting}" for setting in self.settings.split())]
+        words += [f"--timer={self.timer}"] if self.timer else []
+        words += [f"--plugin={PLUGIN}"] if "dropin" in self.variants else []
+        return shlex.join([*words, *(f"--variant={variant}" for variant in self.variants.split())])
+
+
+# The shipped tables choose among these. The others need nvcc, or were seldom the fastest on the named specs.
+TOPK = "torch one_read[chunk_kb=32] fused_block warp_select warp_sort best_one"
+SORT = "torch in_registers one_block sample_sort merge_path[block=256,work=8]"
+SUM, SELECT = "torch cooperative", "torch vector_gather"
+RADIX = "radix_single_block radix_multi_block"
+ON_CPU = "torch numba_threshold numba_network numpy_packed numba_merge_path numba_tiles numba_gather"
+ANYWHERE = "sort_slice divide_conquer divide_conquer_any"
+RANDOM = "topk-random sort-random sum-random index-select-random"
+
+RUNS = {
+    "h100-topk-named": Run("topk-named", f"{TOPK} one_read {RADIX} cub {ANYWHERE}"),
+    "h100-topk-unsorted": Run("topk-named", f"{TOPK} one_read cub", "sorted=false"),
+    "h100-topk-patterns": Run("topk-patterns", TOPK),
+    "h100-topk-random": Run("topk-random", TOPK),
+    "h100-topk-grid": Run("topk-grid", f"torch {RADIX} one_read[chunk_kb=32] fused_block[threads=512] warp_select"),
+    "h100-sort-named": Run("sort-named", f"{SORT} merge_path cub thrust"),
+    "h100-sort-random": Run("sort-random", SORT),
+    "h100-sum-named": Run("sum-named", f"{SUM} block_per_outputs"),
+    "h100-sum-random": Run("sum-random", SUM),
+    "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
+    "h100-index-select-random": Run("index-select-random", SELECT),
+    "h100-wide": Run("benchmarks/specs/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
+    "h100-topk-fresh": Run("topk-random", f"{TOPK} one_read {RADIX}", seed=1, every=4),
+    "h100-sort-fresh": Run("sort-random", f"{SORT} merge_path", seed=1, every=3),
+    "h100-dropin-named": Run("topk-named sort-named sum-named index-select-named", "torch dropin"),
+    "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=2, every=3, timer="wall"),
+    "cpu-topk-quick": Run("topk-quick", f"torch numba_threshold numba_network numpy_packed {ANYWHERE}"),
+    "cpu-sort-quick": Run("sort-quick", "torch numpy_packed numba_merge_path"),
+    "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),
+    "cpu-index-select-quick": Run("index-select-quick index-select-large", "torch numba_gather contiguous_first"),
+    "cpu-wide": Run("benchmarks/specs/cpu-wide.toml", ON_CPU),
+    "cpu-dropin-wall": Run("benchmarks/specs/cpu-wide.toml", "torch dropin", seed=2, every=2),
+}
+
+
+def measure(worker: Worker, run: Run, out: Path) -> None:
+    start, overrides = time.monotonic(), parse_overrides(run.settings.split())
+    cases = read_specs(run.specs.split(), worker.catalogue().ops, seed=run.seed, overrides=overrides)[:: run.every]
+    ops, names = {case.op for case in cases}, run.variants.split()
+    with open_sweep([worker], ops, out, names=names, timer=run.timer, timeout=60, progress=Findings()) as sweep:
+        sweep.measure(cases)
+        print(
+            f"{out}: {len(cases)} cases, {sweep.findings(cases)} findings, {time.monotonic() - start:.0f} s", flush=True
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", metavar="NAME", nargs="+")
+    parser.add_argument("--out", type=Path, default=ROOT / "results", help="a run that is there already resumes")
+    parser.add_argument("--list", action="store_true", help="only print the commands")
+    options = parser.parse_args()
+    names = list(dict.fromkeys(name for pattern in options.names for name in fnmatch.filter(RUNS, pattern)))
+    if len({name.partition("-")[0] for name in names}) != 1:
+        parser.error(f"name runs of one device, from {', '.join(RUNS)}")
+    if options.list:
+        print("\n".join(RUNS[name].command(name) for name in names))
+        return
+    out = options.out.resolve()
+    os.chdir(ROOT)
+    with Worker(Setup("cpu" if names[0].startswith("cpu") else "cuda", (PLUGIN,))) as worker:
+        for name in names:
+            measure(worker, RUNS[name], out / f"{name}.db")
+
+
+if __name__ == "__main__":
+    main()

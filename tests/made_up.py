@@ -1,0 +1,65 @@
+"""Runs and tables that no measurement made, so that the right answer is known."""
+
+import dataclasses
+import random
+
+import torch
+
+from bakeoff.harness.core import REGISTRY, Status
+from bakeoff.harness.dispatch.limits import trace_limits
+from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.dispatch.tree import Entry, Leaf, Tree
+from bakeoff.harness.machine.environment import hardware_name
+from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.runs.writer import Result, RunWriter
+from tests.helpers import SIGNATURES, case
+
+ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
+
+
+def ok(case, variant, time_us, code="1", **figures):
+    figures = {"time_us": time_us, "low_us": time_us, "high_us": time_us, "floor_us": 1.0, "peak_bytes": 8} | figures
+    return Result(case, variant, code, Status.OK, samples_us=[time_us], **figures)
+
+
+def store(path, results, supports=None, **environment):
+    """`supports` maps a variant to its function. The others take every case."""
+    limits = [
+        (op, name, code, *trace_limits((supports or {}).get(name, lambda case: True), SIGNATURES[op]))
+        for op, name, code in {(result.case.op, result.variant, result.source_hash) for result in results}
+    ]
+    with open_run(path, create=True) as connection:
+        run = RunWriter(connection, ENVIRONMENT | environment, lambda: {"bytes_per_us": 1e4, "launch_us": 0})
+        run.describe(SIGNATURES.values(), limits)
+        run.weigh({result.case for result in results})
+        run.add(*results)
+    return path
+
+
+def topk_cases(count, seed=0, **keys):
+    rng = random.Random(seed)
+    sizes = [(int(2 ** rng.uniform(0, 10)), int(2 ** rng.uniform(4, 20))) for _ in range(count)]
+    return list({case("topk", [rows, n], k=int(min(n, 2048) ** rng.random()), **keys): 0 for rows, n in sizes})
+
+
+def modelled(cases, models, supports=None):
+    """`models` maps a variant to a function that gives a case's time, or a status."""
+
+    def result(one, name):
+        outcome = models[name](one) if (supports or {}).get(name, bool)(one) else Status.UNSUPPORTED
+        return Result(one, name, "1", outcome, "it failed") if isinstance(outcome, Status) else ok(one, name, outcome)
+
+    return [result(one, name) for one in cases for name in models]
+
+
+def forced(names, device="cpu", modes=("eager", "graph"), **changes):
+    """A table of this machine that picks one registered variant for each op, wherever that takes the call."""
+    device, trees = torch.device(device), []
+    environment = {"device": device.type, "hardware": hardware_name(device), "threads": torch.get_num_threads()}
+    for op, name in names.items():
+        variant = REGISTRY.variants[op, name]
+        entries = {name: Entry(variant.source_hash, trace_limits(variant.supports, SIGNATURES[op]).condition)}
+        for mode in modes:
+            tree = Tree(SIGNATURES[op], environment | {"timer": "wall"}, mode, entries, "torch", (), "True", Leaf(name))
+            trees.append(dataclasses.replace(tree, **changes))
+    return Table(trees)

@@ -1,0 +1,268 @@
+"""The drop-ins against torch. Their tables are made to pick our kernels wherever those can run."""
+
+import dataclasses
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import bakeoff
+from bakeoff.dropin import choice, launch, ops
+from bakeoff.harness.specs import read_specs
+from tests.helpers import ROOT, SIGNATURES, case, run
+from tests.made_up import forced
+
+KERNELS = {
+    "cpu": {"topk": "numba_threshold", "sort": "numpy_packed", "sum": "numba_tiles", "index_select": "numba_gather"},
+    "cuda": {
+        "topk": "radix_multi_block",
+        "sort": "merge_path[block=256,work=8]",
+        "sum": "cooperative",
+        "index_select": "vector_gather",
+    },
+}
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    with choice.tables_in_front([forced(KERNELS[request.param], request.param)], alone=True):
+        yield request.param
+
+
+@pytest.fixture
+def answered(monkeypatch):
+    """Counts the calls that a kernel answered (True), and those that it passed on to torch."""
+    counts = Counter()
+
+    def counted(*arguments):
+        outputs = launch.launch(*arguments)
+        counts[outputs is not None] += 1
+        return outputs
+
+    monkeypatch.setattr(ops, "launch", counted)
+    monkeypatch.setattr(ops.compiled, "launch", counted)
+    return counts
+
+
+def distinct(*shape, device="cpu", dtype=torch.float32):
+    order = torch.randperm(torch.Size(shape).numel(), generator=torch.Generator().manual_seed(0))
+    return order.view(shape).to(device, dtype)
+
+
+def everything(home, x):
+    index = torch.arange(5, device=x.device) % 2 * 2
+    return (
+        *home.topk(x, 3, 0),
+        *home.sort(x, descending=True),
+        home.sum(x, [-1], keepdim=True),
+        home.sum(x, axis=0),
+        home.index_select(x, -1, index.int()),
+    )
+
+
+@pytest.mark.parametrize("op", KERNELS["cpu"])
+def test_on_torchs_own_samples(op, device, answered):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (info,) = (info for info in op_db if (info.name, info.variant_test_name) == (op, ""))
+    ours, theirs = getattr(bakeoff, op), getattr(torch, op)
+    for dtype in (torch.float32, torch.int64, torch.bool if op != "topk" else torch.uint8):
+        for sample in info.sample_inputs(device, dtype):
+            for one in (sample, sample.noncontiguous()):
+                got, wanted = (f(one.input, *one.args, **one.kwargs) for f in (ours, theirs))
+                assert type(got) is type(wanted)
+                if op in ("sum", "index_select") or one.kwargs.get("stable"):
+                    assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+                    continue
+                assert_close(got.values, wanted.values)
+                dim = one.kwargs.get("dim", [*one.args[op == "topk" :], -1][0])
+                assert_close(one.input.gather(dim, got.indices), got.values)
+    assert answered[True] >= 4
+    for error in info.error_inputs(device) if info.error_inputs_func else ():
+        with pytest.raises(error.error_type, match=error.error_regex):
+            ours(error.sample_input.input, *error.sample_input.args, **error.sample_input.kwargs)
+
+
+BAD_CALLS = [
+    lambda home, x: home.topk(x, 9),
+    lambda home, x: home.topk(x, -1),
+    lambda home, x: home.topk(x, 2.0),
+    lambda home, x: home.topk(x, [2]),
+    lambda home, x: home.topk(x, 2, 2),
+    lambda home, x: home.topk(x, 2, 1, 1),
+    lambda home, x: home.topk(x.tolist(), 2),
+    lambda home, x: home.sort(x, -3),
+    lambda home, x: home.sum(x, (0, 0)),
+    lambda home, x: home.sum(x, 0, 1),
+    lambda home, x: home.index_select(x, 0, x[0]),
+    lambda home, x: home.index_select(x, 0, x.long() * 0),
+    *(lambda home, x, at=at: home.index_select(x, at % 2, torch.tensor([0, at])) for at in (-1, 8, 2**40)),
+]
+
+
+@pytest.mark.parametrize("call", BAD_CALLS)
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_errors_are_torchs(call, device):
+    x = distinct(4, 8)
+    bakeoff.topk(x, 2, 1, True)  # a remembered choice must not let an equal of the wrong type through
+    with pytest.raises(Exception) as theirs:
+        call(torch, x)
+    with pytest.raises(theirs.type) as ours:
+        call(bakeoff, x)
+    assert str(ours.value).partition(" - got")[0] == str(theirs.value).partition(" - got")[0]
+
+
+def test_results_and_gradients_are_torchs(device, answered):
+    def loss(home, x):
+        outputs = [output.mul_(1) if output.ndim == 1 else output for output in everything(home, x)]
+        return sum((output**3 * distinct(*output.shape, device=device)).sum() for output in outputs)
+
+    found = []
+    for home in (bakeoff, torch):
+        x = torch.nn.Parameter(distinct(7, 6, device=device, dtype=torch.float64).T)
+        (first,) = torch.autograd.grad(loss(home, x), x, create_graph=True)
+        found.append((everything(home, x), first, torch.autograd.grad((first**2).sum(), x)))
+    assert_close(*found)
+    assert [output.requires_grad for output in found[0][0]] == [output.requires_grad for output in found[1][0]]
+    assert answered == {True: 10}
+
+
+def test_what_no_kernel_covers_goes_to_torch(device, answered):
+    x, outs = distinct(4, 8, device=device), [(torch.empty(0, device=device), torch.empty(0, device=device).long())]
+    assert bakeoff.topk(x, 2, out=outs[0]).values is outs[0][0] and outs[0][0].shape == (4, 2)
+    for call in [
+        lambda home: home.topk(x[0, 0], 1),
+        lambda home: home.topk(x, 0),
+        lambda home: home.sort(x[:0]),
+        lambda home: home.sort(x.to(torch.int16)),
+        lambda home: home.sum(x),
+        lambda home: home.sum(x, dtype=torch.float64),
+        lambda home: home.sum(x.to_sparse(), 0).to_dense(),
+        lambda home: home.sum(torch._neg_view(x), 0),
+        lambda home: home.sum(x.to("meta"), 0).shape,
+        lambda home: home.index_select(x, 1, torch.tensor(2, device=device)),
+        lambda home: torch.vmap(lambda row: home.topk(row, 2))(x),
+        lambda home: torch.func.jvp(lambda y: home.sort(y)[0], (x,), (x * 2,)),
+        lambda home: torch.func.grad(lambda y: home.sum(y, 0)[1])(x),
+        lambda home: torch.fx.experimental.proxy_tensor.make_fx(lambda y: home.sum(y, 0))(x)(x * 2),
+    ]:
+        assert_close(call(bakeoff), call(torch))
+    with torch.autograd.forward_ad.dual_level():
+        total = bakeoff.sum(torch.autograd.forward_ad.make_dual(x, x * 2), 0)
+        assert_close(torch.autograd.forward_ad.unpack_dual(total).tangent, 2 * x.sum(0))
+    assert not answered[True]
+
+
+def test_under_torch_compile(device, answered):
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(lambda x: everything(bakeoff, x * 2), fullgraph=True, dynamic=True, backend=backend)
+    for shape in ((5, 7), (9, 40)):
+        x, found = distinct(*shape, device=device).requires_grad_(), []
+        for outputs in (compiled(x), everything(torch, x * 2)):
+            found.append((outputs, torch.autograd.grad(sum((o * o).sum() for o in outputs), x)))
+        assert_close(*found)
+    assert answered == {True: 4}
+    torch.library.opcheck(torch.ops.bakeoff.topk, (x, 3, 0, True, True), test_utils=("test_schema", "test_faketensor"))
+
+
+@pytest.mark.gpu
+def test_a_captured_call_follows_the_graph_rules(answered):
+    x, graph = distinct(50, 70, device="cuda"), torch.cuda.CUDAGraph()
+    with choice.tables_in_front([forced(KERNELS["cuda"], "cuda", modes=["graph"])], alone=True):
+        everything(bakeoff, x)
+        assert answered == {False: 5}
+        with torch.cuda.graph(graph):
+            outputs = everything(bakeoff, x)
+    x.neg_()
+    graph.replay()
+    assert_close(outputs, everything(torch, x))
+    assert answered[True] == 5
+
+
+@pytest.mark.gpu
+def test_in_the_graphs_of_torch_compile(answered):
+    compiled = torch.compile(lambda x: bakeoff.topk(x + 1, 1), mode="reduce-overhead", fullgraph=True)
+    with choice.tables_in_front([forced({"topk": "best_one"}, "cuda")], alone=True):
+        for shift in range(4):
+            x = distinct(2, 500_000, device="cuda").roll(shift)
+            assert_close(tuple(compiled(x)), tuple(torch.topk(x + 1, 1)))
+    assert 0 < answered[True] < 4 and not answered[False]
+
+
+def test_routing_takes_functions_and_methods_and_then_stops(answered):
+    x = distinct(6, 9)
+
+    def program():
+        return *everything(torch, x), *x.topk(k=2), *x.sort(0), x.sum(1, keepdims=True), x.sum(), torch.sum(x=x)
+
+    with bakeoff.routed(forced(KERNELS["cpu"])):
+        inside = program()
+    assert_close(inside, program())
+    assert answered == {True: 8}
+
+
+def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, monkeypatch):
+    def pick(op, *arguments):
+        found = launch.plan_for(op, distinct(64, 99), *arguments)
+        return found and found.eager.__name__
+
+    bakeoff.save_table(forced(KERNELS["cpu"]), tmp_path / "mine.json")
+    monkeypatch.setenv("BAKEOFF_TABLE", str(tmp_path / "mine.json"))
+    network = forced({"topk": "numba_network"})
+    too_wide = {"numba_network": network.trees[0].variants["numba_network"]._replace(source_hash="0", limits="True")}
+    try:
+        bakeoff.use_table(network)
+        assert (pick("topk", 5, 1, True, True), pick("sum", 0)) == ("numba_network", "numba_tiles")
+        network.trees = [dataclasses.replace(tree, variants=too_wide) for tree in network.trees]
+        bakeoff.use_table(network)
+        with pytest.warns(bakeoff.StaleTable, match="before a change"):
+            assert [pick("topk", k, 1, True, True) for k in (32, 33)] == ["numba_network", None]
+    finally:
+        choice._set(None)
+
+
+def test_importing_the_drop_ins_loads_and_compiles_nothing_heavy():
+    script = """if True:
+        import sys, torch, bakeoff
+        first = torch.compile(lambda x: bakeoff.topk(x, 1).values, fullgraph=True, backend="eager")
+        bakeoff.sum, bakeoff.routed
+        print({"pandas", "matplotlib", "numba", "scipy"} & set(sys.modules), first(torch.arange(3)).item())"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT).strip() == "set() 2"
+
+
+SCRIPT = """
+    import sys, torch, bakeoff
+
+    x = torch.rand(int(sys.argv[2]), 600)
+    for _ in range(3):
+        x.topk(5), bakeoff.topk(x, k=5, dim=1)
+    torch.sort(x.half().T, 0, True), x[:, 1::2].sum(axis=0), x.sum(), x.bool().sum(0)
+    torch.index_select(x, 1, torch.arange(7))
+    sys.exit(sys.argv[1] != "--rows")
+"""
+
+
+def test_record_then_tune_then_route(tmp_path, write, recwarn):
+    spec, table = tmp_path / "calls.toml", tmp_path / "table.json"
+    assert (
+        "2 calls of sum are left out" in run("record", "--out", spec, "--", write("a.py", SCRIPT), "--rows", 8).stderr
+    )
+    cases = read_specs([str(spec)], SIGNATURES)
+    assert [(one, one.calls) for one in cases] == [
+        (case("topk", [8, 600], k=5), 6),
+        (case("sort", [600, 8], dim=0, descending=True, dtype="half", layout="transposed"), 1),
+        (case("sum", [8, 300], dim=0, layout="strides:600,2+offset:1"), 1),
+        (case("index_select", [8, 600], indices=7), 1),
+    ]
+
+    run("tune", spec, "--budget", 12, "--out", table, "--device", "cpu", "--variant", "contiguous_first")
+    frame = bakeoff.load(table.with_suffix(".db"))
+    assert {one.key for one in cases} < set(frame["case"]) and frame["calls"].max() == 6
+    assert (frame["rows"] * frame["n"]).max() == 8 * 600 and set(frame["status"]) == {"ok"}
+    assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted(KERNELS["cpu"])
+    with bakeoff.routed(table):
+        assert torch.arange(4.0).topk(1).values == 3
+    assert not [warning for warning in recwarn if warning.category is bakeoff.StaleTable]
