@@ -95,6 +95,7 @@ def test_python_and_cpp_agree_with_the_table(name, op, tmp_path):
 
     (tmp_path / "table.h").write_text(bakeoff.export(table, "cpp", namespace="at::native"))
     count, kind = len(inputs[0]) - 4, op.title().replace("_", "")
+    passed = "".join(f", rest[{i}]" for i in range(count))
     (tmp_path / "main.cpp").write_text(f"""
         #include "table.h"
         #include <iostream>
@@ -105,7 +106,7 @@ def test_python_and_cpp_agree_with_the_table(name, op, tmp_path):
           for (std::int64_t rank, dim, dtype, shape[4], strides[4], rest[9]; std::cin >> rank >> dim >> dtype;) {{
             for (int i = 0; i < rank; i++) std::cin >> shape[i] >> strides[i];
             for (int i = 0; i < {count}; i++) std::cin >> rest[i];
-            const auto chosen = choose_{op}(shape, strides, rank, dim, DType(dtype){"".join(f", rest[{i}]" for i in range(count))});
+            const auto chosen = choose_{op}(shape, strides, rank, dim, DType(dtype){passed});
             std::cout << k{kind}VariantNames[int(chosen)] << "\\n";
           }}
         }}""")

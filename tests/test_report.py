@@ -1,6 +1,7 @@
 """Figures, and the HTML page that holds them."""
 
 import html
+import math
 import re
 
 import pytest
@@ -11,7 +12,7 @@ from bakeoff.harness.report.page import write_report
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, run
-from tests.made_up import ok, store
+from tests.made_up import modelled, ok, store, topk_cases
 from tests.test_runs import A, B, C
 
 HOSTILE = "_<script>alert(1)</script>$\\frac$"
@@ -84,3 +85,20 @@ def test_the_command_reports_a_stored_run_and_overwrites_nothing_else(tmp_path, 
     assert "topk on NVIDIA H100" in (tmp_path / "report.html").read_text()
     assert "is not a report" in run("report", stored, "--out", write("notes.html", "mine"), expect=2).stderr
     assert (tmp_path / "notes.html").read_text() == "mine"
+
+
+def test_a_tables_boundaries_and_regret_are_drawn(tmp_path):
+    models = {"torch": lambda c: 1000, "short": lambda c: 100 if c.n <= 1024 else 4000}
+    table = bakeoff.fit(bakeoff.load(store(tmp_path / "old.db", modelled(topk_cases(200), models))))
+    cases = [case("topk", [8, n], k=2) for n in (64, 512, 4096, 65536)]
+    models["short"] = lambda c: {64: 100, 512: 3000, 4096: 500}.get(c.n, Status.OOM)
+    frame = bakeoff.load(store(tmp_path / "new.db", modelled(cases, models)))
+    assert bakeoff.regrets(frame, table)["regret"].tolist() == [1, 3, 2, 1]
+    assert points(bakeoff.plot.regret(frame, table)) == {
+        "picks short (2)": [[25, 1], [100, 3]],
+        "picks torch (2)": [[50, 1], [75, 2]],
+    }
+    upright, _ = (lines for lines in bakeoff.plot.winner_map(frame, table).axes[0].collections if hasattr(lines, "get_segments"))
+    assert {round(math.log2(x)) for (x, _), _ in upright.get_segments()} == {10}
+    write_report(frame, tmp_path / "report.html", table)
+    assert 'alt="regret"' in (tmp_path / "report.html").read_text()

@@ -4,6 +4,7 @@ import os
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import bakeoff
-from tests.helpers import COMMAND, ROOT, run
+from tests.helpers import COMMAND, ROOT, is_running, run, wait_until
 
 PLUGIN = """
     import os, time, torch, bakeoff
@@ -39,19 +40,6 @@ def arguments(write, tmp_path):
 
 def times(folder):
     return bakeoff.load(folder / "run.db").set_index(["variant", "k"])["samples_us"].to_dict()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
@@ -89,3 +77,34 @@ def test_changed_code_is_measured_again_and_other_environments_are_refused(argum
     stored = (tmp_path / "run.db").read_bytes()
     assert "threads was 1, is 2" in run(*arguments, "--threads", 2, expect=2).stderr
     assert (tmp_path / "run.db").read_bytes() == stored
+
+
+def test_a_full_disk_loses_no_finished_row(tmp_path):
+    """A limit on the file's size stands in for the disk. The writer is a process of its own, to be limited alone."""
+    script = """if True:
+        import resource, sys, bakeoff
+        from pathlib import Path
+        from bakeoff.harness.core import Case, Status
+        from bakeoff.harness.runs.file import open_run
+        from bakeoff.harness.runs.writer import Result, RunWriter
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            with open_run(Path(sys.argv[1]), create=True) as connection:
+                run = RunWriter(connection, {"hardware": "Abacus", "timer": "wall"}, dict)
+                for n in range(1, 10_000):
+                    run.add(Result(Case("sum", (n,), 0), "torch", "1", Status.ERROR, "x" * 500))
+                    print(n)
+        except bakeoff.InvalidArgument as error:
+            print(error)"""
+    printed = subprocess.check_output([sys.executable, "-B", "-c", script, tmp_path / "run.db"], text=True, cwd=ROOT)
+    *finished, message = printed.splitlines()
+    assert "the results already in it are kept" in message and len(finished) > 10
+    assert bakeoff.load(tmp_path / "run.db")["shape"].tolist() == finished
+
+
+def test_two_sweeps_on_one_file_lose_no_row(arguments, tmp_path):
+    sweeps = [subprocess.Popen([*COMMAND, *arguments, "--set", f"shape={n}"], cwd=ROOT) for n in (50, 60)]
+    assert [sweep.wait() for sweep in sweeps] == [0, 0]
+    frame = bakeoff.load(tmp_path / "run.db")
+    assert len(frame) == 16 and set(frame["status"]) == {"ok"} and set(frame["environment"]) == {1}

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import shutil
 import sqlite3
+from pathlib import Path
 from contextlib import closing
 
 import pytest
@@ -94,6 +96,14 @@ def test_a_run_of_format_1_opens_whole():
     ]
     assert frame.loc[1, ["time_us", "speedup", "samples_us", "hardware"]].tolist() == [10, 8, [10], "Abacus"]
     assert frame.loc[2, "message"] == "the worker died"
+
+
+def test_an_older_run_is_upgraded_by_a_write_and_not_by_a_read(tmp_path):
+    path = Path(shutil.copy(ROOT / "tests" / "fixtures" / "run-format-1.db", tmp_path))
+    stored, before = path.read_bytes(), bakeoff.load(path)
+    assert path.read_bytes() == stored
+    after = bakeoff.load(store(path, [ok(C.replace(calls=7), "torch", 5.0, host_us=2.0)]))
+    assert after[:3].equals(before) and after.loc[3, ["calls", "host_us"]].tolist() == [7, 2]
 
 
 def foreign(path):

@@ -15,7 +15,7 @@ def takes(x: Any, numbers: list[Any], flags: list[Any]) -> bool:
     """An exported program must run without bakeoff, and the operators have no rules for vmap."""
     return (
         type(x) in PLAIN
-        and not torch.compiler.is_exporting()
+        and not torch.compiler._is_exporting_flag  # torch 2.11 traces is_exporting() as True under any compile
         and not torch._C._are_functorch_transforms_active()
         and all(isinstance(number, (int, torch.SymInt)) and not isinstance(number, bool) for number in numbers)
         and all(isinstance(flag, bool) for flag in flags)

@@ -17,7 +17,7 @@ from bakeoff.harness.specs.sizes import SIZE_KINDS, draw_size
 from bakeoff.harness.sweep import Sweep
 
 # The share of the budget that goes to the spec's cases as they come. The rest waits for a first fit.
-_OPENING = 0.35
+OPENING = 0.35
 # A round adds this share to what is measured, and picks from this many times as many candidates.
 _GROWTH, _FEWEST_IN_A_ROUND, _CANDIDATES_EACH, _MOST_CANDIDATES = 0.2, 8, 10, 3000
 # The share of a round that is drawn blindly. A committee agrees where it is all wrong, too.
@@ -56,7 +56,7 @@ class Tuner:
         self.sweep.measure([case for case in ordered if case.calls > ordered[-1].calls], deadline=deadline)
         # However short the budget, each op gets a case.
         self.sweep.measure(list({case.op: case for case in reversed(ordered)}.values()))
-        self.sweep.measure(ordered, deadline=time.monotonic() + _OPENING * (deadline - max(start, time.monotonic())))
+        self.sweep.measure(ordered, deadline=time.monotonic() + OPENING * (deadline - max(start, time.monotonic())))
 
         largest = {op: max(case.elements for case in cases if case.op == op) for op in {case.op for case in cases}}
         while time.monotonic() < (end := deadline - _FIT_SECONDS_EACH * len(done := self.sweep.cases_held())):

@@ -20,12 +20,12 @@ from bakeoff.harness.worker.threads import at_once
 
 # Many short measurements, since most of the noise lies between processes. These are shares of a sweep's budget.
 _EFFORT = {"wall": 0.08, "cold": 0.5, "graph": 0.5}
-# A case that the first replicates leave open is measured this many times over in each further one.
-_SUSPECT_ROUNDS = 3
+# The cases that are still open share a replicate's time, so each is measured up to this many times over in it.
+_MOST_ROUNDS = 8
 _MOST_REPLICATES = 40
 _MOST_STARTED_TOGETHER = 8
 # Without a budget, open cases get replicates until this time, or this multiple of what the first ones took.
-_DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 55, 2.5
+_DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 52, 1.8
 
 Pair = tuple[Worker, Worker]
 
@@ -72,7 +72,8 @@ class LiveGate:
             if not pending:
                 break
             self.say(f"replicate {number}: {len(pending)} of {len(comparisons)} comparisons")
-            pending = self._replicate(next(pairs), pending, 1 if number <= FEWEST_REPLICATES else _SUSPECT_ROUNDS)
+            rounds = 1 if number <= FEWEST_REPLICATES else min(len(comparisons) // len(pending) + 1, _MOST_ROUNDS)
+            pending = self._replicate(next(pairs), pending, rounds)
             spent = time.monotonic() - start
             if number >= FEWEST_REPLICATES:
                 budget = budget or max(_DEFAULT_SECONDS, _DEFAULT_MULTIPLE * spent)

@@ -1,0 +1,197 @@
+"""The gate's statistics on made-up noise, its verdicts on stored runs, and a few real gates."""
+
+import math
+import random
+import subprocess
+import sys
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+
+import bakeoff
+from bakeoff.cli import main
+from bakeoff.harness.core import Status
+from bakeoff.harness.gate.comparison import Verdict
+from bakeoff.harness.gate.evidence import Evidence
+from bakeoff.harness.runs.writer import Result
+from tests.helpers import case, run
+from tests.made_up import modelled, ok, store, topk_cases
+
+LIMIT = math.log(1.1)
+
+
+def decided(logs, cases=20):
+    evidence = Evidence(LIMIT, cases)
+    for log in logs:
+        evidence.add(log)
+        if not evidence.wants_more:
+            break
+    return evidence
+
+
+def verdicts(ratio, deviation, count=400):
+    rng = random.Random(0)
+
+    def noise():  # one process in twenty is spoilt
+        return rng.gauss(0, deviation * (8 if rng.random() < 0.05 else 1))
+
+    return Counter(decided(math.log(ratio) + noise() for _ in range(16)).verdict for _ in range(count))
+
+
+def test_error_rates_under_noise():
+    assert verdicts(1, 0.03)[Verdict.SAME] >= 396 and not verdicts(1, 0.3)[Verdict.REGRESSED]
+    assert verdicts(1.3, 0.03)[Verdict.REGRESSED] >= 390
+    assert verdicts(0.6, 0.03)[Verdict.IMPROVED] >= 380
+    at_the_threshold = verdicts(1.1, 0.03)
+    assert at_the_threshold[Verdict.REGRESSED] <= 2 and at_the_threshold[Verdict.UNDECIDED] > 300
+
+
+def test_a_suspect_needs_a_confirming_rerun():
+    slow, level = [0.30, 0.31, 0.29, 0.30], [0.0, 0.01, -0.01]
+    assert decided(slow).verdict == decided(slow + level).verdict == Verdict.UNDECIDED
+    assert decided(slow + slow[:3]).verdict == Verdict.REGRESSED
+
+
+def test_more_cases_need_more_evidence():
+    logs = [0.14, 0.17, 0.2, 0.23]
+    assert decided(logs, cases=1).is_suspect and not decided(logs, cases=20).is_suspect
+
+
+CASES = [case("sum", [2, n]) for n in range(1, 10)]
+
+
+@pytest.fixture
+def stored_gate(tmp_path, write):
+    """Gates two lists of (variant, time or status), with an entry for each case."""
+
+    def result(one, name, outcome):
+        return Result(one, name, "1", outcome, "\x1b<why>") if isinstance(outcome, Status) else ok(one, name, outcome)
+
+    def stored_gate(before, after, *options, hardware="Abacus"):
+        paths = [tmp_path / f"{len(list(tmp_path.iterdir()))}{side}.db" for side in "ab"]
+        for path, side, where in zip(paths, (before, after), ("Abacus", hardware), strict=True):
+            results = [result(one, name, o) for name, own in side.items() for one, o in zip(CASES, own, strict=False)]
+            store(path, results, hardware=where)
+        spec = write("spec.toml", "\n".join(one.to_toml() for one in CASES))
+        sides = ["--baseline", f"run:{paths[0]}", "--candidate", f"run:{paths[1]}"]
+        return CliRunner().invoke(main, ["gate", spec, *sides, "--threshold", "10%", *map(str, options)], catch_exceptions=False)
+
+    return stored_gate
+
+
+def listed(output):
+    """The verdict of each row, by its n."""
+    rows = [line.split("  sum 2x") for line in output.splitlines() if "  sum 2x" in line]
+    return [verdict.strip() for verdict, _ in sorted(rows, key=lambda row: row[1])]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "code"),
+    [
+        (100, 101, "same", 0),
+        (100, 50, "improved", 0),
+        (100, 150, "regressed", 1),
+        (100, 111, "undecided", 3),
+        *((100, status, "broken", 1) for status in Status if status != Status.OK),
+        (Status.UNSUPPORTED, Status.WRONG, "broken", 1),
+        (Status.ERROR, Status.CRASH, "broken", 1),
+        (Status.WRONG, Status.WRONG, "already failing", 0),
+        (Status.CRASH, 100, "fixed", 0),
+        (Status.UNSUPPORTED, 100, "new", 0),
+        (Status.OOM, Status.OOM, "skipped", 0),
+    ],
+)
+def test_one_case_decides_whatever_the_geomean(stored_gate, before, after, verdict, code):
+    done = stored_gate({"mine": [before] + [100] * 8}, {"mine": [after] + [10] * 8})
+    assert (listed(done.stdout), done.exit_code) == ([verdict] + ["improved"] * 8, code)
+
+
+def test_a_gate_that_compared_nothing_or_only_some_does_not_pass(stored_gate):
+    unsupported = {"mine": [Status.UNSUPPORTED] * 9}
+    done = stored_gate(unsupported, unsupported, "--format", "junit")
+    assert done.exit_code == 3 and "nothing was compared" in done.stdout
+    assert stored_gate({"mine": [100] * 9}, {"mine": [100] * 8}).exit_code == 3
+    assert stored_gate({"mine": [100] * 9, "gone": [100]}, {"mine": [100] * 9}).exit_code == 1
+
+
+def test_other_hardware_is_refused_or_compared_as_ratios(stored_gate):
+    before, after = {"torch": [100] * 9, "mine": [50] * 9}, {"torch": [400] * 9, "mine": [400] + [200] * 8}
+    done = stored_gate(before, after, hardware="Slide rule")
+    assert done.exit_code == 2 and "--relative" in done.stderr
+    done = stored_gate(before, after, "--relative", "--variant", "mine", hardware="Slide rule")
+    assert listed(done.stdout) == ["regressed"] + ["same"] * 8
+
+
+def test_a_file_accepts_a_known_regression_and_no_more(stored_gate, write):
+    entry = '[[accept]]\nvariant = "mine"\nshape = "2x{}"\ndtype = "fp32"\nup_to = 2\nreason = "buys *exactness*"\n'
+    file = write("accept.toml", "".join(entry.format(n) for n in (1, 2, 3, 9)))
+    done = stored_gate({"mine": [100] * 9}, {"mine": [150, 250, Status.WRONG, 150] + [100] * 5}, "--accept", file)
+    assert listed(done.stdout)[:5] == ["accepted", "regressed", "broken", "regressed", "same"]
+    assert "buys *exactness*" in done.stdout and "accept 4 matched no regression" in done.stdout
+    assert stored_gate({"mine": [100] * 9}, {"mine": [150] + [100] * 8}, "--accept", file).exit_code == 0
+    for text, message in [("variant = 'mine'", "needs a reason"), ("reason = 'x'\nshap = 1", "did you mean 'shape'")]:
+        done = stored_gate({"mine": [1]}, {"mine": [1]}, "--accept", write("bad.toml", f"[[accept]]\n{text}"))
+        assert done.exit_code == 2 and message in done.stderr
+
+
+def test_markdown_and_junit_keep_text_as_text(stored_gate, tmp_path):
+    name, files = '<b>|"x"&', ["--markdown", tmp_path / "gate.md", "--junit", tmp_path / "gate.xml"]
+    stored_gate({name: [100] * 9}, {name: [150, Status.CRASH, 111] + [100] * 6}, *files)
+    markdown, suite = (tmp_path / "gate.md").read_text(), ElementTree.parse(tmp_path / "gate.xml").find("testsuite")
+    assert markdown.startswith("## bakeoff gate failed") and "<b>" not in markdown and "6 unchanged" in markdown
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["9", "2", "1"]
+    assert suite[0].get("classname") == f"sum.{name}" and "+50.0%" in suite[0][0].get("message")
+
+
+# Sleeps of very different lengths, and a wide threshold, so that no verdict depends on the machine's speed.
+PLUGIN = """
+    import time, bakeoff
+    from helper import SLOW, WRONG
+
+    @bakeoff.variant("sum", supports=lambda case: case.n != {declined})
+    def mine(x, dim):
+        time.sleep(0.05 * (x.shape[dim] == SLOW))
+        return x.sum(dim) + (x.shape[dim] == WRONG)
+"""
+REAL = ["--device", "cpu", "--threads", 1, "--threshold", "4.0", "--budget", 120]
+
+
+def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, write):
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *arguments], cwd=tmp_path, check=True)
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    spec, plugin = write("spec.csv", "op,shape\n" + "".join(f"sum,2x{n}\n" for n in range(1, 6))), tmp_path / "mine.py"
+    write("mine.py", PLUGIN.format(declined=0)), write("helper.py", "SLOW, WRONG = 0, 4")
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "First")
+    write("mine.py", PLUGIN.format(declined=5)), write("helper.py", "SLOW, WRONG = 2, 3")
+    before, options = files(), [spec, "--plugin", plugin, "--variant", "mine", *REAL]
+    done = run("gate", *options, "--baseline", "git:HEAD", expect=1)
+    assert listed(done.stdout) == ["same", "regressed", "broken", "fixed", "broken"]
+    assert "replicate 7" in done.stderr and files() == before
+    assert "has no revision" in run("gate", *options, "--baseline", "git:--help", expect=2).stderr
+
+
+def test_two_tables_are_compared_by_what_they_pick(tmp_path, write):
+    plugin = "import bakeoff, torch\nbakeoff.variant('topk', name='off')(lambda x, k, *_: torch.topk(-x, k))"
+    for name, reach in (("old", 0), ("new", 1024)):
+        models = {"torch": lambda c: 100, "off": lambda c, reach=reach: 1 if c.n <= reach else 999}
+        table = bakeoff.fit(bakeoff.load(store(tmp_path / f"{name}.db", modelled(topk_cases(60), models))))
+        bakeoff.save_table(table, tmp_path / f"{name}.json")
+    sides = ["--baseline", f"table:{tmp_path}/old.json", "--candidate", f"table:{tmp_path}/new.json"]
+    spec = write("spec.csv", "op,shape,k\ntopk,2x99,3")
+    assert "torch -> off" in run("gate", spec, *sides, "--plugin", write("off.py", plugin), *REAL, expect=1).stdout
+
+
+def test_another_python_runs_its_side(tmp_path, write):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nOTHER=1 exec "{sys.executable}" "$@"')
+    python.chmod(0o755)
+    plugin = "import os, bakeoff\nbakeoff.variant('sum', name='mine')(lambda x, d: x.sum(d) + ('OTHER' in os.environ))"
+    options = [write("spec.csv", "op,shape\nsum,2x1"), "--plugin", write("mine.py", plugin), "--variant", "mine", *REAL]
+    done = run("gate", *options, "--baseline", f"python:{python}", expect=3)
+    assert listed(done.stdout) == ["fixed"] and "nothing was compared" in done.stdout
