@@ -44,7 +44,7 @@ def drop_ins_against_torch() -> None:
 def cost_of_choosing() -> None:
     import torch
 
-    from bakeoff.dropin.launch import plan_for
+    from bakeoff.dropin.choice import plan_for
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     whole = bakeoff.load_table(TABLES / ("h100.json" if device == "cuda" else "cpu.json"))

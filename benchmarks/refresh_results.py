@@ -9,7 +9,9 @@ import argparse
 import fnmatch
 import os
 import shlex
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ from bakeoff.harness.worker import Setup, Worker
 
 ROOT = Path(__file__).parents[1]
 PLUGIN = "examples/dropins.py"
+# A run of more cases keeps its medians and intervals but not its samples, so that results/ stays under 20 MB.
+MOST_WITH_SAMPLES = 100
 
 
 class Run(NamedTuple):
@@ -82,6 +86,11 @@ def measure(worker: Worker, run: Run, out: Path) -> None:
         print(
             f"{out}: {len(cases)} cases, {sweep.findings(cases)} findings, {time.monotonic() - start:.0f} s", flush=True
         )
+    with closing(sqlite3.connect(out, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM results WHERE id NOT IN (SELECT id FROM current_results)")
+        if len(cases) > MOST_WITH_SAMPLES:
+            connection.execute("UPDATE results SET samples_us = NULL")
+        connection.execute("VACUUM")
 
 
 def main() -> None:

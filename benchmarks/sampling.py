@@ -39,7 +39,11 @@ def main() -> None:
     for op, budgets in BUDGETS.items():
         rows, fresh = (bakeoff.load(ROOT / "results" / f"h100-{op}-{name}.db") for name in ("random", "fresh"))
         problem = problems(rows, (), "torch", 48)[-1]
-        learner, pool, test = problem.learner, problem.costs, problems(fresh, set(rows["variant"]), "torch", 48)[-1].costs
+        learner, pool, test = (
+            problem.learner,
+            problem.costs,
+            problems(fresh, set(rows["variant"]), "torch", 48)[-1].costs,
+        )
         for budget in budgets:
             regrets, seconds = {"random": [], "doubt": []}, []
             for rng in map(random.Random, seeds):
@@ -49,8 +53,12 @@ def main() -> None:
                 for way, places in picked.items():
                     tree = learner.learn(pool.take(np.array(places)))
                     regrets[way].append(quality.figures(test, quality.picks(tree, test), {})["regret_geomean"])
-            means = (f"{w} {statistics.mean(r):.3f} +- {statistics.stdev(r) / len(r) ** 0.5:.3f}" for w, r in regrets.items())
-            print(f"{op}, {budget} cases: regret by {', by '.join(means)}; choosing took {statistics.mean(seconds):.1f} s")
+            means = (
+                f"{w} {statistics.mean(r):.3f} +- {statistics.stdev(r) / len(r) ** 0.5:.3f}" for w, r in regrets.items()
+            )
+            print(
+                f"{op}, {budget} cases: regret by {', by '.join(means)}; choosing took {statistics.mean(seconds):.1f} s"
+            )
 
 
 if __name__ == "__main__":

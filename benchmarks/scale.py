@@ -23,7 +23,9 @@ ENVIRONMENT = {"hardware": "made up", "device": "cuda", "threads": 1, "driver": 
 def make_run(path: Path, rows: int, variants: int) -> None:
     """Each variant is best around a shape of its own, and times have 5% of noise."""
     rng, op = random.Random(0), REGISTRY.ops["topk"].signature
-    homes = {name: (rng.uniform(0, 8), rng.uniform(3, 14)) for name in ["torch", *map("v{}".format, range(1, variants))]}
+    homes = {
+        name: (rng.uniform(0, 8), rng.uniform(3, 14)) for name in ["torch", *map("v{}".format, range(1, variants))]
+    }
     results = []
     for seed in range(rows // variants):
         place = rng.uniform(0, 8), rng.uniform(3, 14)

@@ -115,7 +115,7 @@ def test_on_ray_every_row_arrives_once_though_a_worker_is_killed(arguments, plug
     cores = sorted(os.sched_getaffinity(0))[:2]
     variables = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
     with subprocess.Popen(command, cwd=ROOT, env=variables, stderr=subprocess.PIPE, text=True) as sweep:
-        wait_until(lambda: sweep.poll() is not None or (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        wait_until(lambda: sweep.poll() is not None or ((tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
         worker, server = map(int, (tmp_path / "pid").read_text().split())
         family = descendants(sweep.pid)
         addresses = listening_addresses([sweep.pid, *family])

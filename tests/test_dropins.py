@@ -206,7 +206,7 @@ def test_routing_takes_functions_and_methods_and_then_stops(answered):
 
 def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, monkeypatch):
     def pick(op, *arguments):
-        found = launch.plan_for(op, distinct(64, 99), *arguments)
+        found = choice.plan_for(op, distinct(64, 99), *arguments)
         return found and found.eager.__name__
 
     bakeoff.save_table(forced(KERNELS["cpu"]), tmp_path / "mine.json")

@@ -77,7 +77,10 @@ def calls(table, op):
         x = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
         x = x.as_strided(shape, [step * rng.choice([1, 1, 1, 1, 2]) for step in x.stride()], offset)
         dim -= len(shape) * rng.randint(0, 1)
-        answer = table.choose(x, op=op, graph=graph, dim=dim, **args)
+        tree = table.find(op, "graph" if graph else "eager") or trees[0]
+        known = dtype != "uint8" and facts(shape, x.stride(), dim % len(shape), dtype, not offset, args)
+        answer = tree.decide(known) if known else tree.last_resort
+        assert table.choose(x, op=op, graph=graph, dim=dim, **args) == answer
         yield (shape, list(x.stride()), dim, dtype, *args.values(), not offset, graph), answer
 
 

@@ -76,7 +76,9 @@ def stored_gate(tmp_path, write):
             store(path, results, hardware=where)
         spec = write("spec.toml", "\n".join(one.to_toml() for one in CASES))
         sides = ["--baseline", f"run:{paths[0]}", "--candidate", f"run:{paths[1]}"]
-        return CliRunner().invoke(main, ["gate", spec, *sides, "--threshold", "10%", *map(str, options)], catch_exceptions=False)
+        return CliRunner().invoke(
+            main, ["gate", spec, *sides, "--threshold", "10%", *map(str, options)], catch_exceptions=False
+        )
 
     return stored_gate
 
@@ -116,6 +118,11 @@ def test_a_gate_that_compared_nothing_or_only_some_does_not_pass(stored_gate):
     assert stored_gate({"mine": [100] * 9, "gone": [100]}, {"mine": [100] * 9}).exit_code == 1
 
 
+def test_a_machine_that_drifted_leaves_a_stored_gate_undecided(stored_gate):
+    done = stored_gate({"torch": [100] * 9, "mine": [50] * 9}, {"torch": [130] * 9, "mine": [65] * 9}, "--variant=mine")
+    assert set(listed(done.stdout)) == {"undecided"}
+
+
 def test_other_hardware_is_refused_or_compared_as_ratios(stored_gate):
     before, after = {"torch": [100] * 9, "mine": [50] * 9}, {"torch": [400] * 9, "mine": [400] + [200] * 8}
     done = stored_gate(before, after, hardware="Slide rule")
@@ -152,7 +159,7 @@ PLUGIN = """
 
     @bakeoff.variant("sum", supports=lambda case: case.n != {declined})
     def mine(x, dim):
-        time.sleep(0.05 * (x.shape[dim] == SLOW))
+        time.sleep(0.01 * (x.shape[dim] == SLOW))
         return x.sum(dim) + (x.shape[dim] == WRONG)
 """
 REAL = ["--device", "cpu", "--threads", 1, "--threshold", "4.0", "--budget", 120]
@@ -160,7 +167,9 @@ REAL = ["--device", "cpu", "--threads", 1, "--threshold", "4.0", "--budget", 120
 
 def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, write):
     def git(*arguments):
-        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *arguments], cwd=tmp_path, check=True)
+        subprocess.run(
+            ["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *arguments], cwd=tmp_path, check=True
+        )
 
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

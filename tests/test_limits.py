@@ -55,7 +55,8 @@ def test_every_built_in_variants_limits_are_exact(op, gpu):
 def test_a_users_rule_carries_over_exactly(supports):
     condition, caveat = trace_limits(supports, TOPK)
     wanted = [bool(supports(one)) for one in CASES["topk"]]
-    assert [bool(holds(require_valid(condition, TOPK), facts_of(one))) for one in CASES["topk"]] == wanted
+    assert [bool(holds(condition, facts_of(one))) for one in CASES["topk"]] == wanted
+    assert require_valid(condition, TOPK) == condition
     assert not caveat and len(set(wanted)) == 2
 
 

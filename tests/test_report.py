@@ -98,7 +98,9 @@ def test_a_tables_boundaries_and_regret_are_drawn(tmp_path):
         "picks short (2)": [[25, 1], [100, 3]],
         "picks torch (2)": [[50, 1], [75, 2]],
     }
-    upright, _ = (lines for lines in bakeoff.plot.winner_map(frame, table).axes[0].collections if hasattr(lines, "get_segments"))
+    upright, _ = (
+        lines for lines in bakeoff.plot.winner_map(frame, table).axes[0].collections if hasattr(lines, "get_segments")
+    )
     assert {round(math.log2(x)) for (x, _), _ in upright.get_segments()} == {10}
     write_report(frame, tmp_path / "report.html", table)
     assert 'alt="regret"' in (tmp_path / "report.html").read_text()

@@ -5,8 +5,8 @@ import io
 import json
 import shutil
 import sqlite3
-from pathlib import Path
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 

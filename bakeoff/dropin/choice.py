@@ -1,34 +1,30 @@
-"""Which table applies, and the kernel that it picks for a call."""
+"""Which table applies, and the plan that it gives for a call."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType
-from bakeoff.harness.core.layouts import layout_of
+from bakeoff.dropin.planning import Plan, Planner, Rules
 from bakeoff.harness.dispatch import fitness
-from bakeoff.harness.dispatch.conditions import Facts
-from bakeoff.harness.dispatch.table import REMEMBERED, Table, call_facts
+from bakeoff.harness.dispatch.table import REMEMBERED, Table
 from bakeoff.harness.dispatch.table_file import load_table
-from bakeoff.harness.dispatch.tree import EAGER, GRAPH, Tree
+from bakeoff.harness.dispatch.tree import MODES
 
-# None stands for torch's own.
-Kernel = Callable[..., Any] | None
 TableLike = Table | str | PathLike[str]
+PLAIN = (Tensor, torch.nn.Parameter)
 
 _in_force: list[Table] | None = None  # the first that has a tree for a call answers it
 
 
-class Plan(NamedTuple):
-    dim: int
-    eager: Kernel
-    graph: Kernel
+# For each call seen. None is a call for torch.
+_plans: dict[tuple[Any, ...], Plan | None] = {}
 
 
 def use_table(*tables: TableLike) -> None:
@@ -50,8 +46,8 @@ def tables_in_front(tables: Sequence[TableLike], *, alone: bool = False) -> Iter
 def _set(tables: list[Table] | None) -> None:
     global _in_force
     _in_force = tables
-    plan.cache_clear()
-    _chooser.cache_clear()
+    _plans.clear()
+    _planner.cache_clear()
 
 
 def _loaded(table: TableLike) -> Table:
@@ -71,67 +67,37 @@ def _shipped() -> list[Table]:
     return [load_table(path) for path in sorted(Path(__file__).with_name("tables").glob("*.json"))]
 
 
-# Typed, since torch refuses a 2.0 or a True where it takes a 2 or a 1.
-@lru_cache(REMEMBERED, typed=True)
-def plan(
-    op: str, device: torch.device, dtype: torch.dtype, shape: torch.Size, strides: Any, aligned: bool, *arguments: Any
-) -> Plan | None:
-    """`arguments` are a variant's, with a tensor's length for the tensor. None for a call that is torch's to
-    answer, or to refuse in its own words."""
-    eager, graph = _chooser(op, device, EAGER), _chooser(op, device, GRAPH)
-    either = eager or graph
-    if either is None or not shape or 0 in shape:
+def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
+    """`arguments` are a variant's, with a tensor's length for the tensor. None for a call that is torch's to answer,
+    or to refuse in its own words.
+
+    A call that goes to torch pays for all of this, so whatever only a kernel needs is checked after the look-up.
+    """
+    if type(x) not in PLAIN:
         return None
-    signature = either.tree.op
-    keys = dict(zip((key for _, key in signature.call), arguments, strict=True))
-    if type(keys["dim"]) is not int or not -len(shape) <= keys["dim"] < len(shape):
-        return None
-    for arg in signature.visible_args:
-        value = keys[arg.name]
-        if type(value) is not (int if arg.is_count else bool) or not arg.is_count <= value <= arg.most(
-            shape[keys["dim"]]
-        ):
+    try:
+        call = op, x.shape, x.stride(), x.dtype, x.is_cpu or x.device, arguments
+        found = _plans[call]
+    except KeyError:
+        planner = _planner(op, x.device)
+        if planner is None or tuple(map(type, arguments)) != planner.types:
             return None
-    known = call_facts(signature, shape, strides, dtype, aligned, keys)
-    if known is None:
+        if len(_plans) >= REMEMBERED:
+            _plans.clear()
+        found = _plans[call] = planner.plan(*call[1:4], arguments)
+    except (RuntimeError, TypeError):  # a sparse or nested tensor, or an argument such as a list
         return None
-    kernels = [chooser.kernel(known) if chooser else None for chooser in (eager, graph)]
-    return Plan(known["dim"], *kernels) if any(kernels) else None
-
-
-class _Chooser:
-    def __init__(self, table: Table, tree: Tree, device: torch.device, hardware: str) -> None:
-        problems = fitness.misfits(tree, hardware)
-        self.tree, self._device, self._is_stale = tree, device, bool(problems)
-        found = {name: REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE}
-        self._variants = {name: v for name, v in found.items() if v and v.runs_on(device.type) and not v.unavailable()}
-        if missing := [name for name in found if name not in self._variants]:
-            problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
-        fitness.warn(table, tree.op.name, problems)
-
-    def kernel(self, known: Facts) -> Kernel:
-        name = self.tree.decide(known, lambda name: name in self._variants and self._still_supports(name, known))
-        return None if name == BASELINE else self._variants[name].call
-
-    def _still_supports(self, name: str, known: Facts) -> bool:
-        """The limits in a stale table may be too wide, so the variant is asked too."""
-        if not self._is_stale:
-            return True
-        layout = layout_of(known["shape"], known["strides"], int(not known["aligned"]))
-        args = tuple((arg.name, known[arg.name] if arg.name in known else arg.choices[0]) for arg in self.tree.op.args)
-        case = Case(self.tree.op.name, known["shape"], known["dim"], args, DType(known["dtype"]), layout)
-        if self._device.type == "cpu":
-            return self._variants[name].supports(case)
-        with torch.get_device_module(self._device.type).device(self._device):
-            return self._variants[name].supports(case)
+    # torch refuses a 2.0 or a True where it takes a 2 or a 1, and those look up the same plan.
+    return found if found and tuple(map(type, arguments)) == found.types else None
 
 
 @cache
-def _chooser(op: str, device: torch.device, mode: str) -> _Chooser | None:
-    found = [(table, tree) for table in _tables() if (tree := table.find(op, mode, device.type))]
-    if not found:
-        return None
-    hardware, table = fitness.hardware_here(device), found[0][0]
-    tree = table.find(op, mode, device.type, hardware)
-    assert tree is not None
-    return _Chooser(table, tree, device, hardware)
+def _planner(op: str, device: torch.device) -> Planner | None:
+    rules: list[Rules | None] = []
+    for mode in MODES:
+        table = next((table for table in _tables() if table.find(op, mode, device.type)), None)
+        hardware = fitness.hardware_here(device) if table else ""
+        tree = table and table.find(op, mode, device.type, hardware)
+        rules.append(Rules(table, tree, device, hardware) if table and tree else None)
+    either = rules[0] or rules[1]
+    return Planner(rules, either.tree.op) if either else None

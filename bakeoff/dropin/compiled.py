@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bakeoff.dropin.choice import PLAIN, plan_for
 from bakeoff.dropin.gradients import remember_ranking, unranked
-from bakeoff.dropin.launch import PLAIN, launch, plan_for
+from bakeoff.dropin.launch import launch
 
 
 def takes(x: Any, numbers: list[Any], flags: list[Any]) -> bool:

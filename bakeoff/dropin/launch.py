@@ -6,34 +6,23 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bakeoff.dropin.choice import Plan, plan
+from bakeoff.dropin.planning import Plan
 from bakeoff.harness.dispatch.conditions import ALIGNMENT
-
-PLAIN = (Tensor, torch.nn.Parameter)
-
-
-def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
-    """Every call comes through here, so it does no more than it must."""
-    if type(x) not in PLAIN:
-        return None
-    try:
-        described = x.device, x.dtype, x.shape, x.stride(), not x.data_ptr() % ALIGNMENT
-    except RuntimeError:  # sparse, nested or wrapped by a functorch transform
-        return None
-    try:
-        return plan(op, *described, *arguments)
-    except TypeError:
-        if all(argument.__hash__ for argument in arguments):
-            raise
-        return None
 
 
 def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
+    if _is_watched():
+        return None
+    try:
+        address = x.data_ptr()
+    except RuntimeError:  # it has strides, but no storage
+        return None
+    found = found.unaligned if found.unaligned and address % ALIGNMENT else found
     kernel = found.eager
     if found.graph is not kernel and x.is_cuda and torch.cuda.is_current_stream_capturing():
         kernel = found.graph
-    if kernel is None or x.is_neg() or not x.data_ptr() or _is_watched():
+    if kernel is None or not address or x.is_neg():
         return None
     try:
         outputs = kernel(x.detach() if x.requires_grad else x, *arguments)

@@ -8,8 +8,9 @@ from torch import Tensor, return_types
 from torch.compiler import is_compiling
 
 from bakeoff.dropin import compiled
+from bakeoff.dropin.choice import PLAIN, plan_for
 from bakeoff.dropin.gradients import Ranked, Selected, Summed, is_tracked
-from bakeoff.dropin.launch import PLAIN, launch, plan_for
+from bakeoff.dropin.launch import launch
 
 _INDEX_TYPES = (torch.int64, torch.int32)
 

@@ -1,14 +1,15 @@
 """Finds a small tree whose leaves' variants have the least total loss.
 
 Greedy growth overshoots the size wanted. Each split is then placed again with the subtrees below it as they are,
-which mends what greed got wrong near the root, and the tree is cut back to the best one of that size.
+which mends what greed got wrong near the root, and the tree is cut back to the best one of that size. This is
+done from a single leaf and from a sketch, and the better tree is kept.
 """
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,11 @@ from bakeoff.harness.dispatch.costs import Array
 from bakeoff.harness.dispatch.features import Features
 from bakeoff.harness.dispatch.tree import MOST_DEPTH
 
-_OVERSHOOT, _CYCLES = 2, 3
+_OVERSHOOT, _CYCLES = 2, 2
 # The log regret, summed over its cases, that a leaf must save: at least the first, and the second times the root
 # of the number of cases. On held-out H100 shapes, cheaper leaves followed noise and did worse.
 _LEAST_PRICE, _PRICE_PER_ROOT = 0.1, 0.022
+_SKETCH_DEPTH, _FEWEST_TO_SKETCH, _SKETCHED_LOSS = 4, 12, 1.5
 _TIE = 1e-9
 
 
@@ -52,6 +54,11 @@ class Branch:
         return [(self.sides[0], places[low]), (self.sides[1], places[~low])]
 
 
+def _least_total(ordered: Array) -> Array:
+    """For the first case, the first two and so on: the loss of the best variant."""
+    return ordered.cumsum(axis=1).min(axis=0)
+
+
 class Grower:
     """`loss` is weighted, and has a row for each of `values`. On a tie, the earlier variant and feature win."""
 
@@ -61,13 +68,33 @@ class Grower:
         self._price = max(_LEAST_PRICE, _PRICE_PER_ROOT * len(values) ** 0.5)
 
     def grow(self, most_leaves: int, cycles: int = _CYCLES) -> Branch:
-        root = Branch()
-        for _ in range(cycles):
-            self._extend(root, _OVERSHOOT * most_leaves)
+        trees = []
+        for root in (Branch(), self._sketch(self._everything, _SKETCH_DEPTH)):
             self._mend(root, self._everything)
-            root = self._cut(root, most_leaves)
-            self._mend(root, self._everything)
-        return self._cut(root, most_leaves)
+            for _ in range(cycles):
+                root = self._cut(root, most_leaves)[1]
+                self._extend(root, _OVERSHOOT * most_leaves)
+                self._mend(root, self._everything)
+            trees.append(self._cut(root, most_leaves))
+        return min(trees, key=lambda tree: tree[0])[1]
+
+    def _sketch(self, places: Array, depth: int) -> Branch:
+        """A regression tree of the variants' losses. It sees a trend before that changes any winner."""
+        branch = Branch(int(self.loss[places].sum(axis=0).argmin()))
+        if not depth or len(places) < _FEWEST_TO_SKETCH:
+            return branch
+        shape = np.minimum(self.loss[places], _SKETCHED_LOSS)
+        shape = shape - shape.mean(axis=1, keepdims=True)
+
+        def unexplained(ordered: Array) -> Array:
+            return -(ordered.cumsum(axis=1) ** 2).sum(axis=0) / np.arange(1, len(places) + 1)
+
+        score, branch.column, branch.threshold = self._best_split(places, shape, shape, unexplained)
+        if score < np.inf:
+            branch.sides = Branch(), Branch()
+            low, high = (self._sketch(part, depth - 1) for _, part in branch.parts(self.values, places))
+            branch.sides = low, high
+        return branch
 
     def _extend(self, root: Branch, most_leaves: int) -> None:
         """Always the leaf whose split saves most."""
@@ -93,8 +120,10 @@ class Grower:
             for side, its_places in branch.parts(self.values, places):
                 consider(side, its_places, depth + 1)
 
-    def _best_split(self, places: Array, low: Array, high: Array) -> tuple[float, int, float]:
-        """Each side takes the best column of its own matrix. Returns the loss, the feature and the threshold."""
+    def _best_split(
+        self, places: Array, low: Array, high: Array, score: Callable[[Array], Array] = _least_total
+    ) -> tuple[float, int, float]:
+        """Each side is scored on its own matrix. Returns the total, the feature and the threshold."""
         best = np.inf, 0, 0.0, 0.0
         low, high = np.ascontiguousarray(low.T), np.ascontiguousarray(high.T)
         for column, values in enumerate(self.values[places].T):
@@ -104,8 +133,8 @@ class Grower:
             if not len(gaps):
                 continue
             # Summed from each end, since subtracting a forbidden variant's loss would leave rounding errors.
-            before = low[:, order].cumsum(axis=1).min(axis=0)[gaps]
-            after = high[:, order[::-1]].cumsum(axis=1).min(axis=0)[::-1][gaps + 1]
+            before = score(low[:, order])[gaps]
+            after = score(high[:, order[::-1]])[::-1][gaps + 1]
             totals = before + after
             if (least := totals.min()) < best[0] - _TIE:
                 first = int(np.argmax(totals <= least + _TIE))
@@ -128,7 +157,9 @@ class Grower:
         for part in branch.parts(self.values, places):
             self._mend(*part)
 
-    def _cut(self, root: Branch, most_leaves: int) -> Branch:
+    def _cut(self, root: Branch, most_leaves: int) -> tuple[float, Branch]:
+        """With its loss, the price of its leaves included."""
+
         def options(branch: Branch, places: Array) -> dict[int, tuple[float, Branch]]:
             """For each number of leaves that does better than any fewer, the best subtree and its loss."""
             totals = self.loss[places].sum(axis=0)
@@ -141,4 +172,4 @@ class Grower:
                     found[a + b] = low_loss + high_loss, Branch(0, branch.column, branch.threshold, (low, high))
             return found
 
-        return min(options(root, self._everything).values(), key=lambda option: option[0])[1]
+        return min(options(root, self._everything).values(), key=lambda option: option[0])

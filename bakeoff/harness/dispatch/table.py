@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.dispatch.conditions import ALIGNMENT, Facts, facts
+from bakeoff.harness.dispatch.conditions import ALIGNMENT
+from bakeoff.harness.dispatch.program import ordered_args
+from bakeoff.harness.dispatch.python_source import chooser
 from bakeoff.harness.dispatch.tree import EAGER, GRAPH, Tree
 
 if TYPE_CHECKING:
@@ -25,8 +28,9 @@ class Table:
     def __init__(self, trees: Sequence[Tree], source: str = "the table") -> None:
         self.trees, self.source = list(trees), source
         self._takes_tensors = any(name != key for tree in trees for name, key in tree.op.call)
-        self._remembered = lru_cache(REMEMBERED)(self._choose)
-        self._checked: dict[tuple[str, torch.device, bool], Tree | None] = {}
+        self._minds_alignment = any(tree.minds_alignment for tree in trees)
+        self._choices: dict[tuple[Any, ...], str] = {}
+        self._choosers: dict[tuple[Any, ...], Callable[..., str]] = {}
 
     def choose(self, x: torch.Tensor, *arguments: Any, op: str | None = None, graph: bool = False, **named: Any) -> str:
         """The name of the variant for a call, which is given as to a variant: `choose(x, k, dim)` for top-k.
@@ -35,35 +39,38 @@ class Table:
         A tensor on the meta device asks about the table's own hardware.
         """
         if self._takes_tensors:
-            arguments = tuple(map(_length, arguments))
-            named = {name: _length(value) for name, value in named.items()}
-        aligned = not x.storage_offset() * x.itemsize % ALIGNMENT
-        return self._remembered(op, graph, x.device, x.dtype, x.shape, x.stride(), aligned, *arguments, **named)
+            arguments = tuple([value if isinstance(value, int) else _length(value) for value in arguments])
+        if named:
+            arguments = _in_order(self.signature(op), arguments, named)
+        aligned = not (self._minds_alignment and x.storage_offset() * x.itemsize % ALIGNMENT)
+        call = x.shape, x.stride(), x.dtype, aligned, arguments, op, graph, x.device
+        name = self._choices.get(call)
+        if name is None:
+            if len(self._choices) >= REMEMBERED:
+                self._choices.clear()
+            where = (*call[5:], len(arguments))
+            chooser = self._choosers.get(where) or self._choosers.setdefault(where, self._chooser(*where))
+            name = self._choices[call] = chooser(*call[:5])
+        return name
 
-    def _choose(
-        self,
-        op: str | None,
-        graph: bool,
-        device: torch.device,
-        dtype: torch.dtype,
-        shape: torch.Size,
-        strides: tuple[int, ...],
-        aligned: bool,
-        /,
-        *arguments: Any,
-        **named: Any,
-    ) -> str:
+    def _chooser(self, op: str | None, graph: bool, device: torch.device, given: int) -> Callable[..., str]:
+        """For calls with this many arguments."""
+        from bakeoff.harness.dispatch.fitness import checked_tree
+
         signature = self.signature(op)
-        known = call_facts(signature, shape, strides, dtype, aligned, _bound(signature, arguments, named))
-        key = signature.name, device, graph
-        if key not in self._checked:
-            from bakeoff.harness.dispatch.fitness import checked_tree
-
-            self._checked[key] = checked_tree(self, *key)
-        tree = self._checked[key]
+        defaults = _in_order(signature, (0,) * given, {})[given:]
+        tree = checked_tree(self, signature.name, device, graph)
         if tree is None:
-            return BASELINE
-        return tree.last_resort if known is None else tree.decide(known)
+            return lambda *call: BASELINE
+        choose, (dim_at, args_of) = chooser(tree), places(signature)
+
+        def by_tree(shape: Any, strides: Any, dtype: object, aligned: bool, arguments: tuple[Any, ...]) -> str:
+            arguments += defaults
+            if shape and not -len(shape) <= arguments[dim_at] < len(shape):
+                raise InvalidArgument(f"dim = {arguments[dim_at]} is out of range for {len(shape)} dimensions")
+            return choose(tuple(shape), strides, arguments[dim_at], dtype_name(dtype), *args_of(arguments), aligned)
+
+        return by_tree
 
     def signature(self, op: str | None = None) -> Signature:
         ops = {tree.op.name: tree.op for tree in self.trees}
@@ -90,26 +97,29 @@ class Table:
         return tree
 
 
-def call_facts(
-    op: Signature, shape: Sequence[int], strides: Sequence[int], dtype: object, aligned: bool, keys: dict[str, Any]
-) -> Facts | None:
-    """`keys` has `dim` and the op's arguments. None for a tensor that no case of the op can describe."""
-    name, dim = str(dtype).removeprefix("torch."), keys.pop("dim")
-    if not shape or name not in map(str, op.dtypes):
-        return None
-    if not -len(shape) <= dim < len(shape):
-        raise InvalidArgument(f"dim = {dim} is out of range for {len(shape)} dimensions")
-    return facts(tuple(shape), strides, dim % len(shape), name, aligned, keys)
+@cache
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def _bound(op: Signature, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+def places(op: Signature) -> tuple[int, Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
+    """Where `dim` is among a variant's arguments, and what picks out the others in a chooser's order."""
+    keys = [key for _, key in op.call]
+    others = [keys.index(arg.name) for arg in ordered_args(op)]
+    if len(others) > 1:
+        return keys.index("dim"), operator.itemgetter(*others)
+    return keys.index("dim"), operator.itemgetter(slice(others[0], others[0] + 1) if others else slice(0))
+
+
+def _in_order(op: Signature, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    """All of a call's arguments, with their defaults."""
     keys = dict(op.call)
     given = dict(zip(keys.values(), arguments, strict=False))
     bound = {"dim": -1} | {arg.name: arg.choices[0] for arg in op.visible_args if arg.choices}
-    bound |= given | {keys.get(name, name): value for name, value in named.items()}
+    bound |= given | {keys.get(name, name): _length(value) for name, value in named.items()}
     if len(arguments) > len(keys) or set(bound) != set(keys.values()) or any(keys.get(name) in given for name in named):
         raise InvalidArgument(f"a call of {op.name} is given as (x, {', '.join(keys)})")
-    return bound
+    return tuple(bound[key] for key in keys.values())
 
 
 def _length(argument: Any) -> Any:

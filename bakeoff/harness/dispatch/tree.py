@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, Case, Signature
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.dispatch.conditions import Facts, all_of, facts_of, holds, negated
+from bakeoff.harness.dispatch.conditions import Facts, all_of, compiled, facts_of, holds, negated
 
 EAGER, GRAPH = MODES = ("eager", "graph")
 MOST_LEAVES, DEFAULT_LEAVES = 256, 48
@@ -97,6 +98,11 @@ class Tree:
     def last_resort(self) -> str:
         """It takes any call."""
         return self.fallback if self.limits(self.fallback) == "True" else BASELINE
+
+    @cached_property
+    def minds_alignment(self) -> bool:
+        conditions = [self.measured, *(condition for condition, _ in self.rules()), *map(self.limits, self.names)]
+        return any("aligned" in compiled(condition).co_names for condition in conditions)
 
     def limits(self, name: str) -> str:
         return "True" if name == BASELINE else self.variants[name].limits

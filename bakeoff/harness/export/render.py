@@ -2,9 +2,10 @@
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.dispatch import python_source
+from bakeoff.harness.dispatch.program import MARK, functions
 from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.export import FORMATS, cpp, python, rules
-from bakeoff.harness.export.program import MARK, functions
+from bakeoff.harness.export import FORMATS, cpp, rules
 
 
 def export(
@@ -25,7 +26,7 @@ def export(
         raise InvalidArgument(f"{table.source} has no rules for {hardware!r}; it has {', '.join(kinds)}")
     if format in ("markdown", "csv"):
         return rules.markdown(trees) if format == "markdown" else rules.csv_text(trees)
-    return python.module(functions(trees)) if format == "python" else cpp.header(functions(trees), namespace)
+    return python_source.module(functions(trees)) if format == "python" else cpp.header(functions(trees), namespace)
 
 
 def is_an_export(head: bytes) -> bool:

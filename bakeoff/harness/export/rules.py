@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterator, Sequence
 
 from bakeoff.harness.dispatch.conditions import negated
+from bakeoff.harness.dispatch.program import MARK
 from bakeoff.harness.dispatch.summary import quality_lines
 from bakeoff.harness.dispatch.tree import Tree
-from bakeoff.harness.export.program import MARK
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
 CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")

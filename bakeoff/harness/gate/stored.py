@@ -3,7 +3,8 @@
 import json
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,24 +41,35 @@ class StoredRun:
 def decide(comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: float, *, relative: bool) -> None:
     timed = [(comparison, rows) for comparison in comparisons if (rows := _timed_rows(comparison, runs, relative))]
     logs = [sum(sign * math.log(row.time_us) for sign, row in rows) for _, rows in timed]
-    controls = [abs(log) for log, (_, rows) in zip(logs, timed, strict=True) if _is_unchanged(rows)]
-    measured = _DEVIATIONS_PER_MEDIAN * statistics.median(controls) if len(controls) >= _FEWEST_CONTROLS else 0
     on_cpu = any(found["device"] == "cpu" for run in runs for found in run.environments.values())
-    spread = max(measured, (_CPU_SPREAD if on_cpu else _ACCELERATOR_SPREAD) * math.sqrt(1 + relative))
+    least = (_CPU_SPREAD if on_cpu else _ACCELERATOR_SPREAD) * math.sqrt(1 + relative)
+    controls = [] if relative else list(_controls(runs, {comparison.case for comparison in comparisons}))
+
+    @cache
+    def spread(name: str) -> float:
+        """A variant is no control for itself: it may have changed in something that its hash does not cover."""
+        others = [gap for other, gap in controls if other != name]
+        return max(least, _DEVIATIONS_PER_MEDIAN * statistics.median(others) if len(others) >= _FEWEST_CONTROLS else 0)
 
     for log, (comparison, rows) in zip(logs, timed, strict=True):
         (_, before), (_, after) = rows[:2]
         errors = [math.log(row.high_us / row.low_us) / _DEVIATIONS_IN_AN_INTERVAL for _, row in rows]
         one_measurement = before.samples_us == after.samples_us and not log
-        found = Estimate(log, 0 if one_measurement else math.hypot(spread, *errors), _SURE)
+        found = Estimate(log, 0 if one_measurement else math.hypot(spread(comparison.names[1]), *errors), _SURE)
         comparison.verdict, comparison.ratio = at_one_look(found, limit, len(timed)), found.as_ratios()
         comparison.times_us, comparison.replicates = (before.time_us, after.time_us), 1
         comparison.compare_inputs(before.checksum, after.checksum)
 
 
-def _is_unchanged(rows: list[tuple[int, Any]]) -> bool:
-    """The baseline's hash says nothing of torch's own code."""
-    return rows[0][1].source_hash == rows[1][1].source_hash and rows[0][1].variant != BASELINE
+def _controls(runs: Sequence[StoredRun], cases: Collection[Case]) -> Iterator[tuple[str, float]]:
+    """How far apart, as a log, the two runs have each time of code that is the same in both."""
+    for case in cases:
+        for name in runs[0].offer.get(case.op, ()):
+            before, after = (run.row(case, name) for run in runs)
+            if before and after and before.status == after.status == Status.OK:
+                versions = runs[0].environments[before.environment], runs[1].environments[after.environment]
+                if before.source_hash == after.source_hash and versions[0]["torch"] == versions[1]["torch"]:
+                    yield name, abs(math.log(after.time_us / before.time_us))
 
 
 def _timed_rows(comparison: Comparison, runs: Sequence[StoredRun], relative: bool) -> list[tuple[int, Any]]:

@@ -47,8 +47,7 @@ class Function:
 
     @property
     def args(self) -> list[Arg]:
-        """Those with no default first."""
-        return sorted(self.op.visible_args, key=lambda arg: not arg.is_count)
+        return ordered_args(self.op)
 
     @property
     def variants(self) -> list[str]:
@@ -70,6 +69,11 @@ class Function:
         hashes = {n: tree.variants[n].source_hash for tree in self.trees for n in tree.names if n in tree.variants}
         lines += [f"  {name}: source {code}" for name, code in hashes.items()]
         return [re.sub(r"[^A-Za-z0-9 _.,:=()\[\]@+-]", "_", line) for line in lines]
+
+
+def ordered_args(op: Signature) -> list[Arg]:
+    """As the function takes them: those with no default first."""
+    return sorted(op.visible_args, key=lambda arg: not arg.is_count)
 
 
 def functions(trees: Iterable[Tree]) -> list[Function]:

@@ -1,9 +1,12 @@
-"""A Python module with no imports."""
+"""A tree as a Python function with no imports. It is the Python export, and what makes every choice in a program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
-from bakeoff.harness.dispatch.conditions import terms
-from bakeoff.harness.export.program import MARK, Function, If, Return, Statement, Want
+from bakeoff.harness.dispatch.conditions import ITEMSIZES, terms
+from bakeoff.harness.dispatch.program import MARK, Function, If, Return, Statement, Want
+from bakeoff.harness.dispatch.tree import Tree
 
 _HEAD = f'''"""{MARK}. Each function names the variant for a call.
 
@@ -12,6 +15,8 @@ dtype           a name such as "float32", or a torch dtype
 aligned         whether the input starts on a 16-byte boundary
 graph           whether the call is captured in a CUDA graph, where only device time counts
 """
+
+_ITEMSIZES = {ITEMSIZES!r}
 '''
 
 _FACTS = """\
@@ -19,16 +24,28 @@ _FACTS = """\
     dim %= rank
     n = shape[dim]
     stride = strides[dim] if n > 1 else 1
-    rows, inner, contiguous, _dense = 1, 1, True, 1
+    rows = 1
+    for _size in shape[dim + 1 :]:
+        rows *= _size
+    inner = rows
+    for _size in shape[:dim]:
+        rows *= _size
+    elements = rows * n
+"""
+_CONTIGUOUS = """\
+    contiguous, _dense = True, 1
     for _axis in range(rank - 1, -1, -1):
         contiguous = contiguous and (shape[_axis] == 1 or strides[_axis] == _dense)
         _dense *= shape[_axis]
-        if _axis == dim:
-            inner = rows
-        else:
-            rows *= shape[_axis]
-    elements = rows * n
 """
+
+
+@lru_cache(maxsize=64)
+def chooser(tree: Tree) -> Callable[..., str]:
+    """The exported function. It gives the answers of `Tree.decide` in a tenth of the time."""
+    function, names = Function(tree.op, [tree]), dict[str, Any]()
+    exec(module([function]), names)
+    return names[f"choose_{function.stem}"]
 
 
 def module(functions: Sequence[Function]) -> str:
@@ -38,16 +55,17 @@ def module(functions: Sequence[Function]) -> str:
 def _function(function: Function) -> str:
     args = (arg.name + (f"={arg.choices[0]!r}" if arg.choices else "") for arg in function.args)
     parameters = ", ".join(["shape", "strides", "dim", "dtype", *args, "aligned=True", "graph=False"])
-    itemsizes = {str(dtype): dtype.itemsize for dtype in function.op.dtypes}
+    body, dtypes = list(_lines(function.body, "    ")), tuple(map(str, function.op.dtypes))
     lines = [
         *(f"# {line}" for line in function.provenance),
         f"def choose_{function.stem}({parameters}):",
-        '    dtype = str(dtype).rpartition(".")[2]',
-        f"    itemsize = {itemsizes!r}.get(dtype)",
-        "    if not shape or not itemsize:",
+        "    if dtype not in _ITEMSIZES:",
+        '        dtype = str(dtype).rpartition(".")[2]',
+        f"    if not shape or dtype not in {dtypes!r}:",
         f"        return {function.last_resort!r}",
-        _FACTS,
-        *_lines(function.body, "    "),
+        "    itemsize = _ITEMSIZES[dtype]",
+        _FACTS + _CONTIGUOUS * any("contiguous" in line for line in body),
+        *body,
     ]
     return "\n".join(lines) + "\n"
 

@@ -1,0 +1,84 @@
+"""From trees to the kernels for one call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature
+from bakeoff.harness.core.layouts import layout_of
+from bakeoff.harness.dispatch import fitness
+from bakeoff.harness.dispatch.conditions import ITEMSIZES, facts_of
+from bakeoff.harness.dispatch.python_source import chooser
+from bakeoff.harness.dispatch.table import Table, dtype_name, places
+from bakeoff.harness.dispatch.tree import Tree
+
+# None stands for torch's own.
+Kernel = Callable[..., Any] | None
+
+
+class Plan(NamedTuple):
+    dim: int
+    eager: Kernel
+    graph: Kernel
+    types: tuple[type, ...]  # of the arguments
+    unaligned: "Plan | None"  # for an input off a 16-byte boundary, where that matters
+
+
+class Planner:
+    def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
+        self._rules, self._dim_at = rules, places(op)[0]
+        args = {arg.name: arg for arg in op.args}
+        self._counts = [(at, args[key]) for at, (_, key) in enumerate(op.call) if key in args and args[key].is_count]
+        self._minds_alignment = any(one and one.minds_alignment for one in rules)
+        self.types = tuple(int if key == "dim" or args[key].is_count else bool for _, key in op.call)
+
+    def plan(self, shape: Any, strides: Any, dtype: torch.dtype, arguments: Any, aligned: bool = True) -> Plan | None:
+        shape, dim = tuple(shape), arguments[self._dim_at]
+        if not -len(shape) <= dim < len(shape) or 0 in shape:
+            return None
+        for at, arg in self._counts:
+            if not 0 < arguments[at] <= arg.most(shape[dim]):
+                return None
+        call = shape, strides, dim % len(shape), dtype_name(dtype), arguments, aligned
+        eager, graph = [one.kernel(*call) if one else None for one in self._rules]
+        unaligned = self.plan(shape, strides, dtype, arguments, False) if aligned and self._minds_alignment else None
+        if aligned and not (eager or graph or (unaligned and (unaligned.eager or unaligned.graph))):
+            return None
+        return Plan(call[2], eager, graph, self.types, unaligned)
+
+
+class Rules:
+    """One tree, with the variants that this process has."""
+
+    def __init__(self, table: Table, tree: Tree, device: torch.device, hardware: str) -> None:
+        problems = fitness.misfits(tree, hardware)
+        found = {name: REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE}
+        self._variants = {name: v for name, v in found.items() if v and v.runs_on(device.type) and not v.unavailable()}
+        if missing := [name for name in found if name not in self._variants]:
+            problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
+        fitness.warn(table, tree.op.name, problems)
+        self.tree, self._device, self._is_stale = tree, device, bool(problems)
+        self._choose, self._args_of = chooser(tree), places(tree.op)[1]
+        self.minds_alignment = tree.minds_alignment or self._is_stale
+
+    def kernel(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Kernel:
+        name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
+        if self._is_stale and name != BASELINE and dtype in ITEMSIZES:
+            keys = dict(zip((key for _, key in self.tree.op.call), arguments, strict=True))
+            args = tuple(
+                (arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in self.tree.op.args
+            )
+            case = Case(self.tree.op.name, shape, dim, args, DType(dtype), layout_of(shape, strides, int(not aligned)))
+            if not self._takes(name, case):
+                name = self.tree.decide(facts_of(case), lambda other: self._takes(other, case))
+        return self._variants[name].call if name in self._variants else None
+
+    def _takes(self, name: str, case: Case) -> bool:
+        """The limits in a stale table may be too wide, so the variant itself is asked."""
+        if name not in self._variants:
+            return False
+        if self._device.type == "cpu":
+            return self._variants[name].supports(case)
+        with torch.get_device_module(self._device.type).device(self._device):
+            return self._variants[name].supports(case)
