@@ -14,19 +14,24 @@ import bakeoff
 from bakeoff.harness.show.summary import geomean
 
 TABLES = ROOT / "bakeoff" / "dropin" / "tables"
+FRESH = {
+    ("topk", "eager"): "topk-fresh",
+    ("topk", "graph"): "topk-fresh",
+    ("sort", "eager"): "sort-fresh-wall",
+    ("sort", "graph"): "sort-fresh",
+}
 
 
 def regret_on_fresh_shapes() -> None:
     table, seen = bakeoff.load_table(TABLES / "h100.json"), training_rows("h100").set_index(["op", "shape"]).index
-    for op in ("topk", "sort"):
-        rows = bakeoff.load(ROOT / "results" / f"h100-{op}-fresh.db")
+    for (op, mode), run in FRESH.items():
+        rows = bakeoff.load(ROOT / "results" / f"h100-{run}.db")
         rows = rows[~rows.set_index(["op", "shape"]).index.isin(seen)]
-        for mode in ("eager", "graph"):
-            regret = bakeoff.regrets(rows, table, graph=mode == "graph")["regret"]
-            print(
-                f"{op}, {mode}, {len(list(table.find(op, mode).rules()))} leaves, {len(regret)} unseen shapes: regret "
-                f"{geomean(regret):.3f}, 95th percentile {regret.quantile(0.95):.2f}, worst {regret.max():.2f}"
-            )
+        regret = bakeoff.regrets(rows, table, graph=mode == "graph")["regret"]
+        print(
+            f"{op}, {mode}, {len(list(table.find(op, mode).rules()))} leaves, {len(regret)} unseen shapes: regret "
+            f"{geomean(regret):.3f}, 95th percentile {regret.quantile(0.95):.2f}, worst {regret.max():.2f}"
+        )
 
 
 def drop_ins_against_torch() -> None:

@@ -44,7 +44,8 @@ class Run(NamedTuple):
 
 # The shipped tables choose among these. The others need nvcc, or were seldom the fastest on the named specs.
 TOPK = "torch one_read[chunk_kb=32] fused_block warp_select warp_sort best_one"
-SORT = "torch in_registers one_block sample_sort merge_path[block=256,work=8]"
+WALL_SORT = "torch in_registers one_block sample_sort"
+SORT = f"{WALL_SORT} merge_path[block=256,work=8]"
 SUM, SELECT = "torch cooperative", "torch vector_gather"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numpy_packed numba_merge_path numba_tiles numba_gather"
@@ -64,10 +65,13 @@ RUNS = {
     "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
     "h100-index-select-random": Run("index-select-random", SELECT),
     "h100-wide": Run("benchmarks/specs/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
+    # torch's sort overlaps its many launches with their work, which adding host and device time does not allow for.
+    "h100-sort-wall": Run("sort-random benchmarks/specs/h100-sort-wide.toml", WALL_SORT, timer="wall"),
     "h100-topk-fresh": Run("topk-random", f"{TOPK} one_read {RADIX}", seed=1, every=4),
     "h100-sort-fresh": Run("sort-random", f"{SORT} merge_path", seed=1, every=3),
+    "h100-sort-fresh-wall": Run("sort-random", f"{SORT} merge_path", seed=1, every=3, timer="wall"),
     "h100-dropin-named": Run("topk-named sort-named sum-named index-select-named", "torch dropin"),
-    "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=2, every=3, timer="wall"),
+    "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=3, every=2, timer="wall"),
     "cpu-topk-quick": Run("topk-quick", f"torch numba_threshold numba_network numpy_packed {ANYWHERE}"),
     "cpu-sort-quick": Run("sort-quick", "torch numpy_packed numba_merge_path"),
     "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),

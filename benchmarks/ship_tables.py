@@ -11,7 +11,7 @@ from bakeoff.harness.dispatch.summary import summary
 
 ROOT = Path(__file__).parents[1]
 RUNS = {
-    "h100": ["topk-random", "topk-patterns", "sort-random", "sum-random", "index-select-random", "wide"],
+    "h100": ["topk-random", "topk-patterns", "sort-random", "sort-wall", "sum-random", "index-select-random", "wide"],
     "cpu": ["wide"],
 }
 

@@ -173,7 +173,7 @@ def test_a_captured_call_follows_the_graph_rules(answered):
     x, graph = distinct(50, 70, device="cuda"), torch.cuda.CUDAGraph()
     with choice.tables_in_front([forced(KERNELS["cuda"], "cuda", modes=["graph"])], alone=True):
         everything(bakeoff, x)
-        assert answered == {False: 5}
+        assert not answered
         with torch.cuda.graph(graph):
             outputs = everything(bakeoff, x)
     x.neg_()

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.dropin.planning import Plan, Planner, Rules
+from bakeoff.dropin.planning import Plan, Planner, Rules, is_capturing
 from bakeoff.harness.dispatch import fitness
 from bakeoff.harness.dispatch.table import REMEMBERED, Table
 from bakeoff.harness.dispatch.table_file import load_table
-from bakeoff.harness.dispatch.tree import MODES
+from bakeoff.harness.dispatch.tree import EAGER, MODES
 
 TableLike = Table | str | PathLike[str]
 PLAIN = (Tensor, torch.nn.Parameter)
@@ -71,12 +71,13 @@ def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
     """`arguments` are a variant's, with a tensor's length for the tensor. None for a call that is torch's to answer,
     or to refuse in its own words.
 
-    A call that goes to torch pays for all of this, so whatever only a kernel needs is checked after the look-up.
+    A call that goes to torch pays for all that comes before its `return`. Between kernel launches, each look at a
+    tensor costs it about half a microsecond, so whatever only a kernel needs is checked later.
     """
     if type(x) not in PLAIN:
         return None
     try:
-        call = op, x.shape, x.stride(), x.dtype, x.is_cpu or x.device, arguments
+        call = op, x.shape, x.stride(), x.dtype, x.get_device(), arguments
         found = _plans[call]
     except KeyError:
         planner = _planner(op, x.device)
@@ -87,17 +88,19 @@ def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
         found = _plans[call] = planner.plan(*call[1:4], arguments)
     except (RuntimeError, TypeError):  # a sparse or nested tensor, or an argument such as a list
         return None
+    if found is None or (found.only_in_graphs and not is_capturing()):
+        return None
     # torch refuses a 2.0 or a True where it takes a 2 or a 1, and those look up the same plan.
-    return found if found and tuple(map(type, arguments)) == found.types else None
+    return found if tuple(map(type, arguments)) == found.types else None
 
 
 @cache
 def _planner(op: str, device: torch.device) -> Planner | None:
     rules: list[Rules | None] = []
-    for mode in MODES:
+    for mode in MODES if device.type == "cuda" else [EAGER]:
         table = next((table for table in _tables() if table.find(op, mode, device.type)), None)
         hardware = fitness.hardware_here(device) if table else ""
         tree = table and table.find(op, mode, device.type, hardware)
         rules.append(Rules(table, tree, device, hardware) if table and tree else None)
-    either = rules[0] or rules[1]
+    either = rules[0] or rules[-1]
     return Planner(rules, either.tree.op) if either else None

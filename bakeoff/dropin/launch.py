@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bakeoff.dropin.planning import Plan
+from bakeoff.dropin.planning import Plan, is_capturing
 from bakeoff.harness.dispatch.conditions import ALIGNMENT
 
 
@@ -19,9 +19,7 @@ def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:
     except RuntimeError:  # it has strides, but no storage
         return None
     found = found.unaligned if found.unaligned and address % ALIGNMENT else found
-    kernel = found.eager
-    if found.graph is not kernel and x.is_cuda and torch.cuda.is_current_stream_capturing():
-        kernel = found.graph
+    kernel = found.graph if found.graph is not found.eager and is_capturing() else found.eager
     if kernel is None or not address or x.is_neg():
         return None
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, return_types
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from bakeoff.dropin import compiled
 from bakeoff.dropin.choice import PLAIN, plan_for
@@ -29,7 +29,7 @@ def topk(
     dim = dim if axis is None else axis
     if out is not None:
         return torch.topk(input, k, dim, largest, sorted, out=out)
-    if is_compiling():
+    if is_dynamo_compiling():
         if compiled.takes(input, [k, dim], [largest, sorted]):
             return return_types.topk(torch.ops.bakeoff.topk(input, k, dim, largest, sorted))
     # Unsorted winners come in the order in which threads find them.
@@ -55,7 +55,7 @@ def sort(
     dim = dim if axis is None else axis
     if out is not None:
         return torch.sort(input, dim=dim, descending=descending, stable=stable, out=out)
-    if is_compiling():
+    if is_dynamo_compiling():
         if compiled.takes(input, [dim], [descending, stable]):
             return return_types.sort(torch.ops.bakeoff.sort(input, dim, descending))
     elif (
@@ -83,15 +83,19 @@ def sum(
     if out is not None or dtype is not None:
         return torch.sum(input, dims, keepdim, dtype=dtype, out=out)
     if (
-        not is_compiling()  # the compiler can fuse torch's
-        and (found := plan_for("sum", input, dims[0] if type(dims) in (tuple, list) and len(dims) == 1 else dims))
+        not is_dynamo_compiling()  # the compiler can fuse torch's
+        and (found := plan_for("sum", input, dims if type(dims) is int else _only(dims)))
         and type(keepdim) is bool
-        and not torch.is_autocast_enabled(input.device.type)  # which may widen the result
+        and not torch._C._is_any_autocast_enabled()  # which may widen the result
         and (total := launch(found, input, found.dim)) is not None
     ):
         total = total.unsqueeze(found.dim) if keepdim else total
         return Summed.apply(input, found.dim, keepdim, (total,)) if is_tracked(input) else total
-    return torch.sum(input, dims, keepdim)
+    return torch.sum(input, dims) if keepdim is False else torch.sum(input, dims, keepdim)
+
+
+def _only(dims: object) -> object:
+    return dims[0] if isinstance(dims, tuple | list) and len(dims) == 1 else None
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -99,7 +103,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     if out is not None:
         return torch.index_select(input, dim, index, out=out)
     if (
-        not is_compiling()
+        not is_dynamo_compiling()
         and type(index) in PLAIN
         and (found := plan_for("index_select", input, dim, index.numel()))
         and index.dtype in _INDEX_TYPES

@@ -1,7 +1,8 @@
 """From trees to the kernels for one call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,15 +18,23 @@ from bakeoff.harness.dispatch.tree import Tree
 Kernel = Callable[..., Any] | None
 
 
-class Plan(NamedTuple):
+# What torch.cuda.is_current_stream_capturing() calls, which spares a Python frame.
+is_capturing = torch.cuda.graphs._cuda_isCurrentStreamCapturing
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
     dim: int
     eager: Kernel
     graph: Kernel
+    only_in_graphs: bool
     types: tuple[type, ...]  # of the arguments
     unaligned: "Plan | None"  # for an input off a 16-byte boundary, where that matters
 
 
 class Planner:
+    """`rules` are for eager calls and, on a CUDA device, for graphs."""
+
     def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
         self._rules, self._dim_at = rules, places(op)[0]
         args = {arg.name: arg for arg in op.args}
@@ -41,11 +50,13 @@ class Planner:
             if not 0 < arguments[at] <= arg.most(shape[dim]):
                 return None
         call = shape, strides, dim % len(shape), dtype_name(dtype), arguments, aligned
-        eager, graph = [one.kernel(*call) if one else None for one in self._rules]
+        kernels = [one.kernel(*call) if one else None for one in self._rules]
+        eager, graph = kernels[0], kernels[-1]
         unaligned = self.plan(shape, strides, dtype, arguments, False) if aligned and self._minds_alignment else None
-        if aligned and not (eager or graph or (unaligned and (unaligned.eager or unaligned.graph))):
+        any_eager, any_graph = eager or (unaligned and unaligned.eager), graph or (unaligned and unaligned.graph)
+        if aligned and not (any_eager or any_graph):
             return None
-        return Plan(call[2], eager, graph, self.types, unaligned)
+        return Plan(call[2], eager, graph, not any_eager, self.types, unaligned)
 
 
 class Rules:
