@@ -10,16 +10,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from bakeoff.harness.core import Case
+from bakeoff.harness.gate.bursts import BurstFailed, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
 from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, Evidence, estimate
 from bakeoff.harness.gate.sides import Side
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.referee import Referee
-from bakeoff.harness.worker import Catalogue, VariantInfo, Worker
+from bakeoff.harness.worker import Catalogue, Worker
 from bakeoff.harness.worker.threads import at_once
 
 # Many short measurements, since most of the noise lies between processes. These are shares of a sweep's budget.
 _EFFORT = {"wall": 0.08, "cold": 0.5, "graph": 0.5}
+_CHECKING_EFFORT = 0.005
 # The cases that are still open share a replicate's time, so each is measured up to this many times over in it.
 _MOST_ROUNDS = 8
 _MOST_REPLICATES = 40
@@ -61,7 +63,7 @@ class LiveGate:
     say: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self._variants = [{(v.op, v.name): v for v in one.variants if not v.obstacle} for one in self.catalogues]
+        self.variants = [{(v.op, v.name): v for v in one.variants if not v.obstacle} for one in self.catalogues]
 
     def decide(
         self, comparisons: Sequence[Comparison], pairs: Iterator[Pair], limit: float, start: float, budget: float | None
@@ -80,52 +82,17 @@ class LiveGate:
                 pending = [entry for entry in pending if spent < budget or entry.evidence.awaits_rerun]
 
     def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> list[_Open]:
-        latest: list[dict[tuple[Case, str], Result]] = [{}, {}]
-        heard: dict[Worker, list[Result]] = {worker: [] for worker in pair}
-        referees = {w: Referee(w, self.timer, self.floor, self.timeout, results.append) for w, results in heard.items()}
+        replicate = _Replicate(self, pair)
         timed: dict[int, list[tuple[float, float]]] = {id(entry): [] for entry in pending}
-
         for _ in range(rounds):
             for entry in self.rng.sample(pending, len(pending)):
-                for order in self._orders(pair, entry.comparison):
-                    if self._has_failed(entry.comparison, latest):
-                        break
-                    for sides in order:
-                        worker, infos = pair[sides[0]], [self._info(side, entry.comparison) for side in sides]
-                        if present := [info for info in infos if info]:
-                            referees[worker].measure(entry.comparison.case, present, effort=_EFFORT[self.timer])
-                        # A crash may be charged to an earlier case, so every result is filed.
-                        for side in sides:
-                            latest[side] |= {(result.case, result.variant): result for result in heard[worker]}
-                        heard[worker].clear()
-                    before, after = self._results(entry.comparison, latest)
-                    if before and after and before.time_us and after.time_us:
-                        timed[id(entry)].append((before.time_us, after.time_us))
-        return [entry for entry in pending if self._weigh(entry, timed[id(entry)], latest)]
+                timed[id(entry)] += replicate.paired_times(entry.comparison)
+        return [entry for entry in pending if self._weigh(entry, timed[id(entry)], replicate)]
 
-    def _orders(self, pair: Pair, comparison: Comparison) -> list[list[list[int]]]:
-        """For each paired time, the sides to measure together. One process interleaves them; two go ABBA."""
-        sides = self.rng.sample([0, 1], 2)
-        if pair[0] is pair[1] and len(set(comparison.names)) == 2:
-            return [[sides]]
-        return [[[side] for side in order] for order in (sides, sides[::-1])]
-
-    def _info(self, side: int, comparison: Comparison) -> VariantInfo | None:
-        return self._variants[side].get((comparison.case.op, comparison.names[side]))
-
-    def _results(self, comparison: Comparison, latest: list[dict[tuple[Case, str], Result]]) -> list[Result | None]:
-        return [latest[side].get((comparison.case, name)) for side, name in enumerate(comparison.names)]
-
-    def _has_failed(self, comparison: Comparison, latest: list[dict[tuple[Case, str], Result]]) -> bool:
-        results = self._results(comparison, latest)
-        return all(results) and any(result and result.time_us is None for result in results)
-
-    def _weigh(
-        self, entry: _Open, times_us: list[tuple[float, float]], latest: list[dict[tuple[Case, str], Result]]
-    ) -> bool:
+    def _weigh(self, entry: _Open, times_us: list[tuple[float, float]], replicate: "_Replicate") -> bool:
         """Whether the case needs another replicate."""
         comparison, evidence = entry.comparison, entry.evidence
-        before, after = self._results(comparison, latest)
+        before, after = replicate.results(comparison)
         if comparison.settle_by_status(*((r.status, r.message) if r else ABSENT for r in (before, after))):
             return False
         assert before and after
@@ -140,3 +107,47 @@ class LiveGate:
         if evidence.is_suspect and evidence.verdict == Verdict.UNDECIDED:
             comparison.note = "slower, but the rerun has not confirmed it"
         return evidence.wants_more
+
+
+class _Replicate:
+    def __init__(self, gate: LiveGate, pair: Pair) -> None:
+        self._gate, self._pair = gate, pair
+        self._latest: list[dict[tuple[Case, str], Result]] = [{}, {}]
+        self._heard: list[Result] = []
+        self._referees = {w: Referee(w, gate.timer, gate.floor, gate.timeout, self._heard.append) for w in pair}
+
+    def results(self, comparison: Comparison) -> list[Result | None]:
+        return [self._latest[side].get((comparison.case, name)) for side, name in enumerate(comparison.names)]
+
+    def paired_times(self, comparison: Comparison) -> list[tuple[float, float]]:
+        """Of the baseline and the candidate. One process interleaves the two itself; two go ABBA."""
+        gate = self._gate
+        sides = gate.rng.sample([0, 1], 2)
+        if self._pair[0] is self._pair[1] and len(set(comparison.names)) == 2:
+            return self._measure(comparison, [sides], _EFFORT[gate.timer])
+        if gate.timer != "wall":
+            orders = ([[side] for side in order] for order in (sides, sides[::-1]))
+            return [times for order in orders for times in self._measure(comparison, order, _EFFORT[gate.timer])]
+        checked = self._measure(comparison, [[side] for side in sides], _CHECKING_EFFORT)
+        try:
+            return checked and paired_bursts(self._pair, comparison, max(checked[0]), sides[0], gate.timeout)
+        except BurstFailed as failed:
+            key = comparison.case, comparison.names[failed.side]
+            self._latest[failed.side][key] = Result(*key, "", failed.lost.status, failed.lost.message)
+            return []
+
+    def _measure(self, comparison: Comparison, order: list[list[int]], effort: float) -> list[tuple[float, float]]:
+        """`order` has the sides to measure together, group by group. One pair of times, or none after a failure."""
+        results = self.results(comparison)
+        if all(results) and any(result and result.time_us is None for result in results):
+            return []
+        for sides in order:
+            infos = (self._gate.variants[side].get((comparison.case.op, comparison.names[side])) for side in sides)
+            if present := [info for info in infos if info]:
+                self._referees[self._pair[sides[0]]].measure(comparison.case, present, effort=effort)
+            # A crash may be charged to an earlier case, so every result is filed.
+            for side in sides:
+                self._latest[side] |= {(result.case, result.variant): result for result in self._heard}
+            self._heard.clear()
+        before, after = self.results(comparison)
+        return [(before.time_us, after.time_us)] if before and after and before.time_us and after.time_us else []

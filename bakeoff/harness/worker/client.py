@@ -1,7 +1,10 @@
 """Sends jobs to a worker, watches the clock, and replaces a worker that is lost."""
 
+import os
+import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -137,6 +140,22 @@ class Worker:
             code, output = self._end(_EXIT_GRACE_SECONDS)
             cause = cause_of_death(code, output, killed_for_memory=oom_kills() > self._oom_kills)
             raise WorkerLost(*cause, charged) from None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """An idle worker's OpenMP threads spin for a while, on the cores that another is being timed on."""
+        process = self._server and self._server.worker
+        try:
+            if process:
+                os.kill(process, signal.SIGSTOP)
+        except ProcessLookupError:  # the next request finds out why
+            process = None
+        try:
+            yield
+        finally:
+            if process:
+                with suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGCONT)
 
     def retire(self) -> None:
         """End the process, so that the next request meets a fresh one."""

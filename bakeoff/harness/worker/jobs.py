@@ -15,13 +15,14 @@ from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Varian
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.dispatch.limits import trace_limits
+from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
-from bakeoff.harness.timing.timers import choose_timer
+from bakeoff.harness.timing.timers import WallTimer, choose_timer
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.compilers import watch_compilers
 
@@ -52,6 +53,7 @@ class Jobs:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._charged: str | None = None
+        self._held: dict[Case, Inputs] = {}
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device(device, threads)
@@ -79,11 +81,21 @@ class Jobs:
 
     def measure(self, case: Message, variants: list[str], timer: str, floor: Message, effort: float) -> None:
         """Sends one `result` for each variant."""
-        described = Case.from_data(case)
+        described, self._held = Case.from_data(case), {}
         measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, self._report)
         with self._own_work():
             settle_on_a_quick_stream(self._device)
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
+
+    def burst(self, case: Message, variant: str, count: int) -> list[float]:
+        """A few wall times of a variant that `measure` has checked. The input is kept for the next burst."""
+        described = Case.from_data(case)
+        with self._own_work():
+            if described not in self._held:
+                self._held = {described: Inputs(REGISTRY.ops[described.op], described, self._device.torch)}
+            call = partial(REGISTRY.variants[described.op, variant].call, *self._held[described].arguments)
+            with self._charge(variant):
+                return WallTimer(call, self._device).sample(count)
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:
         """Sends one `result` for each variant."""

@@ -1,0 +1,43 @@
+"""Wall times from two processes, in turns of a few milliseconds.
+
+A shared CPU's speed changes by tens of percent from one moment to the next. Whole measurements, one after the other,
+would each catch a different moment.
+"""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from bakeoff.harness.gate.comparison import Comparison
+from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker.channel import Message
+
+_TURN_US, _MOST_IN_A_TURN = 1500, 25
+_TOTAL_US, _FEWEST_PAIRS, _MOST_PAIRS = 200_000, 2, 14
+
+
+class BurstFailed(Exception):
+    def __init__(self, side: int, lost: WorkerLost) -> None:
+        self.side, self.lost = side, lost
+
+
+def paired_bursts(
+    workers: Sequence[Worker], comparison: Comparison, rough_us: float, first: int, timeout: float
+) -> list[tuple[float, float]]:
+    """Pairs of the baseline's time and the candidate's. The sides go ABBA, from the side `first`."""
+    count = max(1, min(round(_TURN_US / rough_us), _MOST_IN_A_TURN))
+    warm_up = count // 4 + (rough_us < _TOTAL_US / _MOST_PAIRS)
+    pairs = max(_FEWEST_PAIRS, min(2 * int(_TOTAL_US / rough_us / (count + warm_up) / 4), _MOST_PAIRS))
+
+    def turn(side: int) -> float:
+        own, other = workers[side], workers[1 - side]
+        asked: Message = {"case": comparison.case.to_data(), "variant": comparison.names[side]}
+        try:
+            with nullcontext() if other is own else other.paused():
+                samples = own.request("burst", timeout=timeout * (warm_up + count), count=warm_up + count, **asked)
+        except WorkerLost as lost:
+            raise BurstFailed(side, lost) from None
+        return statistics.median(samples[warm_up:])
+
+    turns = ({side: turn(side) for side in (at % 2, 1 - at % 2)} for at in range(first, first + pairs))
+    return [(times_us[0], times_us[1]) for times_us in turns]
