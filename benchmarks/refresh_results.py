@@ -77,7 +77,6 @@ RUNS = {
     "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),
     "cpu-index-select-quick": Run("index-select-quick index-select-large", "torch numba_gather contiguous_first"),
     "cpu-wide": Run("benchmarks/specs/cpu-wide.toml", ON_CPU),
-    "cpu-dropin-wall": Run("benchmarks/specs/cpu-wide.toml", "torch dropin", seed=2, every=2),
 }
 
 

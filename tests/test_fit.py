@@ -100,6 +100,14 @@ def test_a_variant_that_failed_is_not_picked(fitted):
     assert notes[0] == "topk: mine is left out: it failed (wrong: it failed)" and len(notes) == 3
 
 
+def test_a_sample_of_a_large_run_keeps_the_failures(fitted, monkeypatch):
+    monkeypatch.setattr("bakeoff.harness.dispatch.learning._AMPLE_CALLS", 30)
+    models = {"torch": lambda c: 1000, "mine": lambda c: Status.OOM if c in CASES[:3] else 1}
+    tree = fitted(modelled(CASES, models)).trees[0]
+    assert sum(leaf.cases for _, leaf in tree.rules()) < 60 and "mine" in tree.names
+    assert {tree.choose_for(one) for one in CASES[:3]} == {"torch"}
+
+
 def test_a_bad_pattern_weighs(fitted):
     models = {"torch": lambda c: 1000, "brittle": lambda c: 1800 if c.values == "ties" else 100, "even": lambda c: 300}
     plain = [one.replace(values=values) for one in CASES[:30] for values in ("normal", "uniform", "negative")]

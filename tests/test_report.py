@@ -39,12 +39,13 @@ def test_the_speedup_map_is_centred_on_one(frame):
     assert dots.get_array().tolist() == [8, 0.25] and dots.norm(1) == 0.5
 
 
-def test_a_variant_keeps_its_colour_in_a_selection(frame):
+def test_a_variant_keeps_its_colour_in_a_selection_and_in_another_run(frame, tmp_path):
     def colour(rows):
         dots = next(dots for dots in bakeoff.plot.winner_map(rows).axes[0].collections if "other" in dots.get_label())
         return dots.get_facecolor().tolist()
 
-    assert colour(frame) == colour(frame.query("variant == 'other'"))
+    alone = bakeoff.load(store(tmp_path / "alone.db", [ok(A, "other", 1.0)]))
+    assert colour(frame) == colour(frame.query("variant == 'other'")) == colour(alone)
 
 
 def test_environments_are_never_drawn_together(frame, tmp_path):

@@ -13,6 +13,8 @@ from bakeoff.harness.dispatch.growth import Branch, Grower
 from bakeoff.harness.dispatch.tree import Entry, Leaf, Node, Split, Tree
 
 _MOST_UNDERSTUDIES = 2
+# More distinct calls than this hardly move the splits of a small tree.
+_AMPLE_CALLS = 5000
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Learner:
 
     def learn(self, costs: Costs) -> Tree:
         stand_ins = understudies(costs)
-        firsts, weights, loss = costs.by_call(costs.loss(stand_ins))
+        firsts, weights, loss = _thinned(*costs.by_call(costs.loss(stand_ins)))
         features = Features(self.op, [costs.known[at] for at in firsts])
         root = Grower(features, features.values, loss * weights[:, None]).grow(self.most_leaves)
 
@@ -49,6 +51,17 @@ class Learner:
             measured_range(self.op, costs.known),
             node(root, np.arange(len(firsts))),
         )
+
+
+def _thinned(firsts: Array, weights: Array, loss: Array) -> tuple[Array, Array, Array]:
+    """A sample of a large run, by weight. Every call on which a variant failed stays in it."""
+    if len(firsts) <= _AMPLE_CALLS:
+        return firsts, weights, loss
+    failed = (loss > FORBIDDEN / 4).any(axis=1)
+    chance = np.where(failed, 1, np.minimum(weights * _AMPLE_CALLS / weights.sum(), 1))
+    kept = np.random.default_rng(0).random(len(firsts)) < chance
+    weights = weights[kept] / chance[kept]
+    return firsts[kept], weights / weights.mean(), loss[kept]
 
 
 def understudies(costs: Costs) -> list[int]:

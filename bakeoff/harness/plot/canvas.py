@@ -1,29 +1,49 @@
 """What the figures share: a variant's colour and marker, the mark of a failure, and an empty figure."""
 
+import hashlib
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.status import FAULTS
 
 # Okabe and Ito's colours for the colour-blind, with olive for a yellow too faint on white. Markers go further.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933")
-_MARKERS = "os^DvP"
+_MARKERS = "os^DvP<>hp"
+# With this one, the built-in variants that are usually drawn together differ in colour.
+_SALT = 7267
+_LEGEND_LINE_INCHES = 0.18
 FAILURE: dict[str, Any] = {"marker": "x", "color": "black", "linewidths": 1.2, "zorder": 5}
 NOT_RUN = [*FAULTS, "oom"]
 
 
 def look(frame: pd.DataFrame, variant: str) -> dict[str, Any]:
-    """By its place among all the variants that were loaded, so that it stays the same in any selection of rows."""
+    """The colour follows from the name alone, so it is the same in every run. Markers tell apart the variants
+    that share one, by their place among all that were loaded."""
     if variant == BASELINE:
         return {"color": "#555555", "marker": "*"}
     loaded = frame.attrs.get("variants", {}).get(frame["op"].iloc[0], [])
-    names = [name for name in dict.fromkeys([*loaded, *sorted(frame["variant"].unique()), variant]) if name != BASELINE]
-    turn, place = divmod(names.index(variant), len(_COLOURS))
-    return {"color": _COLOURS[place], "marker": _MARKERS[turn % len(_MARKERS)]}
+    names = dict.fromkeys([*loaded, *sorted(frame["variant"].unique()), variant])
+    alike = [name for name in names if name != BASELINE and _colour(name) == _colour(variant)]
+    return {"color": _colour(variant), "marker": _MARKERS[alike.index(variant) % len(_MARKERS)]}
+
+
+def _colour(name: str) -> str:
+    return _COLOURS[hashlib.sha256(f"{_SALT} {name}".encode()).digest()[0] % len(_COLOURS)]
+
+
+def plain_ticks(axis: Axis) -> None:
+    """For a logarithmic axis of ratios, whose default labels collide when it spans little."""
+    low, high = axis.get_view_interval()
+    steps = range(1, 10) if high < 10 * low else (1, 2, 5) if high < 3000 * low else (1,)
+    axis.set_major_locator(LogLocator(subs=tuple(steps)))
+    axis.set_major_formatter(FormatStrFormatter("%g"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def canvas(frame: pd.DataFrame, title: str, *, height: float = 4.8) -> tuple[Figure, Axes]:
@@ -42,7 +62,11 @@ def canvas(frame: pd.DataFrame, title: str, *, height: float = 4.8) -> tuple[Fig
 
 
 def legend(axes: Axes) -> None:
-    if axes.get_legend_handles_labels()[0]:
+    """Beside the axes. The figure grows to hold it."""
+    if entries := len(axes.get_legend_handles_labels()[0]):
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        figure.set_figheight(max(figure.get_figheight(), 1.5 + _LEGEND_LINE_INCHES * entries))
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
 
 

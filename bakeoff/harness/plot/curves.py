@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -15,9 +16,11 @@ def time_against_n(frame: pd.DataFrame) -> Figure:
     line = "-" if cases["n"].is_unique and cases["rows"].nunique() == 1 else ""
     timed = frame.dropna(subset="time_us").sort_values("n")
     for variant, own in timed.groupby("variant"):
-        reach = own["time_us"] - own["low_us"], own["high_us"] - own["time_us"]
         style: dict[str, Any] = {"linestyle": line, "markersize": 4, "linewidth": 1} | look(frame, variant)
-        axes.errorbar(own["n"], own["time_us"], reach, label=as_text(variant), **style)
+        axes.plot(own["n"], own["time_us"], label=as_text(variant), **style)
+        # One broken line draws a large run's intervals many times faster than `errorbar` does.
+        ends = own[["low_us", "high_us"]].assign(gap=np.nan).to_numpy().ravel()
+        axes.plot(own["n"].repeat(3), ends, color=style["color"], linewidth=1)
     floors = timed.drop_duplicates("case")
     axes.plot(floors["n"], floors["floor_us"], color="black", linestyle=line and ":", marker="_", label="floor")
     failed = frame[frame["status"].isin(NOT_RUN)]

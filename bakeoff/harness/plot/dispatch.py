@@ -36,6 +36,7 @@ def regret(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> F
         spread = f"95th percentile {found['regret'].quantile(0.95):.2f}, worst {found['regret'].max():.2f}"
         axes.set_title(f"geomean {geomean(found['regret']):.3f}, {spread}", fontsize=9)
     axes.set(xlabel="cases (%)", ylabel="regret", yscale="log", xlim=(0, 102))
+    axes.set_ylim(0.99, 1.03 * found["regret"].to_numpy().max(initial=1.1))
     for set_formatter in (axes.yaxis.set_major_formatter, axes.yaxis.set_minor_formatter):
         set_formatter(FormatStrFormatter("%.3g"))
     legend(axes)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bakeoff.harness.core import BASELINE
-from bakeoff.harness.plot.canvas import NOT_RUN, as_text, canvas, look
+from bakeoff.harness.plot.canvas import NOT_RUN, as_text, canvas, look, plain_ticks
 from bakeoff.harness.specs.sizes import REGULAR
 
 
@@ -23,6 +23,8 @@ def speedups(frame: pd.DataFrame) -> Figure:
         _strip(axes, own.loc[~regular, "speedup"], place - 0.2, hollow)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("speed-up")
+    if axes.get_xscale() == "log":
+        plain_ticks(axes.xaxis)
     kinds = {"n is a power of two or ten": "#555555", "any other n": "none"}
     keys = [Line2D([], [], color="#555555", linestyle="", marker="o", markerfacecolor=fill) for fill in kinds.values()]
     figure.legend(keys, kinds, loc="outside lower center", ncols=2, frameon=False, fontsize=8)

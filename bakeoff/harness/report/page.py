@@ -35,7 +35,7 @@ def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = N
         Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
     parts = [_part(section, frame.attrs, table) for section in sections(frame)]
-    write_whole(out, page.render(parts=parts, cliff=_CLIFF, most_rows=_MOST_ROWS))
+    write_whole(out, page.render(parts=parts, cliff=_CLIFF))
 
 
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:
@@ -45,16 +45,18 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
     figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
     figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
     figures |= {draw.__name__.replace("_", " "): draw(plotted) for draw in _FIGURES}
-    cliffs = case_table(rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != BASELINE)], label_each=True)
+    cliffs = rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != BASELINE)]
     settings = [[key, str(value)] for key, value in section.environment.items() if value is not None]
     return {
         "title": section.title,
         "conditions": section.conditions,
         "summary": summary_table(rows),
         "figures": {name: _png(figure) for name, figure in figures.items()},
-        "cliffs": cliffs,
+        "cliffs": case_table(cliffs[:_MOST_ROWS], label_each=True),
+        "cliff_count": len(cliffs),
         "failures": list(_failures(section)),
-        "cases": case_table(rows, label_each=True),
+        "cases": case_table(rows[:_MOST_ROWS], label_each=True),
+        "case_count": len(rows),
         "environment": Table(["setting", "value"], settings, left={0, 1}),
     }
 
