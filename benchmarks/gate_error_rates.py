@@ -1,8 +1,9 @@
 """How often `bakeoff gate` is wrong: on identical code, and with one case of twenty made slower.
 
-python benchmarks/gate_error_rates.py [--runs 40] [--threshold 0.1] [--slowdown 0.3] [--seconds N] [--sides git]
+python benchmarks/gate_error_rates.py [--runs 40] [--threshold 0.1] [--slowdown 0.3] [--sides git] [--lanes 2]
 
 With `--sides variants` one process times both sides. With `--sides git` each side has its own.
+With `--lanes`, that many gates run at once, each on its own share of the cores.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -54,24 +56,33 @@ def main() -> None:
     parser.add_argument("--slowdown", type=float, default=0.3)
     parser.add_argument("--seconds", type=float, default=math.inf, help="begin no run after this time")
     parser.add_argument("--sides", choices=["variants", "git", "both"], default="both", help="both: in turns")
+    parser.add_argument("--lanes", type=int, default=1)
     options = parser.parse_args()
 
     outcomes: dict[str, Counter[str]] = {"identical": Counter(), "slowed": Counter()}
     seconds: dict[str, list[float]] = {kind: [] for kind in outcomes}
     deadline = time.monotonic() + options.seconds
-    with tempfile.TemporaryDirectory() as folder:
+    cores = sorted(os.sched_getaffinity(0))
+    shares = [cores[lane :: options.lanes] for lane in range(options.lanes)]
+
+    def one_run(seed: int, kind: str) -> None:
+        if (start := time.monotonic()) > deadline:
+            return
+        slow = SHAPES[7 * seed % len(SHAPES)] if kind == "slowed" else None
+        outcome, failed = gate(Path(folder), options, seed, slow)
+        if slow and outcome == "failed":
+            right = [name for name in failed if " {}x{} ".format(*slow) in name]
+            outcome = "caught" if failed == right else "caught, with a false alarm" if right else "false alarm"
+        outcomes[kind][outcome] += 1
+        seconds[kind].append(time.monotonic() - start)
+        print(f"{kind} {seed}: {outcome} in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+    # A thread's affinity passes to the processes that it starts.
+    lanes = ThreadPoolExecutor(options.lanes, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
+    with tempfile.TemporaryDirectory() as folder, lanes:
         prepare(Path(folder))
-        for seed in range(options.runs):
-            for kind, slow in {"identical": None, "slowed": SHAPES[7 * seed % len(SHAPES)]}.items():
-                if (start := time.monotonic()) > deadline:
-                    break
-                outcome, failed = gate(Path(folder), options, seed, slow)
-                if slow and outcome == "failed":
-                    right = [name for name in failed if " {}x{} ".format(*slow) in name]
-                    outcome = "caught" if failed == right else "caught, with a false alarm" if right else "false alarm"
-                outcomes[kind][outcome] += 1
-                seconds[kind].append(time.monotonic() - start)
-                print(f"{kind} {seed}: {outcome} in {seconds[kind][-1]:.0f} s", file=sys.stderr, flush=True)
+        for run in [lanes.submit(one_run, seed, kind) for seed in range(options.runs) for kind in outcomes]:
+            run.result()
     for kind, counts in outcomes.items():
         tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
         times = f"median {statistics.median(seconds[kind]):.0f} s, longest {max(seconds[kind]):.0f} s"

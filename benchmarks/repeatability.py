@@ -17,7 +17,7 @@ import pandas as pd
 
 import bakeoff
 from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import Progress, sweep
+from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Setup, Worker
 
 DEFAULT_SPEC = """
@@ -50,7 +50,9 @@ def timed_sweep(spec: str, device: str | None, out: Path) -> pd.Series:
         cases = read_specs([spec], catalogue.ops)
         for path in (out.with_suffix(".warm"), out):
             stopwatch = Stopwatch()
-            sweep(worker, catalogue, cases, path, names=(), timer=None, timeout=60, progress=stopwatch)
+            ops = {case.op for case in cases}
+            with open_sweep([worker], ops, path, names=(), timer=None, timeout=60, progress=stopwatch) as sweep:
+                sweep.measure(cases)
     return pd.Series(stopwatch.seconds)
 
 
