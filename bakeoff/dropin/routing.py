@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -34,5 +34,5 @@ class _Routing(TorchFunctionMode):
 def routed(*tables: TableLike) -> Iterator[None]:
     """Inside, this thread's calls of torch's topk, sort, sum and index_select, as functions or as methods, go to the
     drop-ins. `tables` come before those in use."""
-    with tables_in_front(tables), _Routing():
+    with tables_in_front(tables) if tables else nullcontext(), _Routing():  # changing tables forgets every choice
         yield
