@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from bakeoff.harness.core import off_the_clock as off_the_clock
     from bakeoff.harness.core import op as op
     from bakeoff.harness.core import variant as variant
-    from bakeoff.harness.dispatch.fit import fit as fit
-    from bakeoff.harness.dispatch.regrets import regrets as regrets
-    from bakeoff.harness.dispatch.table_file import load_table as load_table
-    from bakeoff.harness.dispatch.table_file import save_table as save_table
+    from bakeoff.harness.fitting.fit import fit as fit
+    from bakeoff.harness.fitting.regrets import regrets as regrets
+    from bakeoff.harness.tables.table_file import load_table as load_table
+    from bakeoff.harness.tables.table_file import save_table as save_table
     from bakeoff.harness.export.render import export as export
     from bakeoff.harness.fuzz.replay import replay as replay
     from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
@@ -47,17 +47,17 @@ _HOMES = {
     "assert_correct": "harness.fuzz.testing",
     "cuda": "harness.cuda",
     "export": "harness.export.render",
-    "fit": "harness.dispatch.fit",
+    "fit": "harness.fitting.fit",
     "index_select": "dropin",
     "load": "harness.runs.frame",
-    "load_table": "harness.dispatch.table_file",
+    "load_table": "harness.tables.table_file",
     "off_the_clock": "harness.core",
     "op": "harness.core",
     "plot": "harness.plot",
-    "regrets": "harness.dispatch.regrets",
+    "regrets": "harness.fitting.regrets",
     "replay": "harness.fuzz.replay",
     "routed": "dropin",
-    "save_table": "harness.dispatch.table_file",
+    "save_table": "harness.tables.table_file",
     "sort": "dropin",
     "sum": "dropin",
     "topk": "dropin",

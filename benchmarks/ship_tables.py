@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import bakeoff
-from bakeoff.harness.dispatch.summary import summary
+from bakeoff.harness.fitting.summary import summary
 
 ROOT = Path(__file__).parents[1]
 RUNS = {

@@ -6,9 +6,9 @@ import random
 import torch
 
 from bakeoff.harness.core import REGISTRY, Status
-from bakeoff.harness.dispatch.limits import trace_limits
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import Entry, Leaf, Tree
+from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Entry, Leaf, Tree
 from bakeoff.harness.machine.environment import hardware_name
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter

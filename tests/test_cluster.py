@@ -12,7 +12,7 @@ import pytest
 import bakeoff
 from bakeoff.harness.cluster.parcel import Parcel
 from bakeoff.harness.worker import Setup
-from bakeoff.harness.worker.pool import Pool
+from bakeoff.harness.cluster.pool import Pool
 from tests.helpers import COMMAND, ROOT, is_running, run, wait_until
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")

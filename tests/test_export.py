@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.dispatch.conditions import facts, holds
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.rules.conditions import facts, holds
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
 from tests.helpers import ROOT, SIGNATURES, run
 from tests.made_up import ENVIRONMENT
 

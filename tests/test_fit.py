@@ -101,7 +101,7 @@ def test_a_variant_that_failed_is_not_picked(fitted):
 
 
 def test_a_sample_of_a_large_run_keeps_the_failures(fitted, monkeypatch):
-    monkeypatch.setattr("bakeoff.harness.dispatch.learning._AMPLE_CALLS", 30)
+    monkeypatch.setattr("bakeoff.harness.fitting.learning._AMPLE_CALLS", 30)
     models = {"torch": lambda c: 1000, "mine": lambda c: Status.OOM if c in CASES[:3] else 1}
     tree = fitted(modelled(CASES, models)).trees[0]
     assert sum(leaf.cases for _, leaf in tree.rules()) < 60 and "mine" in tree.names

@@ -7,8 +7,8 @@ import pytest
 
 from bakeoff import InvalidArgument, cuda
 from bakeoff.harness.core import REGISTRY, DType
-from bakeoff.harness.dispatch.conditions import facts_of, holds, require_valid
-from bakeoff.harness.dispatch.limits import trace_limits
+from bakeoff.harness.rules.conditions import facts_of, holds, require_valid
+from bakeoff.harness.rules.limits import trace_limits
 from bakeoff.variants.topk import finish, fused_block
 from tests.helpers import LAYOUTS, SIGNATURES, case
 

@@ -11,12 +11,12 @@ from bakeoff.cli import options
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.dispatch.summary import summary
-from bakeoff.harness.dispatch.table_file import load_table, require_room_for_table, save_table
-from bakeoff.harness.dispatch.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.tables.table_file import load_table, require_room_for_table, save_table
+from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
 from bakeoff.harness.export import FORMATS
 from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.worker.pool import Pool
+from bakeoff.harness.cluster.pool import Pool
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ _leaves = click.option(
 
 
 def _fit_and_save(frame: "pd.DataFrame", out: Path, names: tuple[str, ...], fallback: str, leaves: int) -> None:
-    from bakeoff.harness.dispatch.fit import fit
+    from bakeoff.harness.fitting.fit import fit
 
     table = fit(frame, variants=names, fallback=fallback, leaves=leaves, say=options.say)
     save_table(table, out)
@@ -84,7 +84,7 @@ def tune(
 ) -> None:
     """Measure SPEC, and new shapes where the choice is in doubt; then fit a table."""
     deadline = time.monotonic() + budget
-    from bakeoff.harness.dispatch.tune import Tuner
+    from bakeoff.harness.tuning.tune import Tuner
     from bakeoff.harness.runs.frame import load
     from bakeoff.harness.show.progress import Findings
     from bakeoff.harness.sweep import open_sweep

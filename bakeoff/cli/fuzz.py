@@ -10,7 +10,7 @@ from bakeoff.cli import options
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
 from bakeoff.harness.show.tables import Style
-from bakeoff.harness.worker.pool import Pool
+from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.worker.sanitizer import TOOLS
 
 

@@ -9,7 +9,7 @@ import click
 from bakeoff.cli import options
 from bakeoff.harness.show import FORMATS
 from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.worker.pool import Pool
+from bakeoff.harness.cluster.pool import Pool
 
 
 def _shard(text: str) -> slice:
@@ -73,7 +73,7 @@ def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
 @click.option("--table", type=Path, metavar="FILE", help="Add this dispatch table's boundaries and regret.")
 def report(runs: tuple[Path, ...], out: Path, table: Path | None) -> None:
     """Write the summary, figures, failures and cases as one HTML page."""
-    from bakeoff.harness.dispatch.table_file import load_table
+    from bakeoff.harness.tables.table_file import load_table
     from bakeoff.harness.report.page import write_report
     from bakeoff.harness.runs.frame import load
 

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from bakeoff.dropin.planning import Plan, Planner, Rules, is_capturing
-from bakeoff.harness.dispatch import fitness
-from bakeoff.harness.dispatch.table import REMEMBERED, Table
-from bakeoff.harness.dispatch.table_file import load_table
-from bakeoff.harness.dispatch.tree import EAGER, MODES
+from bakeoff.harness.tables import staleness
+from bakeoff.harness.tables.table import REMEMBERED, Table
+from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.tables.tree import EAGER, MODES
 
 TableLike = Table | str | PathLike[str]
 PLAIN = (Tensor, torch.nn.Parameter)
@@ -99,7 +99,7 @@ def _planner(op: str, device: torch.device) -> Planner | None:
     rules: list[Rules | None] = []
     for mode in MODES if device.type == "cuda" else [EAGER]:
         table = next((table for table in _tables() if table.find(op, mode, device.type)), None)
-        hardware = fitness.hardware_here(device) if table else ""
+        hardware = staleness.hardware_here(device) if table else ""
         tree = table and table.find(op, mode, device.type, hardware)
         rules.append(Rules(table, tree, device, hardware) if table and tree else None)
     either = rules[0] or rules[-1]

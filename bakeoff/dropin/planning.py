@@ -8,11 +8,11 @@ import torch
 
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature
 from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.dispatch import fitness
-from bakeoff.harness.dispatch.conditions import ITEMSIZES, facts_of
-from bakeoff.harness.dispatch.python_source import chooser
-from bakeoff.harness.dispatch.table import Table, dtype_name, places
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.tables import staleness
+from bakeoff.harness.rules.conditions import ITEMSIZES, facts_of
+from bakeoff.harness.tables.python_source import chooser
+from bakeoff.harness.tables.table import Table, dtype_name, places
+from bakeoff.harness.tables.tree import Tree
 
 # None stands for torch's own.
 Kernel = Callable[..., Any] | None
@@ -63,12 +63,12 @@ class Rules:
     """One tree, with the variants that this process has."""
 
     def __init__(self, table: Table, tree: Tree, device: torch.device, hardware: str) -> None:
-        problems = fitness.misfits(tree, hardware)
+        problems = staleness.misfits(tree, hardware)
         found = {name: REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE}
         self._variants = {name: v for name, v in found.items() if v and v.runs_on(device.type) and not v.unavailable()}
         if missing := [name for name in found if name not in self._variants]:
             problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
-        fitness.warn(table, tree.op.name, problems)
+        staleness.warn(table, tree.op.name, problems)
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
         self._choose, self._args_of = chooser(tree), places(tree.op)[1]
         self.minds_alignment = tree.minds_alignment or self._is_stale

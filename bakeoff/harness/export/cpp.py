@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bakeoff.harness.core import Arg, DType, InvalidArgument
-from bakeoff.harness.dispatch.conditions import parse
-from bakeoff.harness.dispatch.program import MARK, Function, If, Return, Statement, Want
+from bakeoff.harness.rules.conditions import parse
+from bakeoff.harness.tables.program import MARK, Function, If, Return, Statement, Want
 
 _KEYWORDS = set(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return co_yield

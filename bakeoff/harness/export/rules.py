@@ -4,10 +4,10 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.dispatch.conditions import negated
-from bakeoff.harness.dispatch.program import MARK
-from bakeoff.harness.dispatch.summary import quality_lines
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.rules.conditions import negated
+from bakeoff.harness.tables.program import MARK
+from bakeoff.harness.fitting.summary import quality_lines
+from bakeoff.harness.tables.tree import Tree
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
 CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")

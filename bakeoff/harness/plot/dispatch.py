@@ -11,9 +11,9 @@ from matplotlib.ticker import FormatStrFormatter
 
 from bakeoff.harness.core import Case
 from bakeoff.harness.core.errors import located
-from bakeoff.harness.dispatch.regrets import regrets
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.fitting.regrets import regrets
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Tree
 from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look
 from bakeoff.harness.show.summary import geomean
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 
 from bakeoff.harness.core import BASELINE
 from bakeoff.harness.core.errors import unknown
-from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.tables.table import Table
 from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look
 from bakeoff.harness.plot.dispatch import shade_regions
 from bakeoff.harness.show.summary import fastest

@@ -16,8 +16,8 @@ from bakeoff.harness import plot
 from bakeoff.harness.core import BASELINE, Case
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.dispatch.table import Table as DispatchTable
-from bakeoff.harness.dispatch.tree import MODES
+from bakeoff.harness.tables.table import Table as DispatchTable
+from bakeoff.harness.tables.tree import MODES
 from bakeoff.harness.show.render import Section, case_table, sections, summary_table
 from bakeoff.harness.show.tables import Table
 

@@ -14,7 +14,7 @@ from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.dispatch.limits import trace_limits
+from bakeoff.harness.rules.limits import trace_limits
 from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe

@@ -10,8 +10,8 @@ import numpy as np
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.layouts import step_names
-from bakeoff.harness.dispatch.doubt import expected_regret
-from bakeoff.harness.dispatch.fit import problems
+from bakeoff.harness.tuning.uncertainty import expected_regret
+from bakeoff.harness.fitting.fit import problems
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.specs.sizes import SIZE_KINDS, draw_size
 from bakeoff.harness.sweep import Sweep

@@ -4,9 +4,9 @@ import pandas as pd
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.errors import located
-from bakeoff.harness.dispatch import quality
-from bakeoff.harness.dispatch.costs import Costs
-from bakeoff.harness.dispatch.table import Table
+from bakeoff.harness.fitting import quality
+from bakeoff.harness.fitting.costs import Costs
+from bakeoff.harness.tables.table import Table
 
 
 def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> pd.DataFrame:

@@ -9,8 +9,8 @@ from bakeoff.harness.core import BASELINE, REGISTRY
 from bakeoff.harness.core.errors import StaleTable
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import EAGER, GRAPH, Tree
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import EAGER, GRAPH, Tree
 from bakeoff.harness.machine.environment import hardware_name
 
 

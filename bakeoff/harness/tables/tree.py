@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, Case, Signature
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.dispatch.conditions import Facts, all_of, compiled, facts_of, holds, negated
+from bakeoff.harness.rules.conditions import Facts, all_of, compiled, facts_of, holds, negated
 
 EAGER, GRAPH = MODES = ("eager", "graph")
 MOST_LEAVES, DEFAULT_LEAVES = 256, 48

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bakeoff.harness.core import Signature
-from bakeoff.harness.dispatch.conditions import Facts, all_of, holds, negated, one_of
-from bakeoff.harness.dispatch.costs import Array
+from bakeoff.harness.rules.conditions import Facts, all_of, holds, negated, one_of
+from bakeoff.harness.fitting.costs import Array
 
 # A size more than this many times beyond the measured ones is far outside the range.
 _REACH = 4

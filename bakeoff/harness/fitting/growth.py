@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bakeoff.harness.dispatch.costs import Array
-from bakeoff.harness.dispatch.features import Features
-from bakeoff.harness.dispatch.tree import MOST_DEPTH
+from bakeoff.harness.fitting.costs import Array
+from bakeoff.harness.fitting.features import Features
+from bakeoff.harness.tables.tree import MOST_DEPTH
 
 _OVERSHOOT, _CYCLES = 2, 2
 # The log regret, summed over its cases, that a leaf must save: at least the first, and the second times the root

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bakeoff.harness.core import BASELINE
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Tree
 from bakeoff.harness.show import tables
 
 

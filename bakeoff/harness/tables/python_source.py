@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from bakeoff.harness.dispatch.conditions import ITEMSIZES, terms
-from bakeoff.harness.dispatch.program import MARK, Function, If, Return, Statement, Want
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.rules.conditions import ITEMSIZES, terms
+from bakeoff.harness.tables.program import MARK, Function, If, Return, Statement, Want
+from bakeoff.harness.tables.tree import Tree
 
 _HEAD = f'''"""{MARK}. Each function names the variant for a call.
 

@@ -10,9 +10,9 @@ from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.files import read_text, require_replaceable, write_whole
 from bakeoff.harness.core.signature import require_free_name
-from bakeoff.harness.dispatch.conditions import require_valid
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
+from bakeoff.harness.rules.conditions import require_valid
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
 
 FORMAT, FORMAT_VERSION = "bakeoff table", 1
 _MOST_BYTES = 2**26

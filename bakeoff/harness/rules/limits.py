@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from bakeoff.harness.core import Signature
-from bakeoff.harness.dispatch.conditions import all_of, any_of, compiled, holds, negated, one_of, parse, terms
+from bakeoff.harness.rules.conditions import all_of, any_of, compiled, holds, negated, one_of, parse, terms
 
 _MOST_RUNS, _MOST_FORKS = 4000, 100
 # A function that looks at the shape itself is followed up to this rank.

@@ -11,12 +11,12 @@ from bakeoff.harness.core import BASELINE, InvalidArgument, Signature, Status
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.variants import spellings
-from bakeoff.harness.dispatch import quality
-from bakeoff.harness.dispatch.conditions import all_of, require_valid
-from bakeoff.harness.dispatch.costs import Costs
-from bakeoff.harness.dispatch.learning import Learner
-from bakeoff.harness.dispatch.table import Table
-from bakeoff.harness.dispatch.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
+from bakeoff.harness.fitting import quality
+from bakeoff.harness.rules.conditions import all_of, require_valid
+from bakeoff.harness.fitting.costs import Costs
+from bakeoff.harness.fitting.learning import Learner
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
 
 # The timers that measure what each mode's calls cost, the better first.
 _TIMERS = {EAGER: ("wall", "cold"), GRAPH: ("graph", "cold")}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from bakeoff.harness.core import Case
-from bakeoff.harness.dispatch.conditions import facts_of, holds
-from bakeoff.harness.dispatch.costs import Array, Costs
-from bakeoff.harness.dispatch.features import Features
-from bakeoff.harness.dispatch.growth import Grower
-from bakeoff.harness.dispatch.learning import Learner, understudies
+from bakeoff.harness.rules.conditions import facts_of, holds
+from bakeoff.harness.fitting.costs import Array, Costs
+from bakeoff.harness.fitting.features import Features
+from bakeoff.harness.fitting.growth import Grower
+from bakeoff.harness.fitting.learning import Learner, understudies
 
 _COMMITTEE, _NEIGHBOURS = 6, 4
 # A variant that fails nearby is as bad as one this much slower, in log terms.

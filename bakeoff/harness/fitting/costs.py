@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bakeoff.harness.core import Case, Signature, Status
-from bakeoff.harness.dispatch.conditions import Facts, facts_of, holds
-from bakeoff.harness.dispatch.tree import EAGER
+from bakeoff.harness.rules.conditions import Facts, facts_of, holds
+from bakeoff.harness.tables.tree import EAGER
 
 Array = NDArray[Any]
 

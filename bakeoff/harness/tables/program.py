@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bakeoff.harness.core import BASELINE, Arg, InvalidArgument, Signature
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.dispatch.tree import GRAPH, Leaf, Node, Tree
+from bakeoff.harness.tables.tree import GRAPH, Leaf, Node, Tree
 
 MARK = "Written by `bakeoff export`"
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.dispatch.conditions import ALIGNMENT
-from bakeoff.harness.dispatch.program import ordered_args
-from bakeoff.harness.dispatch.python_source import chooser
-from bakeoff.harness.dispatch.tree import EAGER, GRAPH, Tree
+from bakeoff.harness.rules.conditions import ALIGNMENT
+from bakeoff.harness.tables.program import ordered_args
+from bakeoff.harness.tables.python_source import chooser
+from bakeoff.harness.tables.tree import EAGER, GRAPH, Tree
 
 if TYPE_CHECKING:
     import torch
@@ -55,7 +55,7 @@ class Table:
 
     def _chooser(self, op: str | None, graph: bool, device: torch.device, given: int) -> Callable[..., str]:
         """For calls with this many arguments."""
-        from bakeoff.harness.dispatch.fitness import checked_tree
+        from bakeoff.harness.tables.staleness import checked_tree
 
         signature = self.signature(op)
         defaults = _in_order(signature, (0,) * given, {})[given:]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bakeoff.harness.dispatch.costs import Array, Costs
-from bakeoff.harness.dispatch.learning import Learner
-from bakeoff.harness.dispatch.tree import Tree
+from bakeoff.harness.fitting.costs import Array, Costs
+from bakeoff.harness.fitting.learning import Learner
+from bakeoff.harness.tables.tree import Tree
 
 FOLDS = 5
 FEWEST_SHAPES = 2 * FOLDS

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bakeoff.harness.core import Signature
-from bakeoff.harness.dispatch.costs import FORBIDDEN, Array, Costs
-from bakeoff.harness.dispatch.features import Features, measured_range
-from bakeoff.harness.dispatch.growth import Branch, Grower
-from bakeoff.harness.dispatch.tree import Entry, Leaf, Node, Split, Tree
+from bakeoff.harness.fitting.costs import FORBIDDEN, Array, Costs
+from bakeoff.harness.fitting.features import Features, measured_range
+from bakeoff.harness.fitting.growth import Branch, Grower
+from bakeoff.harness.tables.tree import Entry, Leaf, Node, Split, Tree
 
 _MOST_UNDERSTUDIES = 2
 # More distinct calls than this hardly move the splits of a small tree.

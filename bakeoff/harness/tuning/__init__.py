@@ -1,0 +1,1 @@
+"""Chooses what to measure for a dispatch table, within a time budget."""
