@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from bakeoff.harness.core import off_the_clock as off_the_clock
     from bakeoff.harness.core import op as op
     from bakeoff.harness.core import variant as variant
+    from bakeoff.harness.export.render import export as export
     from bakeoff.harness.fitting.fit import fit as fit
     from bakeoff.harness.fitting.regrets import regrets as regrets
-    from bakeoff.harness.tables.table_file import load_table as load_table
-    from bakeoff.harness.tables.table_file import save_table as save_table
-    from bakeoff.harness.export.render import export as export
     from bakeoff.harness.fuzz.replay import replay as replay
     from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
     from bakeoff.harness.runs.frame import load as load
+    from bakeoff.harness.tables.table_file import load_table as load_table
+    from bakeoff.harness.tables.table_file import save_table as save_table
 
 __version__ = "0.1.0"
 

@@ -4,6 +4,7 @@ from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.clock import off_the_clock
 from bakeoff.harness.core.dtypes import DType
 from bakeoff.harness.core.errors import InvalidArgument, StaleTable, WrongResult
+from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.ops import Op, Output
 from bakeoff.harness.core.registry import BASELINE, REGISTRY, op, variant
 from bakeoff.harness.core.signature import Arg, Signature
@@ -18,6 +19,7 @@ __all__ = [
     "DType",
     "InvalidArgument",
     "KnownFault",
+    "NamedSignature",
     "Op",
     "Output",
     "Signature",

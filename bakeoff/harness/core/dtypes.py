@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from bakeoff.harness.core.errors import unknown
+from bakeoff.harness.core.errors import InvalidArgument, unknown
 
 if TYPE_CHECKING:
     import torch
@@ -24,6 +25,11 @@ _ALIASES = {
     "i32": "int32",
     "i64": "int64",
     "long": "int64",
+    "i8": "int8",
+    "u8": "uint8",
+    "i16": "int16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
 }
 
 
@@ -36,6 +42,12 @@ class DType(StrEnum):
     BFLOAT16 = "bfloat16"
     INT32 = "int32"
     INT64 = "int64"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    BOOL = "bool"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E5M2 = "float8_e5m2"
 
     @classmethod
     def parse(cls, spelling: object) -> DType:
@@ -48,7 +60,7 @@ class DType(StrEnum):
 
     @property
     def itemsize(self) -> int:
-        return int(self[-2:]) // 8
+        return {"16": 2, "32": 4, "64": 8}.get(self[-2:], 1)
 
     @property
     def is_floating_point(self) -> bool:
@@ -67,3 +79,16 @@ class DType(StrEnum):
         return not self == other
 
     __hash__ = str.__hash__
+
+
+# The dtypes of an op made with `bakeoff.op`, unless it lists its own.
+STANDARD = (DType.FLOAT32, DType.FLOAT64, DType.FLOAT16, DType.BFLOAT16, DType.INT32, DType.INT64)
+
+
+def parse_dtypes(listed: object) -> tuple[DType, ...]:
+    """One dtype or several."""
+    several = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    dtypes = tuple(dict.fromkeys(map(DType.parse, several)))
+    if not dtypes:
+        raise InvalidArgument("dtypes lists nothing")
+    return dtypes

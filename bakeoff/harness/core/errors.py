@@ -9,6 +9,18 @@ class InvalidArgument(ValueError):
     """Bad input. The command prints the message and exits with 2."""
 
 
+class InvalidSizes(InvalidArgument):
+    """A case's sizes break one of its op's constraints."""
+
+
+class BadDeclaration(InvalidArgument):
+    """An op's declaration and its reference disagree, which shows only when the reference runs."""
+
+
+class Unsupported(Exception):
+    """The op's reference cannot run a case on this device, so no variant can be judged on it."""
+
+
 class WrongResult(AssertionError):
     """A result breaks its op's contract. Word it as "the broken rule: the details"."""
 
@@ -18,7 +30,9 @@ class StaleTable(UserWarning):
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
-    return next(iter(difflib.get_close_matches(str(name).lower(), sorted(known), n=1, cutoff=cutoff)), None)
+    spellings = {word.lower(): word for word in sorted(known)}
+    matches = difflib.get_close_matches(str(name).lower(), spellings, n=1, cutoff=cutoff)
+    return spellings[matches[0]] if matches else None
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InvalidArgument:
@@ -35,7 +49,7 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InvalidArgument as error:
-        raise InvalidArgument(f"{place}: {error}") from None
+        raise type(error)(f"{place}: {error}") from None
 
 
 def whole_number(what: str, value: object, *, least: int = 0) -> int:

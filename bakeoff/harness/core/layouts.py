@@ -44,6 +44,11 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
         reach = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
         return Placement(strides, offset, offset + reach + 1)
 
+    if not shape:
+        if set(steps) - {"contiguous", "offset"}:
+            raise InvalidArgument(f"layout {layout!r} needs a tensor with at least one dimension")
+        return Placement((), offset, offset + 1)
+
     # The view is cut from a dense array of these extents, whose axes lie in `order`, outermost first.
     order = _memory_order(steps, len(shape))
     skips = [1] * len(shape)
@@ -73,6 +78,16 @@ def layout_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:
     else:
         layout = f"strides:{','.join(map(str, strides))}"
     return f"{layout}+offset:{offset}".removeprefix("contiguous+") if offset else layout
+
+
+def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two elements may lie at one address."""
+    reach = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
 
 
 def step_names(layout: str) -> list[str]:

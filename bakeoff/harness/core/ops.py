@@ -28,6 +28,15 @@ class Output(NamedTuple):
     dtype: torch.dtype
 
 
+class Accuracy(NamedTuple):
+    """What the oracle can say about a result that passed."""
+
+    error_ulps: float | None = None  # the error, in units of the dtype's rounding
+    unjudged: float = 0.0  # the share of the elements that could not be judged
+    inconclusive: bool = False
+    note: str = ""
+
+
 @dataclass(frozen=True)
 class Op:
     signature: Signature

@@ -8,11 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bakeoff.harness.core.case import PATTERNS, Case
-from bakeoff.harness.core.dtypes import DType
-from bakeoff.harness.core.errors import InvalidArgument, unknown
+from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.dtypes import STANDARD, DType, parse_dtypes
+from bakeoff.harness.core.errors import InvalidArgument, located, unknown
 from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output
 from bakeoff.harness.core.signature import Arg, Signature, require_free_name
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.core.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
@@ -51,6 +52,8 @@ def variant(
     unavailable: Callable[[], str | None] = lambda: None,
     known_faults: Iterable[KnownFault] = (),
     sources: Iterable[str | PathLike[str]] = (),
+    dtypes: object = None,
+    precision: object = None,
 ) -> Callable[[F], F]:
     """Register the decorated function as an implementation of `op`.
 
@@ -60,11 +63,15 @@ def variant(
     unavailable:  returns why it cannot run on this machine, or None
     known_faults: failures that are on record, and so no finding
     sources:      further files whose change makes its stored times stale
+    dtypes:       the dtypes that it takes; by default those of its op
+    precision:    "tf32" or a dtype, if it computes at less than a case's precision and is to be judged at that
     """
     if not isinstance(op, str):
         raise InvalidArgument('bakeoff.variant needs the name of an op, as in @bakeoff.variant("topk")')
     device_types = None if devices is None else (devices,) if isinstance(devices, str) else tuple(devices)
     faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
+    taken = None if dtypes is None else parse_dtypes(dtypes)
+    judged_at = _parse_precision(precision)
     for path in files:
         if not path.is_file():
             raise InvalidArgument(f"sources names {path}, which is not a file")
@@ -74,7 +81,9 @@ def variant(
         if not (isinstance(family, str) and family.strip() and family.isprintable()):
             raise InvalidArgument(f"a variant's name must be one line of text, not {family!r}")
         for setting in _settings(params):
-            new = Variant(op, family, function, setting, supports, device_types, unavailable, faults, files)
+            new = Variant(
+                op, family, function, setting, supports, device_types, unavailable, faults, files, taken, judged_at
+            )
             old = REGISTRY.variants.get((op, new.name))
             if old is not None and not _is_redefinition(old.function, function):
                 raise InvalidArgument(f"{op} already has a variant named {new.name!r}")
@@ -82,6 +91,18 @@ def variant(
         return function
 
     return register
+
+
+def _parse_precision(precision: object) -> str | None:
+    if precision is None:
+        return None
+    if str(precision).lower() == "tf32":
+        return "tf32"
+    with located('precision must be "tf32" or a floating-point dtype'):
+        dtype = DType.parse(precision)
+        if not dtype.is_floating_point:
+            raise InvalidArgument(f"{dtype} is neither")
+    return str(dtype)
 
 
 def _settings(params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None) -> list[Any]:
@@ -112,7 +133,7 @@ def op(
     call: Sequence[str] | Mapping[str, str] | None = None,
     arguments: Arguments | None = None,
     reads: Callable[[Case], int] = lambda case: case.input_bytes,
-    dtypes: Iterable[object] = tuple(DType),
+    dtypes: Iterable[object] = STANDARD,
     values: Iterable[str] = PATTERNS,
     deterministic: bool = False,
 ) -> Op:

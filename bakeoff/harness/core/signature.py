@@ -6,14 +6,19 @@ import dataclasses
 import keyword
 import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
-from bakeoff.harness.core.case import FIELDS, PATTERNS, ArgValue, Case, shape_text
-from bakeoff.harness.core.dtypes import DType
+from bakeoff.harness.core import settings
+from bakeoff.harness.core.case import FIELDS, ArgValue, Case, shape_text
+from bakeoff.harness.core.dtypes import STANDARD, DType
 from bakeoff.harness.core.errors import InvalidArgument, unknown, whole_number
 from bakeoff.harness.core.layouts import place
+from bakeoff.harness.core.tensor_files import TensorFile, is_file
+from bakeoff.harness.core.values import PATTERNS
 
 MAX_RANK = 16
 # Far above any device's memory, and low enough that no size in bytes overflows 64 bits.
@@ -21,8 +26,10 @@ MAX_ELEMENTS = 2**44
 MAX_CALLS = 10**13
 
 # Words that mean something else in a spec, in the rows of a run or in a dispatch rule.
-_RESERVED = {*dir(Case), *Case.__annotations__, "count", "rank", "sizes", "status", "variant", "message"}
-_RESERVED |= {"x", "stride", "inner", "contiguous", "aligned", "itemsize", "graph", *keyword.kwlist}
+RESERVED = {*FIELDS, "args", "elements", "placement", "strides", "input_bytes", "resized", "replace", "key", "is_named"}
+RESERVED |= {"to_data", "from_data", "to_toml", "status", "variant", "message", "contiguous", "aligned", "itemsize"}
+RESERVED |= {"graph", *keyword.kwlist}
+_RESERVED_ALONG_DIM = {"n", "rows", "count", "rank", "sizes", "x", "stride", "inner"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Arg:
     choices: tuple[ArgValue, ...] = ()  # the default first; empty for a count
     at_most_n: bool = False
     needs_elements: bool = False
+    any_value: bool = False  # whether a case may give any value of the default's type
 
     @classmethod
     def count(cls, name: str, *, at_most_n: bool = False, needs_elements: bool = False) -> Arg:
@@ -62,10 +70,31 @@ class Arg:
         if value is None:
             return self.choices[0]
         for choice in self.choices:
-            if value == choice and type(value) is type(choice):
+            if value == choice and isinstance(value, bool) == isinstance(choice, bool):
                 return choice
-        spellings = " or ".join(str(choice).lower() for choice in self.choices)
+        if self.any_value:
+            return self._parse_any(value)
+        spellings = " or ".join(
+            str(choice).lower() if isinstance(choice, bool) else str(choice) for choice in self.choices
+        )
         raise InvalidArgument(f"{self.name} must be {spellings}, not {value!r}")
+
+    def _parse_any(self, value: object) -> ArgValue:
+        default = self.choices[0]
+        if isinstance(default, int):
+            return whole_number(self.name, value, least=-(2**63))
+        if isinstance(default, str) and isinstance(value, str):
+            return value
+        if (
+            isinstance(default, float)
+            and isinstance(value, int | float)
+            and not isinstance(value, bool)
+            and abs(value) <= sys.float_info.max
+        ):
+            return float(value)
+        raise InvalidArgument(
+            f"{self.name} must be {'text' if isinstance(default, str) else 'a finite number'}, not {value!r}"
+        )
 
     def _parse_count(self, value: object, n: int) -> int:
         if value is None:
@@ -80,9 +109,14 @@ class Arg:
 
 @dataclass(frozen=True)
 class Signature:
+    """Of an op on one tensor along a `dim`. `NamedSignature` is that of an op from a reference."""
+
+    # The subclasses, by the `form` in their data.
+    _forms: ClassVar[dict[str, type[Signature]]] = {}
+
     name: str
     args: tuple[Arg, ...] = ()
-    dtypes: tuple[DType, ...] = tuple(DType)
+    dtypes: tuple[DType, ...] = STANDARD
     patterns: tuple[str, ...] = PATTERNS
     # A variant's parameters after x, each with the key of the case that it gives. A tensor gives its length.
     call: tuple[tuple[str, str], ...] = (("dim", "dim"),)
@@ -97,63 +131,98 @@ class Signature:
         """The keys that a case of this op may have."""
         return (*FIELDS, *(arg.name for arg in self.args))
 
-    def case(self, given: Mapping[str, Any]) -> Case:
-        """Validate what a user wrote, and fill in the defaults."""
-        for key in given:
-            if key not in self.keys:
-                raise unknown("key", key, self.keys)
+    @property
+    def tensor_names(self) -> tuple[str, ...]:
+        """Those that a case's `layout` and `values` may name."""
+        return ("x",)
+
+    def case(self, given: Mapping[str, Any], folder: Path | None = None) -> Case:
+        """Validate what a user wrote, and fill in the defaults. A relative `file:` lies in `folder`."""
+        self._require_known_keys(given)
+        values = settings.given_words("values", given, ["x"]).get("x", self.patterns[0])
+        file = TensorFile.find(values, "x", folder) if is_file(values) else None
+        if file:
+            given = {"shape": file.shape, "dtype": file.dtype, **given}
         shape = _parse_shape(given.get("shape"))
+        if file and file.shape != shape:
+            raise InvalidArgument(f"{file.path} holds a tensor of {shape_text(file.shape)}, not {shape_text(shape)}")
         dim = whole_number("dim", given.get("dim", -1), least=-MAX_ELEMENTS)
         if not -len(shape) <= dim < len(shape):
             raise InvalidArgument(f"dim = {dim} is out of range for shape {shape_text(shape)}")
+        dtype = self._dtype(given)
+        values = str(file) if file else plain_word(values)
+        if not file and values not in self.patterns:
+            raise unknown("value pattern", values, self.patterns)
+        layout = parse_layout(settings.given_words("layout", given, ["x"]).get("x", Case.layout), shape)
+        args = tuple((arg.name, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
+        return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, *seed_and_calls(given))
+
+    def _require_known_keys(self, given: Mapping[str, Any]) -> None:
+        keys = self.keys
+        for key in given:
+            if key not in keys and not key.startswith(("layout.", "values.")):
+                raise unknown("key", key, keys)
+
+    def _dtype(self, given: Mapping[str, Any]) -> DType:
         dtype = DType.parse(given.get("dtype", self.dtypes[0]))
         if dtype not in self.dtypes:
             raise InvalidArgument(f"{self.name} takes {', '.join(self.dtypes)}, not {dtype}")
-        values = _word(given.get("values", self.patterns[0]))
-        if values not in self.patterns:
-            raise unknown("value pattern", values, self.patterns)
-        layout = _word(given.get("layout", Case.layout))
-        if place(layout, shape).length > MAX_ELEMENTS:
-            raise InvalidArgument(f"layout {layout!r} spans more than the limit of {MAX_ELEMENTS:,} elements")
-        args = tuple((arg.name, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
-        seed = whole_number("seed", given.get("seed", 0))
-        calls = whole_number("calls", given.get("calls", 1), least=1)
-        if calls > MAX_CALLS:
-            raise InvalidArgument(f"calls must be at most {MAX_CALLS:,}")
-        return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, seed, calls)
+        return dtype
+
+    def __init_subclass__(cls, *, form: str) -> None:
+        Signature._forms[form] = cls
 
     def to_data(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        data = dataclasses.asdict(self)
+        for arg in data["args"]:
+            del arg["any_value"]  # only an op from a reference has such arguments
+        return data
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Signature:
+        if "form" in data:
+            return cls._forms[data["form"]].from_data(data)
         args = tuple(Arg(**arg | {"choices": tuple(arg["choices"])}) for arg in data["args"])
         call = tuple((parameter, key) for parameter, key in data["call"])
         return cls(data["name"], args, tuple(map(DType, data["dtypes"])), tuple(data["patterns"]), call)
 
 
+def parse_layout(written: str, shape: tuple[int, ...]) -> str:
+    layout = plain_word(written)
+    if place(layout, shape).length > MAX_ELEMENTS:
+        raise InvalidArgument(f"layout {layout!r} spans more than the limit of {MAX_ELEMENTS:,} elements")
+    return layout
+
+
+def seed_and_calls(given: Mapping[str, Any]) -> tuple[int, int]:
+    calls = whole_number("calls", given.get("calls", 1), least=1)
+    if calls > MAX_CALLS:
+        raise InvalidArgument(f"calls must be at most {MAX_CALLS:,}")
+    return whole_number("seed", given.get("seed", 0)), calls
+
+
 def require_free_name(name: str) -> None:
-    if name in _RESERVED or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+    if name in RESERVED | _RESERVED_ALONG_DIM or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise InvalidArgument(f"{name!r} cannot be the name of an op's argument")
 
 
 def find_op(name: str, ops: Mapping[str, Signature]) -> Signature:
     """Also by the spelling that a spec's name has, as in index-select, and in any letter case."""
     for op in sorted(ops.values(), key=lambda op: op.name != name):
-        if _word(op.name) == _word(name).replace("-", "_") or op.name == name:
+        if plain_word(op.name) == plain_word(name).replace("-", "_") or op.name == name:
             return op
     raise unknown("op", name, ops)
 
 
-def _word(value: object) -> str:
+def plain_word(value: object) -> str:
     return str(value).lower().replace(" ", "")
 
 
 def _parse_shape(value: object) -> tuple[int, ...]:
     if value is None:
         raise InvalidArgument("shape is missing")
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", _word(value)):
-        value = [int(size) for size in _word(value).split("x")]
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", plain_word(value)):
+        value = [int(size) for size in plain_word(value).split("x")]
     sizes = value if isinstance(value, list | tuple) else [value]
     if not 1 <= len(sizes) <= MAX_RANK:
         raise InvalidArgument(f"shape must have 1 to {MAX_RANK} dimensions, not {len(sizes)}")

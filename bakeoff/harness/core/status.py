@@ -11,6 +11,7 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     OOM = "oom"
     UNSUPPORTED = "unsupported"
+    INCONCLUSIVE = "inconclusive"  # it passed, but so would an output of zeros
 
 
 # The statuses that are the variant's fault, and make a command exit with 1.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.case import Case, inputs_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,9 @@ class Trial:
     @property
     def work(self) -> int:
         """Roughly the elements that it touches."""
-        sizes = [max(case.elements, case.placement.length) for case in (self.case, *self.before)]
+        sizes = [
+            max(x.elements, x.placement.length) for case in (self.case, *self.before) for x in inputs_of(case).values()
+        ]
         return sum(sizes) + self.case.elements * (self.calls - 1 + 2 * self.swap)
 
     def to_data(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.dtypes import DType
 from bakeoff.harness.core.source_hash import source_hash
 
 
@@ -36,6 +37,8 @@ class Variant:
     unavailable: Callable[[], str | None]
     known_faults: tuple[KnownFault, ...]
     sources: tuple[Path, ...]
+    dtypes: tuple[DType, ...] | None = None  # None stands for those of its op
+    precision: str | None = None
 
     @cached_property
     def name(self) -> str:
@@ -49,6 +52,9 @@ class Variant:
     @cached_property
     def source_hash(self) -> str:
         return source_hash(self.function, self.sources, salt=self.name)
+
+    def takes(self, case: Case) -> bool:
+        return (self.dtypes is None or case.dtype in self.dtypes) and bool(self.supports(case))
 
     def runs_on(self, device_type: str) -> bool:
         return self.devices is None or device_type in self.devices
