@@ -3,38 +3,71 @@
 import itertools
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Signature
-from bakeoff.harness.core.errors import whole_number
+from bakeoff.harness.core import InvalidArgument, Signature, settings
+from bakeoff.harness.core.errors import InvalidSizes, whole_number
+from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.signature import MAX_ELEMENTS
-from bakeoff.harness.specs.choices import choices, singular
+from bakeoff.harness.core.tensor_files import is_file
+from bakeoff.harness.specs.choices import choices, pop_option, singular
+
+Keys = dict[str, Any]
 
 
-def size(table: dict[str, Any]) -> int:
+def size(table: Keys, op: Signature) -> int:
     """The number of combinations, found without listing them."""
-    return math.prod(len(choices(key, value)) for key, value in singular(table).items())
+    return math.prod(len(choices(key, value)) for key, value in _known(table, op).items())
 
 
-def expand(table: dict[str, Any], op: Signature) -> Iterator[dict[str, Any]]:
-    table = singular(table, (*op.keys, "rows", "n", "max_elements", "skip_invalid"))
-    max_elements = whole_number("max_elements", table.pop("max_elements", MAX_ELEMENTS))
-    skip_invalid = table.pop("skip_invalid", False)
+def expand(table: Keys, op: Signature, folder: Path, overrides: Keys) -> Iterator[Keys]:
+    table = _known(table, op)
+    max_elements = whole_number("max_elements", pop_option(table, "max_elements", MAX_ELEMENTS, op))
+    skip_invalid = pop_option(table, "skip_invalid", False, op)
     if not isinstance(skip_invalid, bool):
         raise InvalidArgument(f"skip_invalid must be true or false, not {skip_invalid!r}")
-    if ("shape" in table) == ("n" in table) or {"shape", "rows"} <= set(table):
-        raise InvalidArgument("a grid needs either shape, or n with optional rows")
-
-    counts = [arg for arg in op.args if arg.is_count]
-    for settings in itertools.product(*(choices(key, value) for key, value in table.items())):
-        keys = dict(zip(table, settings, strict=True))
-        if "n" in keys:
-            shape = [keys.pop("rows", 1), keys.pop("n")]
-            keys["shape"] = shape[::-1] if keys.get("dim") in (0, -2) else shape
-        # Counts are left out here, so that every other mistake is refused even with skip_invalid.
-        case = op.case(keys | {arg.name: 0 for arg in counts})
-        too_large = (
-            isinstance(keys.get(arg.name), int | float) and keys[arg.name] > arg.most(case.n) for arg in counts
-        )
-        if case.elements <= max_elements and not (skip_invalid and any(too_large)):
+    for combination in itertools.product(*(choices(key, value) for key, value in table.items())):
+        keys = dict(zip(table, combination, strict=True))
+        if isinstance(op, NamedSignature):
+            elements = _named_elements(keys | overrides, op, folder, skip_invalid)
+        else:
+            keys = _with_shape(keys, op)
+            elements = _elements_along_dim(keys, op, folder, skip_invalid)
+        if elements <= max_elements:
             yield keys
+
+
+def _known(table: Keys, op: Signature) -> Keys:
+    along_dim = () if isinstance(op, NamedSignature) else ("rows", "n")
+    return singular(table, (*op.keys, *along_dim, "max_elements", "skip_invalid"))
+
+
+def _named_elements(keys: Keys, op: NamedSignature, folder: Path, skip_invalid: bool) -> float:
+    """Infinite for a combination to skip."""
+    try:
+        return op.case(keys, folder).elements
+    except InvalidSizes as error:
+        if skip_invalid:
+            return math.inf
+        raise InvalidSizes(f"{error}; skip_invalid = true leaves such combinations out") from None
+
+
+def _with_shape(keys: Keys, op: Signature) -> Keys:
+    from_file = any(map(is_file, settings.given_words("values", keys, op.tensor_names).values()))
+    given = keys.keys() & {"shape", "rows", "n"}
+    if given not in ({"shape"}, {"n"}, {"rows", "n"}) and (given or not from_file):
+        raise InvalidArgument("a grid needs either shape, or n with optional rows")
+    if "n" in keys:
+        shape = [keys.pop("rows", 1), keys.pop("n")]
+        keys["shape"] = shape[::-1] if keys.get("dim") in (0, -2) else shape
+    return keys
+
+
+def _elements_along_dim(keys: Keys, op: Signature, folder: Path, skip_invalid: bool) -> float:
+    """Infinite for a combination to skip."""
+    counts = [arg for arg in op.args if arg.is_count]
+    # Counts are left out here, so that every other mistake is refused even with skip_invalid.
+    case = op.case(keys | {arg.name: 0 for arg in counts}, folder)
+    too_large = (isinstance(keys.get(arg.name), int | float) and keys[arg.name] > arg.most(case.n) for arg in counts)
+    return math.inf if skip_invalid and any(too_large) else case.elements

@@ -1,21 +1,22 @@
-"""A [random] section: seeded shapes, regular and irregular."""
+"""A [random] section of an op along a dim: seeded shapes, regular and irregular."""
 
 import math
 import random
 from collections.abc import Iterator
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core import InvalidArgument, Signature, settings
 from bakeoff.harness.core.errors import unknown, whole_number
 from bakeoff.harness.core.signature import MAX_ELEMENTS, MAX_RANK
+from bakeoff.harness.core.tensor_files import is_file
 from bakeoff.harness.specs.choices import choices, singular
 from bakeoff.harness.specs.sizes import SIZE_KINDS, draw_size
 
 _DEFAULTS = {"rows": [1, 4096], "n": [100, 1_000_000], "rank": 2, "dim": -1, "sizes": list(SIZE_KINDS)}
 _DEFAULT_COUNT_RANGE = [1, 2048]
-_DEFAULT_MAX_ELEMENTS = 50_000_000
+DEFAULT_MAX_ELEMENTS = 50_000_000
 # Draws that repeat an earlier case, in a row, before the section counts as having no more to give.
-_PATIENCE = 1000
+PATIENCE = 1000
 
 
 def size(table: dict[str, Any]) -> int:
@@ -29,7 +30,7 @@ def draw(table: dict[str, Any], op: Signature, rng: random.Random) -> Iterator[d
     counts = [arg for arg in op.args if arg.is_count]
     table = _DEFAULTS | {arg.name: _DEFAULT_COUNT_RANGE for arg in counts} | singular(table, known)
     wanted = size({"count": table.pop("count")})
-    max_elements = whole_number("max_elements", table.pop("max_elements", _DEFAULT_MAX_ELEMENTS), least=1)
+    max_elements = whole_number("max_elements", table.pop("max_elements", DEFAULT_MAX_ELEMENTS), least=1)
     ranges = {key: _range(key, table.pop(key)) for key in ("rows", "n", *(arg.name for arg in counts))}
     lists = {key: choices(key, value) for key, value in table.items()}
     axes = _axes(lists.pop("rank"), lists.pop("dim"), ranges["rows"])
@@ -44,7 +45,7 @@ def draw(table: dict[str, Any], op: Signature, rng: random.Random) -> Iterator[d
 
     seen: set[str] = set()
     repeats = 0
-    while len(seen) < wanted and repeats < _PATIENCE:
+    while len(seen) < wanted and repeats < PATIENCE:
         kind, (rank, dim) = rng.choice(kinds), rng.choice(axes)
         n = draw_size(rng, least_n, most_n, kind)
         rows = draw_size(rng, least_rows, min(most_rows, max_elements // n), kind)
@@ -89,6 +90,8 @@ def _refuse_bad_settings(op: Signature, kinds: list[Any], lists: dict[str, list[
     plain = {"shape": [1] * rank} | {arg.name: 0 for arg in op.args if arg.is_count}
     for key, listed in lists.items():
         for setting in listed:
+            if any(map(is_file, settings.given_words("values", {key: setting}, op.tensor_names).values())):
+                raise InvalidArgument("a file has one shape, so give it in a [[case]] or a [[grid]]")
             op.case(plain | {key: setting})
 
 

@@ -1,7 +1,6 @@
 """Reads specs and expands their sections into cases."""
 
 import random
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Any
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.errors import located, unknown
 from bakeoff.harness.core.files import parse_toml, read_text
+from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.signature import find_op
-from bakeoff.harness.specs import grid, random_cases
+from bakeoff.harness.specs import grid, random_cases, random_named
+from bakeoff.harness.specs.choices import MAX_CASES
+from bakeoff.harness.specs.overrides import overrides_for
 from bakeoff.harness.specs.table_file import read_rows
-
-# At about 20 ms a variant, this many cases already take hours.
-MAX_CASES = 200_000
 
 _BUILT_IN = Path(__file__).parents[2] / "fuzz_specs"
 _SECTIONS = ("case", "grid", "random")
@@ -36,63 +35,60 @@ def read_specs(
     cases: list[Case] = []
     for spec in specs:
         with located(spec):
-            cases += _cases(_sections(spec, ops), ops, seed, overrides or {})
+            cases += _cases(_find(spec), ops, seed, overrides or {})
     calls: Counter[Case] = Counter()
     for case in cases:
         calls[case] += case.calls
     return [case if case.calls == count else case.replace(calls=count) for case, count in calls.items()]
 
 
-def parse_overrides(settings: Iterable[str]) -> Table:
-    """From ["sorted=false", "dtype=float16"] to a table. A value is TOML, or else a bare word."""
-    overrides = {}
-    for setting in settings:
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals or key == "op":
-            raise InvalidArgument(f"--set {setting}: write a case's KEY=VALUE, as in sorted=false")
-        try:
-            value = tomllib.loads(f"value = {text.lower()}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text
-        overrides[key] = text if key == "shape" and "x" in text else value  # 0x5 is a shape, not hex
-    return overrides
-
-
-def _sections(spec: str, ops: Mapping[str, Signature]) -> list[Section]:
+def _find(spec: str) -> Path:
     path = Path(spec) if Path(spec).is_file() else built_in_specs().get(spec, Path(spec))
     if not path.exists() and not path.suffix:
         raise unknown("spec", spec, built_in_specs())
+    return path
+
+
+def _sections(path: Path, ops: Mapping[str, Signature]) -> list[Section]:
     text = read_text(path)
     if path.suffix.lower() not in (".csv", ".tsv"):
         return list(_toml_sections(text))
-    keys = {key for op in ops.values() for key in op.keys}
-    flags = {arg.name for op in ops.values() for arg in op.args if True in arg.choices}
-    return [("case", place, row) for place, row in read_rows(text, keys, flags)]
+    return [("case", place, row) for place, row in read_rows(text, ops)]
 
 
-def _cases(sections: list[Section], ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
-    total = 0
-    for kind, place, table in sections:
+def _cases(path: Path, ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
+    sections, total = [], 0
+    for kind, place, table in _sections(path, ops):
         with located(place):
-            total += {"grid": grid.size, "random": random_cases.size}.get(kind, lambda table: 1)(table)
+            op = _signature(table.pop("op", None), ops)
+            total += _size(kind, table, op)
+        sections.append((kind, place, table, op))
     if total > MAX_CASES:
         raise InvalidArgument(f"holds {total:,} cases; the limit is {MAX_CASES:,}")
 
     cases: list[Case] = []
-    shapes = random.Random(seed)
-    for kind, place, table in sections:
+    shapes, folder = random.Random(seed), path.parent
+    for kind, place, table, op in sections:
         with located(f"{place}, with --set" if overrides else place):
-            op = _signature(table.pop("op", None), ops)
-            if kind == "grid":
-                written = grid.expand(table, op)
-            elif kind == "random":
-                written = random_cases.draw(table, op, shapes)
-            else:
+            own = overrides_for(op, overrides) if overrides else {}
+            if kind == "case":
                 written = iter([table])
-            cases += (op.case({"seed": seed} | keys | overrides) for keys in written)
+            elif kind == "grid":
+                written = grid.expand(table, op, folder, own)
+            elif isinstance(op, NamedSignature):
+                written = random_named.draw(table, op, shapes, folder, own)
+            else:
+                written = random_cases.draw(table, op, shapes)
+            cases += (op.case({"seed": seed} | keys | own, folder) for keys in written)
     if not cases:
         raise InvalidArgument("holds no case")
     return cases
+
+
+def _size(kind: str, table: Table, op: Signature) -> int:
+    if kind == "random":
+        return random_named.size(table, op) if isinstance(op, NamedSignature) else random_cases.size(table)
+    return grid.size(table, op) if kind == "grid" else 1
 
 
 def _toml_sections(text: str) -> Iterator[Section]:

@@ -3,47 +3,77 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
-from decimal import Decimal
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.errors import nearest
+from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core.errors import located, nearest, unknown
+from bakeoff.harness.core.named import NamedSignature
+from bakeoff.harness.core.signature import find_op
+from bakeoff.harness.specs.cells import read_cell
+from bakeoff.harness.specs.spelling import is_by_tensor, keys_of, respelt
 
 _DELIMITERS = ",;\t"
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
-_WHOLE = re.compile(r"[+-]?[0-9]{1,18}(\.0{1,2})?(e\+?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[0-9]{1,3}([,.\s'\u2019][0-9]{3})+")
-_BRACKETED = re.compile(r"(?:torch\.size\()?[\[(](.*?)[\])]\)?")
 
 Row = dict[str, Any]
+Numbered = list[tuple[int, list[str]]]
 
 
-def read_rows(text: str, keys: Collection[str], flags: Collection[str]) -> Iterator[tuple[str, Row]]:
-    """Each case's place and its keys. Columns other than `keys` are notes, and an empty cell is a default."""
-    header, rows = _below_header(text)
-    for name in header:
+def read_rows(text: str, ops: Mapping[str, Signature]) -> Iterator[tuple[str, Row]]:
+    """Each case's place and its keys. Columns that are no keys are notes, and an empty cell is a default."""
+    delimiter, header, rows = _below_header(text, ops)
+    lowered = [name.lower() for name in header]
+    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("#")]
+    rows = [(number, cells) for number, cells in rows if [cell.lower() for cell in cells] != lowered]
+    row_ops = {}
+    for number, cells in rows:
+        with located(f"row {number}"):
+            name = dict(zip(lowered, cells, strict=False)).get("op")
+            row_ops[number] = find_op(name.lower() if name not in ops else name, ops) if name else None
+
+    keys = {name: _keys(op, ops) for name, op in {op.name if op else "": op for op in row_ops.values()}.items()}
+    columns = {name: [respelt(written, known) for written in header] for name, known in keys.items()}
+    in_use = {at for name, own in columns.items() for at, column in enumerate(own) if column in keys[name]}
+    for name, own in columns.items():
+        _refuse_bad_columns(own, keys[name], in_use)
+
+    for number, cells in rows:
+        op, place = row_ops[number], f"row {number}"
+        with located(place):
+            if any(cells[len(header) :]):
+                raise InvalidArgument("has more cells than the header; quote a cell that holds a comma")
+            own = columns[op.name if op else ""]
+            taken = (at for at in sorted(in_use) if at < len(cells) and cells[at])
+            row = {own[at]: read_cell(own[at], cells[at], op, delimiter) for at in taken}
+        yield place, row | ({"op": op.name} if op else {})
+
+
+def _keys(op: Signature | None, ops: Mapping[str, Signature]) -> set[str]:
+    """The ops along a dim share their columns, so a k in a row of sum is refused and not taken for a note."""
+    if isinstance(op, NamedSignature):
+        return set(keys_of(op))
+    return {key for other in ops.values() if not isinstance(other, NamedSignature) for key in keys_of(other)}
+
+
+def _refuse_bad_columns(header: list[str], keys: Collection[str], in_use: Collection[int]) -> None:
+    missing = {key for key in keys if key not in header}
+    for at, name in enumerate(header):
         if name in keys and header.count(name) > 1:
             raise InvalidArgument(f"the header has the column {name!r} twice")
-        if name not in keys and (meant := nearest(name, set(keys) - set(header), cutoff=0.78)):
-            raise InvalidArgument(f"unknown column {name!r}; did you mean {meant!r}? If it is a note, rename it")
-    for number, cells in rows:
-        if not any(cells) or cells[0].startswith("#") or cells == header:
+        if at in in_use:
             continue
-        if any(cells[len(header) :]):
-            raise InvalidArgument(f"row {number}: has more cells than the header; quote a cell that holds a comma")
-        try:
-            written = zip(header, cells, strict=False)
-            yield (
-                f"row {number}",
-                {key: _value(key, cell, key in flags) for key, cell in written if key in keys and cell},
-            )
-        except InvalidArgument as error:
-            raise InvalidArgument(f"row {number}: {error}") from None
+        if "." in name and is_by_tensor(name) and "shape" not in keys:
+            raise unknown("column", name, [key for key in keys if "." in key])
+        if meant := nearest(name, [key for key in missing if "." not in key], cutoff=0.78):
+            raise InvalidArgument(f"unknown column {name!r}; did you mean {meant!r}? If it is a note, rename it")
 
 
-def _below_header(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header is the first row with a `shape` column. That also tells the delimiter."""
+def _below_header(text: str, ops: Mapping[str, Signature]) -> tuple[str, list[str], Numbered]:
+    """The delimiter, the header and the rows.
+
+    The header is the first row that has `shape` and another column, or `op` and a key of an op with named sizes.
+    """
+    named = {key.lower() for op in ops.values() if isinstance(op, NamedSignature) for key in keys_of(op)} - {"op"}
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -51,40 +81,20 @@ def _below_header(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
         except csv.Error as error:
             raise InvalidArgument(f"line {reader.line_num}: is not valid CSV: {error}") from None
         for number, cells in rows:
-            if "shape" in cells and any(cells[: cells.index("shape")] + cells[cells.index("shape") + 1 :]):
-                return cells, rows[number:]
-    raise InvalidArgument("has no header; it needs a row such as op,shape,dim,k,dtype")
+            names = [cell.lower() for cell in cells if cell]
+            if ("shape" in names and len(names) > 1) or ("op" in names and not named.isdisjoint(names)):
+                return delimiter, cells, rows[number:]
+    raise InvalidArgument(
+        "has no header; it needs a row such as op,shape,dim,k,dtype, or op and the sizes of an op from a --plugin"
+    )
 
 
 def _cells(row: list[str], delimiter: str) -> list[str]:
-    """In lower case. A shape such as [39, 222075] that was typed without quotes is put together again."""
+    """A shape such as [39, 222075] that was typed without quotes is put together again."""
     cells: list[str] = []
     for cell in row:
-        if cells and re.fullmatch(r"(torch\.size\()?[\[(][0-9, ;\t]*", cells[-1]):
-            cells[-1] += delimiter + cell.strip().lower()
+        if cells and re.fullmatch(r"(torch\.size\()?[\[(][0-9, ;\t]*", cells[-1], re.IGNORECASE):
+            cells[-1] += delimiter + cell.strip()
         else:
-            cells.append(cell.strip().lower())
+            cells.append(cell.strip())
     return cells
-
-
-def _value(key: str, cell: str, is_flag: bool) -> object:
-    if is_flag:
-        return (_FLAGS | {"1": True, "0": False}).get(cell, cell)
-    if key == "shape":
-        bracketed = _BRACKETED.fullmatch(cell)
-        sizes = re.split(r"[,;\t]", bracketed[1].rstrip(", ")) if bracketed else re.split(r"[x×*]", cell)  # noqa: RUF001
-        if not bracketed and len(sizes) == 1 and "," in cell:
-            raise InvalidArgument(f"shape {cell!r} may be one size or several; write it as 39x222075 or [39, 222075]")
-        return [_number(key, size.strip()) for size in sizes]
-    return _number(key, cell)
-
-
-def _number(key: str, cell: str) -> object:
-    """A whole number if the cell is one, and else the cell."""
-    if _WHOLE.fullmatch(cell):
-        return int(Decimal(cell))
-    if _GROUPED.fullmatch(cell):
-        if re.fullmatch(r"[0-9]+[,.]000", cell):
-            raise InvalidArgument(f"{key} {cell!r} may have decimals or thousands; write it with digits alone")
-        return int(re.sub(r"\D", "", cell))
-    return cell
