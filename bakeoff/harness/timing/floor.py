@@ -1,4 +1,4 @@
-"""The least time that moving a case's bytes takes on this device, as measured here."""
+"""The least time that a case's bytes and FLOPs take on this device, as measured here."""
 
 import statistics
 from collections.abc import Callable
@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.core import WrongResult
+from bakeoff.harness.core import DType, WrongResult
 from bakeoff.harness.machine import Device
+from bakeoff.harness.timing.peak import peak_flops_per_us
 from bakeoff.harness.timing.timers import ColdTimer, WallTimer
 
 # The probe is many times the cache, and long enough that launching it does not count.
@@ -25,6 +26,8 @@ _CACHE_SPEEDUP = 30
 
 @dataclass(frozen=True)
 class Floor:
+    """Its fields are stored in runs, and sent to workers of other versions by a gate, so they must stay as they are."""
+
     bytes_per_us: float
     launch_us: float
 
@@ -49,6 +52,11 @@ class Floor:
 
     def microseconds(self, size: int) -> float:
         return self.launch_us + size / self.bytes_per_us
+
+    def least_us(self, size: int, flops: int | None, dtype: DType, precision: str | None, device: Device) -> float:
+        """Bytes or FLOPs, whichever take longer. A process measures each peak the first time that it is needed."""
+        peak = max(peak_flops_per_us(str(name), device) for name in {dtype, precision or dtype}) if flops else 0
+        return max(self.microseconds(size), self.launch_us + flops / peak if flops and peak else 0)
 
     def require_possible(self, time_us: float, read: int, device: Device, *, cold: bool) -> None:
         """No honest call reads its input faster than the memory and the cache can deliver it."""
