@@ -62,8 +62,15 @@ _VERSION_2 = (
         PRIMARY KEY (environment, op, variant, source_hash)
     )""",
 )
+_VERSION_3 = (
+    "ALTER TABLE results ADD COLUMN error_ulps REAL",
+    "ALTER TABLE results ADD COLUMN unjudged REAL",
+    "ALTER TABLE results ADD COLUMN precision TEXT",
+    "ALTER TABLE results ADD COLUMN flops REAL",
+    "ALTER TABLE results ADD COLUMN bytes_moved INTEGER",
+)
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
 FORMAT_VERSION = len(_STEPS)
 
 

@@ -3,21 +3,25 @@
 import json
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument
+from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
 from bakeoff.harness.core.case import shape_text
 from bakeoff.harness.runs.file import open_run
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]
 
-_LEADING = ["op", "variant", "shape", "dim"]
-_DESCRIPTIVE = ["dtype", "layout", "values", "seed", "rows", "n"]
+_COMMON = ["dtype", "layout", "values", "seed"]
 _FIGURES = ["time_us", "low_us", "high_us", "host_us", "speedup", "floor_us", "floor_share", "peak_bytes"]
 _TIMES = [name for name in _FIGURES if name.endswith("_us")]
-_TRAILING = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
+_DETAILS = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
+# Last, so that the other columns of a CSV file keep their places.
+_SINCE_FORMAT_3 = ["error_ulps", "unjudged", "precision", "gb_per_s", "tflop_per_s"]
+_RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_DETAILS, *_SINCE_FORMAT_3]
+_TAKEN = {"op", "variant", "shape", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
     SELECT current_results.*, coalesce(calls, 1) AS calls FROM current_results LEFT JOIN calls USING ("case")
     ORDER BY id"""
@@ -51,8 +55,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
 
     frame = _latest(pd.concat(parts, ignore_index=True))
     for key in ("hardware", "timer"):
-        frame[key] = frame["environment"].map({number: found[key] for number, found in environments.items()})
-    frame = _with_cases(_with_ratios(frame))
+        frame[key] = _of_each(frame, environments, key)
+    frame = _with_cases(_with_ratios(frame, environments))
     frame.attrs = {
         "environments": environments,
         "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
@@ -69,29 +73,59 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop_duplicates(["environment", "case", "variant"], keep="last").reset_index(drop=True)
 
 
-def _with_ratios(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.astype(dict.fromkeys(_TIMES, float) | {"peak_bytes": "Int64"})
-    baseline_us = frame["time_us"].where(frame["variant"] == BASELINE)
+def column_of(name: str) -> str:
+    """The column of a size or an argument: its name, or "case.status" for one called `status`, say."""
+    return f"case.{name}" if name in _TAKEN else name
+
+
+def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -> pd.DataFrame:
+    floats = dict.fromkeys([*_TIMES, "error_ulps", "unjudged", "flops", "bytes_moved"], float)
+    frame = frame.astype(floats | {"peak_bytes": "Int64"})
+    judged_us = frame["time_us"].where(frame["status"] == Status.OK)
+    baseline_us = judged_us.where(frame["variant"] == BASELINE)
+    launch_us, bytes_per_us = (
+        _of_each(frame, environments, key).astype(float) for key in ("launch_us", "bytes_per_us")
+    )
+    # Rows from before format 3 have no count of bytes, but their floor was made from nothing else.
+    moved = frame["bytes_moved"].fillna(((frame["floor_us"] - launch_us) * bytes_per_us).round())
     return frame.assign(
-        speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / frame["time_us"],
+        speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / judged_us,
         floor_share=frame["floor_us"] / frame["time_us"],
+        gb_per_s=moved / frame["time_us"] / 1e3,
+        tflop_per_s=frame["flops"].where(frame["flops"] > 0) / frame["time_us"] / 1e6,
         samples_us=[json.loads(text) if isinstance(text, str) else [] for text in frame["samples_us"]],
     )
 
 
+def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: str) -> pd.Series:
+    return frame["environment"].map({number: found[key] for number, found in environments.items()})
+
+
 def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:
     """Spreads each case over columns, and puts the rows of one case together."""
-    cases = [Case.from_data(json.loads(key)) for key in frame["case"].unique()]
-    arguments = list(dict.fromkeys(name for case in cases for name, _ in case.args))
-    described = pd.DataFrame(
-        [
-            case.to_data() | {"case": case.key, "shape": shape_text(case.shape), "rows": case.rows, "n": case.n}
-            for case in cases
-        ],
-        columns=["case", "shape", "dim", *arguments, *_DESCRIPTIVE],
-    )
-    for name in arguments:
-        if described[name].isna().any():  # a run of several ops
-            described[name] = described[name].convert_dtypes()
-    merged = described.merge(frame, on="case")
-    return merged[[*_LEADING, *arguments, *_DESCRIPTIVE, "calls", "status", *_FIGURES, *_TRAILING]]
+    cases = {key: Case.from_data(json.loads(key)) for key in frame["case"].unique()}
+    records = [_cells(case) | {"case": key} for key, case in cases.items()]
+    own = list(dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args))
+    if cases and all(case.is_named for case in cases.values()):
+        leading = [*own, *_COMMON]
+    else:
+        leading = ["shape", "dim", *(name for name in own if name not in ("dim", "rows", "n")), *_COMMON, "rows", "n"]
+    described = pd.DataFrame({name: _column([cells.get(name) for cells in records]) for name in ["case", *leading]})
+    merged = described.merge(frame[["op", "variant", *_RESULT_COLUMNS]], on="case")
+    # An op along a dim had a column for its argument `precision`, say, before results did. Its rows keep that.
+    along_a_dim = [case for case in cases.values() if not case.is_named]
+    for op, name in {(case.op, name) for case in along_a_dim for name, _ in case.args if name in _SINCE_FORMAT_3}:
+        merged[name] = merged[name].astype(object).mask(merged["op"] == op, merged[column_of(name)])
+    return merged[["op", "variant", *leading, *_RESULT_COLUMNS]]
+
+
+def _cells(case: Case) -> dict[str, Any]:
+    cells = {"dtype": str(case.dtype), "layout": case.layout, "values": case.values, "seed": case.seed}
+    if not case.is_named:
+        cells |= {"shape": shape_text(case.shape), "dim": case.dim, "rows": case.rows, "n": case.n}
+    return cells | {column_of(name): value for name, value in case.args}
+
+
+def _column(cells: list[Any]) -> pd.Series:
+    """Where only some ops have the column, whole numbers and flags keep their type beside the gaps."""
+    return pd.Series(pd.array(cells) if None in cells else cells)

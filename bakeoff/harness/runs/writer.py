@@ -12,7 +12,7 @@ from bakeoff.harness.core.status import FAULTS
 
 @dataclass(frozen=True)
 class Result:
-    """One variant on one case. Only an `ok` one has figures."""
+    """One variant on one case. Only an `ok` or `inconclusive` one has figures."""
 
     case: Case
     variant: str
@@ -28,6 +28,11 @@ class Result:
     peak_bytes: int | None = None
     samples_us: list[float] | None = None
     checksum: str | None = None
+    error_ulps: float | None = None
+    unjudged: float | None = None
+    precision: str | None = None
+    flops: float | None = None
+    bytes_moved: int | None = None
 
 
 class RunWriter:

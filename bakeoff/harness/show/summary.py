@@ -13,8 +13,8 @@ def geomean(ratios: pd.Series) -> float:
 
 
 def fastest(frame: pd.DataFrame) -> pd.DataFrame:
-    """The winning row of each case that has a time. Of equal times, the first wins."""
-    return frame.dropna(subset="time_us").sort_values("time_us", kind="stable").drop_duplicates("case")
+    """The winning row of each case that has an `ok` one. Of equal times, the first wins."""
+    return frame[frame["status"] == Status.OK].sort_values("time_us", kind="stable").drop_duplicates("case")
 
 
 def summarise(frame: pd.DataFrame) -> pd.DataFrame:
