@@ -3,6 +3,16 @@
 from bakeoff.harness.plot.curves import time_against_n
 from bakeoff.harness.plot.dispatch import regret
 from bakeoff.harness.plot.maps import speedup_map, winner_map
+from bakeoff.harness.plot.rates import error_against_speedup, throughput
 from bakeoff.harness.plot.spreads import peak_memory, speedups
 
-__all__ = ["peak_memory", "regret", "speedup_map", "speedups", "time_against_n", "winner_map"]
+__all__ = [
+    "error_against_speedup",
+    "peak_memory",
+    "regret",
+    "speedup_map",
+    "speedups",
+    "throughput",
+    "time_against_n",
+    "winner_map",
+]

@@ -11,6 +11,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.show.summary import precision_of
 
 # Okabe and Ito's colours for the colour-blind, with olive for a yellow too faint on white. Markers go further.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933")
@@ -68,6 +69,12 @@ def legend(axes: Axes) -> None:
         assert figure is not None
         figure.set_figheight(max(figure.get_figheight(), 1.5 + _LEGEND_LINE_INCHES * entries))
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+
+
+def label(own: pd.DataFrame) -> str:
+    """The name of the variant whose rows these are, and its reduced precision if it declares one."""
+    precision = precision_of(own)
+    return as_text(own["variant"].iloc[0] + (f" at {precision}" if precision else ""))
 
 
 def as_text(name: str) -> str:

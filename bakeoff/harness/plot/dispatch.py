@@ -1,6 +1,6 @@
 """Figures of a dispatch table: its regions, and its regret."""
 
-import json
+import functools
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,14 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter
 
-from bakeoff.harness.core import Case
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.fitting.regrets import regrets
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Tree
 from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look
+from bakeoff.harness.plot.planes import NamedPlane, RowsPlane
+from bakeoff.harness.runs.frame import case_of
 from bakeoff.harness.show.summary import geomean
+from bakeoff.harness.tables.table import Table
 
-_CELLS = 120
 _SHADE = 0.17
 
 
@@ -43,24 +42,24 @@ def regret(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> F
     return figure
 
 
-def shade_regions(axes: Axes, frame: pd.DataFrame, table: Table) -> None:
-    """What the table picks over n and rows, for contiguous rows and otherwise the most typical case of `frame`."""
+def shade_regions(axes: Axes, frame: pd.DataFrame, table: Table, x: str, y: str) -> None:
+    """What the table picks over two sizes, for contiguous inputs and otherwise the most typical case of `frame`."""
     first = frame.iloc[0]
     with located(table.source):
         tree = table.for_timer(first["op"], frame.attrs["environments"][first["environment"]])
-    typical = _typical(frame, tree)
-    edges = [np.geomspace(*limits, _CELLS + 1) for limits in (axes.get_xlim(), axes.get_ylim())]
-    ns, rows = (np.maximum(np.sqrt(edge[:-1] * edge[1:]).round(), 1).astype(int).tolist() for edge in edges)
-    counts = [arg for arg in tree.op.args if arg.is_count]
+    cases = [case_of(key) for key in frame["case"].unique()]
+    plane = (NamedPlane if cases[0].is_named else RowsPlane)(tree.op, cases, x, y)
+    edges = [np.geomspace(*limits, plane.cells + 1) for limits in (axes.get_xlim(), axes.get_ylim())]
+    xs, ys = (np.maximum(np.sqrt(edge[:-1] * edge[1:]).round(), 1).astype(int).tolist() for edge in edges)
 
-    def pick(count: int, n: int) -> str:
-        shape, dim = ((n, count), 0) if typical.dim < len(typical.shape) - 1 else ((count, n), 1)
-        fitting = {arg.name: min(getattr(typical, arg.name), arg.most(n)) for arg in counts}
-        return tree.choose_for(typical.replace(shape=shape, dim=dim, layout=Case.layout, **fitting))
+    @functools.cache
+    def pick(across: int, up: int) -> str:
+        case = plane.case_at(across, up)
+        return "" if case is None else tree.choose_for(case)
 
-    names, picked = np.unique([[pick(count, n) for n in ns] for count in rows], return_inverse=True)
-    picked = picked.reshape(_CELLS, _CELLS)
-    colours = np.array([to_rgba(look(frame, name)["color"], _SHADE) for name in names])
+    names, picked = np.unique([[pick(across, up) for across in xs] for up in ys], return_inverse=True)
+    picked = picked.reshape(plane.cells, plane.cells)
+    colours = np.array([to_rgba(look(frame, name)["color"], _SHADE if name else 0) for name in names])
     axes.pcolormesh(edges[0], edges[1], colours[picked], zorder=0, rasterized=True)
     across, up = edges
     row, column = np.nonzero(picked[:, 1:] != picked[:, :-1])
@@ -68,20 +67,8 @@ def shade_regions(axes: Axes, frame: pd.DataFrame, table: Table) -> None:
     row, column = np.nonzero(picked[1:] != picked[:-1])
     axes.hlines(up[row + 1], across[column], across[column + 1], color="#444", linewidth=0.8)
     for name, colour in zip(names, colours, strict=True):
-        axes.fill([], [], color=colour, label=f"table: {as_text(name)}")
-    settings = [f"{name}={str(value).lower()}" for name, value in typical.args]
-    axes.set_title(
-        as_text(f"Shaded: the table's {tree.mode} rules at {', '.join([*settings, typical.dtype])}"), fontsize=9
-    )
-
-
-def _typical(frame: pd.DataFrame, tree: Tree) -> Case:
-    cases = [Case.from_data(json.loads(key)) for key in frame["case"].unique()]
-    cases.sort(key=lambda case: case.dim < len(case.shape) - 1)
-
-    def usual(name: str, is_count: bool) -> object:
-        values = [getattr(case, name) for case in cases]
-        return sorted(values)[len(values) // 2] if is_count else max(dict.fromkeys(values), key=values.count)
-
-    settings = {arg.name: usual(arg.name, arg.is_count) for arg in tree.op.args}
-    return cases[len(cases) // 2].replace(dtype=usual("dtype", False), **settings)
+        if name:
+            axes.fill([], [], color=colour, label=f"table: {as_text(name)}")
+    settings = [f"{name}={str(value).lower()}" for name, value in plane.typical.args if name not in (x, y)]
+    title = f"Shaded: the table's {tree.mode} rules at {', '.join([*settings, plane.typical.dtype])}"
+    axes.set_title(as_text(title), fontsize=9, wrap=True)

@@ -9,15 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bakeoff.harness.core import BASELINE
-from bakeoff.harness.plot.canvas import NOT_RUN, as_text, canvas, look, plain_ticks
+from bakeoff.harness.plot.canvas import NOT_RUN, canvas, label, look, plain_ticks
+from bakeoff.harness.plot.sizes import placed
 from bakeoff.harness.specs.sizes import REGULAR
 
 
-def speedups(frame: pd.DataFrame) -> Figure:
-    """Regular lengths (powers of two and ten) lie above each line, and the others below it."""
+def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
+    """Regular values of the size `x` (powers of two and ten) lie above each line, and the others below it."""
     figure, axes = canvas(frame, f"Speed-up over {BASELINE}; a bar marks the median", height=_height(frame))
+    frame, x, _ = placed(frame, x)
     for place, own in enumerate(_lines(axes, frame, "speedup", best_first=False)):
-        regular, style = own["n"].isin(REGULAR), look(frame, own["variant"].iloc[0])
+        regular, style = own["x"].isin(REGULAR), look(frame, own["variant"].iloc[0])
         _strip(axes, own.loc[regular, "speedup"], place + 0.2, style)
         hollow = {"marker": style["marker"], "edgecolors": style["color"], "facecolors": "none"}
         _strip(axes, own.loc[~regular, "speedup"], place - 0.2, hollow)
@@ -25,7 +27,7 @@ def speedups(frame: pd.DataFrame) -> Figure:
     axes.set_xlabel("speed-up")
     if axes.get_xscale() == "log":
         plain_ticks(axes.xaxis)
-    kinds = {"n is a power of two or ten": "#555555", "any other n": "none"}
+    kinds = {f"{x} is a power of two or ten": "#555555", f"any other {x}": "none"}
     keys = [Line2D([], [], color="#555555", linestyle="", marker="o", markerfacecolor=fill) for fill in kinds.values()]
     figure.legend(keys, kinds, loc="outside lower center", ncols=2, frameon=False, fontsize=8)
     return figure
@@ -50,10 +52,7 @@ def _lines(axes: Axes, frame: pd.DataFrame, column: str, *, best_first: bool) ->
     medians = frame.groupby("variant")[column].median().sort_values(ascending=not best_first, na_position="first")
     lines = [frame[frame["variant"] == variant] for variant in medians.index]
     failures = [int(own["status"].isin(NOT_RUN).sum()) for own in lines]
-    labels = (
-        as_text(name) + (f" ({count} failed)" if count else "")
-        for name, count in zip(medians.index, failures, strict=True)
-    )
+    labels = (label(own) + (f" ({count} failed)" if count else "") for own, count in zip(lines, failures, strict=True))
     axes.set_yticks(range(len(lines)), labels, fontsize=8)
     axes.set_ylim(-0.6, len(lines) - 0.4)
     if medians.notna().any():

@@ -2,9 +2,8 @@
 
 import base64
 import io
-import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bakeoff.harness import plot
-from bakeoff.harness.core import BASELINE, Case
+from bakeoff.harness.core import BASELINE
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.tables.table import Table as DispatchTable
-from bakeoff.harness.tables.tree import MODES
+from bakeoff.harness.runs.frame import case_of, is_named
 from bakeoff.harness.show.render import Section, case_table, sections, summary_table
 from bakeoff.harness.show.tables import Table
+from bakeoff.harness.tables.table import Table as DispatchTable
+from bakeoff.harness.tables.tree import MODES
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
 _MOST_ROWS = 10_000
-_FIGURES = (plot.speedup_map, plot.speedups, plot.time_against_n, plot.peak_memory)
 _TITLE = b"<title>bakeoff report</title>"
 
 
@@ -44,7 +43,10 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
     covered = table and any(table.find(section.op, mode, section.environment["device"]) for mode in MODES)
     figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
     figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
-    figures |= {draw.__name__.replace("_", " "): draw(plotted) for draw in _FIGURES}
+    drawn: list[Callable[..., Figure]] = [plot.speedup_map, plot.speedups, plot.time_against_n, plot.peak_memory]
+    if is_named(rows):
+        drawn[2:2] = [*([plot.error_against_speedup] if rows["error_ulps"].notna().any() else []), plot.throughput]
+    figures |= {draw.__name__.replace("_", " "): draw(plotted) for draw in drawn}
     cliffs = rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != BASELINE)]
     settings = [[key, str(value)] for key, value in section.environment.items() if value is not None]
     return {
@@ -65,10 +67,10 @@ def _failures(section: Section) -> Iterator[dict[str, Any]]:
     """One for each variant and status, with its smallest case."""
     failed = section.rows[section.rows["status"].isin(FAULTS)]
     for _, own in failed.groupby(["variant", "status", "known_fault"]):
-        smallest = own.loc[(own["rows"] * own["n"]).idxmin()]
+        smallest = own.loc[own["case"].map(lambda key: case_of(key).elements).idxmin()]
         command = ["bakeoff", "sweep", "case.toml", "--out", "case.db", f"--variant={smallest['variant']}"]
         command += ["--device", section.environment["device"], "--timer", section.environment["timer"]]
-        spec = Case.from_data(json.loads(smallest["case"])).to_toml()
+        spec = case_of(smallest["case"]).to_toml()
         yield smallest.to_dict() | {"count": len(own), "command": shlex.join(command), "spec": spec}
 
 

@@ -73,6 +73,16 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop_duplicates(["environment", "case", "variant"], keep="last").reset_index(drop=True)
 
 
+def case_of(key: str) -> Case:
+    """From a cell of the `case` column."""
+    return Case.from_data(json.loads(key))
+
+
+def is_named(rows: pd.DataFrame) -> bool:
+    """Whether these rows, of one op, are of an op with named sizes."""
+    return not rows.empty and case_of(rows["case"].iloc[0]).is_named
+
+
 def column_of(name: str) -> str:
     """The column of a size or an argument: its name, or "case.status" for one called `status`, say."""
     return f"case.{name}" if name in _TAKEN else name
@@ -103,7 +113,7 @@ def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: 
 
 def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:
     """Spreads each case over columns, and puts the rows of one case together."""
-    cases = {key: Case.from_data(json.loads(key)) for key in frame["case"].unique()}
+    cases = {key: case_of(key) for key in frame["case"].unique()}
     records = [_cells(case) | {"case": key} for key, case in cases.items()]
     own = list(dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args))
     if cases and all(case.is_named for case in cases.values()):

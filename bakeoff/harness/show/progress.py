@@ -7,7 +7,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
-from bakeoff.harness.core import Case
+from bakeoff.harness.core import Case, Status
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.show.tables import Style
@@ -49,6 +49,7 @@ class SweepBar(Findings):
             disable=not self._console.is_terminal,
         )
         self._started = 0
+        self._inconclusive: set[str] = set()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -56,6 +57,12 @@ class SweepBar(Findings):
 
     def __exit__(self, *_: object) -> None:
         self._bar.live.stop()
+
+    def recorded(self, result: Result) -> None:
+        super().recorded(result)
+        if result.status == Status.INCONCLUSIVE and result.case.op not in self._inconclusive:
+            self._inconclusive.add(result.case.op)
+            self._say(f"inconclusive: {result.variant} on {result.case}: {result.message} (`show` lists any others)")
 
     def note(self, text: str) -> None:
         self._say(text)

@@ -9,19 +9,37 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.core import BASELINE, Case
+from bakeoff.harness.core import BASELINE
+from bakeoff.harness.runs.frame import case_of, column_of, is_named
 from bakeoff.harness.show.summary import summarise
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
 
 def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> str:
     if format == "json":
-        return frame.drop(columns="case").to_json(orient="records") + "\n"
+        return _json(frame) + "\n"
     if format == "csv":
         return _csv(frame.drop(columns=["case", "samples_us"]))
     if frame.empty:
         return "The run holds no results yet.\n"
     return "\n\n".join(_paragraphs(sections(frame), Style(markdown=format == "markdown"), summary_only)) + "\n"
+
+
+def _json(frame: pd.DataFrame) -> str:
+    text = frame.drop(columns="case").to_json(orient="records")
+    # pandas keeps ten decimal places, which would turn an argument such as eps = 1e-12 into 0.
+    floats = {
+        key: {
+            column_of(name): value
+            for name, value in case_of(key).args
+            if isinstance(value, float) and math.isfinite(value)
+        }
+        for key in frame["case"].unique()
+    }
+    if not any(floats.values()):
+        return text
+    rows = [row | floats[key] for row, key in zip(json.loads(text), frame["case"], strict=True)]
+    return json.dumps(rows, separators=(",", ":"))
 
 
 def _csv(frame: pd.DataFrame) -> str:
@@ -78,6 +96,7 @@ def summary_table(frame: pd.DataFrame) -> Table:
         "worst case",
         "not ok",
     ]
+    summary = summarise(frame)
     rows = [
         [
             row.variant,
@@ -90,16 +109,19 @@ def summary_table(frame: pd.DataFrame) -> Table:
             _label(row.worst_case) if row.variant != BASELINE and not math.isnan(row.worst) else "",
             row.not_ok,
         ]
-        for row in summarise(frame).itertuples()
+        for row in summary.itertuples()
     ]
-    return Table(header, rows, left={0, 7, 8})
+    table = Table(header, rows, left={0, 7, 8})
+    if is_named(frame):
+        table = table.with_columns(3, _rates(summary, "best ")).with_columns(2, _accuracy(summary, "worst "))
+    return table
 
 
 def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
     """A case's rows stand together, the fastest first. Only the first names the case, unless `label_each`."""
     header = ["case", "variant", "time us", "+-", f"vs {BASELINE}", "of floor", "peak MB", "status"]
     frame = frame.assign(position=pd.factorize(frame["case"])[0]).sort_values(["position", "time_us"])
-    rows, previous = [], None
+    rows, previous, named = [], None, is_named(frame)
     for row in frame.itertuples():
         timed = not math.isnan(row.time_us)
         known = f"known fault, {row.known_fault}" if row.known_fault else ""
@@ -112,16 +134,38 @@ def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
                 _times(row.speedup),
                 _percent(row.floor_share),
                 f"{row.peak_bytes / 1e6:,.1f}" if timed else "-",
-                ": ".join(filter(None, [row.status, known or row.message])),
+                ": ".join(
+                    filter(None, [row.status, known or row.message or (_unjudged(row.unjudged) if named else "")])
+                ),
             ]
         )
         previous = row.case
-    return Table(header, rows, left={0, 1, 7})
+    table = Table(header, rows, left={0, 1, 7})
+    return table.with_columns(5, _accuracy(frame) | _rates(frame)) if named else table
+
+
+def _accuracy(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:
+    columns = {f"{prefix}error ulps": [_figure(error) for error in frame["error_ulps"]]}
+    precisions = [name if isinstance(name, str) else "" for name in frame["precision"]]
+    return columns | ({"precision": precisions} if any(precisions) else {})
+
+
+def _rates(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:
+    units = {"gb_per_s": "GB/s"} | ({"tflop_per_s": "TFLOP/s"} if frame["tflop_per_s"].notna().any() else {})
+    return {prefix + unit: [_figure(rate) for rate in frame[column]] for column, unit in units.items()}
+
+
+def _unjudged(share: float) -> str:
+    return f"{_figure(100 * share)}% of the elements could not be judged" if share > 0 else ""
+
+
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
 
 
 @lru_cache(maxsize=64)
 def _label(key: str) -> str:
-    case = Case.from_data(json.loads(key))
+    case = case_of(key)
     return str(case).removeprefix(f"{case.op} ")
 
 

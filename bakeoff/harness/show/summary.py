@@ -5,6 +5,7 @@ import pandas as pd
 
 from bakeoff.harness.core import Status
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.runs.frame import is_named
 
 
 def geomean(ratios: pd.Series) -> float:
@@ -15,6 +16,11 @@ def geomean(ratios: pd.Series) -> float:
 def fastest(frame: pd.DataFrame) -> pd.DataFrame:
     """The winning row of each case that has an `ok` one. Of equal times, the first wins."""
     return frame[frame["status"] == Status.OK].sort_values("time_us", kind="stable").drop_duplicates("case")
+
+
+def precision_of(own: pd.DataFrame) -> str:
+    """The precision that the variant of these rows declares, or ""."""
+    return ", ".join(own["precision"].dropna().unique()) if is_named(own) else ""
 
 
 def summarise(frame: pd.DataFrame) -> pd.DataFrame:
@@ -37,8 +43,15 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
                 "failures": int((faulty & (own["known_fault"] == "")).sum()),
                 "not_ok": _tally(own["status"].mask(faulty & (own["known_fault"] != ""), "known fault")),
             }
+            | (_accuracy_and_rates(own) if is_named(own) else {})
         )
     return pd.DataFrame(rows).sort_values("geomean", ascending=False, kind="stable")
+
+
+def _accuracy_and_rates(own: pd.DataFrame) -> dict[str, object]:
+    """The largest of each over the `ok` cases."""
+    judged = own.loc[own["status"] == Status.OK, ["error_ulps", "gb_per_s", "tflop_per_s"]]
+    return {"precision": precision_of(own), **judged.astype(float).max()}
 
 
 def _tally(statuses: pd.Series) -> str:

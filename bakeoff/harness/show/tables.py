@@ -1,7 +1,7 @@
 """Tables as aligned text or as Markdown. Lines are never wrapped or cut, so they survive a pipe."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
@@ -21,6 +21,14 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Collection[int]
+
+    def with_columns(self, position: int, columns: Mapping[str, Sequence[str]]) -> "Table":
+        """With columns that are aligned right put in before `position`."""
+        header = [*self.header[:position], *columns, *self.header[position:]]
+        rows = [
+            [*row[:position], *added, *row[position:]] for row, *added in zip(self.rows, *columns.values(), strict=True)
+        ]
+        return Table(header, rows, {at + len(columns) * (at >= position) for at in self.left})
 
 
 @dataclass(frozen=True)
