@@ -1,5 +1,6 @@
 """The gate's statistics on made-up noise, its verdicts on stored runs, and a few real gates."""
 
+import dataclasses
 import math
 import random
 import subprocess
@@ -13,7 +14,7 @@ from click.testing import CliRunner
 import bakeoff
 from bakeoff.cli import main
 from bakeoff.harness.core import Status
-from bakeoff.harness.gate.comparison import Verdict
+from bakeoff.harness.gate.comparison import PASSED, Verdict
 from bakeoff.harness.gate.evidence import Evidence
 from bakeoff.harness.runs.writer import Result
 from tests.helpers import case, run
@@ -64,9 +65,11 @@ CASES = [case("sum", [2, n]) for n in range(1, 10)]
 
 @pytest.fixture
 def stored_gate(tmp_path, write):
-    """Gates two lists of (variant, time or status), with an entry for each case."""
+    """Gates two lists of (variant, time or status or both), with an entry for each case."""
 
     def result(one, name, outcome):
+        if isinstance(outcome, tuple):
+            return dataclasses.replace(ok(one, name, outcome[1]), status=outcome[0])
         return Result(one, name, "1", outcome, "\x1b<why>") if isinstance(outcome, Status) else ok(one, name, outcome)
 
     def stored_gate(before, after, *options, hardware="Abacus"):
@@ -96,7 +99,7 @@ def listed(output):
         (100, 50, "improved", 0),
         (100, 150, "regressed", 1),
         (100, 111, "undecided", 3),
-        *((100, status, "broken", 1) for status in Status if status != Status.OK),
+        *((100, status, "broken", 1) for status in Status if status not in PASSED),
         (Status.UNSUPPORTED, Status.WRONG, "broken", 1),
         (Status.ERROR, Status.CRASH, "broken", 1),
         (Status.WRONG, Status.WRONG, "already failing", 0),
@@ -141,6 +144,21 @@ def test_a_file_accepts_a_known_regression_and_no_more(stored_gate, write):
     for text, message in [("variant = 'mine'", "needs a reason"), ("reason = 'x'\nshap = 1", "did you mean 'shape'")]:
         done = stored_gate({"mine": [1]}, {"mine": [1]}, "--accept", write("bad.toml", f"[[accept]]\n{text}"))
         assert done.exit_code == 2 and message in done.stderr
+
+
+def test_an_inconclusive_check_is_no_pass_unless_it_is_accepted(stored_gate, write):
+    unsure = Status.INCONCLUSIVE
+    before = [100, 100, (unsure, 100), (unsure, 100), (unsure, 100), Status.WRONG, 100, 100, 100]
+    after = [(unsure, 100), (unsure, 150), 100, Status.WRONG, Status.OOM, (unsure, 100), 100, 100, 100]
+    done = stored_gate({"mine": before}, {"mine": after})
+    assert listed(done.stdout)[:6] == ["inconclusive", "regressed", "same", "broken", "broken", "inconclusive"]
+    assert done.stdout.count("zeros would pass") == 3
+
+    sides = {"mine": [100] * 9}, {"mine": [(unsure, 100)] + [100] * 8}
+    done = stored_gate(*sides, "--format", "junit")
+    assert done.exit_code == 3 and ElementTree.fromstring(done.stdout_bytes)[0].get("errors") == "1"
+    done = stored_gate(*sides, "--accept", write("accept.toml", '[[accept]]\nshape = "2x1"\nreason = "all zeros"'))
+    assert done.exit_code == 0 and "zeros would pass too; all zeros" in done.stdout
 
 
 def test_markdown_and_junit_keep_text_as_text(stored_gate, tmp_path):

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.timing import TIMERS
 from bakeoff.harness.worker import Setup
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
-from bakeoff.harness.cluster.pool import Pool
 
 EXIT_FINDING, EXIT_BAD_INPUT, EXIT_UNDECIDED, EXIT_INTERRUPTED = 1, 2, 3, 130
 _A_YEAR = 365 * 86400

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from bakeoff.cli import options
+from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.show import FORMATS
 from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.cluster.pool import Pool
 
 
 def _shard(text: str) -> slice:
@@ -50,8 +50,9 @@ def sweep(
         ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[shard]
         with open_sweep(workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar) as run:
             run.measure(cases)
-            findings = run.findings(cases)
-    options.say(f"{len(cases)} cases, {findings} findings. See them with: bakeoff show {out}")
+            findings, inconclusive = run.findings(cases), run.inconclusive(cases)
+    unchecked = f" ({inconclusive} inconclusive: an output of zeros would pass too)" if inconclusive else ""
+    options.say(f"{len(cases)} cases{unchecked}, {findings} findings. See them with: bakeoff show {out}")
     sys.exit(options.EXIT_FINDING if findings else 0)
 
 
@@ -73,9 +74,9 @@ def show(runs: tuple[Path, ...], format: str, summary: bool) -> None:
 @click.option("--table", type=Path, metavar="FILE", help="Add this dispatch table's boundaries and regret.")
 def report(runs: tuple[Path, ...], out: Path, table: Path | None) -> None:
     """Write the summary, figures, failures and cases as one HTML page."""
-    from bakeoff.harness.tables.table_file import load_table
     from bakeoff.harness.report.page import write_report
     from bakeoff.harness.runs.frame import load
+    from bakeoff.harness.tables.table_file import load_table
 
     write_report(load(*runs), out, load_table(table) if table else None)
     options.say(f"The report is in {out}")

@@ -26,6 +26,17 @@ class Host:
         self._sanitize = sanitize
         self._worker: Worker | None = None
 
+    def store(self, name: str, offset: int, piece: bytes) -> str:
+        """Write the next piece of a tensor's file, and return where that file is."""
+        path = Path(self._folder.name, ".tensors", name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab" if offset else "wb") as copy:
+                copy.write(piece)
+        except OSError as error:
+            raise OSError(f"the node cannot store a copy of {path.name}: {error.strerror}") from None
+        return str(path)
+
     def request(self, job: str, timeout: float, arguments: Message) -> Message:
         """Everything that a local caller would have heard, as plain data."""
         results: list[Message] = []

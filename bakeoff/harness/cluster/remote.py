@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
 from bakeoff.harness.cluster.host import Host
 from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.cluster.tensor_copies import TensorCopies
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerLost, WorkerMoved
 from bakeoff.harness.worker.channel import Message
@@ -58,6 +60,7 @@ class RemoteWorker(Worker):
         node, cores = self._call("place", timeout=PLACING_SECONDS)
         own = self._cores.reserve(self, node, cores, setup.threads or 1) if on_cpu else ()
         self._call("settle", dataclasses.replace(setup, cores=own), self._parcel, self._sanitize)
+        self._copies = TensorCopies(functools.partial(self._call, "store"))
 
     def request(
         self,
@@ -68,7 +71,7 @@ class RemoteWorker(Worker):
         **arguments: Any,
     ) -> Any:
         self.start()
-        answer = self._call("request", job, timeout, arguments)
+        answer = self._call("request", job, timeout, self._copies.point_at_copies(arguments))
         self.generation += answer["ended"]
         self._keep(answer["printed"])
         for result in answer["results"]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core import InvalidArgument, Signature, settings
 from bakeoff.harness.core.errors import located, unknown
 from bakeoff.harness.core.files import parse_toml, read_text
 from bakeoff.harness.core.variants import spellings
@@ -24,15 +24,25 @@ class Acceptance:
     variant: str | None
     up_to: float
     keys: dict[str, Any]
+    folder: Path  # where a relative `file:` lies
 
     def covers(self, comparison: Comparison, op: Signature) -> bool:
         name, case = comparison.names[1], comparison.case
         if self.variant not in (None, *spellings(name)) or comparison.ratio[0] > self.up_to:
             return False
         try:  # through the op, so that fp16 and dim = -1 mean what they do in a spec
-            return self.keys.get("op", op.name) == op.name and op.case(case.to_data() | self.keys) == case
+            if self.keys.get("op", op.name) != op.name:
+                return False
+            return op.case(case.to_data() | _by_tensor(self.keys, op), self.folder) == case
         except InvalidArgument:
             return False
+
+
+def _by_tensor(keys: Mapping[str, Any], op: Signature) -> dict[str, Any]:
+    """With a key for each tensor's layout and values, so that a tensor left out matches anything."""
+    words = ((key, settings.given_words(key, keys, op.tensor_names)) for key in settings.DEFAULTS)
+    spread = {f"{key}.{tensor}": word for key, own in words for tensor, word in own.items()}
+    return {key: value for key, value in keys.items() if key not in settings.DEFAULTS} | spread
 
 
 def read_acceptances(path: Path, ops: Mapping[str, Signature]) -> list[Acceptance]:
@@ -42,10 +52,10 @@ def read_acceptances(path: Path, ops: Mapping[str, Signature]) -> list[Acceptanc
             raise unknown("top-level key", key, ["accept"])
         tables = document.get("accept", [])
         numbered = enumerate(tables if isinstance(tables, list) else [tables], start=1)
-        return [_acceptance(f"accept {number}", table, ops) for number, table in numbered]
+        return [_acceptance(f"accept {number}", table, ops, path.parent) for number, table in numbered]
 
 
-def _acceptance(place: str, table: object, ops: Mapping[str, Signature]) -> Acceptance:
+def _acceptance(place: str, table: object, ops: Mapping[str, Signature], folder: Path) -> Acceptance:
     with located(place):
         if not isinstance(table, dict):
             raise InvalidArgument("must be a section, written [[accept]]")
@@ -60,17 +70,19 @@ def _acceptance(place: str, table: object, ops: Mapping[str, Signature]) -> Acce
         keys = {key: value for key, value in table.items() if key not in _OWN_KEYS}
         if not keys and "variant" not in table:
             raise InvalidArgument("would accept anything; give it a variant, or keys of a case")
-        return Acceptance(place, reason, table.get("variant"), up_to, keys)
+        return Acceptance(place, reason, table.get("variant"), up_to, keys, folder)
 
 
 def accept(
     comparisons: Sequence[Comparison], acceptances: Sequence[Acceptance], ops: Mapping[str, Signature]
 ) -> list[Acceptance]:
-    """Only a slowdown can be accepted, never a failure. Returns the entries that were not needed."""
+    """A slowdown or an inconclusive check can be accepted, never a failure. Returns the entries not needed."""
     unused = list(acceptances)
     for comparison in comparisons:
-        if comparison.verdict in (Verdict.REGRESSED, Verdict.UNDECIDED) and comparison.replicates:
+        is_slower = comparison.verdict in (Verdict.REGRESSED, Verdict.UNDECIDED) and comparison.replicates
+        if is_slower or comparison.verdict == Verdict.INCONCLUSIVE:
             for entry in (entry for entry in acceptances if entry.covers(comparison, ops[comparison.case.op])):
                 comparison.verdict, comparison.note = Verdict.ACCEPTED, entry.reason
+                comparison.flag_if_inconclusive()
                 unused = [other for other in unused if other is not entry]
     return unused

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from bakeoff.harness.gate.comparison import Comparison
+from bakeoff.harness.core import Case
 from bakeoff.harness.worker import Worker, WorkerLost
 from bakeoff.harness.worker.channel import Message
 
@@ -22,16 +22,16 @@ class BurstFailed(Exception):
 
 
 def paired_bursts(
-    workers: Sequence[Worker], comparison: Comparison, rough_us: float, first: int, timeout: float
+    workers: Sequence[Worker], runs: Sequence[tuple[Case, str]], rough_us: float, first: int, timeout: float
 ) -> list[tuple[float, float]]:
-    """Pairs of the baseline's time and the candidate's. The sides go ABBA, from the side `first`."""
+    """Pairs of the baseline's time and the candidate's, each on its case and variant. ABBA, from the side `first`."""
     count = max(1, min(round(_TURN_US / rough_us), _MOST_IN_A_TURN))
     warm_up = count // 4 + (rough_us < _TOTAL_US / _MOST_PAIRS)
     pairs = max(_FEWEST_PAIRS, min(2 * int(_TOTAL_US / rough_us / (count + warm_up) / 4), _MOST_PAIRS))
 
     def turn(side: int) -> float:
         own, other = workers[side], workers[1 - side]
-        asked: Message = {"case": comparison.case.to_data(), "variant": comparison.names[side]}
+        asked: Message = {"case": runs[side][0].to_data(), "variant": runs[side][1]}
         try:
             with nullcontext() if other is own else other.paused():
                 samples = own.request("burst", timeout=timeout * (warm_up + count), count=warm_up + count, **asked)

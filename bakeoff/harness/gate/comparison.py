@@ -14,6 +14,7 @@ class Verdict(StrEnum):
     BROKEN = "broken"
     REGRESSED = "regressed"
     UNDECIDED = "undecided"
+    INCONCLUSIVE = "inconclusive"
     ACCEPTED = "accepted"
     ALREADY_FAILING = "already failing"
     FIXED = "fixed"
@@ -24,7 +25,12 @@ class Verdict(StrEnum):
 
 
 FAILING = (Verdict.BROKEN, Verdict.REGRESSED)
-TIMED = (Verdict.REGRESSED, Verdict.ACCEPTED, Verdict.IMPROVED, Verdict.SAME)
+UNSURE = (Verdict.UNDECIDED, Verdict.INCONCLUSIVE)
+TIMED = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.SAME)
+# These say that the candidate is right, which an inconclusive check has not shown.
+_VOUCHING = (Verdict.FIXED, Verdict.IMPROVED, Verdict.NEW, Verdict.SAME)
+# The statuses that come with a time.
+PASSED = (Status.OK, Status.INCONCLUSIVE)
 # The status of a variant that one side does not have.
 ABSENT = Status.UNSUPPORTED, "there is no such variant, or it is unavailable"
 
@@ -41,6 +47,7 @@ class Comparison:
     # The candidate's time over the baseline's, and the ends of its 95% interval.
     ratio: tuple[float, float, float] = (math.nan, math.nan, math.nan)
     replicates: int = 0
+    is_inconclusive: bool = False  # the check of the candidate's result
 
     @property
     def variants(self) -> str:
@@ -49,17 +56,24 @@ class Comparison:
     def settle_by_status(self, before: Outcome, after: Outcome) -> bool:
         """Whether one side has no time, in which case the statuses give the verdict."""
         (was, _), (now, _) = before, after
-        if was == now == Status.OK:
+        self.is_inconclusive = now == Status.INCONCLUSIVE
+        if was in PASSED and now in PASSED:
             return False
-        if now == Status.OK:
+        if now in PASSED:
             self.verdict = Verdict.NEW if was == Status.UNSUPPORTED else Verdict.FIXED
         elif was in FAULTS and (now == was or now not in (Status.WRONG, Status.CRASH)):
             self.verdict = Verdict.ALREADY_FAILING
         else:
-            self.verdict = Verdict.BROKEN if was == Status.OK or now in FAULTS else Verdict.SKIPPED
-        message = after[1] if now != Status.OK else before[1]
+            self.verdict = Verdict.BROKEN if was in PASSED or now in FAULTS else Verdict.SKIPPED
+        message = after[1] if now not in PASSED else before[1]
         self.note = f"was {was}, is {now}" + (f": {message}" if message else "")
         return True
+
+    def flag_if_inconclusive(self) -> None:
+        """Called once the times have had their say. A slowdown stays one."""
+        if self.is_inconclusive:
+            self.verdict = Verdict.INCONCLUSIVE if self.verdict in _VOUCHING else self.verdict
+            self.note = "; ".join(filter(None, ["the check is inconclusive: zeros would pass too", self.note]))
 
     def compare_inputs(self, before: object, after: object) -> None:
         if before != after:

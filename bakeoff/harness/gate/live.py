@@ -9,9 +9,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from bakeoff.harness.core import Case
+from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.gate.bursts import BurstFailed, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
+from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, Evidence, estimate
 from bakeoff.harness.gate.sides import Side
 from bakeoff.harness.runs.writer import Result
@@ -113,11 +114,23 @@ class _Replicate:
     def __init__(self, gate: LiveGate, pair: Pair) -> None:
         self._gate, self._pair = gate, pair
         self._latest: list[dict[tuple[Case, str], Result]] = [{}, {}]
+        self._undeclared: set[tuple[int, Case]] = set()
         self._heard: list[Result] = []
         self._referees = {w: Referee(w, gate.timer, gate.floor, gate.timeout, self._heard.append) for w in pair}
 
     def results(self, comparison: Comparison) -> list[Result | None]:
-        return [self._latest[side].get((comparison.case, name)) for side, name in enumerate(comparison.names)]
+        return [self._latest[side].get(self._run(comparison, side)) for side in (0, 1)]
+
+    def _run(self, comparison: Comparison, side: int) -> tuple[Case, str]:
+        """One side's case and variant. A case that its declaration of the op does not allow is filed as unsupported."""
+        case, name = comparison.case, comparison.names[side]
+        own, other = (self._gate.catalogues[at].ops.get(case.op) for at in (side, 1 - side))
+        try:
+            return as_declared(case, own, other), name
+        except InvalidArgument as error:
+            self._latest[side][case, name] = Result(case, name, "", Status.UNSUPPORTED, str(error))
+            self._undeclared.add((side, case))
+            return case, name
 
     def paired_times(self, comparison: Comparison) -> list[tuple[float, float]]:
         """Of the baseline and the candidate. One process interleaves the two itself; two go ABBA."""
@@ -129,10 +142,11 @@ class _Replicate:
             orders = ([[side] for side in order] for order in (sides, sides[::-1]))
             return [times for order in orders for times in self._measure(comparison, order, _EFFORT[gate.timer])]
         checked = self._measure(comparison, [[side] for side in sides], _CHECKING_EFFORT)
+        runs = [self._run(comparison, side) for side in (0, 1)]
         try:
-            return checked and paired_bursts(self._pair, comparison, max(checked[0]), sides[0], gate.timeout)
+            return checked and paired_bursts(self._pair, runs, max(checked[0]), sides[0], gate.timeout)
         except BurstFailed as failed:
-            key = comparison.case, comparison.names[failed.side]
+            key = runs[failed.side]
             self._latest[failed.side][key] = Result(*key, "", failed.lost.status, failed.lost.message)
             return []
 
@@ -143,8 +157,9 @@ class _Replicate:
             return []
         for sides in order:
             infos = (self._gate.variants[side].get((comparison.case.op, comparison.names[side])) for side in sides)
-            if present := [info for info in infos if info]:
-                self._referees[self._pair[sides[0]]].measure(comparison.case, present, effort=effort)
+            case = self._run(comparison, sides[0])[0]
+            if (present := [info for info in infos if info]) and (sides[0], case) not in self._undeclared:
+                self._referees[self._pair[sides[0]]].measure(case, present, effort=effort)
             # A crash may be charged to an earlier case, so every result is filed.
             for side in sides:
                 self._latest[side] |= {(result.case, result.variant): result for result in self._heard}

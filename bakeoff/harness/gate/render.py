@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from xml.etree import ElementTree
 
-from bakeoff.harness.gate.comparison import FAILING, Comparison, Verdict
+from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict
 from bakeoff.harness.gate.run import Result
 from bakeoff.harness.show.tables import Style, Table
 
@@ -74,7 +74,7 @@ def _or_zero(number: float) -> float:
 
 
 def _junit(result: Result) -> str:
-    """An undecided case is an error, as is a gate that compared nothing: neither may read as a pass."""
+    """An undecided or inconclusive case is an error, as is a gate that compared nothing: none may read as a pass."""
     suite = ElementTree.Element("testsuite", name=_xml(f"{_MARK}: {result.title}"))
     for comparison in result.comparisons:
         verdict, (change, interval) = comparison.verdict, _change(comparison)
@@ -82,7 +82,7 @@ def _junit(result: Result) -> str:
         message = _xml("; ".join(filter(None, detail)))
         classname = _xml(f"{comparison.case.op}.{comparison.variants}")
         test = ElementTree.SubElement(suite, "testcase", classname=classname, name=_xml(str(comparison.case)))
-        if verdict in FAILING or verdict == Verdict.UNDECIDED:
+        if verdict in FAILING or verdict in UNSURE:
             ElementTree.SubElement(test, "failure" if verdict in FAILING else "error", message=message, type=verdict)
         elif verdict in (Verdict.SKIPPED, Verdict.ALREADY_FAILING):
             ElementTree.SubElement(test, "skipped", message=message)

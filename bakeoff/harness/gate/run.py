@@ -13,7 +13,7 @@ from pathlib import Path
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature
 from bakeoff.harness.gate import live, stored
 from bakeoff.harness.gate.accepted import Acceptance, accept, read_acceptances
-from bakeoff.harness.gate.comparison import FAILING, TIMED, Comparison, Verdict
+from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison
 from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Catalogue, Setup, Worker
@@ -36,7 +36,7 @@ class Result:
 
     @property
     def undecided(self) -> bool:
-        unsure = any(comparison.verdict == Verdict.UNDECIDED for comparison in self.comparisons)
+        unsure = any(comparison.verdict in UNSURE for comparison in self.comparisons)
         return not self.failed and (unsure or self.compared_nothing)
 
 
@@ -63,6 +63,8 @@ class Gate:
             if self.relative and not is_stored:
                 raise InvalidArgument("--relative is for a side that is a stored run")
             comparisons = self._from_runs(sides) if is_stored else self._live(sides)
+        for comparison in comparisons:
+            comparison.flag_if_inconclusive()
         for entry in accept(comparisons, self._acceptances, self._ops):
             self._notes.append(f"{self.accept_file}: {entry.place} matched no regression")
         conditions = f"{self._conditions['hardware']}, {self._conditions['timer']} timer"
@@ -85,6 +87,9 @@ class Gate:
             comparisons = pair_up(sides, list(map(_offer, catalogues)), cases, self.names, self._conditions)
             if sides[0].setup != sides[1].setup and catalogues[0].environment == catalogues[1].environment:
                 self._note_if_unchanged(catalogues, comparisons)
+            for op in dict.fromkeys(case.op for case in cases if case.is_named):
+                if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
+                    self._notes.append(f"The two sides declare {op} differently.")
             floor, rng = first[0].request("floor"), random.Random(self.seed)
             gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say)
             gate.decide(comparisons, itertools.chain([first], pairs), self._limit, self._start, self.budget)

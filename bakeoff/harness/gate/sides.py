@@ -12,10 +12,10 @@ from typing import Any
 from bakeoff.harness.core import Case, InvalidArgument
 from bakeoff.harness.core.errors import located, unknown
 from bakeoff.harness.core.variants import spellings
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import load_table
 from bakeoff.harness.gate import revisions
 from bakeoff.harness.gate.comparison import Comparison
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.table_file import load_table
 from bakeoff.harness.worker import Setup
 
 _KINDS = ("git", "python", "run", "table")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
+from bakeoff.harness.core.case import inputs_of, with_setting
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
+from bakeoff.harness.core.tensor_files import is_file
+from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
 from bakeoff.harness.gate.evidence import Estimate, at_one_look
 from bakeoff.harness.gate.sides import Offer
 from bakeoff.harness.runs.frame import load
@@ -21,21 +24,30 @@ _CPU_SPREAD, _ACCELERATOR_SPREAD = 0.02, 0.01
 _FEWEST_CONTROLS = 8
 _DEVIATIONS_IN_AN_INTERVAL, _DEVIATIONS_PER_MEDIAN = 2 * 1.96, 1.4826
 _SURE = 1e9  # degrees of freedom
+_PATH = re.compile(r"(?<=^file:).+?\.(safetensors|npy)", re.IGNORECASE)
 
 
 class StoredRun:
-    """A case is found whatever seed drew its data."""
+    """A case is found whatever seed drew its data, and wherever its files lay."""
 
     def __init__(self, path: Path) -> None:
         frame = load(path)
         self.path, self.environments = path, frame.attrs["environments"]
         self.offer: Offer = frame.attrs["variants"]
         self.ops: dict[str, Any] = frame.attrs["ops"]
-        cases = {key: Case.from_data(json.loads(key)).replace(seed=0) for key in frame["case"].unique()}
+        cases = {key: _identity(Case.from_data(json.loads(key))) for key in frame["case"].unique()}
         self._rows = {(cases[row.case], row.variant): row for row in frame.itertuples()}
 
     def row(self, case: Case, variant: str) -> Any:
-        return self._rows.get((case.replace(seed=0), variant))
+        return self._rows.get((_identity(case), variant))
+
+
+def _identity(case: Case) -> Case:
+    """Of a file, the tensor's key and the digest are left."""
+    for name, operand in inputs_of(case).items():
+        if is_file(operand.values):
+            case = with_setting(case, "values", name, _PATH.sub("", operand.values))
+    return case.replace(seed=0)
 
 
 def decide(comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: float, *, relative: bool) -> None:
@@ -66,7 +78,7 @@ def _controls(runs: Sequence[StoredRun], cases: Collection[Case]) -> Iterator[tu
     for case in cases:
         for name in runs[0].offer.get(case.op, ()):
             before, after = (run.row(case, name) for run in runs)
-            if before and after and before.status == after.status == Status.OK:
+            if before and after and before.status in PASSED and after.status in PASSED:
                 versions = runs[0].environments[before.environment], runs[1].environments[after.environment]
                 if before.source_hash == after.source_hash and versions[0]["torch"] == versions[1]["torch"]:
                     yield name, abs(math.log(after.time_us / before.time_us))
@@ -93,7 +105,7 @@ def _timed_rows(comparison: Comparison, runs: Sequence[StoredRun], relative: boo
     yardsticks = [run.row(case, BASELINE) for run in runs]
     if comparison.names == (BASELINE, BASELINE):
         comparison.verdict, comparison.note = Verdict.SKIPPED, "it is the yardstick"
-    elif not all(row and row.status == Status.OK for row in yardsticks):
+    elif not all(row and row.status in PASSED for row in yardsticks):
         comparison.note = f"--relative needs a time of {BASELINE} in both runs"
     else:
         return [(-1, before), (1, after), (1, yardsticks[0]), (-1, yardsticks[1])]

@@ -32,7 +32,8 @@ def read_rows(text: str, ops: Mapping[str, Signature]) -> Iterator[tuple[str, Ro
             row_ops[number] = find_op(name.lower() if name not in ops else name, ops) if name else None
 
     keys = {name: _keys(op, ops) for name, op in {op.name if op else "": op for op in row_ops.values()}.items()}
-    columns = {name: [respelt(written, known) for written in header] for name, known in keys.items()}
+    every_key = {key for known in keys.values() for key in known}
+    columns = {name: [_column(written, header, known, every_key) for written in header] for name, known in keys.items()}
     in_use = {at for name, own in columns.items() for at, column in enumerate(own) if column in keys[name]}
     for name, own in columns.items():
         _refuse_bad_columns(own, keys[name], in_use)
@@ -53,6 +54,12 @@ def _keys(op: Signature | None, ops: Mapping[str, Signature]) -> set[str]:
     if isinstance(op, NamedSignature):
         return set(keys_of(op))
     return {key for other in ops.values() if not isinstance(other, NamedSignature) for key in keys_of(other)}
+
+
+def _column(written: str, header: list[str], keys: Collection[str], every_key: Collection[str]) -> str:
+    """In any letter case, unless one op's n stands next to another's N."""
+    key = respelt(written, keys)
+    return written if key in header and written in every_key else key
 
 
 def _refuse_bad_columns(header: list[str], keys: Collection[str], in_use: Collection[int]) -> None:

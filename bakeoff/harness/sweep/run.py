@@ -102,6 +102,12 @@ class Sweep:
         finished = self._run.finished()
         return sum(finished.get((case.key, v.name), False) for case in cases for v in self._wanted(case))
 
+    def inconclusive(self, cases: Sequence[Case]) -> int:
+        """How many of these cases have a result that could not be told from a wrong one."""
+        query = 'SELECT "case", variant FROM current_results WHERE status = ?'
+        unchecked = set(self.connection.execute(query, [Status.INCONCLUSIVE]))
+        return sum(any((case.key, v.name) in unchecked for v in self._wanted(case)) for case in cases)
+
     def _wanted(self, case: Case) -> list[VariantInfo]:
         return [variant for variant in self.variants if variant.op == case.op]
 

@@ -1,0 +1,53 @@
+"""A case's `file:` tensors on a node, which need not share the command's disk."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument
+from bakeoff.harness.core.case import inputs_of, with_setting
+from bakeoff.harness.core.tensor_files import PREFIX, TensorFile, is_file
+
+# Well within the smallest object store that Ray is given.
+_PIECE_BYTES = 2**24
+
+
+class TensorCopies:
+    """Sends each file to one node once. `store(name, offset, piece)` writes there, and returns the copy's path."""
+
+    def __init__(self, store: Callable[[str, int, bytes], str]) -> None:
+        self._store = store
+        self._copies: dict[tuple[Path, str], Path] = {}
+
+    def point_at_copies(self, data: Any) -> Any:
+        """A job's arguments, with every case in them naming the node's copies."""
+        if isinstance(data, list):
+            return [self.point_at_copies(entry) for entry in data]
+        if not isinstance(data, dict):
+            return data
+        if "op" not in data or PREFIX not in str(data.get("values")):
+            return {key: self.point_at_copies(value) for key, value in data.items()}
+        case = Case.from_data(data)
+        for name, operand in inputs_of(case).items():
+            if is_file(operand.values):
+                file = TensorFile.find(operand.values, name)
+                case = with_setting(case, "values", name, str(dataclasses.replace(file, path=self._copy(file))))
+        return case.to_data()
+
+    def _copy(self, file: TensorFile) -> Path:
+        key = file.path, file.digest
+        if key not in self._copies:
+            name = f"{file.digest}/{file.path.name}"
+            paths = [self._store(name, at * _PIECE_BYTES, piece) for at, piece in enumerate(_pieces(file.path))]
+            self._copies[key] = Path(paths[-1])
+        return self._copies[key]
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as source:
+            while piece := source.read(_PIECE_BYTES):
+                yield piece
+    except OSError as error:
+        raise InvalidArgument(f"{path}: cannot be sent to the cluster: {error.strerror}") from None

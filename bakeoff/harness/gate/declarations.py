@@ -1,0 +1,15 @@
+"""A case for a side whose declaration of the op is not the one that the spec was read with."""
+
+from bakeoff.harness.core import Case, Signature
+from bakeoff.harness.core.named import NamedSignature
+
+
+def as_declared(case: Case, own: Signature | None, other: Signature | None) -> Case:
+    """The same call under `own`, or InvalidArgument if it has none.
+
+    An argument that only `other` declares is dropped where it has its default, so adding one breaks no comparison.
+    """
+    if own is None or other is None or own == other or not (case.is_named or isinstance(own, NamedSignature)):
+        return case
+    defaults = {arg.name: arg.choices[0] for arg in other.args if arg.choices and arg.name not in own.keys}
+    return own.case({key: value for key, value in case.to_data().items() if (key, value) not in defaults.items()})
