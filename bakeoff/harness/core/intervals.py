@@ -33,7 +33,7 @@ def enclosure(node: ast.expr) -> Enclosure:
             return operator.itemgetter(name)
         case ast.Constant(value=value):
             return lambda box: (value, value)
-        case ast.BinOp(left=left, op=op, right=right):
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
             return _applied(_OPERATORS[type(op)], left, right)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return _applied(lambda a: (-a[1], -a[0]), operand)
