@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from bakeoff.harness.core import off_the_clock as off_the_clock
     from bakeoff.harness.core import op as op
     from bakeoff.harness.core import variant as variant
+    from bakeoff.harness.core.declaration import Input as Input
+    from bakeoff.harness.core.declaration import reference as reference
     from bakeoff.harness.export.render import export as export
     from bakeoff.harness.fitting.fit import fit as fit
     from bakeoff.harness.fitting.regrets import regrets as regrets
@@ -39,6 +41,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Arg": "harness.core",
     "Case": "harness.core",
+    "Input": "harness.core.declaration",
     "InvalidArgument": "harness.core",
     "KnownFault": "harness.core",
     "Output": "harness.core",
@@ -54,6 +57,7 @@ _HOMES = {
     "off_the_clock": "harness.core",
     "op": "harness.core",
     "plot": "harness.plot",
+    "reference": "harness.core.declaration",
     "regrets": "harness.fitting.regrets",
     "replay": "harness.fuzz.replay",
     "routed": "dropin",

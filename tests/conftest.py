@@ -37,3 +37,14 @@ def write(tmp_path):
         return str(tmp_path / name)
 
     return write
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What a test registers is forgotten after it."""
+    from bakeoff.harness.core import REGISTRY
+    from bakeoff.harness.core.plugins import load_plugins
+
+    load_plugins()
+    monkeypatch.setattr(REGISTRY, "ops", dict(REGISTRY.ops))
+    monkeypatch.setattr(REGISTRY, "variants", dict(REGISTRY.variants))

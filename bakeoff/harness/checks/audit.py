@@ -1,46 +1,44 @@
 """Calls a variant on new data at the old address. Caches and stray streams do not survive that."""
 
-from collections.abc import Callable
-from typing import Any
-
 from bakeoff.harness.checks.judge import Returned, require_unchanged
 from bakeoff.harness.core import WrongResult
-from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
+from bakeoff.harness.reference.arguments import arguments_for
 
 # Long enough for Python to queue a variant's kernels, so that one on another stream starts too early.
 PRODUCER_DELAY_US = 500
 
 
-def second_inputs(inputs: Inputs, *, margin: int = 0) -> Inputs:
+def second_inputs(inputs: Arguments, *, margin: int = 0) -> Arguments:
     """The same case with other data."""
-    return Inputs(inputs.op, inputs.case.replace(seed=inputs.case.seed + 1), inputs.device, margin=margin)
+    return arguments_for(inputs.op, inputs.case.replace(seed=inputs.case.seed + 1), inputs.device, margin=margin)
 
 
-def audit(call: Callable[[], Any], inputs: Inputs, second: Inputs, device: Device, delay_us: float = 0) -> None:
+def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, delay_us: float = 0) -> None:
     """`call` has just answered `inputs` rightly. Now a slow producer on its stream swaps in `second`."""
     device.hold(max(delay_us, PRODUCER_DELAY_US))
     inputs.overwrite(second)
-    returned = Returned(call(), inputs, device)
+    returned = Returned(call(), call, device)
     try:
-        require_unchanged(inputs, second)
-        returned.verify(second.check)
+        require_unchanged(inputs)
+        returned.verify(second)
     except WrongResult as error:
         raise WrongResult(_diagnosis(str(error), returned, call, inputs, second, device)) from None
     inputs.restore()
 
 
 def _diagnosis(
-    problem: str, returned: Returned, call: Callable[[], Any], inputs: Inputs, second: Inputs, device: Device
+    problem: str, returned: Returned, call: Call, inputs: Arguments, second: Arguments, device: Device
 ) -> str:
-    if inputs.changed(second) or problem.startswith("work was left"):
+    if inputs.changed() or problem.startswith("work was left"):
         return problem
     # The new data has arrived by now, so a call that was merely early gets it right this time.
     result = call()
     device.synchronize()
-    again = Returned(result, inputs, device)
-    if not again.problem(inputs.check):
+    again = Returned(result, call, device)
+    if not again.problem(inputs):
         return "a cached answer came back: after new data was written to the input, it still answers the old"
-    if not device.is_cpu and not again.problem(second.check) and not returned.problem(inputs.check):
+    if not device.is_cpu and not again.problem(second) and not returned.problem(inputs):
         return "work ran on another stream: it read the input before the current stream had written it"
     return f"{problem} (on a later call, with the data of seed {second.case.seed})"

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from bakeoff.harness.core import Status, WrongResult
+from bakeoff.harness.core.errors import BadDeclaration, Unsupported
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.memory import is_out_of_memory
 
@@ -26,6 +27,10 @@ def classify(error: BaseException, device: Device) -> tuple[Status, str]:
         raise error
     if device.is_broken():
         raise Spent(Status.CRASH, _first_line(error))
+    if isinstance(error, BadDeclaration):
+        raise error
+    if isinstance(error, Unsupported):
+        return Status.UNSUPPORTED, str(error)
     if is_out_of_memory(error):
         raise Spent(Status.OOM, _first_line(error))
     if isinstance(error, WrongResult):

@@ -50,6 +50,8 @@ class Guards(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **(kwargs or {}))
+        if torch.compiler.is_compiling():  # torch.compile would trace the guards into the variant's graph
+            return result
         if (func in _UNINITIALISED or func in _INITIALISED) and not (kwargs or {}).get("pin_memory"):
             return self._guard(result, func in _INITIALISED) if "out" not in (kwargs or {}) else result
         return result

@@ -2,16 +2,17 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import WrongResult, off_the_clock
+from bakeoff.harness.core import Output, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import shape_text
-from bakeoff.harness.core.ops import Check
-from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.core.ops import Accuracy
+from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
 
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.
@@ -24,15 +25,16 @@ Outputs = tuple[Tensor, ...]
 class Returned:
     """A call's outputs, with a copy queued straight after it: what a caller who reads them at once gets."""
 
-    def __init__(self, result: Any, inputs: Inputs, device: Device) -> None:
-        self.device = device
-        self.live = _outputs(result, inputs)
-        self.snapshot = tuple(output.clone() for output in self.live)
+    def __init__(self, result: Any, call: Call, device: Device) -> None:
+        self.device, self.precision = device, call.precision
+        self.live = _plain_tensors(call.collect(result))
+        self.snapshot = tuple(output.detach().clone() for output in self.live)
+        self.accuracy = Accuracy()
         device.synchronize()
 
-    def verify(self, check: Check) -> None:
+    def verify(self, inputs: Arguments) -> None:
         with off_the_clock():
-            problem = self.problem(check)
+            problem = self.problem(inputs)
             if problem and self._still_changing():
                 raise WrongResult(
                     "work was left on another stream or thread: the outputs changed after the call returned"
@@ -40,12 +42,18 @@ class Returned:
             if problem:
                 raise WrongResult(problem)
 
-    def problem(self, check: Check) -> str | None:
+    def problem(self, inputs: Arguments) -> str | None:
         try:
-            check(*self.snapshot)
+            _require_forms(self.snapshot, inputs.expected(), inputs.device)
+            self.accuracy = inputs.judge(self.snapshot, self.precision)
         except AssertionError as error:
             return " ".join(str(error).split()) or "the op's check failed"
         return None
+
+    def was_overwritten(self, inputs: Arguments) -> bool:
+        """Whether an output has changed since. In-place tensors and views of the inputs may."""
+        pairs = zip(self.snapshot, self.live, strict=True)
+        return not all(inputs.shares_memory_with(now) or torch.equal(bits(then), bits(now)) for then, now in pairs)
 
     def same_bits_as(self, other: Outputs) -> bool:
         return all(torch.equal(bits(a), bits(b)) for a, b in zip(self.snapshot, other, strict=True))
@@ -59,44 +67,43 @@ class Returned:
         return True
 
 
-def require_unchanged(inputs: Inputs, expected: Inputs | None = None) -> None:
+def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
+    """Whether a case of the forward pass needs a second call, since the variant claims the backward pass too."""
+    return inputs.has_gradients and not inputs.case.backward and variant.takes(inputs.case.replace(backward=True))
+
+
+def require_unchanged(inputs: Arguments) -> None:
     with off_the_clock():
-        if inputs.changed(expected):
+        if inputs.changed():
             raise WrongResult(
                 "the call changed its input: no op may write to its arguments, or to the memory around them"
             )
 
 
-def require_same_bits(inputs: Inputs, first: Outputs, later: Returned) -> None:
+def require_same_bits(inputs: Arguments, first: Outputs, later: Returned) -> None:
     if inputs.op.deterministic and not later.same_bits_as(first):
         raise WrongResult("the result is not reproducible: two calls on one input returned different bits")
 
 
-def _outputs(result: Any, inputs: Inputs) -> Outputs:
-    """The result as plain tensors of the op's shapes and dtypes, with no code of the variant's left to run."""
-    expected = inputs.op.outputs(inputs.case)
-    if was_sequence := isinstance(result, tuple | list):
-        base: Any = tuple if isinstance(result, tuple) else list
-        result = tuple(base.__iter__(result))  # a subclass's own __iter__ could do the work late
-    else:
-        result = (result,)
-    if len(result) != len(expected) or (len(expected) == 1) == was_sequence:
-        names = ", ".join(output.name for output in expected)
-        raise WrongResult(f"the return value has the wrong form: it must be {names}")
-
-    for output, (name, shape, dtype) in zip(result, expected, strict=True):
+def _plain_tensors(results: Sequence[Any]) -> Outputs:
+    """With no code of the variant's left to run."""
+    for at, output in enumerate(results):
         if not isinstance(output, Tensor):
-            raise WrongResult(f"an output is not a tensor: {name} is a {type(output).__name__}")
+            raise WrongResult(f"an output is not a tensor: output {at} is a {type(output).__name__}")
         if type(output) is not Tensor:
             raise WrongResult(
-                f"an output is not a plain tensor: {name} is a {type(output).__name__}, "
+                f"an output is not a plain tensor: output {at} is a {type(output).__name__}, "
                 "and a lazy tensor subclass can put off its work until after the timer"
             )
-        if output.device != inputs.device:
+    return tuple(results)
+
+
+def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.device) -> None:
+    for output, (name, shape, dtype) in zip(outputs, expected, strict=False):
+        if output.device != device:
             raise WrongResult(f"an output is on the wrong device: {name} is on {output.device}")
         if output.dtype != dtype:
             raise WrongResult(f"an output has the wrong dtype: {name} is {output.dtype}, not {dtype}")
         if output.shape != shape:
             found, wanted = shape_text(output.shape) or "()", shape_text(shape) or "()"
             raise WrongResult(f"an output has the wrong shape: {name} is {found}, not {wanted}")
-    return result

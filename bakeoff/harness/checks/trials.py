@@ -1,20 +1,25 @@
 """Runs a fuzzer's trial on one variant after another."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from bakeoff.harness.checks.audit import audit, second_inputs
 from bakeoff.harness.checks.guards import GUARD_BYTES, POISONS, Guards, poisoned_free_memory
-from bakeoff.harness.checks.judge import Returned, require_same_bits, require_unchanged
+from bakeoff.harness.checks.judge import Returned, checks_gradients, require_same_bits, require_unchanged
 from bakeoff.harness.core import REGISTRY, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.ops import Accuracy, ReferenceOp
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
+from bakeoff.harness.reference.arguments import arguments_for
 
 _MOST_POISONED_BYTES = 2**26
 
@@ -24,39 +29,45 @@ class TrialRun:
 
     def __init__(self, trial: Trial, device: Device) -> None:
         self.trial, self.device, self.op = trial, device, REGISTRY.ops[trial.case.op]
-        self.inputs = Inputs(self.op, trial.case, device.torch, margin=GUARD_BYTES).protect()
+        self.inputs = arguments_for(self.op, trial.case, device.torch, margin=GUARD_BYTES).protect()
         self.calls = 0
 
-    def run(self, variant: Variant) -> None:
+    def run(self, variant: Variant) -> Accuracy:
         """Raises what went wrong."""
-        self.calls = 0
-        for case in filter(variant.supports, self.trial.before):
-            with off_the_clock():
-                earlier = Inputs(self.op, case, self.device.torch, margin=GUARD_BYTES)
-            self._function(variant)(*earlier.arguments)
-            self.device.synchronize()
+        self.calls, function = 0, self._function(variant)
+        for case in filter(variant.takes, self.trial.before):
+            with suppress(Unsupported):
+                with off_the_clock():
+                    earlier = arguments_for(self.op, case, self.device.torch, margin=GUARD_BYTES)
+                earlier.call(function)()
+                self.device.synchronize()
 
-        call = partial(self._function(variant), *self.inputs.arguments)
+        call = self.inputs.call(function, variant.precision)
         first = self._checked(call)
         for _ in range(self.trial.calls - 1):
             require_same_bits(self.inputs, first.snapshot, self._checked(call))
         if self.trial.swap:
             audit(call, self.inputs, self._second, self.device)
-            if not first.same_bits_as(first.live):
+            if first.was_overwritten(self.inputs):
                 raise WrongResult("an earlier result was overwritten: a later call wrote to the same outputs")
+        if checks_gradients(variant, self.inputs):
+            self._verify(self._called(self.inputs.call(function, variant.precision, backward=True)))
+        return first.accuracy
 
     def _function(self, variant: Variant) -> Callable[..., Any]:
         return variant.call
 
-    def _checked(self, call: Callable[[], Any]) -> Returned:
+    def _checked(self, call: Call) -> Returned:
         self.calls += 1
         self.device.synchronize()
-        returned = self._called(call)
+        return self._verify(self._called(call))
+
+    def _verify(self, returned: Returned) -> Returned:
         require_unchanged(self.inputs)
-        returned.verify(self.inputs.check)
+        returned.verify(self.inputs)
         return returned
 
-    def _called(self, call: Callable[[], Any]) -> Returned:
+    def _called(self, call: Call) -> Returned:
         poison = POISONS[(self.trial.case.seed + self.calls - 1) % len(POISONS)]
         guards = Guards(poison)
         try:
@@ -66,19 +77,19 @@ class TrialRun:
             if "not resizable" not in str(error):
                 raise
             result = call()  # it resizes what it allocates, which guard bands do not allow
-        returned = Returned(result, self.inputs, self.device)
+        returned = Returned(result, call, self.device)
         guards.require_intact()
         return returned
 
     @cached_property
-    def _second(self) -> Inputs:
+    def _second(self) -> Arguments:
         with off_the_clock():
             return second_inputs(self.inputs, margin=GUARD_BYTES)
 
     @cached_property
     def _likely_sizes(self) -> list[int]:
         case = self.trial.case
-        outputs = [torch.Size(shape).numel() * dtype.itemsize for _, shape, dtype in self.op.outputs(case)]
+        outputs = [torch.Size(shape).numel() * dtype.itemsize for _, shape, dtype in self.inputs.expected()]
         return [min(size, _MOST_POISONED_BYTES) for size in (*outputs, case.input_bytes, 512)]
 
 
@@ -90,23 +101,36 @@ class SanitizedTrialRun(TrialRun):
         self._gpu = device
 
     def _function(self, variant: Variant) -> Callable[..., Any]:
-        def on_the_gpu(*arguments: Any) -> Any:
-            moved = [self._moved(a) if isinstance(a, Tensor) else a for a in arguments]
-            result = variant.call(*moved)
+        written = self.op.written_parameters() if isinstance(self.op, ReferenceOp) else []
+
+        def on_the_gpu(*arguments: Any, **keywords: Any) -> Any:
+            given: dict[Any, Any] = dict(enumerate(arguments)) | keywords
+            moved = tree_map_only(Tensor, lambda x: _ToTheGpu.apply(x, self._gpu.torch), given)
+            result = variant.call(*(moved[at] for at in range(len(arguments))), **{key: moved[key] for key in keywords})
             self._gpu.synchronize()
-            return result.cpu() if isinstance(result, Tensor) else tuple(output.cpu() for output in result)
+            for at in written:
+                given[at].copy_(moved[at])
+            return tree_map_only(Tensor, Tensor.cpu, result)
 
         return on_the_gpu
 
-    def _called(self, call: Callable[[], Any]) -> Returned:
+    def _called(self, call: Call) -> Returned:
         """With no guard band or poison, which would hide from the sanitizer what it looks for."""
-        return Returned(call(), self.inputs, self.device)
+        return Returned(call(), call, self.device)
 
-    def _moved(self, x: Tensor) -> Tensor:
-        """With the same strides and alignment, in an allocation that ends with its last element."""
+
+class _ToTheGpu(torch.autograd.Function):
+    """With the same strides and alignment, in an allocation that ends with its last element."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, gpu: torch.device) -> Tensor:
         lead = x.data_ptr() % 16 // x.itemsize
         reach = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True)) + 1
         if not x.numel():
-            return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=self._gpu.torch)
+            return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=gpu)
         flat = bits(x).as_strided([lead + reach], [1], int(x.storage_offset()) - lead)
-        return flat.to(self._gpu.torch).view(x.dtype).as_strided(x.shape, x.stride(), lead)
+        return flat.to(gpu).view(x.dtype).as_strided(x.shape, x.stride(), lead).detach()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0].cpu(), None

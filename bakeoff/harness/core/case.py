@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -225,5 +225,5 @@ def _operands(case: Case) -> tuple[Operand, ...]:
     return tuple(operands)
 
 
-def shape_text(shape: tuple[int, ...] | list[int]) -> str:
+def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))

@@ -204,12 +204,13 @@ class NamedSignature(Signature, form="named"):
 
     def _require_buildable(self, operand: Operand, file: TensorFile | None) -> None:
         parse_layout(operand.layout, operand.shape)
-        if self.spec_of(operand.name).inplace and overlaps(operand.shape, operand.strides):
+        spec = self.spec_of(operand.name)
+        if spec.inplace and overlaps(operand.shape, operand.strides):
             raise InvalidArgument(f"is written in place, so its elements cannot overlap as in {operand.layout!r}")
         if file and file.shape != operand.shape:
             raise InvalidArgument(f"is {shape_text(operand.shape)}, but {file.path} holds {shape_text(file.shape)}")
-        if file and overlaps(operand.shape, operand.strides):
-            raise InvalidArgument(f"comes from a file, so its elements cannot overlap as in {operand.layout!r}")
+        if (file or spec.made or spec.values == ("distinct",)) and overlaps(operand.shape, operand.strides):
+            raise InvalidArgument(f"has given values, so its elements cannot overlap as in {operand.layout!r}")
 
     def to_data(self) -> dict[str, Any]:
         sizes = [

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bakeoff.harness.core.case import Case
+from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.signature import Signature
 
 if TYPE_CHECKING:
@@ -52,3 +53,28 @@ class Op:
 
     def bytes_written(self, case: Case) -> int:
         return sum(math.prod(output.shape) * output.dtype.itemsize for output in self.outputs(case))
+
+
+@dataclass(frozen=True)
+class ReferenceOp:
+    """An op whose outputs and oracle come from running `function`."""
+
+    signature: NamedSignature
+    function: Callable[..., Any]
+    by_keyword: frozenset[str]
+    defaults: Mapping[str, Any]  # of the parameters that the declaration leaves out
+    makers: Mapping[str, Callable[..., Any]]
+    oracle: Oracle | None
+    deterministic: bool = False
+
+    def bind(self, case: Case, tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments of a call."""
+        values = {**self.defaults, **dict(case.args), **tensors}
+        positional = tuple(values[name] for name in self.signature.parameters if name not in self.by_keyword)
+        return positional, {name: values[name] for name in self.by_keyword}
+
+    def written_parameters(self) -> list[int | str]:
+        """The position, or else the keyword, of each in-place tensor."""
+        positional = [name for name in self.signature.parameters if name not in self.by_keyword]
+        written = (spec.name for spec in self.signature.inputs if spec.inplace)
+        return [positional.index(name) if name in positional else name for name in written]

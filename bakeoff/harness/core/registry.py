@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.dtypes import STANDARD, DType, parse_dtypes
 from bakeoff.harness.core.errors import InvalidArgument, located, unknown
-from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output
+from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output, ReferenceOp
 from bakeoff.harness.core.signature import Arg, Signature, require_free_name
 from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.core.variants import KnownFault, Variant
@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass
 class Registry:
-    ops: dict[str, Op] = field(default_factory=dict)
+    ops: dict[str, Op | ReferenceOp] = field(default_factory=dict)
     variants: dict[tuple[str, str], Variant] = field(default_factory=dict)
 
     def variants_of(self, op: str) -> list[Variant]:
@@ -85,7 +85,7 @@ def variant(
                 op, family, function, setting, supports, device_types, unavailable, faults, files, taken, judged_at
             )
             old = REGISTRY.variants.get((op, new.name))
-            if old is not None and not _is_redefinition(old.function, function):
+            if old is not None and not is_redefinition(old.function, function):
                 raise InvalidArgument(f"{op} already has a variant named {new.name!r}")
             REGISTRY.variants[op, new.name] = new
         return function
@@ -116,7 +116,7 @@ def _settings(params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] 
     return [dict(zip(params, values, strict=True)) for values in itertools.product(*params.values())]
 
 
-def _is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+def is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
     """Whether the same `def` ran again, as it does when a module is reloaded."""
     if not (inspect.isfunction(old) and inspect.isfunction(new)) or old.__code__ is new.__code__:
         return False
@@ -164,5 +164,5 @@ def op(
         if pattern not in PATTERNS:
             raise unknown("value pattern", pattern, PATTERNS)
     arguments = arguments or (lambda case, x, generator: (x, *(getattr(case, key) for key in parameters.values())))
-    REGISTRY.ops[name] = Op(signature, arguments, outputs, oracle, reads, deterministic)
-    return REGISTRY.ops[name]
+    registered = REGISTRY.ops[name] = Op(signature, arguments, outputs, oracle, reads, deterministic)
+    return registered

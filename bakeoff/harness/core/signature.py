@@ -16,7 +16,7 @@ from bakeoff.harness.core import settings
 from bakeoff.harness.core.case import FIELDS, ArgValue, Case, shape_text
 from bakeoff.harness.core.dtypes import STANDARD, DType
 from bakeoff.harness.core.errors import InvalidArgument, unknown, whole_number
-from bakeoff.harness.core.layouts import place
+from bakeoff.harness.core.layouts import overlaps, place
 from bakeoff.harness.core.tensor_files import TensorFile, is_file
 from bakeoff.harness.core.values import PATTERNS
 
@@ -154,6 +154,8 @@ class Signature:
         if not file and values not in self.patterns:
             raise unknown("value pattern", values, self.patterns)
         layout = parse_layout(settings.given_words("layout", given, ["x"]).get("x", Case.layout), shape)
+        if file and overlaps(shape, place(layout, shape).strides):
+            raise InvalidArgument(f"x comes from a file, so its elements cannot overlap as in {layout!r}")
         args = tuple((arg.name, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
         return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, *seed_and_calls(given))
 

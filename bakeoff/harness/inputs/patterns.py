@@ -9,8 +9,8 @@ from torch import Tensor
 
 from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
 
-# Integer dtypes take a real-valued pattern times this, which keeps most values distinct.
-_INTEGER_SCALE = 2**20
+# Integer dtypes take a real-valued pattern times this, by their width, which keeps most values distinct.
+_INTEGER_SCALE = {1: 2**4, 2: 2**12, 4: 2**20, 8: 2**20}
 _NAN = float("nan")
 
 
@@ -40,7 +40,9 @@ class Draw:
         return empty.random_(low, high, generator=self.generator)
 
     def cast(self, reals: Tensor) -> Tensor:
-        return (reals if self.is_float else reals.mul_(_INTEGER_SCALE)).to(self.dtype)
+        if not self.is_float:
+            reals.mul_(_INTEGER_SCALE[self.dtype.itemsize]).clamp_(float(self.lowest), float(self.highest))
+        return reals.to(self.dtype)
 
     def positions(self) -> Tensor:
         return torch.arange(self.n, device=self.device)
@@ -81,7 +83,7 @@ def ties(draw: Draw) -> Tensor:
 
 
 def equal(draw: Draw) -> Tensor:
-    value = draw.settings.choice([-1, 1]) * draw.settings.randrange(1, 256)
+    value = draw.settings.choice([-1, 1]) * min(draw.settings.randrange(1, 256), draw.finite.max)
     return torch.full(draw.shape, value, dtype=draw.dtype, device=draw.device)
 
 
@@ -96,10 +98,12 @@ def integers(draw: Draw) -> Tensor:
 
 
 def _ramp(draw: Draw, steps: Tensor) -> Tensor:
-    """Every row is `steps` from a seeded start. Floats are scaled, exactly, to lie within [-2, 2]."""
+    """Every row is `steps` from a seeded start, scaled: floats exactly, into [-2, 2], and narrow integers to fit."""
     steps = steps - draw.settings.randrange(draw.n + 1000)
     if draw.is_float:
         steps = steps.double().mul_(2.0 ** -(draw.n + 1000).bit_length())
+    elif draw.dtype.itemsize < 4:
+        steps = steps * min(int(draw.finite.max), draw.n + 1000) // (draw.n + 1000)
     return steps.to(draw.dtype).expand(draw.shape)
 
 

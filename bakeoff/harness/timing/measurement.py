@@ -5,17 +5,21 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from bakeoff.harness.checks.audit import audit, second_inputs
 from bakeoff.harness.checks.failures import classify
-from bakeoff.harness.checks.judge import Outputs, Returned, require_same_bits, require_unchanged
+from bakeoff.harness.checks.judge import Outputs, Returned, checks_gradients, require_same_bits, require_unchanged
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, Status, Variant, WrongResult, off_the_clock
-from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.ops import Accuracy, Op
+from bakeoff.harness.inputs import Call
+from bakeoff.harness.inputs.arguments import Work
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.memory import peak_bytes
+from bakeoff.harness.reference.arguments import arguments_for
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.statistics import estimate
 from bakeoff.harness.timing.timers import TIMER_CLASSES, Timer
@@ -35,8 +39,10 @@ _TURN_SHARE, _LONGEST_TURN = 1 / 8, 25
 @dataclass
 class _Entrant:
     variant: Variant
+    call: Call  # as the timer makes it
     timer: Timer
     first: Outputs
+    accuracy: Accuracy
     peak_bytes: int
     samples: list[float] = field(default_factory=list)
     seconds: float = 0
@@ -61,8 +67,13 @@ class Measurement:
         if not supported:
             return
         self.op = REGISTRY.ops[self.case.op]
-        self.inputs = Inputs(self.op, self.case, self.device.torch).protect()
-        self.second = second_inputs(self.inputs)
+        try:
+            self.inputs = arguments_for(self.op, self.case, self.device.torch).protect()
+            self.second = second_inputs(self.inputs)
+        except Unsupported as reason:
+            for variant in supported:
+                self._finish(variant, Status.UNSUPPORTED, str(reason))
+            return
         for variant in supported:
             with self._turn_of(variant):
                 self._admit(variant)
@@ -75,25 +86,34 @@ class Measurement:
 
     def _supports(self, variant: Variant) -> bool:
         with self._turn_of(variant, has_input=False):
-            if variant.supports(self.case):
+            if variant.takes(self.case):
                 return True
             self._finish(variant, Status.UNSUPPORTED)
         return False
 
     def _admit(self, variant: Variant) -> None:
-        call = partial(variant.call, *self.inputs.arguments)
-        self.device.synchronize()
-        first = Returned(call(), self.inputs, self.device)
-        require_unchanged(self.inputs)
-        first.verify(self.inputs.check)
-        kept = first.snapshot if self.op.deterministic else ()
+        call = self.inputs.call(variant.call, variant.precision)
+        first = self._checked(call)
+        kept, accuracy = first.snapshot if self.op.deterministic else (), first.accuracy
         del first
+        if checks_gradients(variant, self.inputs):
+            self._checked(self.inputs.call(variant.call, variant.precision, backward=True))
         self.device.reset_threads()
         with self.charge(variant.name):  # restarts the clock
-            peak = peak_bytes(self.device, call)
+            call.prepare()
+            peak = peak_bytes(self.device, call.run)
             self.device.synchronize()
         require_unchanged(self.inputs)
-        self._entrants.append(_Entrant(variant, TIMER_CLASSES[self.timer](call, self.device), kept, peak))
+        timer = TIMER_CLASSES[self.timer](call.run, self.device, call.before)
+        timed = replace(call, run=timer.call, before=timer.before)
+        self._entrants.append(_Entrant(variant, timed, timer, kept, accuracy, peak))
+
+    def _checked(self, call: Call) -> Returned:
+        self.device.synchronize()
+        returned = Returned(call(), call, self.device)
+        require_unchanged(self.inputs)
+        returned.verify(self.inputs)
+        return returned
 
     def _take_turn(self, entrant: _Entrant) -> None:
         timer, samples = entrant.timer, entrant.samples
@@ -102,7 +122,7 @@ class Measurement:
             start = time.perf_counter()
             samples += timer.sample(max(1, min(round(fitting), _LONGEST_TURN)))
             entrant.seconds += time.perf_counter() - start
-        last = Returned(timer.result, self.inputs, self.device) if self._has_enough(entrant) else None
+        last = Returned(timer.result, entrant.call, self.device) if self._has_enough(entrant) else None
         timer.result = None
         require_unchanged(self.inputs)
         if last is None:
@@ -125,28 +145,41 @@ class Measurement:
 
     def _conclude(self, entrant: _Entrant, last: Returned) -> None:
         try:
-            last.verify(self.inputs.check)
+            last.verify(self.inputs)
         except WrongResult as error:
             raise WrongResult(f"{error} (in a timed call; the first call was right)") from None
         require_same_bits(self.inputs, entrant.first, last)
-        audit(entrant.timer.call, self.inputs, self.second, self.device, entrant.timer.hold_us)
+        audit(entrant.call, self.inputs, self.second, self.device, entrant.timer.hold_us)
 
-        found, read = estimate(entrant.samples), self.op.bytes_read(self.case)
-        if not any(map(self.inputs.shares_memory_with, last.live)):  # a view needs no read
-            self.floor.require_possible(found.median, read, self.device, cold=self.timer == "cold")
+        found, work, accuracy = estimate(entrant.samples), self._work, entrant.accuracy
+        # What a reference must read is an estimate, and a view needs no read.
+        if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, last.live)):
+            self.floor.require_possible(found.median, work.bytes_read, self.device, cold=self.timer == "cold")
+        moved, precision = work.bytes_read + work.bytes_written, entrant.variant.precision
+        with off_the_clock():
+            floor_us = self.floor.least_us(moved, work.flops, self.case.dtype, precision, self.device)
         self._finish(
             entrant.variant,
-            Status.OK,
-            entrant.timer.note,
+            Status.INCONCLUSIVE if accuracy.inconclusive else Status.OK,
+            "; ".join(filter(None, [accuracy.note, entrant.timer.note])),
             time_us=found.median,
             low_us=found.low,
             high_us=found.high,
             host_us=estimate(entrant.timer.host_samples).median if self.timer == "cold" else None,
             samples_us=[round(sample, 3) for sample in entrant.samples],
-            floor_us=self.floor.microseconds(read + self.op.bytes_written(self.case)),
+            floor_us=floor_us,
+            bytes_moved=moved,
+            flops=work.flops or None,
+            error_ulps=accuracy.error_ulps,
+            unjudged=None if isinstance(self.op, Op) else accuracy.unjudged,
             peak_bytes=entrant.peak_bytes,
             checksum=self._checksum,
         )
+
+    @cached_property
+    def _work(self) -> Work:
+        with off_the_clock():
+            return self.inputs.work()
 
     @cached_property
     def _checksum(self) -> str:
@@ -165,7 +198,7 @@ class Measurement:
 
     def _finish(self, variant: Variant, status: Status, message: str = "", **figures: Any) -> None:
         with off_the_clock():
-            identity = {"variant": variant.name, "source_hash": variant.source_hash}
+            identity = {"variant": variant.name, "source_hash": variant.source_hash, "precision": variant.precision}
         self.report(identity | {"status": status, "message": message} | figures)
 
 

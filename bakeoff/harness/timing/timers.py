@@ -21,14 +21,14 @@ _REWARM_BELOW_US = 5000
 
 
 class Timer:
-    """`call` is what a sample runs. `result` is what the last sampled call returned."""
+    """`call` is what a sample runs, after an untimed `before`. `result` is what the last sampled call returned."""
 
     # The relative half-width of the median's interval that ends sampling, and the time allowed to get there.
     precision: float
     budget_seconds: float
 
-    def __init__(self, call: Callable[[], Any], device: Device) -> None:
-        self.call, self.device = call, device
+    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
+        self.call, self.device, self.before = call, device, before or (lambda: None)
         self.result: Any = None
         self.note = ""
         self.hold_us = 0.0
@@ -49,6 +49,7 @@ class WallTimer(Timer):
         samples = []
         for _ in range(count + warm_up):
             self.result = None
+            self.before()
             self.device.synchronize()
             start = time.perf_counter_ns()
             self.result = self.call()
@@ -63,13 +64,14 @@ class ColdTimer(Timer):
 
     precision, budget_seconds = 0.004, 0.012
 
-    def __init__(self, call: Callable[[], Any], device: Device) -> None:
-        super().__init__(call, device)
+    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
+        super().__init__(call, device, before)
         self.hold_us = _FIRST_HOLD_US
         self._random = random.Random(0)
         self._spacers: list[torch.Tensor] = []
 
     def prepare(self) -> None:
+        self.before()
         # Which part of the cache serves a small workspace depends on its address, so each sample gets others.
         self._spacers.clear()
         sizes = (2 ** self._random.uniform(*_SPACER_POWERS) for _ in range(_SPACERS))
@@ -110,24 +112,32 @@ class ColdTimer(Timer):
 class GraphTimer(ColdTimer):
     """Replays of a captured CUDA graph, with the cache warm."""
 
-    def __init__(self, call: Callable[[], Any], device: Device) -> None:
-        graph = torch.cuda.CUDAGraph()
-        try:
-            graph.capture_begin()
-            result = call()
-            graph.capture_end()
-        except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise Spent(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
-
-        def replay() -> Any:
-            graph.replay()
-            return result
-
-        super().__init__(replay, device)
+    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
+        # The untimed step is captured too: a backward pass reads what the captured forward pass wrote.
+        replay_before = _captured(before) if before else None
+        super().__init__(_captured(call), device, replay_before)
 
     def prepare(self) -> None:
+        self.before()
         self.call()
+        self.before()
+
+
+def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
+    graph = torch.cuda.CUDAGraph()
+    try:
+        graph.capture_begin()
+        result = call()
+        graph.capture_end()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise Spent(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
+
+    def replay() -> Any:
+        graph.replay()
+        return result
+
+    return replay
 
 
 def choose_timer(name: str | None, device: Device) -> str:

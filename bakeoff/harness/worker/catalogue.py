@@ -21,6 +21,8 @@ class VariantInfo:
     unavailable: str | None
     source_hash: str
     has_known_faults: bool
+    dtypes: Sequence[str] | None = field(default=None, hash=False)
+    precision: str | None = None
 
     @property
     def obstacle(self) -> str | None:

@@ -6,8 +6,10 @@ import socket
 import threading
 from typing import Any
 
-# Raise it with any change to a message. Both sides must have the same.
-PROTOCOL = 2
+# Raise it with any change to a message.
+PROTOCOL = 3
+# The oldest worker that can still be driven, as the gate's baseline may be. It knows no ops from references.
+OLDEST_PROTOCOL = 2
 
 Message = dict[str, Any]
 

@@ -12,13 +12,17 @@ from typing import Any
 from bakeoff.harness.checks.failures import Spent, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant, clock
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.rules.limits import trace_limits
-from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.inputs import Arguments
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
+from bakeoff.harness.reference.arguments import arguments_for
+from bakeoff.harness.reference.growth import growth
+from bakeoff.harness.rules.limits import trace_limits
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
@@ -41,6 +45,7 @@ def serve(channel: Channel) -> None:
         try:
             channel.send(done=getattr(jobs, request.pop("job"))(**request))
         except InvalidArgument as error:
+            jobs.charged = None
             channel.send(refused=str(error))
         except Spent as spent:
             channel.send(spent=spent.status, message=spent.message)
@@ -52,8 +57,8 @@ class Jobs:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._charged: str | None = None
-        self._held: dict[Case, Inputs] = {}
+        self.charged: str | None = None
+        self._held: dict[Case, Arguments] = {}
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device(device, threads)
@@ -73,7 +78,14 @@ class Jobs:
 
     def limits(self, op: str, variant: str) -> Message:
         with self._charge(variant):
-            return trace_limits(REGISTRY.variants[op, variant].supports, REGISTRY.ops[op].signature)._asdict()
+            registered = REGISTRY.variants[op, variant]
+            return trace_limits(registered.supports, REGISTRY.ops[op].signature, registered.dtypes)._asdict()
+
+    def growth(self, op: str, cases: list[Message]) -> list[int | None]:
+        registered = REGISTRY.ops[op]
+        return [
+            growth(registered, Case.from_data(case)) if isinstance(registered, ReferenceOp) else None for case in cases
+        ]
 
     def floor(self) -> Message:
         settle_on_a_quick_stream(self._device)
@@ -92,21 +104,27 @@ class Jobs:
         described = Case.from_data(case)
         with self._own_work():
             if described not in self._held:
-                self._held = {described: Inputs(REGISTRY.ops[described.op], described, self._device.torch)}
-            call = partial(REGISTRY.variants[described.op, variant].call, *self._held[described].arguments)
+                self._held = {described: arguments_for(REGISTRY.ops[described.op], described, self._device.torch)}
+            call = self._held[described].call(REGISTRY.variants[described.op, variant].call)
             with self._charge(variant):
-                return WallTimer(call, self._device).sample(count)
+                return WallTimer(call.run, self._device, call.before).sample(count)
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:
         """Sends one `result` for each variant."""
         described, run = Trial.from_data(trial), None
         for name in variants:
             variant = REGISTRY.variants[described.case.op, name]
-            supported, status, message = self._attempt(name, partial(variant.supports, described.case))
+            supported, status, message = self._attempt(name, partial(variant.takes, described.case))
             if supported:
                 with self._own_work():
-                    run = run or (SanitizedTrialRun if sanitized else TrialRun)(described, self._device)
-                _, status, message = self._attempt(name, partial(run.run, variant), after_failure=run.inputs.restore)
+                    try:
+                        run = run or (SanitizedTrialRun if sanitized else TrialRun)(described, self._device)
+                    except Unsupported as reason:
+                        status, message = Status.UNSUPPORTED, str(reason)
+                if run is not None:
+                    accuracy, status, message = self._attempt(name, partial(run.run, variant), run.inputs.restore)
+                    if accuracy is not None and accuracy.inconclusive:
+                        status, message = Status.INCONCLUSIVE, accuracy.note
             elif status == Status.OK:
                 status = Status.UNSUPPORTED
             self._report({"variant": name, "status": status, "message": message, "calls": run.calls if run else 0})
@@ -150,6 +168,8 @@ class Jobs:
             "unavailable": unavailable,
             "source_hash": variant.source_hash,
             "has_known_faults": bool(variant.known_faults),
+            "dtypes": variant.dtypes,
+            "precision": variant.precision,
         }
 
     def _report(self, result: dict[str, Any]) -> None:
@@ -158,11 +178,11 @@ class Jobs:
     @contextmanager
     def _charge(self, name: str) -> Iterator[None]:
         """Not undone on an exception, so that the parent blames a spent worker on this variant."""
-        outer, self._charged = self._charged, name
+        outer, self.charged = self.charged, name
         self._device.reset_threads()
         self._channel.send(charge=name)
         yield
-        self._charged = outer
+        self.charged = outer
         self._channel.send(charge=outer)
 
     @contextmanager

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.worker.channel import PROTOCOL, Channel
+from bakeoff.harness.worker.channel import OLDEST_PROTOCOL, PROTOCOL, Channel
 
 _TAIL_BYTES = 2**16
 
@@ -53,7 +53,7 @@ class ForkServer:
             cause = self.new_output().strip().rpartition("\n")[2] or "it exited without a word"
             self.close()
             raise InvalidArgument(f"{python} cannot start a worker; is bakeoff installed there? {cause}") from None
-        if protocol != PROTOCOL:
+        if protocol not in range(OLDEST_PROTOCOL, PROTOCOL + 1):
             self.close()
             raise InvalidArgument(f"{python} has another version of bakeoff; install this one there")
 

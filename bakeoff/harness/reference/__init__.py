@@ -1,0 +1,1 @@
+"""What follows from running an op's reference: its outputs, its oracle and its cost."""
