@@ -1,0 +1,150 @@
+"""Runs a reference in float64 with errors of the size of roundings, to see how far they move each result."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+
+from bakeoff.harness.reference.oracle.operators import Kind, name_of, terms_of
+from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float
+from bakeoff.harness.reference.oracle.widening import Widening, floats_in, map_floats, map_operands, widened
+
+POOL = 262_147  # a prime, so that the rows of a larger tensor do not repeat each other's noise
+BLOCKS = 4
+
+
+class Recipe(NamedTuple):
+    """One noisy run."""
+
+    seed: int
+    thorough: bool = False  # also the errors of long accumulations, of reordered sums and of fast approximations
+    blockwise: bool = False  # neighbours err alike, as the terms of a partial sum do
+    decomposed: bool = False  # fused operators round after each of their steps
+    underflows: bool = False  # float16 results lose their bits below the least normal number
+    gain: float = 1.0
+
+
+@cache
+def _pool(device: torch.device) -> torch.Tensor:
+    """Random signs with sizes from 1/2 to 1, twice over. Slices of it are much cheaper than new draws."""
+    draws = torch.rand(POOL, generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu") - 0.5
+    return (draws + 0.5 * draws.sign()).repeat(2).to(device)
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+class Noise(Widening):
+    def __init__(self, precision: Precision, recipe: Recipe) -> None:
+        super().__init__(precision.dtype)
+        self.precision, self.recipe = precision, recipe
+        self.random = random.Random(recipe.seed)
+        # The storages of tensors that depend on no float input: masks, counts, tables of angles.
+        self.constants: set[int] = set()
+
+    def apply(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        operands = [] if kind is Kind.FACTORY else floats_in([*args, *kwargs.values()])
+        is_constant = all(_storage(tensor) in self.constants for tensor in operands)
+        if kind in (Kind.EXACT, Kind.FACTORY):
+            result = self._move(operator, kind, args, kwargs)
+        elif is_constant:
+            result = super().apply(operator, kind, args, kwargs)
+            for tensor in floats_in([result]):
+                self._perturb_constant(tensor)
+        else:
+            result = self._compute(operator, kind, args, kwargs)
+        for tensor in floats_in([result]):
+            (self.constants.add if is_constant else self.constants.discard)(_storage(tensor))
+        return result
+
+    def _move(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Adds no noise. A cast to 16 bits that the reference names does round."""
+        result = super().apply(operator, kind, args, kwargs)
+        target = kwargs.get("dtype") if name_of(operator) == "_to_copy" else None
+        return widened(result.to(target)) if target and is_wide_float(target) and target.itemsize == 2 else result
+
+    def _perturb_constant(self, tensor: torch.Tensor) -> None:
+        """Whole numbers stay whole, since they may become indices."""
+        if tensor.is_floating_point():
+            is_exact = (tensor == tensor.round()) & (tensor.abs() * self.precision.accumulated <= 1)
+            tensor.copy_(torch.where(is_exact, tensor, tensor * self._factors(tensor, self.precision.fine)))
+
+    def _compute(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if kind is Kind.FUSED and self.recipe.decomposed and operator in decomposition_table:
+            with self:
+                result = decomposition_table[operator](*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        if kind is Kind.SCATTER:
+            return self._scatter(operator, args, kwargs)
+        if size := self._operand_error(operator, kind, args):
+            args, kwargs = map_operands(lambda tensor: self._perturbed(tensor, size), operator, args, kwargs)
+        result = super().apply(operator, kind, args, kwargs)
+        return map_floats(self._round, result)
+
+    def _operand_error(self, operator: OpOverload, kind: Kind, args: Sequence[Any]) -> float:
+        """Noise in the operands shows the cancellation inside an operator, which noise in its result cannot."""
+        precision, recipe = self.precision, self.recipe
+        if kind in (Kind.SUM, Kind.PRODUCT):
+            terms = terms_of(operator, args) if recipe.blockwise else 0
+            # Roundings add up as a random walk, or in a line where the terms are all alike.
+            growth = math.sqrt(terms) / 2 + terms / 32 if kind is Kind.PRODUCT else math.sqrt(terms) / 4 + terms / 512
+            return max(precision.stored, growth * precision.accumulated)
+        if precision.declared or (recipe.thorough and name_of(operator) == "add"):
+            return precision.stored
+        return precision.fine if recipe.thorough or kind is Kind.FUSED else 0.0
+
+    def _scatter(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
+        """Atomic adds round to the tensor's dtype at each duplicate. An element that no index names stays exact."""
+
+        def total(of: Any) -> torch.Tensor:
+            return Widening.apply(self, operator, Kind.SCATTER, map_floats(of, args), kwargs).abs()
+
+        has_target = name_of(operator) != "embedding_dense_backward"
+        mass, count = total(torch.abs), (total(torch.ones_like) - has_target).clamp_(min=0)
+        result = super().apply(operator, Kind.SCATTER, args, kwargs)
+        error = self.precision.stored * torch.where(count > 0, result.abs() + mass / count.sqrt(), 0)
+        if self.recipe.thorough:
+            each = self.precision.stored if self.precision.stored > self.precision.fine else self.precision.accumulated
+            error += each * (count.sqrt() * mass / 4 + count * result.abs() / 8)
+        return result.add_(error.nan_to_num_(0, 0, 0) * self._draw(result), alpha=self.recipe.gain)
+
+    def _perturbed(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
+        return tensor * self._factors(tensor, size)
+
+    def _round(self, tensor: torch.Tensor) -> torch.Tensor:
+        tensor.mul_(self._factors(tensor, self.precision.stored))
+        if self.recipe.underflows and self.dtype == torch.float16 and tensor.is_floating_point():
+            is_subnormal = tensor.abs() < torch.finfo(torch.float16).smallest_normal
+            tensor.copy_(torch.where(is_subnormal, tensor.half(), tensor))
+        return tensor
+
+    def _factors(self, like: torch.Tensor, size: float) -> torch.Tensor:
+        return (self._draw(like) * (size * self.recipe.gain)).add_(1)
+
+    def _draw(self, like: torch.Tensor) -> torch.Tensor:
+        """Noise of a size near 1 that broadcasts to the tensor."""
+        if not self.recipe.blockwise or like.numel() <= 1:
+            return self._slice(like.numel(), like.device).view(like.shape)
+        axes = [axis for axis, length in enumerate(like.shape) if length > 1]
+        noise = None
+        for axis in axes:
+            length = like.shape[axis]
+            steps = self._slice(BLOCKS, like.device) / math.sqrt(len(axes))
+            along = steps[:, None].expand(BLOCKS, -(-length // BLOCKS)).flatten()[:length]
+            along = along.view(length, *[1] * (like.ndim - axis - 1))
+            noise = along if noise is None else noise + along
+        assert noise is not None
+        return noise
+
+    def _slice(self, length: int, device: torch.device) -> torch.Tensor:
+        period = _pool(device)[self.random.randrange(POOL) :][:POOL]
+        return (period if length <= POOL else period.repeat(-(-length // POOL)))[:length]

@@ -1,0 +1,101 @@
+"""Runs a reference in float64, whatever dtypes it names itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bakeoff.harness.reference.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
+from bakeoff.harness.reference.oracle.precision import is_wide_float
+
+Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+
+
+def floats_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    """The float tensors among the values, and in their lists."""
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in flat if isinstance(item, torch.Tensor) and is_wide_float(item.dtype)]
+
+
+def map_floats(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        changed = [map_floats(change, item) for item in value]
+        return changed if isinstance(value, list) else tuple(changed)
+    return change(value) if isinstance(value, torch.Tensor) and is_wide_float(value.dtype) else value
+
+
+def map_operands(
+    change: Callable[[torch.Tensor], torch.Tensor], operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Arguments:
+    """Changes the float tensors that the operator only reads."""
+    written = written_by(operator)
+    return (
+        [value if position in written else map_floats(change, value) for position, value in enumerate(args)],
+        {name: value if name in written else map_floats(change, value) for name, value in kwargs.items()},
+    )
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(_wide(tensor.dtype))
+
+
+def _wide(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and is_wide_float(value):
+        return torch.complex128 if value.is_complex else torch.float64
+    return value
+
+
+class Widening(TorchDispatchMode):
+    """Makes every float a float64. A cast to an integer or a float8 is part of the function, and still rounds."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype  # what the float64 tensors stand for
+        self.rounds = False  # whether any operator so far could have rounded
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch imports its compiler at the first operator, which takes seconds."""
+        return False
+
+    def run(self, run: Run, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        wide = [widened(tensor) for tensor in inputs]
+        with sdpa_kernel(SDPBackend.MATH), self:
+            return [result.detach() for result in run(wide)]
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if operator is torch.ops.aten.view.dtype:
+            return self._reinterpret(*args)
+        if is_composite(operator):
+            with self:
+                return operator.decompose(*args, **kwargs)
+        if operator.is_view and name_of(operator) != "lift_fresh":
+            return operator(*args, **kwargs)
+        return self.apply(operator, kind_of(operator, args, kwargs), args, kwargs)
+
+    def apply(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        wide_args, wide_kwargs = map_operands(widened, operator, args, kwargs)
+        try:
+            result = operator(*map(_wide, wide_args), **{name: _wide(value) for name, value in wide_kwargs.items()})
+        except RuntimeError:
+            if written_by(operator):
+                raise
+            # Some operators, such as _scaled_mm, have no float64 kernel.
+            narrow_args, narrow_kwargs = map_operands(torch.Tensor.float, operator, args, kwargs)
+            result = operator(*narrow_args, **narrow_kwargs)
+        if kind not in (Kind.EXACT, Kind.FACTORY) and floats_in([result, *args]):
+            self.rounds = True
+        return result if written_by(operator) else map_floats(widened, result)
+
+    def _reinterpret(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """Code that reads a float's bits means those of the narrow float."""
+        if tensor.dtype == torch.float64 != self.dtype and dtype.itemsize < 8:
+            tensor = tensor.to(torch.float32 if dtype.itemsize == 4 else self.dtype)
+        return widened(tensor.view(dtype))

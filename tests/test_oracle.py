@@ -1,0 +1,401 @@
+"""The oracle that comes from a reference: it catches faults, and passes right code that rounds differently."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from bakeoff.harness.core.errors import WrongResult
+from bakeoff.harness.reference.oracle import Expectation
+
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+every_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def normal(*shape, dtype=torch.float32, scale=1.0, offset=0.0):
+    return (torch.randn(shape) * scale + offset).to(DEVICE, dtype)
+
+
+def flat(function):
+    def run(tensors):
+        results = function(*tensors)
+        return list(results) if isinstance(results, tuple | list) else [results]
+
+    return run
+
+
+def expect(reference, *inputs, gradients=()):
+    own = flat(reference)(inputs)
+    names = [f"output {i}" for i in range(len(own) - len(gradients))] + list(gradients)
+    return Expectation(flat(reference), inputs, names, own, gradients)
+
+
+def judge(reference, variant, *inputs, precision=None, gradients=()):
+    return expect(reference, *inputs, gradients=gradients).judge(flat(variant)(inputs), precision)
+
+
+def passes(reference, variant, *inputs, **options):
+    accuracy = judge(reference, variant, *inputs, **options)
+    assert not accuracy.inconclusive, accuracy
+    return accuracy
+
+
+def fails(reference, variant, *inputs, **options):
+    with pytest.raises(WrongResult) as caught:
+        judge(reference, variant, *inputs, **options)
+    return str(caught.value)
+
+
+def with_gradients(function):
+    """The last argument is the cotangent."""
+
+    def both(*tensors):
+        leaves = [tensor.detach().requires_grad_() for tensor in tensors[:-1]]
+        out = function(*leaves)
+        return out.detach(), *torch.autograd.grad(out, leaves, tensors[-1])
+
+    return both
+
+
+def in_float32(function):
+    return lambda *tensors: function(*(tensor.float() for tensor in tensors)).to(tensors[0].dtype)
+
+
+def softmax(x):
+    return x.softmax(-1)
+
+
+def layer_norm(x, eps=1e-5):
+    return F.layer_norm(x, x.shape[-1:], eps=eps)
+
+
+def rms_norm(x, weight, eps=1e-6):
+    return x * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt().to(x.dtype) * weight
+
+
+def attention(q, k, v):
+    return F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None])[0, 0]
+
+
+def scatter_add(out, index, source):
+    return out.clone().index_add_(0, index, source)
+
+
+def online_softmax(x):
+    wide, top, total = x.float(), torch.tensor(-math.inf), 0.0
+    for tile in wide.chunk(8, -1):
+        new_top = torch.maximum(top, tile.amax(-1, keepdim=True))
+        top, total = new_top, total * (top - new_top).exp() + (tile - new_top).exp().sum(-1, keepdim=True)
+    return ((wide * math.log2(math.e) - top * math.log2(math.e)).exp2() / total).to(x.dtype)
+
+
+def welford(x):
+    mean, squares = 0.0, 0.0
+    for count, column in enumerate(x.float().split(1, -1), 1):
+        step = column - mean
+        mean = mean + step / count
+        squares = squares + step * (column - mean)
+    return ((x - mean) * (squares / x.shape[-1] + 1e-5).rsqrt()).to(x.dtype)
+
+
+def flash_attention(q, k, v):
+    """Like the real one, it rounds the weights to the inputs' dtype before the second product."""
+    top, total, out = torch.tensor(-math.inf), 0.0, 0.0
+    for keys, values in zip(k.split(32), v.split(32), strict=True):
+        scores = q.float() @ keys.float().T / math.sqrt(q.shape[-1])
+        new_top = torch.maximum(top, scores.detach().amax(-1, keepdim=True))
+        weights, shrink = (scores - new_top).exp(), (top - new_top).exp()
+        total = total * shrink + weights.sum(-1, keepdim=True)
+        top, out = new_top, out * shrink + weights.to(v.dtype).float() @ values.float()
+    return (out / total).to(q.dtype)
+
+
+def one_chain(terms, dtype):
+    """Adds along the first axis, and rounds after each term."""
+    total = torch.zeros_like(terms[0], dtype=dtype)
+    for term in terms:
+        total = (total + term).to(dtype)
+    return total
+
+
+def as_tf32(x):
+    return (x.view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+
+SPREADS = pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-4, 0), (30, 0), (1, 1000)])
+
+
+@every_float
+@SPREADS
+def test_right_code_that_rounds_differently_passes(dtype, scale, offset):
+    def drawn(*shape):
+        return normal(*shape, dtype=dtype, scale=scale, offset=offset)
+
+    def split_k(a, b):
+        return sum(p.float() @ q.float() for p, q in zip(a.chunk(7, 1), b.chunk(7), strict=True)).to(dtype)
+
+    index, order = torch.randint(5, (300,), device=DEVICE), torch.randperm(300)
+    accuracies = [
+        judge(softmax, online_softmax, drawn(9, 1000)),
+        judge(layer_norm, welford, drawn(9, 200)),
+        judge(torch.matmul, split_k, drawn(9, 700), normal(700, 5, dtype=dtype)),
+        judge(rms_norm, in_float32(rms_norm), drawn(9, 100), normal(100, dtype=dtype)),
+        judge(attention, flash_attention, drawn(20, 16), drawn(100, 16), drawn(100, 16)),
+        judge(scatter_add, lambda out, i, s: scatter_add(out, i[order], s[order]), drawn(7, 3), index, drawn(300, 3)),
+    ]
+    if (scale, offset) == (1, 0):
+        assert not any(accuracy.inconclusive or accuracy.unjudged for accuracy in accuracies)
+
+
+@every_float
+@SPREADS
+def test_gradients_of_right_code_pass(dtype, scale, offset):
+    x, grad = normal(20, 16, dtype=dtype, scale=scale, offset=offset), normal(20, 16, dtype=dtype)
+    for reference, variant, others in [
+        (softmax, online_softmax, []),
+        (layer_norm, welford, []),
+        (rms_norm, in_float32(rms_norm), [normal(16, dtype=dtype)]),
+        (attention, flash_attention, [normal(70, 16, dtype=dtype), normal(70, 16, dtype=dtype)]),
+    ]:
+        names = [f"the gradient of {i}" for i in range(1 + len(others))]
+        judge(with_gradients(reference), with_gradients(variant), x, *others, grad, gradients=names)
+
+
+@pytest.mark.parametrize("values", ["normal", "constant", "ramp"])
+def test_a_float32_product_may_accumulate_in_one_chain(values):
+    a = {"normal": normal(3, 4000), "constant": normal(3, 1).expand(3, 4000), "ramp": torch.linspace(-1, 1, 4000)[None]}
+    b = normal(4000, 2) if values == "normal" else normal(1, 2).expand(4000, 2)
+    judge(torch.matmul, lambda a, b: one_chain(a.T[:, :, None] * b[:, None], torch.float32), a[values].to(DEVICE), b)
+
+
+@every_float
+def test_zeros_fail_for_a_wide_softmax(dtype):
+    assert "got 0, expected" in fails(softmax, torch.zeros_like, normal(1, 400_000, dtype=dtype))
+
+
+@every_float
+def test_overflow_in_the_middle_fails(dtype):
+    naive = in_float32(lambda x: x.exp() / x.exp().sum(-1, keepdim=True))
+    passes(softmax, naive, normal(4, 100, dtype=dtype))
+    assert "got nan" in fails(softmax, naive, normal(4, 100, dtype=dtype, scale=100))
+
+
+@pytest.mark.parametrize("length", [64, 4096])
+def test_variance_from_raw_moments_fails_far_from_zero(length):
+    def one_pass(x):
+        mean = x.mean(-1, keepdim=True)
+        return (x - mean) * (x.square().mean(-1, keepdim=True) - mean.square() + 1e-5).rsqrt()
+
+    passes(layer_norm, one_pass, normal(8, length))
+    fails(layer_norm, one_pass, normal(8, length, offset=1000))
+
+
+@every_float
+def test_a_wrong_epsilon_fails_on_tiny_inputs(dtype):
+    fails(layer_norm, lambda x: layer_norm(x, 1e-6), normal(4, 64, dtype=dtype, scale=1e-3))
+
+
+@pytest.mark.parametrize("k", [8, 4096])
+def test_tf32_fails_unless_it_is_declared(k):
+    def tf32(a, b):
+        return as_tf32(a) @ as_tf32(b)
+
+    a, b = normal(16, k), normal(k, 16)
+    assert fails(torch.matmul, tf32, a, b).endswith('it would pass with precision="tf32"')
+    assert passes(torch.matmul, tf32, a, b, precision="tf32").error_ulps > 1000
+
+
+def test_float32_computed_in_16_bits_fails():
+    x = normal(8, 100)
+    fails(softmax, lambda x: softmax(x.half()).float(), x)
+    assert 'precision="bfloat16"' in fails(torch.square, lambda x: x.bfloat16().square().float(), x[0, :, None, None])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_16_bit_accumulator_fails(dtype):
+    fails(lambda x: x.sum(0), lambda x: one_chain(x, dtype), normal(4096, 8, dtype=dtype).abs())
+
+
+@every_float
+def test_a_dropped_tail_fails(dtype):
+    a, b = normal(9, 129, dtype=dtype), normal(129, 9, dtype=dtype)
+    assert "would pass" not in fails(torch.matmul, lambda a, b: a[:, :128] @ b[:128], a, b)
+
+
+@every_float
+def test_lost_duplicates_fail(dtype):
+    def overwrites(out, index, source):
+        return out.index_put((index,), out[index] + source)
+
+    index = torch.randint(9, (30,), device=DEVICE)
+    fails(scatter_add, overwrites, normal(9, 4, dtype=dtype), index, normal(30, 4, dtype=dtype))
+
+
+def test_a_row_that_no_index_names_must_not_change():
+    out, index, source = normal(3, 4), torch.tensor([0, 0], device=DEVICE), normal(2, 4)
+    assert "exactly" in fails(scatter_add, lambda *tensors: scatter_add(*tensors) * (1 + 2**-23), out, index, source)
+
+
+def test_the_message_names_the_output_and_the_element():
+    x = torch.arange(6.0, device=DEVICE).view(2, 3)
+    message = fails(lambda x: (x + 1, 2 * x), lambda x: (x + 1, 2 * x + (x == 5)), x)
+    assert message.startswith("output 1 is outside its tolerance: at [1, 2] got 11, expected 10 +- ")
+    assert message.endswith("; 1 of 6 elements")
+
+
+def test_one_wrong_gradient_is_named_and_gradients_may_be_left_out():
+    tensors = normal(5, 8), normal(8), normal(5, 8)
+    expectation = expect(with_gradients(rms_norm), *tensors, gradients=["the gradient of x", "the gradient of weight"])
+    out, of_x, of_weight = with_gradients(rms_norm)(*tensors)
+    assert expectation.judge([out]).error_ulps < 8
+    with pytest.raises(WrongResult, match=r"^the gradient of weight is outside"):
+        expectation.judge([out, of_x, of_weight * 1.001])
+
+
+ALL = [*FLOATS, torch.float64, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.uint8, torch.int16, torch.bool]
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+def test_moved_values_must_be_exact(dtype):
+    x = torch.arange(12, device=DEVICE).view(3, 4).to(dtype)
+
+    def one_bit_off(x):
+        out = x.T.contiguous()
+        out.view(torch.uint8)[-1, -x.itemsize] ^= 1
+        return out
+
+    assert not passes(torch.t, torch.t, x).error_ulps
+    assert "exactly; 1 of 12" in fails(torch.t, one_bit_off, x)
+
+
+def test_large_integers_are_compared_exactly():
+    fails(lambda x: x + 1, lambda x: x + 2, torch.tensor([2**62], device=DEVICE))
+
+
+def test_float64_is_held_to_its_own_rounding():
+    x = normal(4, 50, dtype=torch.float64)
+    passes(softmax, lambda x: x.exp() / x.exp().sum(-1, keepdim=True), x)
+    assert 'precision="float32"' in fails(softmax, in_float32(softmax), x)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (1, 1)])
+def test_empty_and_scalar_tensors(shape):
+    x = normal(*shape)
+    passes(lambda x: (x.exp(), x.sum(), x > 0), lambda x: (2 ** (x / math.log(2)), x.sum(), x > 0), x)
+    fails(lambda x: (x.exp(), x.sum()), lambda x: (x.exp(), x.sum() + 1), x)
+
+
+@every_float
+def test_an_index_has_slack_only_at_a_near_tie(dtype):
+    a, b = normal(500, 32, dtype=dtype), normal(32, 40, dtype=dtype)
+    passes(lambda a, b: (a @ b).argmax(-1), lambda a, b: (a.double() @ b.double()).argmax(-1), a, b)
+    fails(lambda a, b: (a @ b).argmax(-1), lambda a, b: (a @ b[:, :-1]).argmax(-1), a, b)
+
+
+@every_float
+@pytest.mark.parametrize(("target", "top"), [(torch.int8, 127), (torch.float8_e4m3fn, 440)], ids=str)
+def test_quantising_may_round_either_way_at_a_boundary(dtype, target, top):
+    def cast(x):
+        return (x if target.is_floating_point else x.round()).to(target)
+
+    def quantise(x):
+        return cast(x.float() / (x.float().abs().amax(-1, keepdim=True) / top))
+
+    x = normal(64, 512, dtype=dtype)
+    passes(quantise, lambda x: cast(x.float() * (top / x.float().abs().amax(-1, keepdim=True))), x)
+    fails(quantise, lambda x: cast(x.float() * (top / x.float().abs().amax())), x)
+
+
+@every_float
+def test_a_relu_gradient_may_flip_at_zero(dtype):
+    def layer(x, weight, bias):
+        return (x @ weight + bias).relu()
+
+    tensors = [normal(*shape, dtype=dtype) for shape in [(200, 32), (32, 64), (64,), (200, 64)]]
+    passes(with_gradients(layer), with_gradients(in_float32(layer)), *tensors, gradients=["x", "weight", "bias"])
+
+
+def test_indices_computed_in_floats_are_not_perturbed():
+    def every_other(x):
+        return x[(torch.arange(8.0, device=x.device) * 2).long()] * 3
+
+    fails(every_other, lambda x: torch.cat([x[:1], x[1:14:2]]) * 3, normal(16))
+
+
+def test_nan_in_the_inputs_must_come_through():
+    x = normal(3, 8)
+    x[1, 2] = math.nan
+    assert passes(softmax, online_softmax, x).unjudged == 0
+    assert "expected nan" in fails(softmax, lambda x: softmax(x).nan_to_num(), x)
+
+
+def test_a_masked_infinity_is_required():
+    fails(lambda x: (2 * x).masked_fill(x < 0, -math.inf), lambda x: (2 * x).masked_fill(x < 0, 0), normal(9))
+
+
+def test_what_cannot_be_judged_is_counted_and_explained():
+    x = normal(4, 8)
+    x[0] = -math.inf
+    accuracy = passes(softmax, lambda x: softmax(x).nan_to_num(), x)
+    assert accuracy.unjudged == 0.25
+    assert accuracy.note == "output 0: 8 of 32 elements are not judged, since the exact result is not finite"
+    accuracy = passes(torch.exp, torch.exp, torch.tensor([1.0, 20.0], dtype=torch.float16, device=DEVICE))
+    assert accuracy.unjudged == 0.5
+    assert "overflows" in accuracy.note
+
+
+def test_a_case_in_which_zeros_would_pass_is_inconclusive():
+    def cancels(x):
+        return (x + 1e6) - 1e6
+
+    accuracy = judge(cancels, cancels, normal(20, scale=1e-3))
+    assert accuracy.inconclusive
+    assert "zeros would pass" in accuracy.note
+
+
+def test_a_constant_truth_is_noted():
+    assert "constant" in passes(torch.relu, torch.zeros_like, -normal(5).abs()).note
+
+
+@every_float
+def test_a_correctly_rounded_result_errs_by_at_most_one_unit(dtype):
+    assert 0.5 < passes(torch.exp, lambda x: x.double().exp().to(dtype), normal(1000, dtype=dtype)).error_ulps <= 1.001
+
+
+def test_casts_and_factories_in_the_reference_are_widened():
+    def reference(x):
+        return (torch.zeros(x.shape, device=x.device).add_(x.float()) + 4096 - 4096).to(x.dtype)
+
+    assert judge(reference, torch.clone, normal(100)).error_ulps < 0.001
+
+
+def test_a_reference_that_refuses_float64_is_its_own_truth():
+    def picky(x):
+        assert x.dtype == torch.float32, "float32 only"
+        return softmax(x)
+
+    assert "float32 only" in passes(picky, online_softmax, normal(4, 50)).note
+    fails(picky, lambda x: softmax(x) * 1.001, normal(4, 50))
+
+
+def test_the_usual_case_takes_two_runs_and_a_verdict_does_not_depend_on_earlier_ones():
+    calls = []
+
+    def counted(x):
+        calls.append(x.dtype)
+        return softmax(x)
+
+    x = normal(4, 50)
+    expectation = expect(counted, x)
+    before = expectation.judge([softmax(x)])
+    assert calls == [torch.float32, torch.float64, torch.float64]
+    with pytest.raises(WrongResult):
+        expectation.judge([x])
+    assert expectation.judge([softmax(x)]) == before
