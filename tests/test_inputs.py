@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from bakeoff.harness.core import REGISTRY, DType
+from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.inputs.patterns import DRAWS
 from tests.helpers import CPU, case
@@ -51,7 +52,7 @@ def test_every_named_pattern_is_drawn():
 
 
 @pytest.mark.parametrize("device", [CPU, pytest.param(torch.device("cuda", 0), marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", STANDARD)
 def test_the_seed_alone_decides_the_data(dtype, device):
     for values in PATTERNS:
         first, again, other = (

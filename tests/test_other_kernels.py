@@ -5,8 +5,9 @@ import random
 import pytest
 import torch
 
-from bakeoff.harness.core import REGISTRY, DType
+from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.cuda import CudaError
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
@@ -96,12 +97,12 @@ def check_all(op, name, device, dtypes, longest):
 
 @pytest.mark.parametrize(("op", "name"), ON_GPU)
 def test_cuda_variant(op, name, gpu):
-    check_all(op, name, gpu, SORT_DTYPES if op == "sort" else DType, 10_000 if op == "sort" else 100_000)
+    check_all(op, name, gpu, SORT_DTYPES if op == "sort" else STANDARD, 10_000 if op == "sort" else 100_000)
 
 
 @pytest.mark.parametrize(("op", "name"), ON_CPU)
 def test_cpu_variant(op, name):
-    check_all(op, name, CPU, DType, 300_000)
+    check_all(op, name, CPU, STANDARD, 300_000)
 
 
 @pytest.mark.parametrize("dtype", SORT_DTYPES)

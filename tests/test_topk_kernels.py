@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from bakeoff import cuda
-from bakeoff.harness.core import REGISTRY, DType
+from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.inputs import Inputs
 from bakeoff.variants.topk import finish, fused_block, one_read
 from bakeoff.variants.topk.contract import oracle
@@ -69,7 +70,7 @@ def test_cuda_variant_avoids_known_traps(name, gpu):
     check_supported(name, KNOWN_TRAPS, gpu)
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", STANDARD)
 @pytest.mark.parametrize("name", ON_GPU)
 def test_cuda_variant_on_every_pattern(name, dtype, gpu):
     check_supported(name, random_cases(dtype, 40_000), gpu)
@@ -80,7 +81,7 @@ def test_cpu_variant_avoids_known_traps(name):
     check_supported(name, KNOWN_TRAPS, CPU, check)
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", STANDARD)
 @pytest.mark.parametrize("name", ON_CPU)
 def test_cpu_variant_on_every_pattern(name, dtype):
     cases = [*random_cases(dtype, 400_000), *random_cases(dtype, 400)]

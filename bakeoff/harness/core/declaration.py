@@ -184,7 +184,7 @@ def _tensor(name: str, declared: Input) -> TensorSpec:
 
 def _arg(name: str, default: object) -> Arg:
     is_list = isinstance(default, list | range)
-    choices = list(default) if isinstance(default, list | range) else [default]
+    choices: list[Any] = list(default) if isinstance(default, list | range) else [default]
     if any(isinstance(choice, float) for choice in choices):
         choices = [float(choice) if type(choice) is int else choice for choice in choices]
     if len({type(choice) for choice in choices}) != 1 or type(choices[0]) not in (bool, int, float, str):
@@ -242,7 +242,8 @@ def _require_known_names(signature: NamedSignature) -> None:
     for name in signature.size_names:
         if name not in known:
             raise unknown("axis", name, known)
-    sample = {size.name: max(size.least, 1) for size in signature.sizes} | {"dtype": str(signature.dtypes[0])}
+    sample: dict[str, Any] = {size.name: max(size.least, 1) for size in signature.sizes}
+    sample["dtype"] = str(signature.dtypes[0])
     sample |= {arg.name: arg.choices[0] for arg in signature.args}
     for text in (*signature.where, *([signature.flops] if signature.flops else [])):
         for name in sorted(expression(text).names - known - {"dtype"}):
