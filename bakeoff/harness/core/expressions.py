@@ -11,6 +11,7 @@ _FUNCTIONS = {"min": min, "max": max}
 _NODES = (
     *(ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call),
     *(ast.Tuple, ast.List, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Div, ast.Pow, ast.USub, ast.Not),
+    *(ast.BitAnd, ast.BitOr, ast.BitXor),
     *(ast.And, ast.Or, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
 # A power with a larger exponent could take minutes to work out, and no size is that large.
@@ -30,7 +31,7 @@ class Expression:
         for node in nodes:
             if not _is_allowed(node):
                 raise InvalidArgument(
-                    f"{text!r} may hold only names, constants, + - * / // % **, comparisons, and, or, not, min and max"
+                    f"{text!r} may hold only names, constants, arithmetic, comparisons, and, or, not, min and max"
                 )
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         self.names = frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)

@@ -12,7 +12,8 @@ from typing import Any
 from bakeoff.harness.checks.audit import audit, second_inputs
 from bakeoff.harness.checks.failures import classify
 from bakeoff.harness.checks.judge import Outputs, Returned, checks_gradients, require_same_bits, require_unchanged
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, Status, Variant, WrongResult, off_the_clock
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Status, Variant, WrongResult, off_the_clock
+from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.core.errors import Unsupported
 from bakeoff.harness.core.ops import Accuracy, Op
 from bakeoff.harness.inputs import Call
@@ -157,7 +158,7 @@ class Measurement:
             self.floor.require_possible(found.median, work.bytes_read, self.device, cold=self.timer == "cold")
         moved, precision = work.bytes_read + work.bytes_written, entrant.variant.precision
         with off_the_clock():
-            floor_us = self.floor.least_us(moved, work.flops, self.case.dtype, precision, self.device)
+            floor_us = self.floor.least_us(moved, work.flops, _product_dtype(self.case), precision, self.device)
         self._finish(
             entrant.variant,
             Status.INCONCLUSIVE if accuracy.inconclusive else Status.OK,
@@ -200,6 +201,13 @@ class Measurement:
         with off_the_clock():
             identity = {"variant": variant.name, "source_hash": variant.source_hash, "precision": variant.precision}
         self.report(identity | {"status": status, "message": message} | figures)
+
+
+def _product_dtype(case: Case) -> DType:
+    """The dtype whose peak bounds the FLOPs: that of the narrowest matrix, as in a product of float8 operands."""
+    matrices = (x.dtype for x in inputs_of(case).values() if len(x.shape) > 1 and x.dtype != DType.BOOL)
+    narrow = (dtype for dtype in matrices if dtype.is_floating_point or dtype == DType.INT8)
+    return min([case.dtype, *narrow], key=lambda dtype: dtype.itemsize)
 
 
 @contextmanager
