@@ -1,10 +1,13 @@
 """Each plugin in examples/ runs, and passes its op's oracle."""
 
+import ast
 import runpy
 
 import pytest
 
 from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.specs import read_specs
+from bakeoff.harness.worker import Setup, Worker
 from tests.helpers import ROOT, case, check, run, shown
 
 EXAMPLES = ROOT / "examples"
@@ -32,3 +35,90 @@ def test_the_new_op(tmp_path):
     assert "200 cases, 0 findings" in run("fuzz", "cumsum", *options, "--out", tmp_path, "--cases", 200).stdout
     run("sweep", EXAMPLES / "cumsum.toml", *options, "--out", tmp_path / "run.db")
     assert [row["status"] for row in shown(tmp_path / "run.db")] == ["ok"] * 8
+
+
+REFERENCES = ["softmax", "add_rms_norm", "matmul", "attention", "scatter_add"]
+PLUGINS = [word for name in REFERENCES for word in ("--plugin", EXAMPLES / f"{name}.py")]
+# Sizes past one tile, and views. Triton's interpreter rounds bfloat16 wrongly, so float16 stands for both.
+AWKWARD = """
+    [[grid]]
+    op = "softmax"
+    rows = 3
+    n = [50, 4100]
+    dtype = "float32"
+    layout = "transposed"
+
+    [[case]]
+    op = "add_rms_norm_inplace"
+    rows = 3
+    d = 70
+    dtype = "float16"
+    layout = {x = "transposed", residual = "padded", weight = "stepped"}
+
+    [[grid]]
+    op = "add_rms_norm"
+    rows = 5
+    d = 70
+    dtype = "float32"
+    backward = [false, true]
+    layout = {residual = "transposed", weight = "stepped", grad = "transposed"}
+
+    [[grid]]
+    op = "matmul"
+    m = 18
+    k = 70
+    n = 35
+    dtype = ["float16", "float32"]
+    layout = {a = "stepped", b = "transposed"}
+
+    [[case]]
+    op = "attention"
+    batch = 2
+    heads = 6
+    groups = 2
+    seq = 67
+    d = 16
+    layout = {q = "offset:1", k = "transposed"}
+
+    [[case]]
+    op = "scatter_add"
+    rows = 5
+    m = 40
+    d = 3
+    layout = {index = "stepped"}
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_ops_from_references(tmp_path, write, monkeypatch, device):
+    if device == "cpu":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    run("sweep", write("awkward.toml", AWKWARD), *PLUGINS, "--device", device, "--out", tmp_path / "run.db")
+    rows = shown(tmp_path / "run.db")
+    assert {row["status"] for row in rows} == {"ok", "unsupported"}
+    ran = {(row["op"], row["variant"]) for row in rows if row["status"] == "ok"}
+    assert ran == {(row["op"], row["variant"]) for row in rows}
+    assert sum(variant.startswith("triton") for _, variant in ran) == 8
+
+
+def test_the_specs_of_the_ops_from_references():
+    with Worker(Setup("cpu", tuple(str(EXAMPLES / f"{name}.py") for name in REFERENCES))) as worker:
+        ops = worker.catalogue().ops
+    for name in REFERENCES:
+        cases = read_specs([str(EXAMPLES / f"{name}.toml")], ops, seed=0, overrides={})
+        assert len(cases) >= 30
+        assert all(one.op.startswith(name) for one in cases)
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_a_declaration_takes_at_most_ten_lines(name):
+    functions = [
+        node for node in ast.parse((EXAMPLES / f"{name}.py").read_text()).body if type(node) is ast.FunctionDef
+    ]
+    lengths = [
+        function.end_lineno - decorator.lineno + 1
+        for function in functions
+        for decorator in function.decorator_list
+        if ast.unparse(decorator).startswith("bakeoff.reference(")
+    ]
+    assert 0 < max(lengths) <= 10
