@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core import DType
 from bakeoff.harness.core.case import PATTERNS
+from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.core.layouts import step_names
-from bakeoff.harness.fuzz import space
 from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.spaces import dim_draws
 from bakeoff.harness.worker import Setup, Worker
 from bakeoff.harness.worker.sanitizer import first_report
 from tests.helpers import ROOT, SIGNATURES, run
@@ -45,10 +45,10 @@ def hunt(worker, *names, cases=400, timeout=60):
 
 
 def test_the_space_holds_every_feature():
-    trials = Batch(space.trials(TOPK, 21), 0, 1500).draw()
+    trials = Batch(dim_draws.trials(TOPK, 21), 0, 1500).draw()
     cases = [trial.case for trial in trials]
     assert {(len(c.shape), c.dim) for c in cases} == {(rank, dim) for rank in range(1, 7) for dim in range(rank)}
-    assert {(c.dtype, c.values) for c in cases} == {(dtype, values) for dtype in DType for values in PATTERNS}
+    assert {(c.dtype, c.values) for c in cases} == {(dtype, values) for dtype in STANDARD for values in PATTERNS}
     assert len({(step, c.largest, c.sorted) for c in cases for step in step_names(c.layout)}) == 8 * 4
     edges = Counter()
     for c in cases:
@@ -60,13 +60,13 @@ def test_the_space_holds_every_feature():
 
 
 def test_the_large_tier_passes_both_limits():
-    cases = [trial.case for trial in Batch(space.large_trials(TOPK), 0, 100).draw()]
+    cases = [trial.case for trial in Batch(dim_draws.large_trials(TOPK), 0, 100).draw()]
     assert all(case.placement.length * case.dtype.itemsize > 2**31 for case in cases)
     assert any(c.n > 2**31 for c in cases) and any(c.elements > 2**31 and c.rows > 65535 for c in cases)
 
 
 def test_hypothesis_shrinks_a_drawn_trial():
-    batch = Batch(space.trials(TOPK, 21), 3, 100)
+    batch = Batch(dim_draws.trials(TOPK, 21), 3, 100)
 
     def fails(trial):
         return trial.case.n >= 3000 and trial.case.dtype == "int32"

@@ -10,7 +10,8 @@ from pathlib import Path
 from bakeoff.harness.core import BASELINE, Case, Signature
 from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.fuzz.neighbours import draw_start, neighbours
+from bakeoff.harness.fuzz.spaces import space_of
+from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.referee import Referee
 from bakeoff.harness.worker import VariantInfo, Worker
@@ -66,16 +67,19 @@ class CliffSearch:
     variants: Sequence[VariantInfo]
     factor: float
     timeout: float
-    folder: Path
+    folder: Path | None
     say: Callable[[str], None]
+    steering: Steering = UNSTEERED
     cliffs: dict[tuple[str, str], Cliff] = field(default_factory=dict)
     failures: dict[str, Result] = field(default_factory=dict)
     measured: int = 0
+    _timed: set[str] = field(default_factory=set)
     _paths: dict[tuple[str, str], Path] = field(default_factory=dict)
 
     def run(self, *, budget: float, seed: int) -> None:
         catalogue = self.worker.catalogue()
         self._baseline = [v for v in catalogue.select([self.op.name], ()) if v.name == BASELINE]
+        self._space = space_of(self.worker, self.op, [variant.name for variant in self.variants], self.steering)
         timer, floor = self.worker.request("timer", name=None), self.worker.request("floor")
         self._referee = Referee(self.worker, timer, floor, self.timeout, self._record)
         sizes = _CPU_ELEMENTS if catalogue.environment["device"] == "cpu" else _ACCELERATOR_ELEMENTS
@@ -83,18 +87,27 @@ class CliffSearch:
         spent = dict.fromkeys(self.variants, 0.0)
         while (start := time.monotonic()) < deadline:
             variant = min(spent, key=spent.__getitem__)  # so that a slow one does not starve the others
-            self._explore(variant, draw_start(rng, self.op, *sizes).replace(seed=seed), rng, deadline)
+            written = self.steering.cases
+            case = rng.choice(written) if written else self._space.cliff_start(rng, variant.name, *sizes)
+            if case is not None:
+                self._explore(variant, case.replace(seed=seed), rng, deadline)
             spent[variant] += time.monotonic() - start
 
     @property
     def found(self) -> bool:
         return bool(self.cliffs or self.failures)
 
+    @property
+    def unchecked(self) -> list[str]:
+        """The variants that were never timed."""
+        return [variant.name for variant in self.variants if variant.name not in self._timed]
+
     def report(self) -> list[str]:
         lines = []
         for key in sorted(self.cliffs):
-            lines += [*self.cliffs[key].lines(), f"  spec: {self._paths[key]}", ""]
+            lines += [*self.cliffs[key].lines(), *([f"  spec: {self._paths[key]}"] if self.folder else []), ""]
         lines += [f"{r.variant}: {r.status} on {r.case}: {r.message}" for r in self.failures.values()]
+        lines += [f"{name}: no case was timed" for name in self.unchecked]
         return [
             *lines,
             f"{self.measured} measurements, {len(self.cliffs)} cliffs, {len(self.failures)} failures",
@@ -105,35 +118,38 @@ class CliffSearch:
         if variant.name not in here:
             return
         self._judge(variant, _AGAINST_BASELINE, here, here)
-        for cause, case in neighbours(rng, self.op, start):
+        for cause, case, growth in self._space.neighbours(rng, variant.name, start):
             if (variant.name, cause) not in self.cliffs and time.monotonic() < deadline:
                 there = self._measure(variant, case, _SCREENING_EFFORT)
-                self._judge(variant, cause, here, there)
+                self._judge(variant, cause, here, there, growth)
                 self._judge(variant, _AGAINST_BASELINE, there, there)
 
-    def _judge(self, variant: VariantInfo, cause: str, here: Times, there: Times) -> None:
+    def _judge(self, variant: VariantInfo, cause: str, here: Times, there: Times, growth: float = 1) -> None:
         """A suspect is measured again in a fresh worker, and must hold between the ends of its intervals."""
-        suspect = self._cliff(variant.name, cause, here, there, strict=False)
+        suspect = self._cliff(variant.name, cause, here, there, growth, strict=False)
         if suspect is None or (variant.name, cause) in self.cliffs:
             return
         self.worker.retire()
         cases = dict.fromkeys(times[variant.name].case for times in (here, there))
         again = [self._measure(variant, case, 1) for case in cases]
-        cliff = self._cliff(variant.name, cause, again[0], again[-1], strict=True)
+        cliff = self._cliff(variant.name, cause, again[0], again[-1], growth, strict=True)
         if cliff is not None and cliff.slow.case == suspect.slow.case:
             self.cliffs[variant.name, cause] = cliff
-            self._paths[variant.name, cause] = cliff.save(self.folder)
+            if self.folder:
+                self._paths[variant.name, cause] = cliff.save(self.folder)
             self.say(cliff.lines()[0])
 
-    def _cliff(self, name: str, cause: str, here: Times, there: Times, *, strict: bool) -> Cliff | None:
-        relative = cause.startswith("large")  # a larger count is more work for any implementation
+    def _cliff(self, name: str, cause: str, here: Times, there: Times, growth: float, *, strict: bool) -> Cliff | None:
+        relative = cause.startswith("large")  # a larger count or size is more work for any implementation
         needs = [name, BASELINE] if relative or cause == _AGAINST_BASELINE else [name]
         if not all(other in times for other in needs for times in (here, there)):
             return None
         slow, fast = (there[name], there[BASELINE]) if cause == _AGAINST_BASELINE else (there[name], here[name])
         if not relative and cause != _AGAINST_BASELINE and _us(slow) < _us(fast):
             slow, fast = fast, slow
-        allowance = max(1, _us(there[BASELINE]) / _us(here[BASELINE])) if relative else 1
+        allowance = growth if slow is there[name] else 1
+        if relative:
+            allowance = max(allowance, _us(there[BASELINE]) / _us(here[BASELINE]))
         least = (slow.low_us or 0) / (fast.high_us or 1) if strict else _us(slow) / _us(fast)
         if least / allowance < self.factor or _us(slow) - _us(fast) < _LEAST_GAP_US:
             return None
@@ -149,6 +165,7 @@ class CliffSearch:
     def _record(self, result: Result) -> None:
         if result.time_us is not None:
             self._times[result.variant] = result
+            self._timed.add(result.variant)
         elif result.status in FAULTS and not result.known_fault:
             self.failures.setdefault(result.variant, result)
 

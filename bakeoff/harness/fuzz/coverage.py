@@ -5,9 +5,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.core import Signature
-from bakeoff.harness.core.layouts import step_names
 from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.spaces import Space
 
 Pair = tuple[str, str]
 
@@ -17,48 +16,22 @@ _CHEAP = 2.0
 _ALLOWANCE = 2.0
 
 
-def features(trial: Trial, op: Signature) -> list[str]:
-    case = trial.case
-    found = [
-        f"dtype {case.dtype}",
-        f"values {case.values}",
-        *(f"layout {name}" for name in step_names(case.layout)),
-        f"rank {len(case.shape)}",
-        f"dim {'last' if case.dim == len(case.shape) - 1 else 'inner' if case.dim else 'first'}",
-        f"n near {_magnitude(case.n, 1)}",
-        f"n {_edge(case.n)}",
-        f"rows near {_magnitude(case.rows, 4)}",
-        f"calls {min(trial.calls, 3)}",
-        f"before {bool(trial.before)}",
-        f"swap {trial.swap}",
-    ]
-    for arg in op.args:
-        value = getattr(case, arg.name)
-        kind = value if not arg.is_count else "all" if value == case.n else _magnitude(value, 3)
-        found.append(f"{arg.name} {kind}")
-    return found
-
-
-def _magnitude(size: int, bits: int) -> int:
-    return size if size < 2 else 2 + (size.bit_length() - 1) // bits
-
-
-def _edge(n: int) -> str:
-    edges = {"a power of two": n, "above a power of two": n - 1, "below a power of two": n + 1}
-    return next((name for name, power in edges.items() if power.bit_count() == 1), "odd" if n % 2 else "even")
+def features(trial: Trial, space: Space) -> list[str]:
+    calls = [f"calls {min(trial.calls, 3)}", f"before {bool(trial.before)}", f"swap {trial.swap}"]
+    return space.features(trial.case) + calls
 
 
 class Coverage:
     """`unit` is the work that takes as long as the fixed cost of a trial."""
 
-    def __init__(self, op: Signature, unit: int) -> None:
-        self.op, self.unit = op, unit
+    def __init__(self, space: Space, unit: int) -> None:
+        self.space, self.unit = space, unit * space.overhead
         self.seen: Counter[Pair] = Counter()
 
     def choose(self, trials: Sequence[Trial]) -> Iterator[Trial]:
         """The cheap ones; then the others greedily, by rarity for the cost, until the allowance is spent."""
-        pairs = [list(itertools.combinations(features(trial, self.op), 2)) for trial in trials]
-        costs = [1 + (trial.calls - 1) / 2 + trial.work / self.unit for trial in trials]
+        pairs = [list(itertools.combinations(features(trial, self.space), 2)) for trial in trials]
+        costs = [1 + (trial.calls - 1) / 2 + self.space.work(trial) / self.unit for trial in trials]
 
         def priority(at: int) -> float:
             return -sum(1 / (1 + self.seen[pair]) ** 2 for pair in pairs[at]) / costs[at] ** 0.5

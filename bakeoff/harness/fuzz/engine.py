@@ -28,7 +28,7 @@ class _OutOfTime(BaseException):
 
 @dataclass(frozen=True)
 class Batch:
-    strategy: SearchStrategy[Trial]
+    strategy: SearchStrategy[Trial | None]
     seed: int
     size: int
 
@@ -70,8 +70,9 @@ class Batch:
             verbosity=Verbosity.quiet,
         )
         @hypothesis.given(self.strategy)
-        def explore(trial: Trial) -> None:
-            test(trial)
+        def explore(trial: Trial | None) -> None:
+            if trial is not None:
+                test(trial)
 
         with _ONE_AT_A_TIME, _no_files_in_the_users_folder():
             explore()

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.regions import Region
@@ -78,6 +79,8 @@ class Finding:
         lines = [f"{self.variant}: {flaky}{self.failure.status}: {self.failure.message}"]
         lines += [f"  known fault: {self.failure.known}"] if self.failure.known else []
         lines += [f"  smallest case: {self.trials[0]}"]
+        if triggers := self.regions[0].space.triggers(self.trials[0].case):
+            lines += [f"  depends on: {' and '.join(triggers)}"]
         symptoms = {self.failure.symptom}
         for number, region in enumerate(self.regions[1:]):
             if region.failure.symptom not in symptoms:
@@ -131,3 +134,12 @@ def trials_of(data: dict[str, Any]) -> list[Trial]:
     if data["format"] > FORMAT_VERSION:
         raise InvalidArgument(f"a newer bakeoff wrote this reproducer (format {data['format']}); upgrade")
     return [Trial.from_data(trial) for trial in data["trials"]]
+
+
+def require_current(trials: list[Trial], op: Signature) -> None:
+    """An op's declaration may have changed since a reproducer was written."""
+    for case in (case for trial in trials for case in (trial.case, *trial.before)):
+        with located(f"{case} is no longer a case of {op.name}"):
+            then, now = case.to_data(), op.case(case.to_data()).to_data()
+            if (then.keys(), then.get("inputs")) != (now.keys(), now.get("inputs")):
+                raise InvalidArgument("the op has other inputs or arguments now")

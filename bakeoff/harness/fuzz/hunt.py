@@ -5,20 +5,24 @@ import math
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.fuzz import space
 from bakeoff.harness.fuzz.coverage import Coverage
-from bakeoff.harness.fuzz.engine import Batch
-from bakeoff.harness.fuzz.findings import Finding, stored_findings, trials_of
+from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
+from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure, Runner
+from bakeoff.harness.fuzz.spaces import space_of
+from bakeoff.harness.fuzz.spaces.base import Batch
+from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 
 _BATCH, _SMALL_BATCH = 150, 30
 _FIRST_POWER = 10
@@ -33,6 +37,8 @@ _LOOKALIKE_SHARE = 0.4
 _LARGE_SHARE = 0.6
 # One in this many trials inside the region of a crash is run all the same. A GPU's worker is slower to start.
 _CPU_SAMPLING, _ACCELERATOR_SAMPLING = 8, 100
+# A variant is spared a trial that might take more than this share of the timeout.
+_PACE_SHARE = 0.3
 
 
 @dataclass
@@ -46,8 +52,10 @@ class Hunt:
     say: Callable[[str], None]
     findings: list[Finding] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)  # for adding to `findings`, which may be shared
+    steering: Steering = UNSTEERED
     trials: int = 0
     large_trials: int = 0
+    too_slow: Counter[str] = field(default_factory=Counter)  # by variant, the trials that it was spared
     _lookalike_seconds: float = 0
     _spared: int = 0
 
@@ -55,6 +63,9 @@ class Hunt:
         self._device = self.runner.worker.catalogue().environment["device"]
         if self.runner.sanitize and self._device != "cuda":
             raise InvalidArgument(f"--sanitize needs a CUDA device, not {self._device}")
+        self.space = space_of(self.runner.worker, self.op, self.variants, self.steering)
+        self.runner.work = self.space.work
+        self._pace = Pace(self.space, _PACE_SHARE * self.runner.timeout)
 
     def run(self, *, budget: float, most_trials: float = math.inf, seed: int, large: bool = False) -> None:
         self._start = time.monotonic()
@@ -70,32 +81,41 @@ class Hunt:
         for path, data in stored_findings(self.folder) if self.folder else ():
             if (data["op"], data["device"], data["sanitize"]) != here or data["variant"] not in self.variants:
                 continue
+            try:
+                require_current(trials_of(data), self.op)
+            except InvalidArgument as error:
+                self.say(f"{path.name} is skipped: {error}")
+                continue
             outcomes = [(t, self.runner.replay(t, data["variant"])) for t in trials_of(data)]
             standing = [(trial, failure) for trial, failure in outcomes if failure.status in FAULTS]
             self.say(f"{path.name} {'still fails' if standing else 'is fixed'}")
             if standing:
-                regions = [Region.around(self.op, trial, failure, None) for trial, failure in standing]
+                regions = [Region.around(self.space, trial, failure, None) for trial, failure in standing]
                 self.findings.append(Finding(data["variant"], regions, data["rate"], path))
 
     def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch, Trial]]:
         scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
-        coverage, size = Coverage(self.op, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
+        coverage, size = Coverage(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
         for number in itertools.count():
+            if time.monotonic() > self._deadline:
+                return
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
             small = number == 0 and not self.runner.sanitize
-            batch = Batch(space.trials(self.op, _FIRST_POWER if small else power), seeds.getrandbits(64), size)
+            batch = self.space.batch(seeds.getrandbits(64), size, _FIRST_POWER if small else power)
             yield from ((batch, trial) for trial in coverage.choose(batch.draw()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
-                yield next(large_ones)
+                if (drawn := next(large_ones, None)) is None:
+                    break
+                yield drawn
                 large_seconds += time.monotonic() - now
 
     def _large_trials(self, seeds: random.Random) -> Iterator[tuple[Batch, Trial]]:
-        coverage = Coverage(self.op, 2**29)
-        while True:
-            batch = Batch(space.large_trials(self.op), seeds.getrandbits(64), _SMALL_BATCH)
-            yield from ((batch, trial) for trial in itertools.islice(coverage.choose(batch.draw()), 8))
+        coverage = Coverage(self.space, 2**29)
+        while trials := (batch := self.space.large_batch(seeds.getrandbits(64), _SMALL_BATCH)).draw():
+            yield from ((batch, trial) for trial in itertools.islice(coverage.choose(trials), 8))
+        self.say("--large: these limits leave no case past 2^31 bytes")
 
     def _try(self, trial: Trial, batch: Batch) -> None:
         # Running into a known crash or hang again would teach nothing, and cost a worker.
@@ -108,12 +128,20 @@ class Hunt:
         if self._spared % (_CPU_SAMPLING if self._device == "cpu" else _ACCELERATOR_SAMPLING) == 0:
             spared = hung
         names = [name for name in self.variants if name not in spared]
+        is_large = any(x.placement.length * x.dtype.itemsize > 2**31 for x in inputs_of(trial.case).values())
+        if self.space.is_paced and not is_large:
+            slow = [name for name in names if not self._pace.allows(name, trial)]
+            self.too_slow.update(slow)
+            names = [name for name in names if name not in slow]
         if not names:
             return
         self.trials += 1
-        self.large_trials += trial.case.placement.length * trial.case.dtype.itemsize > 2**31
+        self.large_trials += is_large
         history = self.runner.history()
-        for name, failure in self.runner.run_all(trial, names).items():
+        failures = self.runner.run_all(trial, names)
+        for name, seconds in self.runner.seconds.items():
+            self._pace.record(name, trial, seconds)
+        for name, failure in failures.items():
             if self._is_new(name, trial, failure):
                 self._investigate(name, trial, failure, history, batch)
 
@@ -131,7 +159,7 @@ class Hunt:
         def is_new(other: Trial, its_failure: Failure) -> bool:
             return self._is_new(name, other, its_failure)
 
-        investigation = Investigation(self.runner, self.op, name, failure, is_new, deadline)
+        investigation = Investigation(self.runner, self.space, name, failure, is_new, deadline)
         stateful = any(
             f.variant == name and f.is_stateful and f.failure.status == failure.status for f in self.findings
         )
@@ -167,13 +195,22 @@ class Hunt:
     def found(self) -> bool:
         return any(not finding.failure.known for finding in self.findings)
 
+    @property
+    def unchecked(self) -> list[str]:
+        """The variants on which no trial could have shown a fault."""
+        return [name for name in self.variants if not self.runner.checked(name)]
+
     def report(self) -> list[str]:
         """The findings, then what each variant was put through."""
         lines = [line for finding in self.findings for line in (*finding.lines(), "")]
         for name in self.variants:
             tally = self.runner.tally[name]
             counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
-            lines.append(f"{name}: {counts or 'no case ran'}")
+            spared = f", {self.too_slow[name]:,} left out as maybe too slow" if self.too_slow[name] else ""
+            lines.append(f"{name}: {counts or 'no case ran'}{spared}")
+            if counts and name in self.unchecked:
+                reasons = (f"; {status}: {why}" for (of, status), why in self.runner.reasons.items() if of == name)
+                lines.append(f"  no case was checked{''.join(reasons)}")
         known = sum(bool(finding.failure.known) for finding in self.findings)
         large = f" ({self.large_trials:,} past 2^31 bytes)" if self.large_trials else ""
         return [*lines, f"{self.trials:,} cases{large}, {len(self.findings) - known} findings, {known} known faults"]

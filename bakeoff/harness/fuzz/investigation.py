@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from bakeoff.harness.core import Case, Signature, Status
+from bakeoff.harness.core import Case, Status
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure, Runner
+from bakeoff.harness.fuzz.spaces.base import Batch, Space
 
 # To provoke a flaky fault: this many calls, or as many as this much work allows.
 _MOST_CALLS, _MOST_WORK = 400, 2**25
@@ -29,7 +29,7 @@ class Investigation:
     """`is_new` rules out the failures that earlier findings account for, so shrinking cannot slip into them."""
 
     runner: Runner
-    op: Signature
+    space: Space
     variant: str
     failure: Failure
     is_new: Callable[[Trial, Failure], bool]
@@ -95,7 +95,7 @@ class Investigation:
         if batch is not None and not self._fresh:
             now = time.monotonic()
             trial = batch.shrink(trial, self._fails, now + _HYPOTHESIS_SHARE * (self.deadline - now))
-        return Reducer(self.op, replace(trial, calls=1), self._fails, self.deadline).reduce()
+        return Reducer(self.space, self.variant, replace(trial, calls=1), self._fails, self.deadline).reduce()
 
     def _fails(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> bool:
         failure = self._shows(replace(trial, calls=self._calls), fresh=fresh, patience=patience)
@@ -114,7 +114,9 @@ class Investigation:
     def _finding(self, smallest: Trial, rate: tuple[int, int] | None, probe: bool) -> Finding:
         failure = self.failure
         probe = probe and not self.failure.is_costly and not self.failure.may_corrupt and self._has_time()
-        region = Region.around(self.op, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None)
+        region = Region.around(
+            self.space, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None
+        )
         return Finding(self.variant, [region], rate)
 
     def _has_time(self) -> bool:
@@ -122,7 +124,7 @@ class Investigation:
 
     def _many_calls(self, trial: Trial) -> int:
         most = _MOST_CALLS // 40 if self.runner.sanitize else _MOST_CALLS
-        return max(trial.calls, 2, min(most, _MOST_WORK // max(trial.case.elements, 1)))
+        return max(trial.calls, 2, min(most, _MOST_WORK // max(self.space.work(Trial(trial.case)), 1)))
 
     def _calls_for(self, rate: tuple[int, int] | None, trial: Trial) -> int:
         if rate is None:

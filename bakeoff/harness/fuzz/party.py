@@ -10,6 +10,7 @@ from bakeoff.harness.core import Signature
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 from bakeoff.harness.worker import WorkerMoved
 from bakeoff.harness.worker.threads import at_once
 
@@ -20,12 +21,13 @@ class Party:
         runners: Sequence[Runner],
         op: Signature,
         variants: Sequence[str],
-        folder: Path,
+        folder: Path | None,
         say: Callable[[str], None],
+        steering: Steering = UNSTEERED,
     ) -> None:
         findings: list[Finding] = []
         lock = threading.Lock()
-        self._hunts = [Hunt(runner, op, variants, folder, say, findings, lock) for runner in runners]
+        self._hunts = [Hunt(runner, op, variants, folder, say, findings, lock, steering) for runner in runners]
 
     def run(self, *, budget: float, most_trials: float, seed: int, large: bool) -> None:
         deadline, count = time.monotonic() + budget, len(self._hunts)
@@ -48,12 +50,17 @@ class Party:
         for other in others:
             first.trials += other.trials
             first.large_trials += other.large_trials
+            first.too_slow += other.too_slow
             for name, tally in other.runner.tally.items():
                 first.runner.tally[name].update(tally)
 
     @property
     def found(self) -> bool:
         return self._hunts[0].found
+
+    @property
+    def unchecked(self) -> list[str]:
+        return self._hunts[0].unchecked
 
     def report(self) -> list[str]:
         return self._hunts[0].report()

@@ -3,58 +3,40 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from bakeoff.harness.core import Signature
-from bakeoff.harness.core.layouts import step_names
+from bakeoff.harness.core import Case
+from bakeoff.harness.core.case import sizes_of
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.runner import Failure
+from bakeoff.harness.fuzz.spaces.base import SMALL, Space, Traits
 
 # Two smallest cases whose sizes differ by more than this factor are taken for two faults.
 _SIMILAR_SIZE = 8
-_SMALL = 8
 
 
-def _traits(trial: Trial, op: Signature) -> dict[str, set[object]]:
-    """A trial's settings. A layout can have several at once."""
-    case = trial.case
-    return {
-        "dtype": {case.dtype},
-        "values": {case.values},
-        "layout": set(step_names(case.layout)),
-        "dim": {"last" if case.dim == len(case.shape) - 1 else "not last"},
-        "empty": {name for name, size in _sizes(trial, op).items() if size == 0} or {None},
-        "swap": {trial.swap},
-        **{arg.name: {getattr(case, arg.name)} for arg in op.args if not arg.is_count},
-    }
+def _traits(trial: Trial, space: Space) -> Traits:
+    empty: set[object] = {name for name, size in space.sizes(trial.case).items() if size == 0}
+    return space.traits(trial.case) | {"is empty": empty or {None}, "is swapped": {trial.swap}}
 
 
-def _sizes(trial: Trial, op: Signature) -> dict[str, int]:
-    case = trial.case
-    counts = {arg.name: getattr(case, arg.name) for arg in op.args if arg.is_count}
-    return {"rank": len(case.shape), "n": case.n, "rows": case.rows, **counts}
-
-
-def _unusual(trial: Trial, op: Signature) -> dict[str, set[object]]:
-    plain = op.case({"shape": [1], **{arg.name: 1 for arg in op.args if arg.is_count}})
-    own, defaults = _traits(trial, op), _traits(Trial(plain), op)
-    return {name: own[name] for name in own if own[name] != defaults[name]}
+def _unusual(trial: Trial, space: Space) -> Traits:
+    defaults = space.plain_traits() | {"is empty": {None}, "is swapped": {False}}
+    return {name: settings for name, settings in _traits(trial, space).items() if settings != defaults[name]}
 
 
 @dataclass
 class Region:
     """Trials at least as large as a smallest failing one, with the settings that it needs."""
 
-    op: Signature
+    space: Space
     smallest: Trial
     failure: Failure
-    needs: dict[str, set[object]] = field(default_factory=dict)
-    period: int = 1  # above 1 where only some lengths fail
+    needs: Traits = field(default_factory=dict)
+    periods: dict[str, int] = field(default_factory=dict)  # of each size that fails only at some remainders
 
     @classmethod
-    def around(
-        cls, op: Signature, smallest: Trial, failure: Failure, fails: Callable[[Trial], bool] | None
-    ) -> "Region":
+    def around(cls, space: Space, smallest: Trial, failure: Failure, fails: Callable[[Trial], bool] | None) -> "Region":
         """A reduced trial needs each setting that is not the default. `fails` finds out about the others."""
-        region = cls(op, smallest, failure, _unusual(smallest, op))
+        region = cls(space, smallest, failure, _unusual(smallest, space))
         if fails is not None:
             region._probe(fails)
         return region
@@ -62,39 +44,34 @@ class Region:
     def _probe(self, fails: Callable[[Trial], bool]) -> None:
         case = self.smallest.case
 
-        def fails_with(**changes: object) -> bool:
-            return fails(replace(self.smallest, case=case.replace(**changes)))
+        def fails_as(other: Case | None) -> bool:
+            return other is not None and (other == case or fails(replace(self.smallest, case=other)))
 
-        choices = {"dtype": self.op.dtypes} | {arg.name: arg.choices for arg in self.op.args if arg.choices}
-        if "values" in self.needs:
-            choices["values"] = self.op.patterns
-        for name, settings in choices.items():
-            failing = {s for s in settings if s == getattr(case, name) or fails_with(**{name: s})}
+        for name, settings in self.space.choices(self.needs).items():
+            failing = {setting for setting in settings if fails_as(self.space.changed(case, {name: setting}))}
             if len(failing) < len(settings):
-                self.needs[name] = set(failing)
-        if case.n > _SMALL and not case.layout.startswith("strides"):
-            longer = (case.n + 1, case.n + 2, 2 ** case.n.bit_length())
-            if not all(fails_with(shape=case.resized(n)) for n in longer):
-                self.period = 2 ** (case.n.bit_length() - 1)
+                self.needs[name] = failing | {getattr(case, name)}
+        for name, longer in self.space.longer(case).items():
+            if not all(map(fails_as, longer)):
+                self.periods[name] = 2 ** (self.space.sizes(case)[name].bit_length() - 1)
 
     def holds(self, trial: Trial) -> bool:
-        traits, sizes = _traits(trial, self.op), _sizes(trial, self.op)
-        return (
-            all(traits[name] & settings for name, settings in self.needs.items())
-            and all(sizes[name] >= least for name, least in _sizes(self.smallest, self.op).items())
-            and (trial.case.n - self.smallest.case.n) % self.period == 0
+        traits, sizes = _traits(trial, self.space), self.space.sizes(trial.case)
+        return all(traits[name] & settings for name, settings in self.needs.items()) and all(
+            sizes[name] >= least and (sizes[name] - least) % self.periods.get(name, 1) == 0
+            for name, least in self.space.sizes(self.smallest.case).items()
         )
 
     def resembles(self, later: "Region") -> bool:
         """Whether `later`, which lies outside this region, is likely the same fault by another way."""
-        ours, theirs = self.smallest.case, later.smallest.case
-        unusual, its_unusual = (_unusual(region.smallest, self.op) for region in (self, later))
+        ours, theirs = sizes_of(self.smallest.case), sizes_of(later.smallest.case)
+        unusual, its_unusual = (_unusual(region.smallest, self.space) for region in (self, later))
         if self.failure.symptom != later.failure.symptom:
             # Only one and the same rare trigger ties two broken rules together.
-            same = unusual == its_unusual and (ours.n, ours.rows) == (theirs.n, theirs.rows)
-            rare = bool(unusual) or max(ours.n, ours.rows) > _SMALL
+            same = unusual == its_unusual and ours == theirs
+            rare = bool(unusual) or max(ours.values(), default=0) > SMALL
             return same and rare and self.failure.status == later.failure.status
-        sizes = [sorted((max(a, _SMALL), max(b, _SMALL))) for a, b in ((ours.n, theirs.n), (ours.rows, theirs.rows))]
+        sizes = [sorted((max(ours[name], SMALL), max(theirs[name], SMALL))) for name in ours]
         return (
             set(its_unusual) <= set(self.needs)
             and set(unusual) <= set(later.needs)

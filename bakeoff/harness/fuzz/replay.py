@@ -5,8 +5,9 @@ from typing import Any
 
 from bakeoff.harness.core import InvalidArgument, Status
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.fuzz.findings import trials_of
+from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.worker import Setup, Worker
 from bakeoff.harness.worker.sanitizer import under_sanitizer
@@ -27,7 +28,10 @@ def _replay(finding: dict[str, Any]) -> int:
     with Worker(under_sanitizer(setup, tool) if tool else setup) as worker:
         worker.catalogue().select([finding["op"]], [name])
         runner = Runner(worker, timeout=finding["timeout"], sanitize=tool)
-        for trial in trials_of(finding):
+        op, trials = worker.catalogue().signature(finding["op"]), trials_of(finding)
+        require_current(trials, op)
+        runner.work = space_of(worker, op, [name]).work
+        for trial in trials:
             outcome = runner.replay(trial, name)
             if outcome.status == Status.OOM:
                 raise InvalidArgument(f"{trial} does not fit in memory here: {outcome.message}")

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,10 @@ class Runner:
     def __init__(self, worker: Worker, *, timeout: float = DEFAULT_TIMEOUT, sanitize: str | None = None) -> None:
         self.worker, self.timeout, self.sanitize = worker, timeout, sanitize
         self.tally: defaultdict[str, Counter[Status]] = defaultdict(Counter)
+        # What the timeout grows with. A space knows of work that the inputs do not show.
+        self.work: Callable[[Trial], int] = lambda trial: trial.work
+        self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, with its check
+        self.reasons: dict[tuple[str, Status], str] = {}  # the first message of each status that is no fault
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
         self._generation = worker.generation
@@ -66,11 +70,18 @@ class Runner:
 
     def run_all(self, trial: Trial, names: Sequence[str]) -> dict[str, Failure]:
         """Counts each outcome in `tally`."""
+        self.seconds = {}
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
         for name, outcome in outcomes.items():
             self.tally[name][outcome.status] += 1
+            if outcome.message and outcome.status not in FAULTS:
+                self.reasons.setdefault((name, outcome.status), outcome.message)
         return {name: outcome for name, outcome in outcomes.items() if outcome.status in FAULTS}
+
+    def checked(self, name: str) -> int:
+        """The trials that could have shown a fault of this variant."""
+        return sum(self.tally[name][status] for status in (Status.OK, *FAULTS))
 
     def run(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure | None:
         """`patience` scales the timeout."""
@@ -94,12 +105,17 @@ class Runner:
         outcomes: dict[str, Failure] = {}
 
         def collect(result: dict[str, Any]) -> None:
+            nonlocal start
             outcomes[result["variant"]] = Failure(Status(result["status"]), result["message"], "", result["calls"])
+            if result["status"] in (Status.OK, Status.INCONCLUSIVE):
+                self.seconds[result["variant"]] = time.monotonic() - start
+            start = time.monotonic()
 
-        timeout = self.timeout * (patience + trial.work / _WORK_PER_TIMEOUT)
+        timeout = self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
             was_used = bool(self.history())
             self._remember(trial)
+            start = time.monotonic()
             try:
                 self.worker.request(
                     "trial",

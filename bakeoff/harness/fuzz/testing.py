@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import cloudpickle
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
+from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.worker import Setup, Worker
 from bakeoff.harness.worker.sanitizer import under_sanitizer
 
@@ -40,6 +41,8 @@ def assert_correct(
     variant: str | Callable[..., Any],
     *,
     supports: Callable[[Case], bool] | None = None,
+    set: Mapping[str, Any] | None = None,
+    spec: str | Path | None = None,
     device: str | None = None,
     cases: int = 500,
     budget: float = 60,
@@ -51,6 +54,7 @@ def assert_correct(
     """Fuzz one variant in a worker, and raise an AssertionError that lists each fault with its smallest case.
 
     `variant` is a registered name or a function, registered or not; `supports` goes with one that is not.
+    `set` pins keys, as in {"d": 4096, "layout.weight": "stepped"}, and `spec` gives the sizes to draw from.
     It stops after `cases` cases or `budget` seconds.
     """
     __tracebackhide__ = True
@@ -62,7 +66,8 @@ def assert_correct(
             signature = catalogue.signature(op)
             names = [v.name for v in catalogue.select([op], [v.name for v in carried] or [str(variant)])]
             runner = Runner(worker, timeout=timeout, sanitize=sanitize)
-            hunt = Hunt(runner, signature, names, None, lambda line: None)
+            steering = Steering.read(signature, catalogue.ops, set or {}, str(spec) if spec else None, seed)
+            hunt = Hunt(runner, signature, names, None, lambda line: None, steering=steering)
             hunt.run(budget=budget, most_trials=cases, seed=seed, large=large)
     if hunt.found:
         raise AssertionError("\n".join(hunt.report()))

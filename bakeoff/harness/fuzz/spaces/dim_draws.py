@@ -1,4 +1,4 @@
-"""The trials that the fuzzer draws from, as Hypothesis strategies.
+"""The trials of an op along a dim, as Hypothesis strategies.
 
 Hypothesis draws and shrinks one short string of bytes, and each byte makes one choice. Forty separate draws
 would cost more than running the trial, and would crowd toward small values. A lower byte picks an earlier
@@ -6,15 +6,17 @@ entry, so each list has its plainest choice first. Repeated entries are weights.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from bakeoff.harness.core import Arg, Case, Signature
-from bakeoff.harness.core.layouts import STEPS, place
+from bakeoff.harness.core import Arg, Case, DType, InvalidArgument, Signature
 from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.spaces.base import BEFORE, CALLS, MOST_WORK, SWAP
+from bakeoff.harness.fuzz.spaces.layouts import draw_layout
+from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 from bakeoff.harness.specs.sizes import next_prime
 
 T = TypeVar("T")
@@ -22,16 +24,10 @@ T = TypeVar("T")
 _RANKS = (1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _SIZE_STYLES = ("power", "power", "above", "above", "below", "any", "any", "any", "prime", "round", "halfway")
 _COUNT_STYLES = ("few",) * 5 + ("size",) * 6 + ("any",) * 4 + ("half", "all but one", "all", "all", "none")
-# Explicit strides need a shape to fit; only the large tier has them.
-_LAYOUTS = ("contiguous",) * 3 + tuple(step for step in STEPS if step != "strides")
-_CALLS = (1,) * 26 + (2, 2, 2, 3, 5, 40)
-_BEFORE = (None,) * 13 + ("larger", "larger", "other arguments")
 _EMPTY = (False,) * 39 + (True,)
 # Mostly a few rows, but also more than the 65535 blocks of a grid's second dimension.
 _ROWS_POWERS = (0, 1, 1, 2, 2, 3, 4, 5, 6, 8, 10, 13, 16, 17)
 _MOST_COUNT = 2**17
-# Repeated calls, earlier calls and padding may multiply a trial's work up to about this.
-_MOST_WORK = 2**20
 # Each part of a trial has its own bytes, so that shrinking one part leaves the others as they are.
 _SHAPE_BYTES, _LAYOUT_BYTES, _SETTINGS_BYTES, _BYTES_PER_ARG = 25, 16, 9, 4
 
@@ -46,6 +42,10 @@ class _Dice:
     def pick(self, choices: Sequence[T]) -> T:
         return choices[next(self._faces) * len(choices) // 256]
 
+    def index(self, count: int) -> int:
+        """For more choices than one byte tells apart. Takes three bytes."""
+        return int.from_bytes(bytes(next(self._faces) for _ in range(3))) * count >> 24
+
     def size(self, power: int) -> int:
         """From about 2**power to twice that. Takes three bytes."""
         base, style = 2**power, self.pick(_SIZE_STYLES)
@@ -58,31 +58,74 @@ class _Dice:
         return sizes.get(style, within)
 
 
-def trials(op: Signature, power: int) -> st.SearchStrategy[Trial]:
-    """Cases of up to about 2**power elements."""
-    return _bytes_for(op).map(partial(_trial, op, power))
+def trials(op: Signature, power: int, steering: Steering = UNSTEERED) -> st.SearchStrategy[Trial | None]:
+    """Cases of up to about 2**power elements. None stands for a draw that the pinned keys do not fit."""
+    return _bytes_for(op).map(partial(_if_valid, partial(trial_from, op, power, steering)))
 
 
-def large_trials(op: Signature) -> st.SearchStrategy[Trial]:
+def large_trials(op: Signature, steering: Steering = UNSTEERED) -> st.SearchStrategy[Trial | None]:
     """Past 2**31 bytes or 2**31 elements: in one row, in many, or only in the strides."""
-    return _bytes_for(op).map(partial(_large_trial, op))
+    return _bytes_for(op).map(partial(_if_valid, partial(_large_trial, op, steering)))
+
+
+def byte_count(op: Signature) -> int:
+    return _SHAPE_BYTES + _LAYOUT_BYTES + _SETTINGS_BYTES + 2 * (_BYTES_PER_ARG + 1) * len(op.args)
 
 
 def _bytes_for(op: Signature) -> st.SearchStrategy[bytes]:
-    size = _SHAPE_BYTES + _LAYOUT_BYTES + _SETTINGS_BYTES + 2 * (_BYTES_PER_ARG + 1) * len(op.args)
-    return st.binary(min_size=size, max_size=size)
+    return st.binary(min_size=byte_count(op), max_size=byte_count(op))
 
 
-def _trial(op: Signature, power: int, faces: bytes) -> Trial:
+def _if_valid(make: Callable[[bytes], Trial], faces: bytes) -> Trial | None:
+    try:
+        return make(faces)
+    except InvalidArgument:
+        return None
+
+
+def trial_from(op: Signature, power: int, steering: Steering, faces: bytes) -> Trial:
+    """Raises InvalidArgument if the pinned keys do not fit the rest."""
     dice = _Dice(faces)
-    shape, dim = _shape(dice.split(_SHAPE_BYTES), power)
+    shape, dim, given = _steered_shape(dice.split(_SHAPE_BYTES), op, power, steering)
     rows = max(math.prod(shape[:dim] + shape[dim + 1 :]), 1)
     most_count = max(min(2**power // rows, _MOST_COUNT), 4)
-    keys = {"shape": shape, "dim": dim, "layout": _layout(dice.split(_LAYOUT_BYTES), shape)}
-    case = op.case(keys | _settings(dice, op) | _arguments(dice, op, shape[dim], most_count))
-    calls = max(1, min(dice.pick(_CALLS), _MOST_WORK // max(case.elements, 1)))
-    swap = dice.pick((False,) * 4 + (True,))
-    return Trial(case, _before(dice, op, case, most_count), calls, swap)
+    keys = {"shape": shape, "dim": dim, "layout": draw_layout(dice.split(_LAYOUT_BYTES).pick, shape)}
+    case = op.case(keys | _settings(dice, op) | _arguments(dice, op, shape[dim], most_count) | given)
+    calls = max(1, min(dice.pick(CALLS), MOST_WORK // max(case.elements, 1)))
+    swap = dice.pick(SWAP)
+    before = _before(dice, op, case, most_count)
+    if given:  # the earlier call has other data, and keeps the rest
+        before = tuple(op.case(earlier.to_data() | given | {"seed": earlier.seed}) for earlier in before)
+    return Trial(case, before, calls, swap)
+
+
+def _steered_shape(dice: _Dice, op: Signature, power: int, steering: Steering) -> tuple[list[int], int, dict[str, Any]]:
+    """The shape, the dim, and the keys that are not to be drawn."""
+    pins = dict(steering.pins)
+    if steering.cases:
+        case = steering.cases[dice.index(len(steering.cases))]
+        drawn = ("seed",) if dice.pick((True, False, False, False)) else ("seed", "layout", "values")
+        return list(case.shape), case.dim, {k: v for k, v in case.to_data().items() if k not in drawn} | pins
+    counts = [arg for arg in op.args if arg.is_count]
+    if "shape" in pins:
+        shape = list(op.case({"shape": pins["shape"], **{arg.name: 0 for arg in counts}}).shape)
+        dim = dice.pick(range(len(shape))[::-1])
+    else:
+        shape, dim = _shape(dice, power)
+    if "dim" in pins:
+        wanted = op.case({"shape": shape, "dim": pins["dim"], **{arg.name: 0 for arg in counts}}).dim
+        if "shape" not in pins:
+            shape.insert(wanted, shape.pop(dim))
+        dim = wanted
+    for arg in counts:
+        if (
+            arg.at_most_n
+            and "shape" not in pins
+            and isinstance(count := pins.get(arg.name), int)
+            and shape[dim] < count
+        ):
+            shape[dim] += count - 1
+    return shape, dim, pins
 
 
 def _shape(dice: _Dice, power: int) -> tuple[list[int], int]:
@@ -105,20 +148,6 @@ def _shape(dice: _Dice, power: int) -> tuple[list[int], int]:
     return shape, dim
 
 
-def _layout(dice: _Dice, shape: Sequence[int]) -> str:
-    rank, steps = len(shape), {}
-    for name in (dice.pick(_LAYOUTS), dice.pick(("contiguous",) * 30 + _LAYOUTS)):
-        numbers: dict[str, Sequence[int]] = {"stepped": (2, 3), "padded": (256, 1, 4), "offset": range(1, 8)}
-        if name == "permuted":
-            axes = list(range(rank))
-            steps[name] = ":" + ",".join(str(axes.pop(dice.pick(range(left)))) for left in range(rank, 0, -1))
-        elif name != "contiguous":
-            steps[name] = "" if name == "transposed" else f":{dice.pick(numbers.get(name, range(rank)))}"
-    layout = "+".join(name + numbers for name, numbers in steps.items()) or "contiguous"
-    bloated = place(layout, tuple(shape)).length > max(_MOST_WORK, 4 * math.prod(shape))
-    return layout.replace("padded:256", "padded:4") if bloated else layout
-
-
 def _settings(dice: _Dice, op: Signature) -> dict[str, Any]:
     plain = op.patterns[:1] * (len(op.patterns) // 7)
     dtype, values = dice.pick(op.dtypes[:1] + op.dtypes), dice.pick(plain + op.patterns)
@@ -138,8 +167,8 @@ def _count(dice: _Dice, arg: Arg, n: int, most: int) -> int:
 
 
 def _before(dice: _Dice, op: Signature, case: Case, most_count: int) -> tuple[Case, ...]:
-    kind = dice.pick(_BEFORE)
-    if kind is None or case.elements > _MOST_WORK // 8:
+    kind = dice.pick(BEFORE)
+    if kind is None or case.elements > MOST_WORK // 8:
         return ()
     earlier = case.replace(layout=Case.layout, seed=case.seed + 7, values=dice.pick((case.values, *op.patterns)))
     if kind == "larger":
@@ -149,9 +178,10 @@ def _before(dice: _Dice, op: Signature, case: Case, most_count: int) -> tuple[Ca
     return (earlier.replace(**_arguments(dice, op, earlier.n, most_count)),)
 
 
-def _large_trial(op: Signature, faces: bytes) -> Trial:
+def _large_trial(op: Signature, steering: Steering, faces: bytes) -> Trial:
     dice = _Dice(faces)
     keys = _settings(dice, op)
+    keys["dtype"] = DType.parse(steering.pins.get("dtype", keys["dtype"]))
     span = dice.pick((2**31 // keys["dtype"].itemsize, 2**31, 2**31))
     span += span * dice.pick(range(2, 9)) // 100
     n = dice.size(dice.pick((13, 6, 10, 16, 20, 24, 28))) + 1
@@ -170,4 +200,4 @@ def _large_trial(op: Signature, faces: bytes) -> Trial:
         layout = f"strides:{span // 64 + 1},1"
     # Small counts, or the outputs and their checks would seldom fit beside the input.
     arguments = _arguments(dice, op, min(shape[dim] // 8 + 1, 64), 64)
-    return Trial(op.case(keys | arguments | {"shape": shape, "dim": dim, "layout": layout}))
+    return Trial(op.case(keys | arguments | {"shape": shape, "dim": dim, "layout": layout} | dict(steering.pins)))

@@ -1,0 +1,49 @@
+"""Keeps a slow variant away from trials that it could not finish, so that it is not called hung."""
+
+import math
+import statistics
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.fuzz.spaces import Space
+
+_REMEMBERED = 1000
+# The first trials, which are small, pay for imports and so say little.
+_WARM_UP = 8
+# A variant that compiles for every case is slow on the smallest too. It may take this many times its usual time.
+_USUAL_TIMES = 4
+
+
+class _Run(NamedTuple):
+    sizes: tuple[int, ...]
+    work: int
+    calls: int
+    seconds: float = 0
+
+
+class Pace:
+    """Assumes that time grows no faster than the product of the sizes, or than the reference's work."""
+
+    def __init__(self, space: Space, seconds: float) -> None:
+        self._space, self._seconds = space, seconds
+        self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+
+    def record(self, variant: str, trial: Trial, seconds: float) -> None:
+        self._runs[variant].appendleft(self._run(trial)._replace(seconds=seconds))
+
+    def allows(self, variant: str, trial: Trial) -> bool:
+        runs, new = self._runs[variant], self._run(trial)
+        if len(runs) < _WARM_UP or any(_bound(run, new) <= self._seconds for run in runs):
+            return True
+        return min(_bound(run, new) for run in runs) <= _USUAL_TIMES * statistics.median(run.seconds for run in runs)
+
+    def _run(self, trial: Trial) -> _Run:
+        sizes = tuple(max(size, 1) for size in self._space.sizes(trial.case).values())
+        calls = trial.calls + 2 * trial.swap + 4 * len(trial.before)
+        return _Run(sizes, max(self._space.work(Trial(trial.case)), 1), calls)
+
+
+def _bound(run: _Run, new: _Run) -> float:
+    growth = math.prod(max(1, size / old) for size, old in zip(new.sizes, run.sizes, strict=True))
+    return run.seconds * max(growth, new.work / run.work) * max(1, new.calls / run.calls)

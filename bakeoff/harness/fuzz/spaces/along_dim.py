@@ -1,0 +1,174 @@
+"""The space of an op on one tensor along a `dim`."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument, Signature
+from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.layouts import step_names
+from bakeoff.harness.fuzz import engine
+from bakeoff.harness.fuzz.spaces import dim_draws
+from bakeoff.harness.fuzz.spaces.base import (
+    PRIMES_FROM,
+    SMALL,
+    Batch,
+    Neighbour,
+    Shrinking,
+    Space,
+    Traits,
+    descend,
+    edge,
+    magnitude,
+)
+from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
+from bakeoff.harness.fuzz.steering import Steering
+from bakeoff.harness.specs.sizes import draw_size, next_prime
+
+_CLIFF_PATTERNS = ("ascending", "descending", "equal", "ties", "narrow", "masked", "infinite", "nan")
+_ATTEMPTS = 200
+
+
+@dataclass
+class DimSpace(Space):
+    op: Signature
+    steering: Steering
+
+    def batch(self, seed: int, count: int, power: int) -> Batch:
+        return engine.Batch(dim_draws.trials(self.op, power, self.steering), seed, count)
+
+    def large_batch(self, seed: int, count: int) -> Batch:
+        return engine.Batch(dim_draws.large_trials(self.op, self.steering), seed, count)
+
+    def require_cases(self) -> None:
+        rng, errors = random.Random(0), []
+        for _ in range(_ATTEMPTS):
+            try:
+                dim_draws.trial_from(self.op, 10, self.steering, rng.randbytes(dim_draws.byte_count(self.op)))
+                return
+            except InvalidArgument as error:
+                errors.append(error)
+        with located("--set"):
+            raise errors[0]
+
+    def features(self, case: Case) -> list[str]:
+        found = [
+            f"dtype {case.dtype}",
+            f"values {case.values}",
+            *(f"layout {name}" for name in step_names(case.layout)),
+            f"rank {len(case.shape)}",
+            f"dim {'last' if case.dim == len(case.shape) - 1 else 'inner' if case.dim else 'first'}",
+            f"n near {magnitude(case.n, 1)}",
+            f"n {edge(case.n)}",
+            f"rows near {magnitude(case.rows, 4)}",
+        ]
+        for arg in self.op.args:
+            value = getattr(case, arg.name)
+            kind = value if not arg.is_count else "all" if value == case.n else magnitude(value, 3)
+            found.append(f"{arg.name} {kind}")
+        return found
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        counts = {arg.name: getattr(case, arg.name) for arg in self.op.args if arg.is_count}
+        return {"rank": len(case.shape), "n": case.n, "rows": case.rows, **counts}
+
+    def traits(self, case: Case) -> Traits:
+        return {
+            "dtype": {case.dtype},
+            "values": {case.values},
+            "layout": set(step_names(case.layout)),
+            "dim": {"last" if case.dim == len(case.shape) - 1 else "not last"},
+            **{arg.name: {getattr(case, arg.name)} for arg in self.op.args if not arg.is_count},
+        }
+
+    def plain_traits(self) -> Traits:
+        return self.traits(self.op.case({"shape": [1], **{arg.name: 1 for arg in self.op.args if arg.is_count}}))
+
+    def choices(self, needs: Traits) -> dict[str, tuple[Any, ...]]:
+        return super().choices(needs) | ({"values": self.op.patterns} if "values" in needs else {})
+
+    def longer(self, case: Case) -> dict[str, list[Case]]:
+        if case.n <= SMALL or case.layout.startswith("strides"):
+            return {}
+        lengths = case.n + 1, case.n + 2, 2 ** case.n.bit_length()
+        return {"n": [other for n in lengths if (other := self.changed(case, {"shape": case.resized(n)}))]}
+
+    def changed(self, case: Case, changes: Mapping[str, Any]) -> Case | None:
+        """A count shrinks with n."""
+        keys = {**case.to_data(), **changes}
+        if -len(keys["shape"]) <= keys["dim"] < len(keys["shape"]):
+            n = keys["shape"][keys["dim"]]
+            keys |= {arg.name: min(keys[arg.name], arg.most(n)) for arg in self.op.args if arg.is_count}
+        return super().changed(case, keys)
+
+    def shrink(self, failing: Shrinking, variant: str) -> None:
+        defaults: dict[str, Any] = {"values": self.op.patterns[0], "dtype": self.op.dtypes[0], "layout": Case.layout}
+        defaults |= {arg.name: arg.choices[0] for arg in self.op.args if not arg.is_count}
+        if not failing.change(defaults):
+            for key, default in defaults.items():
+                failing.change({key: default})
+        any(failing.change({"layout": layout}) for layout in plainer_layouts(failing.case.layout))
+        for axis in reversed(range(len(failing.case.shape))):
+            if axis != failing.case.dim:
+                _drop_axis(failing, axis)
+        case = failing.case
+        failing.change({"shape": [*case.shape[: case.dim], *case.shape[case.dim + 1 :], case.n], "dim": -1})
+        for axis in range(len(failing.case.shape)):
+            descend(failing.case.shape[axis], partial(_resize, failing, axis))
+        for name in (arg.name for arg in self.op.args if arg.is_count):
+            descend(getattr(failing.case, name), partial(_recount, failing, name))
+
+    def cliff_start(self, rng: random.Random, variant: str, least: int, most: int) -> Case | None:
+        """From one long row to many tiny ones."""
+        elements = draw_size(rng, least, most, "any")
+        rows = rng.choice([1, 1, draw_size(rng, 2, 64, "any"), draw_size(rng, 2, elements // 2, "any")])
+        rows = rng.choice([rows] * 7 + [elements // rng.choice([2, 3, 4])])
+        n = max(elements // rows, 2)
+        n = rng.choice([2 ** round(math.log2(n)), round(n, 1 - len(str(n)))])
+        counts = {
+            arg.name: draw_size(rng, 1, min(n, 100) if arg.at_most_n else n, "any")
+            for arg in self.op.args
+            if arg.is_count
+        }
+        return self.changed(self.op.case({"shape": [rows, n], **counts}), {})
+
+    def neighbours(self, rng: random.Random, variant: str, case: Case) -> Iterator[Neighbour]:
+        for cause, changes in self._steps(rng, case):
+            if (other := self.changed(case, changes)) and other != case:
+                yield Neighbour(cause, other)
+
+    def _steps(self, rng: random.Random, case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
+        if case.n >= 32:
+            yield "n + 1", {"shape": case.resized(case.n + 1)}
+        if case.n >= PRIMES_FROM:
+            yield "the divisors of n", {"shape": case.resized(next_prime(case.n))}
+        for name in (arg.name for arg in self.op.args if arg.is_count):
+            if (large := case.n // rng.choice([200, 100, 50, 20, 10, 3])) > 4 * getattr(case, name):
+                yield f"large {name}", {name: large}
+        if case.rows > 1 and not {"shape", "dim"} & set(self.steering.pins):
+            yield "the dim", {"shape": case.shape[::-1], "dim": len(case.shape) - 1 - case.dim}
+        yield "the layout", {"layout": rng.choice(CLIFF_LAYOUTS if case.rows > 1 else CLIFF_LAYOUTS[1:])}
+        if patterns := [pattern for pattern in _CLIFF_PATTERNS if pattern in self.op.patterns]:
+            yield "the values", {"values": rng.choice(patterns)}
+
+
+def _drop_axis(failing: Shrinking, axis: int) -> None:
+    """Outright, or by folding it into another so that the number of rows stays."""
+    case = failing.case
+    shape, dim = [*case.shape[:axis], *case.shape[axis + 1 :]], case.dim - (axis < case.dim)
+    other = next((other for other in range(len(shape)) if other != dim), None)
+    if not failing.change({"shape": shape, "dim": dim}) and other is not None:
+        shape[other] *= case.shape[axis]
+        failing.change({"shape": shape, "dim": dim})
+
+
+def _resize(failing: Shrinking, axis: int, size: int) -> bool:
+    shape = failing.case.shape
+    return failing.change({"shape": [*shape[:axis], size, *shape[axis + 1 :]]})
+
+
+def _recount(failing: Shrinking, name: str, count: int) -> bool:
+    return failing.change({name: count})

@@ -1,0 +1,156 @@
+"""Draws valid sizes for an op from a reference, inside one variant's limits and a bound on the work."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bakeoff.harness.core import DType, InvalidArgument, NamedSignature
+from bakeoff.harness.core.expressions import expression
+from bakeoff.harness.core.solver import nearest_sizes
+from bakeoff.harness.fuzz.spaces.work import WorkModel
+from bakeoff.harness.rules.facts import contiguity_names
+from bakeoff.harness.specs.sizes import next_prime
+
+Values = dict[str, Any]
+
+NO_LIMIT = "True"
+# In a traced limit, that every input starts at an aligned address.
+ALIGNED = "aligned"
+# Repeated entries are weights.
+_STYLES = ("small",) * 4 + ("tiles", "some tiles", "long", "mixed") * 3 + ("aligned", "aligned", "equal", "tiny")
+_TILES = (8, 16, 16, 32, 32, 32, 64, 64, 64, 128, 128, 256, 512)
+_TINY = (1, 1, 2, 2, 3, 3, 4, 5)
+# Where the smallest valid case is large already, a draw may be this many times that.
+_ROOM_ABOVE_SMALLEST = 64
+_ATTEMPTS = 6
+
+
+def limits_of(traced: Mapping[str, str], op: NamedSignature) -> tuple[str, ...]:
+    """The conditions to draw a variant's cases under. Where tracing fell short, some draws are unrestricted."""
+    known = {*op.keys, *contiguity_names(op).values(), ALIGNED}
+    try:
+        usable = traced["condition"] != "False" and expression(traced["condition"]).names <= known
+    except InvalidArgument:
+        usable = False
+    if not usable:
+        return (NO_LIMIT,)
+    return (traced["condition"], NO_LIMIT) if traced["caveat"] else (traced["condition"],)
+
+
+@dataclass
+class Sizer:
+    op: NamedSignature
+    work: WorkModel
+    pins: Mapping[str, Any]
+    _smallest: dict[tuple[object, ...], Values | None] = field(default_factory=dict)
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.op.size_names if name not in self.pins]
+
+    def settings(self, rng: random.Random, limit: str, *, plain: bool = False) -> Values | None:
+        """A dtype, arguments and facts of layout that the limit allows, with their smallest sizes."""
+        op, names = self.op, expression(limit).names
+        flags = [flag for flag in (*contiguity_names(op).values(), ALIGNED) if flag in names]
+        for attempt in range(8 * _ATTEMPTS):
+            chosen: Values = {"dtype": op.dtypes[0], **{arg.name: arg.choices[0] for arg in op.args}}
+            chosen |= dict.fromkeys(flags, True)
+            if not plain or attempt:
+                chosen["dtype"] = rng.choice(op.dtypes[:1] + op.dtypes)
+                chosen |= {arg.name: rng.choice(arg.choices) for arg in op.args}
+                chosen |= {flag: plain or rng.random() < 0.7 for flag in flags}
+            chosen |= {key: value for key, value in self.pins.items() if key in chosen or key in op.size_names}
+            chosen["dtype"] = str(DType.parse(chosen["dtype"]))
+            key = (limit, *chosen.values())
+            if key not in self._smallest:
+                self._smallest[key] = self.nearest(dict.fromkeys(op.size_names, 1) | chosen, limit)
+            if self._smallest[key]:
+                return self._smallest[key]
+        return None
+
+    def draw(self, rng: random.Random, smallest: Values, limit: str, most_work: int) -> Values:
+        style = rng.choice(_STYLES)
+        found = smallest
+        for _ in range(_ATTEMPTS if self.free else 0):
+            target, kept = _target(rng, style, self.free, most_work.bit_length() - 1)
+            found = self.fitted(rng, smallest, self._with_empty(rng, target), limit, most_work, kept)
+            # Constraints tend to make sizes equal, or 1, which hides a kernel that mixes them up.
+            sizes = [found[name] for name in self.free]
+            if style != "small" or len({1, *sizes}) > len(sizes):
+                break
+        return found
+
+    def fitted(
+        self, rng: random.Random, smallest: Values, target: Values, limit: str, most_work: int, kept: str | None = None
+    ) -> Values:
+        """Valid sizes near the target. To bound the work, `kept` is the last size to give way."""
+        most_work = max(most_work, _ROOM_ABOVE_SMALLEST * self.work(smallest))
+        values = smallest | target
+        for size in self.op.sizes:
+            if size.name in target and (values[size.name] > size.most or isinstance(size.values, tuple)):
+                values[size.name] = rng.choice((size.most, rng.choice(size.values), rng.choice(size.values)))
+            elif size.name in target and 0 < values[size.name] < smallest[size.name] and rng.random() < 0.7:
+                # Or else every small draw would land on a lower limit.
+                step = size.values.step if isinstance(size.values, range) else 1
+                values[size.name] = smallest[size.name] + (values[size.name] - 1) * step
+        for _ in range(_ATTEMPTS):
+            while self.work(values) > most_work:
+                larger = [name for name in self.free if values[name] > max(smallest[name], 1)]
+                if not larger:
+                    return smallest
+                others = [name for name in larger if name != kept and values[name] > 2] or larger
+                name = rng.choices(others, [values[name].bit_length() ** 2 for name in others])[0]
+                values[name] = _halved(values[name])
+            found = self.nearest(values, limit, rng=rng)
+            if found and self.work(found) <= 2 * most_work:
+                return found
+            values = {**values, **{name: _halved((found or values)[name]) for name in self.free}}
+        return smallest
+
+    def nearest(self, target: Values, limit: str, **options: Any) -> Values | None:
+        return nearest_sizes(self.op, target, **{"free": self.free, "conditions": [limit], **options})
+
+    def _with_empty(self, rng: random.Random, target: Values) -> Values:
+        may_be_empty = [size.name for size in self.op.sizes if size.least == 0 and size.name in target]
+        return target | {rng.choice(may_be_empty): 0} if may_be_empty and rng.random() < 0.05 else target
+
+
+def _target(rng: random.Random, style: str, names: Sequence[str], power: int) -> tuple[Values, str | None]:
+    """Sizes that may be neither valid nor affordable, and the name of the long one."""
+    if style == "small":
+        return dict(zip(names, rng.sample(range(2, max(14, 2 * len(names) + 2)), len(names)), strict=True)), None
+    if style == "equal":
+        return dict.fromkeys(names, rng.choice((rng.randint(2, 9), _beside_a_tile(rng)))), None
+    if style == "long":
+        long = rng.choice(names)
+        longest = max(power - 1, 1)
+        size = _around(
+            rng, rng.choice((rng.randint(min(8, longest), longest), rng.randint(max(longest - 2, 1), longest)))
+        )
+        return {name: rng.choice(_TINY) for name in names} | {long: size}, long
+    draws = {
+        "tiny": lambda: rng.choice(_TINY),
+        "tiles": lambda: _beside_a_tile(rng),
+        "some tiles": lambda: _beside_a_tile(rng) if rng.random() < 0.55 else rng.randint(1, 6),
+        "mixed": lambda: _around(rng, rng.randint(0, rng.choice((3, 7, 13)))),
+        "aligned": lambda: 2 ** rng.randint(0, rng.choice((4, 8, 12))) * rng.choice((1, 1, 1, 3)),
+    }
+    return {name: draws[style]() for name in names}, None
+
+
+def _beside_a_tile(rng: random.Random) -> int:
+    tile = rng.choice(_TILES)
+    return tile * rng.choice((1, 1, 1, 2, 3)) + rng.choice((-1, 0, 1, 1, rng.randrange(2, tile)))
+
+
+def _around(rng: random.Random, power: int) -> int:
+    """From about 2**power to twice that."""
+    base = 2**power
+    within = rng.randrange(base, 2 * base)
+    return rng.choice((base, base + 1, max(base - 1, 1), within, within, next_prime(within)))
+
+
+def _halved(size: int) -> int:
+    """A size beside a power of two stays beside one."""
+    return (size + 1) // 2 if size % 4 == 1 else size // 2

@@ -1,0 +1,51 @@
+"""What `--set` and `--spec` ask of a search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument, NamedSignature, Signature
+from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.tensor_files import TensorFile, is_file
+from bakeoff.harness.specs import overrides_for, read_specs
+
+
+@dataclass(frozen=True)
+class Steering:
+    pins: Mapping[str, Any] = field(default_factory=dict)  # layouts and values are by tensor: "layout.weight"
+    cases: tuple[Case, ...] = ()  # if any, the only sizes, dtypes and arguments to draw
+
+    @classmethod
+    def read(
+        cls, op: Signature, ops: Mapping[str, Signature], given: Mapping[str, Any], spec: str | None, seed: int
+    ) -> "Steering":
+        with located("--set"):
+            pins = _pins(op, given)
+        if spec is None:
+            return cls(pins)
+        cases = tuple(case for case in read_specs([spec], ops, seed=seed, overrides=pins) if case.op == op.name)
+        if not cases:
+            raise InvalidArgument(f"{spec}: holds no case of {op.name}")
+        return cls(pins, cases)
+
+
+UNSTEERED = Steering()
+
+
+def _pins(op: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
+    pins, keys = overrides_for(op, given), [key for key in op.keys if key not in ("op", "calls")]
+    for key, value in list(pins.items()):
+        setting, _, tensor = key.partition(".")
+        if setting not in keys:
+            raise unknown("key", key, keys)
+        if setting == "values" and is_file(value):
+            pins = _fixed_by(TensorFile.find(value, tensor), tensor, op) | pins
+    return pins
+
+
+def _fixed_by(file: TensorFile, tensor: str, op: Signature) -> dict[str, Any]:
+    if not isinstance(op, NamedSignature):
+        return {"shape": list(file.shape), "dtype": file.dtype}
+    spec = op.spec_of(tensor)
+    sizes = {axis: size for axis, size in zip(spec.axes, file.shape, strict=False) if axis in op.size_names}
+    return sizes | ({"dtype": file.dtype} if not spec.dtypes and file.dtype in op.dtypes else {})
