@@ -7,12 +7,13 @@ import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bakeoff
 from bakeoff.harness.cluster.parcel import Parcel
-from bakeoff.harness.worker import Setup
 from bakeoff.harness.cluster.pool import Pool
+from bakeoff.harness.worker import Setup
 from tests.helpers import COMMAND, ROOT, is_running, run, wait_until
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -136,6 +137,26 @@ def test_a_fuzz_on_ray_reports_a_fault_once(plugin, tmp_path, monkeypatch):
     done = run("fuzz", "sum", "--out", tmp_path / "found", "--cases", 41, "--budget", 300, *options, expect=1)
     assert "41 cases" in done.stdout and "smallest case: sum 7 " in done.stdout
     assert all(plugin in path.read_text() for path in (tmp_path / "found").iterdir())
+
+
+def test_on_ray_an_op_from_a_reference_gets_its_tensor_from_a_file(tmp_path, write, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+    np.save(tmp_path / "x.npy", np.full((3, 5), 7, np.float32))
+    plugin = """
+        import bakeoff
+
+        @bakeoff.reference(inputs={"x": "rows d"})
+        def doubled(x):
+            return 2 * x
+
+        @bakeoff.variant("doubled")
+        def right_on_sevens(x):
+            return x + 7
+    """
+    spec, out = write("spec.csv", "op,values\ndoubled,file:x.npy"), tmp_path / "run.db"
+    run("sweep", spec, "--plugin", write("op.py", plugin), "--out", out, "--ray=local", "--device=cpu", "--threads=1")
+    frame = bakeoff.load(out)
+    assert list(frame["status"]) == ["ok"] * 2 and all(str(tmp_path / "x.npy") in word for word in frame["values"])
 
 
 def test_a_parcel_holds_sources_and_no_environment(plugin, tmp_path):
