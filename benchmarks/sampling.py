@@ -15,9 +15,9 @@ from ship_tables import ROOT
 
 import bakeoff
 from bakeoff.harness.fitting import quality
-from bakeoff.harness.tuning.uncertainty import expected_regret
 from bakeoff.harness.fitting.fit import problems
 from bakeoff.harness.tuning.tune import OPENING, next_round, round_size
+from bakeoff.harness.tuning.uncertainty import expected_regret
 
 BUDGETS = {"topk": (60, 150, 400), "sort": (40, 100, 250)}
 

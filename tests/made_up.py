@@ -6,12 +6,12 @@ import random
 import torch
 
 from bakeoff.harness.core import REGISTRY, Status
-from bakeoff.harness.rules.limits import trace_limits
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Entry, Leaf, Tree
 from bakeoff.harness.machine.environment import hardware_name
+from bakeoff.harness.rules.limits import trace_limits
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Entry, Leaf, Tree
 from tests.helpers import SIGNATURES, case
 
 ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
@@ -22,15 +22,15 @@ def ok(case, variant, time_us, code="1", **figures):
     return Result(case, variant, code, Status.OK, samples_us=[time_us], **figures)
 
 
-def store(path, results, supports=None, **environment):
+def store(path, results, supports=None, ops=SIGNATURES, **environment):
     """`supports` maps a variant to its function. The others take every case."""
     limits = [
-        (op, name, code, *trace_limits((supports or {}).get(name, lambda case: True), SIGNATURES[op]))
+        (op, name, code, *trace_limits((supports or {}).get(name, lambda case: True), ops[op]))
         for op, name, code in {(result.case.op, result.variant, result.source_hash) for result in results}
     ]
     with open_run(path, create=True) as connection:
         run = RunWriter(connection, ENVIRONMENT | environment, lambda: {"bytes_per_us": 1e4, "launch_us": 0})
-        run.describe(SIGNATURES.values(), limits)
+        run.describe(ops.values(), limits)
         run.weigh({result.case for result in results})
         run.add(*results)
     return path

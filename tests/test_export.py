@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.rules.conditions import facts, holds
+from bakeoff.harness.rules.conditions import holds
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
-from tests.helpers import ROOT, SIGNATURES, run
+from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import ENVIRONMENT
 
 NASTY = ['=cmd|"); */ exit(1); //\\', "new", "New", "é <b>*x* ??/ '''", "9", "..."]
@@ -78,8 +78,8 @@ def calls(table, op):
         x = x.as_strided(shape, [step * rng.choice([1, 1, 1, 1, 2]) for step in x.stride()], offset)
         dim -= len(shape) * rng.randint(0, 1)
         tree = table.find(op, "graph" if graph else "eager") or trees[0]
-        known = dtype != "uint8" and facts(shape, x.stride(), dim % len(shape), dtype, not offset, args)
-        answer = tree.decide(known) if known else tree.last_resort
+        given = {"shape": shape, "strides": x.stride(), "dim": dim, "dtype": dtype, "aligned": not offset}
+        answer = tree.decide(tree.facts.evaluate(given | args))
         assert table.choose(x, op=op, graph=graph, dim=dim, **args) == answer
         yield (shape, list(x.stride()), dim, dtype, *args.values(), not offset, graph), answer
 
@@ -127,7 +127,7 @@ def test_the_csv_has_a_rule_for_every_call_and_no_formula():
     table = by_hand()
     rows = list(csv.DictReader(io.StringIO(bakeoff.export(table, "csv"))))
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
-    known = facts((4, 90), (90, 1), 1, "float32", True, {"k": 3, "largest": True, "sorted": True})
+    known = table.trees[0].facts.of_case(case("topk", [4, 90], k=3))
     (rule,) = (row for row in rows if row["mode"] == "eager" and holds(row["when"], known))
     assert (rule["variant"], rule["limits"]) == (f"'{NASTY[0]}", LIMITS[0])
 

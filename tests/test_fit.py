@@ -196,7 +196,7 @@ def edited(change):
         (lambda path: path.write_text(path.read_text()[:500]), "damaged"),
         (lambda path: path.write_text('{"name": "my settings"}'), "not a .*dispatch table"),
         (lambda path: path.write_bytes(b"\xff\x00SQLite"), "not"),
-        (edited(lambda data: data.update(version=2)), "format version 2"),
+        (edited(lambda data: data.update(version=3)), "format version 3"),
         (edited(lambda data: data["trees"][0].pop("root")), "damaged"),
         (edited(lambda data: data["trees"][0].update(root={"use": "ghost"})), "ghost"),
         (edited(lambda data: data["trees"][0].update(measured="exit()")), "not a condition"),

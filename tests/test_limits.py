@@ -6,13 +6,16 @@ import random
 import pytest
 
 from bakeoff import InvalidArgument, cuda
-from bakeoff.harness.core import REGISTRY, DType
-from bakeoff.harness.rules.conditions import facts_of, holds, require_valid
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.rules.conditions import holds
+from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.rules.validity import require_valid
 from bakeoff.variants.topk import finish, fused_block
 from tests.helpers import LAYOUTS, SIGNATURES, case
 
 TOPK = SIGNATURES["topk"]
+FACTS = call_facts(TOPK)
 
 
 def edgy_cases(op, count):
@@ -23,7 +26,7 @@ def edgy_cases(op, count):
         shape.insert(dim, n)
         count = min(2 ** rng.randint(0, 14) + rng.choice([0, 1]), n)
         args = {arg.name: count if arg.is_count else rng.choice(arg.choices) for arg in SIGNATURES[op].args}
-        yield case(op, shape, dim=dim, dtype=rng.choice(list(DType)), layout=rng.choice(LAYOUTS), **args)
+        yield case(op, shape, dim=dim, dtype=rng.choice(SIGNATURES[op].dtypes), layout=rng.choice(LAYOUTS), **args)
 
 
 CASES = {op: list(edgy_cases(op, 1500)) for op in ("topk", "sort", "sum", "index_select")}
@@ -31,10 +34,10 @@ CASES = {op: list(edgy_cases(op, 1500)) for op in ("topk", "sort", "sum", "index
 
 @pytest.mark.parametrize("op", CASES)
 def test_every_built_in_variants_limits_are_exact(op, gpu):
-    known = list(map(facts_of, CASES[op]))
+    known = list(map(call_facts(SIGNATURES[op]).of_case, CASES[op]))
     for variant in REGISTRY.variants_of(op):
         condition, caveat = trace_limits(variant.supports, SIGNATURES[op])
-        assert require_valid(condition, SIGNATURES[op]) == condition and not caveat
+        assert require_valid(condition, call_facts(SIGNATURES[op])) == condition and not caveat
         assert [holds(condition, one) for one in known] == list(map(variant.supports, CASES[op])), variant.name
 
 
@@ -55,8 +58,8 @@ def test_every_built_in_variants_limits_are_exact(op, gpu):
 def test_a_users_rule_carries_over_exactly(supports):
     condition, caveat = trace_limits(supports, TOPK)
     wanted = [bool(supports(one)) for one in CASES["topk"]]
-    assert [bool(holds(condition, facts_of(one))) for one in CASES["topk"]] == wanted
-    assert require_valid(condition, TOPK) == condition
+    assert [bool(holds(condition, FACTS.of_case(one))) for one in CASES["topk"]] == wanted
+    assert require_valid(condition, FACTS) == condition
     assert not caveat and len(set(wanted)) == 2
 
 
@@ -88,7 +91,7 @@ def test_what_cannot_be_followed_counts_as_unsupported(supports, condition):
 )
 def test_no_other_code_passes_for_a_condition(text):
     with pytest.raises(InvalidArgument, match="is not a condition"):
-        require_valid(text, TOPK)
+        require_valid(text, FACTS)
 
 
 @pytest.mark.parametrize("itemsize", [4, 8])

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bakeoff.cli import options
+from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.export import FORMATS
 from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.specs import parse_overrides, read_specs
 from bakeoff.harness.tables.table_file import load_table, require_room_for_table, save_table
 from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
-from bakeoff.harness.export import FORMATS
-from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.cluster.pool import Pool
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,10 +84,10 @@ def tune(
 ) -> None:
     """Measure SPEC, and new shapes where the choice is in doubt; then fit a table."""
     deadline = time.monotonic() + budget
-    from bakeoff.harness.tuning.tune import Tuner
     from bakeoff.harness.runs.frame import load
     from bakeoff.harness.show.progress import Findings
     from bakeoff.harness.sweep import open_sweep
+    from bakeoff.harness.tuning.tune import Tuner
 
     require_room_for_table(out)
     overrides, run = parse_overrides(settings), run or out.with_suffix(".db")

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from bakeoff.dropin.planning import Plan, is_capturing
-from bakeoff.harness.rules.conditions import ALIGNMENT
+from bakeoff.harness.rules.facts import ALIGNMENT
 
 
 def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:

@@ -9,7 +9,6 @@ import torch
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature
 from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.tables import staleness
-from bakeoff.harness.rules.conditions import ITEMSIZES, facts_of
 from bakeoff.harness.tables.python_source import chooser
 from bakeoff.harness.tables.table import Table, dtype_name, places
 from bakeoff.harness.tables.tree import Tree
@@ -68,21 +67,24 @@ class Rules:
         self._variants = {name: v for name, v in found.items() if v and v.runs_on(device.type) and not v.unavailable()}
         if missing := [name for name in found if name not in self._variants]:
             problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
-        staleness.warn(table, tree.op.name, problems)
+        staleness.warn(table.source, tree.op.name, problems)
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
         self._choose, self._args_of = chooser(tree), places(tree.op)[1]
+        self._dtypes = set(map(str, tree.op.dtypes))
         self.minds_alignment = tree.minds_alignment or self._is_stale
 
     def kernel(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Kernel:
+        if dtype not in self._dtypes:
+            return None
         name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
-        if self._is_stale and name != BASELINE and dtype in ITEMSIZES:
+        if self._is_stale and name != BASELINE:
             keys = dict(zip((key for _, key in self.tree.op.call), arguments, strict=True))
             args = tuple(
                 (arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in self.tree.op.args
             )
             case = Case(self.tree.op.name, shape, dim, args, DType(dtype), layout_of(shape, strides, int(not aligned)))
             if not self._takes(name, case):
-                name = self.tree.decide(facts_of(case), lambda other: self._takes(other, case))
+                name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
         return self._variants[name].call if name in self._variants else None
 
     def _takes(self, name: str, case: Case) -> bool:
@@ -90,6 +92,6 @@ class Rules:
         if name not in self._variants:
             return False
         if self._device.type == "cpu":
-            return self._variants[name].supports(case)
+            return self._variants[name].takes(case)
         with torch.get_device_module(self._device.type).device(self._device):
-            return self._variants[name].supports(case)
+            return self._variants[name].takes(case)

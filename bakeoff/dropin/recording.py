@@ -19,7 +19,7 @@ from bakeoff.harness.core import REGISTRY, Case, InvalidArgument
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.rules.conditions import ALIGNMENT
+from bakeoff.harness.rules.facts import ALIGNMENT
 from bakeoff.harness.specs.reader import MAX_CASES
 
 _MARK = "# Written by `bakeoff record`"

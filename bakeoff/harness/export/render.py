@@ -2,10 +2,10 @@
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.export import FORMATS, cpp, rules
 from bakeoff.harness.tables import python_source
 from bakeoff.harness.tables.program import MARK, functions
 from bakeoff.harness.tables.table import Table
-from bakeoff.harness.export import FORMATS, cpp, rules
 
 
 def export(

@@ -4,11 +4,12 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.rules.conditions import negated
-from bakeoff.harness.tables.program import MARK
+from bakeoff.harness.core import NamedSignature
 from bakeoff.harness.fitting.summary import quality_lines
-from bakeoff.harness.tables.tree import Tree
+from bakeoff.harness.rules.conditions import negated
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
+from bakeoff.harness.tables.program import MARK
+from bakeoff.harness.tables.tree import Tree
 
 CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")
 
@@ -21,6 +22,8 @@ def _section(tree: Tree) -> Iterator[str]:
     style = Style(markdown=True)
     yield style.heading(tree.title)
     yield style.text(" ".join([f"By the {tree.environment['timer']} timer.", *quality_lines(tree)]))
+    if isinstance(tree.op, NamedSignature):
+        yield style.text(f"A call gets {tree.last_resort} unless, as the op declares, {tree.facts.declared}.")
     yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
     rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
     yield style.table(Table(["when", "variant", "cases"], rules, left={0, 1}))
@@ -30,17 +33,21 @@ def _section(tree: Tree) -> Iterator[str]:
 
 
 def csv_text(trees: Sequence[Tree]) -> str:
-    """In each tree's rows, the first whose `when` holds applies."""
+    """In each tree's rows, the first whose `when` holds applies. A last column gives reduced precisions, if any."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(CSV_COLUMNS)
+    any_reduced = any(tree.reduced_precisions for tree in trees)
+    writer.writerow([*CSV_COLUMNS, *["precision"] * any_reduced])
     for tree in trees:
         leading = [tree.op.name, tree.environment["hardware"], tree.environment["timer"], tree.mode]
         rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
-        for condition, name, cases in [(negated(tree.measured), tree.fallback, 0), *rules]:
+        undeclared = [(negated(tree.facts.declared), tree.last_resort, 0)] * isinstance(tree.op, NamedSignature)
+        reduced = tree.reduced_precisions
+        for condition, name, cases in [*undeclared, (negated(tree.measured), tree.fallback, 0), *rules]:
             limits, code = tree.limits(name), tree.variants[name].source_hash if name in tree.variants else ""
             past = "" if limits == "True" else tree.last_resort if name == tree.fallback else _chain(tree)
-            writer.writerow(map(spreadsheet_text, [*leading, _when(condition), name, cases, _when(limits), past, code]))
+            cells = [*leading, _when(condition), name, cases, _when(limits), past, code]
+            writer.writerow(map(spreadsheet_text, [*cells, *[reduced.get(name, "")] * any_reduced]))
     return text.getvalue()
 
 

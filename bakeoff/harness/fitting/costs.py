@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bakeoff.harness.core import Case, Signature, Status
-from bakeoff.harness.rules.conditions import Facts, facts_of, holds
+from bakeoff.harness.rules.conditions import Facts, holds
+from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.tables.tree import EAGER
 
 Array = NDArray[Any]
@@ -25,6 +26,11 @@ _LEAST_GAIN, _LEAST_EAGER_GAIN_US = 1.05, 3.0
 _FALLBACK_FAILS, FORBIDDEN = 10.0, 1e30
 # Added where a leaf's variant does not take a case, so that a leaf names the variant that does its work.
 _PASSED_OVER = 0.02
+
+
+def conclusive(rows: pd.DataFrame) -> pd.DataFrame:
+    """An inconclusive row counts as not measured: its time wins nothing, and it is no failure."""
+    return rows[rows["status"] != Status.INCONCLUSIVE]
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Costs:
     def of(cls, rows: pd.DataFrame, op: Signature, limits: Mapping[str, str], mode: str) -> Costs:
         """`limits` has the candidates, the fallback first. Cases on which none has a time are left out."""
         names = list(limits)
-        rows = rows[rows["variant"].isin(names)]
+        rows = conclusive(rows[rows["variant"].isin(names)])
         rows = rows[rows.groupby(["environment", "case"])["time_us"].transform("count") > 0]
         at_case = rows.groupby(["environment", "case"], sort=False).ngroup().to_numpy()
         firsts = rows.drop_duplicates(["environment", "case"])
@@ -68,10 +74,11 @@ class Costs:
         handicapped[:, 0] = us[:, 0]
 
         cases = [Case.from_data(json.loads(key)) for key in firsts["case"]]
-        known = list(map(facts_of, cases))
+        facts = call_facts(op)
+        known = list(map(facts.of_case, cases))
         by_rule = {rule: [bool(holds(rule, one)) for one in known] for rule in set(limits.values())}
         supported = np.array([by_rule[rule] for rule in limits.values()], bool).T
-        seen = ["shape", "strides", "dim", "dtype", "aligned", *(arg.name for arg in op.visible_args)]
+        seen = [parameter.name for parameter in facts.parameters]
         numbers = pd.factorize(pd.Series([tuple(one[key] for key in seen) for one in known], dtype=object))[0]
         calls = firsts["calls"].to_numpy(float)
         costs = cls(names, cases, known, calls, numbers, us, matrix(failed, False), supported, handicapped)

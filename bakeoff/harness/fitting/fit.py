@@ -12,9 +12,11 @@ from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.variants import spellings
 from bakeoff.harness.fitting import quality
-from bakeoff.harness.rules.conditions import all_of, require_valid
-from bakeoff.harness.fitting.costs import Costs
+from bakeoff.harness.fitting.costs import Costs, conclusive
 from bakeoff.harness.fitting.learning import Learner
+from bakeoff.harness.rules.conditions import all_of
+from bakeoff.harness.rules.facts import call_facts
+from bakeoff.harness.rules.validity import require_valid
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
 
@@ -40,7 +42,7 @@ class Problem:
 
     @property
     def baseline_us(self) -> dict[str, float]:
-        own = self.rows[self.rows["variant"] == BASELINE]
+        own = conclusive(self.rows[self.rows["variant"] == BASELINE])
         host_us = own["host_us"].fillna(0) * (self.learner.mode == EAGER)
         return dict(zip(own["case"], own["time_us"] + host_us, strict=True))
 
@@ -63,7 +65,12 @@ def fit(
     found = problems(frame, variants, fallback, leaves)
     for note in dict.fromkeys(note for problem in found for note in _notes(problem, frame.attrs)):
         say(note)
-    return Table([_assessed(problem) for problem in found])
+    trees = [_assessed(problem) for problem in found]
+    for op in sorted(set(frame.loc[frame["status"] == Status.INCONCLUSIVE, "op"]) - {tree.op.name for tree in trees}):
+        say(f"{op} is left out: all its times are of inconclusive results")
+    if not trees:
+        raise InvalidArgument("there is no time to fit to")
+    return Table(trees)
 
 
 def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves: int) -> list[Problem]:
@@ -71,6 +78,8 @@ def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves:
         raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
     if frame["time_us"].isna().all():
         raise InvalidArgument("there is no time to fit to")
+    if conclusive(frame)["time_us"].isna().all():
+        raise InvalidArgument("there is no time to fit to: every result that has one is inconclusive")
     known = {spelling for name in frame["variant"].unique() for spelling in spellings(name)}
     for name in set(names) - known:
         raise unknown("variant", name, known)
@@ -87,7 +96,7 @@ def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves:
         faults = {row.variant: f"it failed ({row.status}: {row.message})" for row in faulty.itertuples()}
         for mode, timers in _TIMERS.items():
             timed = (rows[rows["timer"] == timer] for timer in timers)
-            own = next((own for own in timed if own["time_us"].notna().any()), None)
+            own = next((own for own in timed if conclusive(own)["time_us"].notna().any()), None)
             if own is not None:
                 signature = Signature.from_data(attrs["ops"][op])
                 environment = attrs["environments"][own["environment"].iloc[-1]]
@@ -104,7 +113,7 @@ def _candidates(
     fallback: str,
     faults: Mapping[str, str],
 ) -> tuple[dict[str, Entry], dict[str, str]]:
-    timed = list(rows.loc[rows["time_us"].notna(), "variant"].unique())
+    timed = list(conclusive(rows).dropna(subset="time_us")["variant"].unique())
     if fallback not in timed:
         raise InvalidArgument(
             f"the fallback, {fallback!r}, has no time for {op.name}; "
@@ -113,8 +122,9 @@ def _candidates(
     entries, left_out = {}, {}
     wanted = sorted(name for name in rows["variant"].unique() if not names or spellings(name) & set(names))
     for name in dict.fromkeys([fallback, *wanted]):
+        own = rows[rows["variant"] == name]
         recorded = list(_recorded_limits(rows, name, attrs))
-        limits = all_of(*(require_valid(rule, op) for rule, _ in recorded))
+        limits = all_of(*(require_valid(rule, call_facts(op)) for rule, _ in recorded))
         if name == BASELINE == fallback:  # there is nothing behind it
             limits = "True"
         elif name in faults:
@@ -124,12 +134,16 @@ def _candidates(
         elif limits == "False" and recorded[0][1]:
             left_out[name] = f"its `supports` cannot be written as a rule: {recorded[0][1]}"
         elif name not in timed:
-            left_out[name] = "it has no time"
+            left_out[name] = "it has no time" if own["time_us"].isna().all() else "its results are all inconclusive"
         if name not in left_out:
-            entries[name] = Entry(rows.loc[rows["variant"] == name, "source_hash"].iloc[0], limits)
+            entries[name] = Entry(own["source_hash"].iloc[0], limits, _precision(own))
     if fallback in left_out:
         raise InvalidArgument(f"{fallback!r} cannot be the fallback of {op.name}: {left_out[fallback]}")
     return entries, left_out
+
+
+def _precision(rows: pd.DataFrame) -> str | None:
+    return next((word for word in rows.get("precision", ()) if isinstance(word, str) and word), None)
 
 
 def _recorded_limits(rows: pd.DataFrame, name: str, attrs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

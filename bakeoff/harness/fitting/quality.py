@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.fitting.costs import Array, Costs
 from bakeoff.harness.fitting.learning import Learner
 from bakeoff.harness.tables.tree import Tree
@@ -24,7 +25,9 @@ def picks(tree: Tree, costs: Costs) -> Array:
 
 def held_out(learner: Learner, costs: Costs) -> tuple[Array, Array]:
     """Some cases, and the picks for each by a tree that saw no case of its shape."""
-    shapes, distinct = pd.factorize(pd.Series([case.shape for case in costs.cases], dtype=object))
+    shapes, distinct = pd.factorize(
+        pd.Series([tuple(x.shape for x in inputs_of(case).values()) for case in costs.cases], dtype=object)
+    )
     if len(distinct) < FEWEST_SHAPES:
         return np.empty(0, int), np.empty(0, int)
     folds = np.random.default_rng(0).permutation(len(distinct))[shapes] % FOLDS

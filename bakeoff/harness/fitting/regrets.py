@@ -2,11 +2,14 @@
 
 import pandas as pd
 
-from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core import InvalidArgument, NamedSignature
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.fitting import quality
 from bakeoff.harness.fitting.costs import Costs
+from bakeoff.harness.runs.frame import column_of
 from bakeoff.harness.tables.table import Table
+
+_ALONG_DIM = ("shape", "dim", "rows", "n")
 
 
 def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> pd.DataFrame:
@@ -14,6 +17,7 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
 
     The best is taken over all the variants in the rows. `graph` picks the mode; by default it
     follows the timer. A pick that has no time counts as the slowest variant that has one.
+    Inconclusive rows count as not measured.
     """
     parts = []
     for (number, op), rows in frame.groupby(["environment", "op"]):
@@ -31,8 +35,9 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
             "cost_us": cost_us,
             "regret": cost_us / costs.best_us,
         }
-        described = rows.drop_duplicates("case")[["op", "shape", "dim", "rows", "n", "environment", "case"]]
-        parts.append(described.merge(pd.DataFrame(chosen), on="case"))
+        sizes = map(column_of, tree.op.size_names) if isinstance(tree.op, NamedSignature) else _ALONG_DIM
+        described = rows.drop_duplicates("case")[["op", *sizes, "environment", "case"]]
+        parts.append(described.merge(pd.DataFrame(chosen), on="case", suffixes=("_size", "")))
     if not parts:
         raise InvalidArgument("there are no rows")
     return pd.concat(parts, ignore_index=True)

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bakeoff.harness.core import BASELINE
+from bakeoff.harness.show import tables
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Tree
-from bakeoff.harness.show import tables
 
 
 def summary(table: Table) -> str:
     style, parts = tables.Style(), []
     for tree in table.trees:
         rules = [
-            [condition.replace("True", "always"), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()
+            ["always" if condition == "True" else condition, leaf.variant, str(leaf.cases)]
+            for condition, leaf in tree.rules()
         ]
         heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
         parts.append("\n".join(map(style.text, [heading, *quality_lines(tree)])))
@@ -30,6 +31,8 @@ def quality_lines(tree: Tree) -> Iterator[str]:
         yield from _figures("fitted", quality["fitted"])
     if quality.get("never_needed"):
         yield f"Never needed: {', '.join(quality['never_needed'])}."
+    for name, precision in tree.reduced_precisions.items():
+        yield f"It may pick {name}, which is only as accurate as {precision}."
 
 
 def _figures(kind: str, found: Mapping[str, Any]) -> Iterator[str]:

@@ -1,20 +1,13 @@
 """The language of dispatch rules: Python expressions over what is known before a call, such as `k / n <= 0.1`."""
 
 import ast
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from bakeoff.harness.core import Case, DType, InvalidArgument, Signature
-
 Facts = dict[str, Any]
 
-ALIGNMENT = 16
-ITEMSIZES = {str(dtype): dtype.itemsize for dtype in DType}
-_NAMES = {"rank", "dim", "n", "rows", "elements", "stride", "inner", "contiguous", "aligned", "dtype", "itemsize"}
-_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr, ast.BitXor)
 _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
     ast.Lt: ast.GtE,
     ast.LtE: ast.Gt,
@@ -22,39 +15,6 @@ _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
     ast.In: ast.NotIn,
 }
 _OPPOSITES |= {after: before for before, after in _OPPOSITES.items()}
-
-
-def facts(
-    shape: Sequence[int], strides: Sequence[int], dim: int, dtype: str, aligned: bool, args: Mapping[str, Any]
-) -> Facts:
-    """Every name that a condition may use. `dim` is not negative."""
-    n, inner = shape[dim], math.prod(shape[dim + 1 :])
-    rows = math.prod(shape[:dim]) * inner
-    contiguous, dense = True, 1
-    for axis in reversed(range(len(shape))):
-        contiguous &= shape[axis] == 1 or strides[axis] == dense
-        dense *= shape[axis]
-    return {
-        "shape": shape,
-        "strides": strides,
-        "rank": len(shape),
-        "dim": dim,
-        "n": n,
-        "rows": rows,
-        "elements": rows * n,
-        "stride": strides[dim] if n > 1 else 1,
-        "inner": inner,
-        "contiguous": contiguous,
-        "aligned": aligned,
-        "dtype": dtype,
-        "itemsize": ITEMSIZES[dtype],
-        **args,
-    }
-
-
-def facts_of(case: Case) -> Facts:
-    aligned = case.placement.offset * case.dtype.itemsize % ALIGNMENT == 0
-    return facts(case.shape, case.strides, case.dim, str(case.dtype), aligned, dict(case.args))
 
 
 @lru_cache(maxsize=4096)
@@ -118,38 +78,6 @@ def _joined(kind: type[ast.boolop], conditions: Sequence[str], *, neutral: str, 
     return spelt(ast.BoolOp(kind(), parts)) if len(parts) > 1 else spelt(parts[0]) if parts else neutral
 
 
-def one_of(name: str, values: Sequence[object]) -> str:
-    return f"{name} == {values[0]!r}" if len(values) == 1 else f"{name} in {tuple(values)!r}"
-
-
-def require_valid(condition: object, op: Signature) -> str:
-    """The condition in its plain spelling. Nothing else gets evaluated, or written into generated code."""
-    words = {"dtype": tuple(ITEMSIZES)} | {a.name: a.choices for a in op.visible_args if str in map(type, a.choices)}
-    numbers = (_NAMES | {arg.name for arg in op.visible_args}) - set(words)
-
-    def is_valid(node: ast.expr) -> bool:
-        match node:
-            case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq()], [ast.Constant(word)]) if name in words:
-                return word in words[name]
-            case ast.Compare(ast.Name(name), [ast.In() | ast.NotIn()], [ast.Tuple([_, *_] as listed)]):
-                return all(is_valid(ast.Compare(ast.Name(name), [ast.Eq()], [one])) for one in listed)
-            case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() | ast.Eq() | ast.NotEq()], [right]):
-                return is_valid(left) and is_valid(right)
-            case ast.BinOp(left, operator, right):
-                return isinstance(operator, _OPERATORS) and is_valid(left) and is_valid(right)
-            case ast.BoolOp(_, parts):
-                return all(map(is_valid, parts))
-            case ast.UnaryOp(ast.Not() | ast.USub(), operand) | ast.Subscript(ast.Name("shape" | "strides"), operand):
-                return is_valid(operand)
-            case ast.Name(name):
-                return name in numbers
-            case ast.Constant(int() | float() as number):
-                return abs(number) < 2**63
-        return False
-
-    try:
-        if isinstance(condition, str) and is_valid(node := parse(condition)):
-            return spelt(node)
-    except (SyntaxError, ValueError, RecursionError):
-        pass
-    raise InvalidArgument(f"{condition!r} is not a condition on a call of {op.name}")
+def one_of(name: str, values: Sequence[Any]) -> str:
+    spelt_values = [ast.unparse(ast.Constant(value)) for value in values]  # repr has no literal for infinity
+    return f"{name} == {spelt_values[0]}" if len(values) == 1 else f"{name} in ({', '.join(spelt_values)})"

@@ -1,7 +1,6 @@
 """Checks a condition that comes from a file, before it is evaluated or written into generated code."""
 
 import ast
-import math
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.rules.conditions import parse, spelt
@@ -36,8 +35,8 @@ def require_valid(condition: object, facts: CallFacts) -> str:
                 return name in numbers
             case ast.Constant(int() as whole):
                 return abs(whole) < 2**63
-            case ast.Constant(float() as number):
-                return math.isfinite(number)
+            case ast.Constant(float()):
+                return True
         return False
 
     try:

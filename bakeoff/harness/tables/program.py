@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bakeoff.harness.core import BASELINE, Arg, InvalidArgument, Signature
+from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.rules.facts import CallFacts, Parameter
 from bakeoff.harness.tables.tree import GRAPH, Leaf, Node, Tree
 
 MARK = "Written by `bakeoff export`"
@@ -46,8 +47,17 @@ class Function:
         return re.sub(r"[^A-Za-z0-9]+", "_", self.op.name).strip("_")
 
     @property
-    def args(self) -> list[Arg]:
-        return ordered_args(self.op)
+    def facts(self) -> CallFacts:
+        return self.trees[0].facts
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [*self.facts.parameters, Parameter("graph", "bool", False)]
+
+    @property
+    def definitions(self) -> dict[str, str]:
+        """Those that its body needs."""
+        return self.facts.needed_by(_conditions(self.body))
 
     @property
     def variants(self) -> list[str]:
@@ -68,12 +78,9 @@ class Function:
         lines = [f"{tree.title}, by the {tree.environment['timer']} timer." for tree in self.trees]
         hashes = {n: tree.variants[n].source_hash for tree in self.trees for n in tree.names if n in tree.variants}
         lines += [f"  {name}: source {code}" for name, code in hashes.items()]
+        reduced = {name: precision for tree in self.trees for name, precision in tree.reduced_precisions.items()}
+        lines += [f"  {name}: only as accurate as {precision}" for name, precision in reduced.items()]
         return [re.sub(r"[^A-Za-z0-9 _.,:=()\[\]@+-]", "_", line) for line in lines]
-
-
-def ordered_args(op: Signature) -> list[Arg]:
-    """As the function takes them: those with no default first."""
-    return sorted(op.visible_args, key=lambda arg: not arg.is_count)
 
 
 def functions(trees: Iterable[Tree]) -> list[Function]:
@@ -84,6 +91,13 @@ def functions(trees: Iterable[Tree]) -> list[Function]:
         if len(kinds := sorted({hardware_of(tree.environment) for tree in own})) > 1:
             raise InvalidArgument(f"there are rules of {op} for {' and for '.join(kinds)}; pick one with --hardware")
     return [Function(own[0].op, own) for _, own in sorted(by_op.items())]
+
+
+def _conditions(statements: Iterable[Statement]) -> Iterator[str]:
+    for statement in statements:
+        if isinstance(statement, If):
+            yield statement.condition
+            yield from _conditions([*statement.then, *statement.otherwise])
 
 
 def _statements(tree: Tree) -> list[Statement]:

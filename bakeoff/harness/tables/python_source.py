@@ -1,10 +1,12 @@
 """A tree as a Python function with no imports. It is the Python export, and what makes every choice in a program."""
 
+import ast
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from bakeoff.harness.rules.conditions import ITEMSIZES, terms
+from bakeoff.harness.rules.conditions import negated, terms
+from bakeoff.harness.rules.facts import PRIMITIVES, Parameter, names_in, runnable
 from bakeoff.harness.tables.program import MARK, Function, If, Return, Statement, Want
 from bakeoff.harness.tables.tree import Tree
 
@@ -12,32 +14,15 @@ _HEAD = f'''"""{MARK}. Each function names the variant for a call.
 
 shape, strides  of the input, with strides in elements
 dtype           a name such as "float32", or a torch dtype
-aligned         whether the input starts on a 16-byte boundary
+*_contiguous    whether that input is row-major without gaps
+aligned         whether every input starts on a 16-byte boundary
 graph           whether the call is captured in a CUDA graph, where only device time counts
 """
 
-_ITEMSIZES = {ITEMSIZES!r}
-'''
 
-_FACTS = """\
-    rank = len(shape)
-    dim %= rank
-    n = shape[dim]
-    stride = strides[dim] if n > 1 else 1
-    rows = 1
-    for _size in shape[dim + 1 :]:
-        rows *= _size
-    inner = rows
-    for _size in shape[:dim]:
-        rows *= _size
-    elements = rows * n
-"""
-_CONTIGUOUS = """\
-    contiguous, _dense = True, 1
-    for _axis in range(rank - 1, -1, -1):
-        contiguous = contiguous and (shape[_axis] == 1 or strides[_axis] == _dense)
-        _dense *= shape[_axis]
-"""
+def _dtype_name(dtype):
+    return str(dtype).rpartition(".")[2]
+'''
 
 
 @lru_cache(maxsize=64)
@@ -49,25 +34,29 @@ def chooser(tree: Tree) -> Callable[..., str]:
 
 
 def module(functions: Sequence[Function]) -> str:
-    return "\n\n".join([_HEAD, *map(_function, functions)])
+    texts = [text for function in functions for text in (function.facts.declared, *function.definitions.values())]
+    used = {name for text in texts for name in names_in(runnable(text))}
+    primitives = (f"{source}\n" for name, source in PRIMITIVES.items() if name in used)
+    return "\n\n".join([_HEAD, *primitives, *map(_function, functions)])
 
 
 def _function(function: Function) -> str:
-    args = (arg.name + (f"={arg.choices[0]!r}" if arg.choices else "") for arg in function.args)
-    parameters = ", ".join(["shape", "strides", "dim", "dtype", *args, "aligned=True", "graph=False"])
-    body, dtypes = list(_lines(function.body, "    ")), tuple(map(str, function.op.dtypes))
+    dtypes = [one.name for one in function.parameters if one.kind == "dtype"]
     lines = [
         *(f"# {line}" for line in function.provenance),
-        f"def choose_{function.stem}({parameters}):",
-        "    if dtype not in _ITEMSIZES:",
-        '        dtype = str(dtype).rpartition(".")[2]',
-        f"    if not shape or dtype not in {dtypes!r}:",
-        f"        return {function.last_resort!r}",
-        "    itemsize = _ITEMSIZES[dtype]",
-        _FACTS + _CONTIGUOUS * any("contiguous" in line for line in body),
-        *body,
+        f"def choose_{function.stem}({', '.join(map(_declaration, function.parameters))}):",
+        *(f"    {name} = _dtype_name({name})" for name in dtypes),
+        *_lines([If(runnable(negated(function.facts.declared)), [Return(function.last_resort)])], "    "),
+        *(f"    {name} = {runnable(text)}" for name, text in function.definitions.items()),
+        "",
+        *_lines(function.body, "    "),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _declaration(parameter: Parameter) -> str:
+    default = parameter.default
+    return parameter.name if default is None else f"{parameter.name}={ast.unparse(ast.Constant(default))}"
 
 
 def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:

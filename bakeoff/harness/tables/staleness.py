@@ -9,23 +9,12 @@ from bakeoff.harness.core import BASELINE, REGISTRY
 from bakeoff.harness.core.errors import StaleTable
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import EAGER, GRAPH, Tree
 from bakeoff.harness.machine.environment import hardware_name
+from bakeoff.harness.tables.tree import Tree
 
 
 def hardware_here(device: torch.device) -> str:
     return hardware_of({"device": device.type, "hardware": hardware_name(device), "threads": torch.get_num_threads()})
-
-
-def checked_tree(table: Table, op: str, device: torch.device, graph: bool) -> Tree | None:
-    """The tree for these calls, with a warning if it does not fit. A table's only mode serves both."""
-    where = (None, None) if device.type == "meta" else (device.type, hardware_here(device))
-    wanted, other = (GRAPH, EAGER) if graph else (EAGER, GRAPH)
-    tree = table.find(op, wanted, *where) or table.find(op, other, *where)
-    problems = [f"has no rules for {where[1]}"] if tree is None else misfits(tree, where[1])
-    warn(table, op, problems)
-    return tree
 
 
 def misfits(tree: Tree, hardware: str | None) -> list[str]:
@@ -40,11 +29,11 @@ def misfits(tree: Tree, hardware: str | None) -> list[str]:
     return problems
 
 
-def warn(table: Table, op: str, problems: list[str]) -> None:
+def warn(source: str, op: str, problems: list[str]) -> None:
     if problems:
-        spec = f"{op.replace('_', '-')}-random" if Path(table.source).parent.name == "tables" else "SPEC"
+        spec = f"{op.replace('_', '-')}-random" if Path(source).parent.name == "tables" else "SPEC"
         warnings.warn(
-            f"{table.source}, for {op}, {', and '.join(problems)}. To refit, run `bakeoff tune {spec} --budget 300 "
+            f"{source}, for {op}, {', and '.join(problems)}. To refit, run `bakeoff tune {spec} --budget 300 "
             "--out table.json`, and use that file or name it in BAKEOFF_TABLE.",
             StaleTable,
             stacklevel=2,

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
+from bakeoff.harness.core import BASELINE, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.rules.conditions import ALIGNMENT
-from bakeoff.harness.tables.program import ordered_args
+from bakeoff.harness.rules.facts import ALIGNMENT, ordered_args
+from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.python_source import chooser
 from bakeoff.harness.tables.tree import EAGER, GRAPH, Tree
 
@@ -29,15 +29,24 @@ class Table:
         self.trees, self.source = list(trees), source
         self._takes_tensors = any(name != key for tree in trees for name, key in tree.op.call)
         self._minds_alignment = any(tree.minds_alignment for tree in trees)
+        self._readers = {tree.op.name: CallReader(tree.op) for tree in trees if isinstance(tree.op, NamedSignature)}
         self._choices: dict[tuple[Any, ...], str] = {}
         self._choosers: dict[tuple[Any, ...], Callable[..., str]] = {}
+        self._checked: dict[tuple[str, bool, torch.device], Tree | None] = {}
 
-    def choose(self, x: torch.Tensor, *arguments: Any, op: str | None = None, graph: bool = False, **named: Any) -> str:
+    def choose(
+        self, x: Any = None, /, *arguments: Any, op: str | None = None, graph: bool = False, **named: Any
+    ) -> str:
         """The name of the variant for a call, which is given as to a variant: `choose(x, k, dim)` for top-k.
 
+        For an op from a reference, those are the reference's arguments, and the sizes are read off the tensors.
         `op` is needed if the table has several. `graph` asks for a call under CUDA graph capture.
         A tensor on the meta device asks about the table's own hardware.
         """
+        if self._readers and (own := self.signature(op).name) in self._readers:
+            return self._choose_by_sizes(own, () if x is None and not arguments else (x, *arguments), named, graph)
+        if x is None and (x := named.pop("x", None)) is None:
+            raise InvalidArgument("choose needs the call's tensor")
         if self._takes_tensors:
             arguments = tuple([value if isinstance(value, int) else _length(value) for value in arguments])
         if named:
@@ -53,13 +62,34 @@ class Table:
             name = self._choices[call] = chooser(*call[:5])
         return name
 
+    def _choose_by_sizes(self, op: str, arguments: Sequence[Any], named: Mapping[str, Any], graph: bool) -> str:
+        call = self._readers[op].read(arguments, named)
+        name = self._choices.get((op, graph, call))
+        if name is None:
+            if len(self._choices) >= REMEMBERED:
+                self._choices.clear()
+            parameters, tree = self._readers[op].parameters(call), self._checked_tree(op, graph, call.device)
+            name = self._choices[op, graph, call] = chooser(tree)(**parameters) if tree and parameters else BASELINE
+        return name
+
+    def _checked_tree(self, op: str, graph: bool, device: torch.device) -> Tree | None:
+        """The tree for these calls, with a warning if it does not fit. A table's only mode serves both."""
+        from bakeoff.harness.tables import staleness  # it imports torch, which loading a table must not
+
+        if (op, graph, device) not in self._checked:
+            where = (None, None) if device.type == "meta" else (device.type, staleness.hardware_here(device))
+            wanted, other = (GRAPH, EAGER) if graph else (EAGER, GRAPH)
+            tree = self.find(op, wanted, *where) or self.find(op, other, *where)
+            problems = [f"has no rules for {where[1]}"] if tree is None else staleness.misfits(tree, where[1])
+            staleness.warn(self.source, op, problems)
+            self._checked[op, graph, device] = tree
+        return self._checked[op, graph, device]
+
     def _chooser(self, op: str | None, graph: bool, device: torch.device, given: int) -> Callable[..., str]:
         """For calls with this many arguments."""
-        from bakeoff.harness.tables.staleness import checked_tree
-
         signature = self.signature(op)
         defaults = _in_order(signature, (0,) * given, {})[given:]
-        tree = checked_tree(self, signature.name, device, graph)
+        tree = self._checked_tree(signature.name, graph, device)
         if tree is None:
             return lambda *call: BASELINE
         choose, (dim_at, args_of) = chooser(tree), places(signature)

@@ -1,20 +1,25 @@
 """The format of a table: JSON, with a format version. docs/dispatch.md describes it."""
 
+import dataclasses
 import json
+import keyword
 import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
+from bakeoff.harness.core import BASELINE, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.expressions import expression
 from bakeoff.harness.core.files import read_text, require_replaceable, write_whole
 from bakeoff.harness.core.signature import require_free_name
-from bakeoff.harness.rules.conditions import require_valid
+from bakeoff.harness.rules.facts import call_facts
+from bakeoff.harness.rules.validity import require_valid
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
 
-FORMAT, FORMAT_VERSION = "bakeoff table", 1
+# Version 2 adds ops with named sizes. A table without any is written as version 1.
+FORMAT, FORMAT_VERSION = "bakeoff table", 2
 _MOST_BYTES = 2**26
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"bakeoff table"')
 
@@ -39,7 +44,7 @@ def load_table(path: str | PathLike[str]) -> Table:
             trees = list(map(_tree, data["trees"]))
         except InvalidArgument:
             raise
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             raise InvalidArgument(f"is damaged: {error!r}") from None
         if not trees:
             raise InvalidArgument("holds no rules")
@@ -57,8 +62,9 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
     """It replaces an earlier table, but no other file."""
     path = Path(path)
     require_room_for_table(path)
-    data = {"format": FORMAT, "version": FORMAT_VERSION, "trees": list(map(_tree_data, table.trees))}
-    write_whole(path, json.dumps(data, indent=1, allow_nan=False) + "\n")
+    version = FORMAT_VERSION if any(isinstance(tree.op, NamedSignature) for tree in table.trees) else 1
+    data = {"format": FORMAT, "version": version, "trees": list(map(_tree_data, table.trees))}
+    write_whole(path, json.dumps(data, indent=1, allow_nan=version > 1) + "\n")
 
 
 def _tree_data(tree: Tree) -> dict[str, Any]:
@@ -67,16 +73,49 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
             return {"use": node.variant, "cases": node.cases}
         return {"if": node.condition, "then": node_data(node.yes), "else": node_data(node.no)}
 
-    variants = {name: entry._asdict() for name, entry in tree.variants.items()}
-    return vars(tree) | {"op": tree.op.to_data(), "variants": variants, "root": node_data(tree.root)}
+    variants = {
+        name: {key: value for key, value in entry._asdict().items() if value is not None}
+        for name, entry in tree.variants.items()
+    }
+    fields = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return fields | {"op": tree.op.to_data(), "variants": variants, "root": node_data(tree.root)}
+
+
+def _signature(data: dict[str, Any]) -> Signature:
+    """Its names and expressions go into generated code."""
+    op = Signature.from_data(data)
+    _typed(op.name, str)
+    if not isinstance(op, NamedSignature):
+        for arg in op.args:
+            require_free_name(arg.name)
+        return op
+    for size in op.sizes:
+        for value in (size.least, size.most, *(size.values if isinstance(size.values, tuple) else ())):
+            _typed(value, int)
+    for arg in op.args:
+        for choice in (arg.choices[0], *arg.choices):
+            _typed(choice, int | float | str)
+    scalars = {*op.size_names, *(arg.name for arg in op.args), "dtype"}
+    for text in (*op.conditions, *(axis for spec in op.inputs for axis in spec.axes)):
+        if not expression(text).names <= scalars:
+            raise InvalidArgument(f"is damaged: {text!r} names something that {op.name} lacks")
+    facts = call_facts(op)
+    names = [*(one.name for one in facts.parameters), *facts.definitions, "graph", "strides"]
+    for name in names:
+        if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or names.count(name) > 1:
+            raise InvalidArgument(f"{name!r} cannot be a name in the rules of {op.name}")
+    return op
 
 
 def _tree(data: dict[str, Any]) -> Tree:
-    op = Signature.from_data(data["op"])
-    for arg in op.args:
-        require_free_name(arg.name)
+    op = _signature(data["op"])
+    facts = call_facts(op)
     variants = {
-        name: Entry(_typed(entry["source_hash"], str), require_valid(entry["limits"], op))
+        name: Entry(
+            _typed(entry["source_hash"], str),
+            require_valid(entry["limits"], facts),
+            _typed(entry.get("precision"), str | None),
+        )
         for name, entry in data["variants"].items()
     }
 
@@ -90,14 +129,13 @@ def _tree(data: dict[str, Any]) -> Tree:
             return Leaf(listed(found["use"]), _typed(found.get("cases", 0), int))
         if depth == MOST_DEPTH:
             raise InvalidArgument(f"has a tree that is more than {MOST_DEPTH} deep")
-        return Split(require_valid(found["if"], op), node(found["then"], depth + 1), node(found["else"], depth + 1))
+        return Split(require_valid(found["if"], facts), node(found["then"], depth + 1), node(found["else"], depth + 1))
 
     environment = data["environment"]
     for key, kind in {"device": str, "hardware": str, "timer": str, "threads": int}.items():
         _typed(environment[key], kind)
     if data["mode"] not in MODES:
         raise ValueError(f"mode {data['mode']}")
-    _typed(op.name, str)
     return Tree(
         op,
         environment,
@@ -105,13 +143,13 @@ def _tree(data: dict[str, Any]) -> Tree:
         variants,
         listed(data["fallback"]),
         tuple(map(listed, data["understudies"])),
-        require_valid(data["measured"], op),
+        require_valid(data["measured"], facts),
         node(data["root"], 0),
         _typed(data["quality"], dict),
     )
 
 
-def _typed(value: Any, kind: type) -> Any:
+def _typed(value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
-        raise TypeError(f"{value!r} is not of type {kind.__name__}")
+        raise TypeError(f"{value!r} is not of type {getattr(kind, '__name__', kind)}")
     return value

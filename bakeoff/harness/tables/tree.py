@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from bakeoff.harness.core import BASELINE, Case, Signature
+from bakeoff.harness.core import BASELINE, Case, NamedSignature, Signature
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.rules.conditions import Facts, all_of, compiled, facts_of, holds, negated
+from bakeoff.harness.rules.conditions import Facts, all_of, compiled, holds, negated
+from bakeoff.harness.rules.facts import CallFacts, call_facts
 
 EAGER, GRAPH = MODES = ("eager", "graph")
 MOST_LEAVES, DEFAULT_LEAVES = 256, 48
@@ -38,12 +39,14 @@ class Entry(NamedTuple):
 
     source_hash: str
     limits: str
+    precision: str | None = None  # if it asked to be judged at less than a case's dtype
 
 
 @dataclass(frozen=True, eq=False)
 class Tree:
     """A call outside `measured` gets the fallback. One past the limits of its leaf's variant gets the first
-    understudy that takes it, and else the fallback. One past the fallback's own limits gets the baseline."""
+    understudy that takes it, and else the fallback. One past the fallback's own limits gets the baseline.
+    One that the op does not declare gets the last resort."""
 
     op: Signature
     environment: Mapping[str, Any]
@@ -60,10 +63,16 @@ class Tree:
         calls = "eager calls" if self.mode == EAGER else "CUDA graphs"
         return f"{self.op.name} on {hardware_of(self.environment)}, for {calls}"
 
+    @cached_property
+    def facts(self) -> CallFacts:
+        return call_facts(self.op)
+
     def choose_for(self, case: Case) -> str:
-        return self.decide(facts_of(case))
+        return self.decide(self.facts.of_case(case))
 
     def decide(self, known: Facts, usable: Callable[[str], bool] = lambda name: True) -> str:
+        if not self.facts.is_declared(known):
+            return self.last_resort
         wanted: tuple[str, ...] = (self.fallback,)
         if holds(self.measured, known):
             node = self.root
@@ -96,8 +105,16 @@ class Tree:
 
     @property
     def last_resort(self) -> str:
-        """It takes any call."""
+        """It takes any call. A variant of an op from a reference may count on the declaration, so it is never that."""
+        if isinstance(self.op, NamedSignature):
+            return BASELINE
         return self.fallback if self.limits(self.fallback) == "True" else BASELINE
+
+    @property
+    def reduced_precisions(self) -> dict[str, str]:
+        """Of the variants that it can pick."""
+        entries = ((name, self.variants.get(name)) for name in self.names)
+        return {name: entry.precision for name, entry in entries if entry and entry.precision}
 
     @cached_property
     def minds_alignment(self) -> bool:

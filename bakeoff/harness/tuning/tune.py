@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
-from bakeoff.harness.core.layouts import step_names
-from bakeoff.harness.tuning.uncertainty import expected_regret
 from bakeoff.harness.fitting.fit import problems
 from bakeoff.harness.runs.frame import load
-from bakeoff.harness.specs.sizes import SIZE_KINDS, draw_size
 from bakeoff.harness.sweep import Sweep
+from bakeoff.harness.tuning.neighbours import neighbour
+from bakeoff.harness.tuning.uncertainty import expected_regret
 
 # The share of the budget that goes to the spec's cases as they come. The rest waits for a first fit.
 OPENING = 0.35
@@ -22,8 +21,6 @@ OPENING = 0.35
 _GROWTH, _FEWEST_IN_A_ROUND, _CANDIDATES_EACH, _MOST_CANDIDATES = 0.2, 8, 10, 3000
 # The share of a round that is drawn blindly. A committee agrees where it is all wrong, too.
 _BLIND = 0.25
-# A new shape has each size within this factor of a spec's case.
-_SPREAD = 3
 # Time kept back for the last fit, for each case measured.
 _FIT_SECONDS_EACH = 0.006
 
@@ -58,6 +55,7 @@ class Tuner:
         self.sweep.measure(list({case.op: case for case in reversed(ordered)}.values()))
         self.sweep.measure(ordered, deadline=time.monotonic() + OPENING * (deadline - max(start, time.monotonic())))
 
+        # No new case is larger than the spec's largest, which is known to fit in memory.
         largest = {op: max(case.elements for case in cases if case.op == op) for op in {case.op for case in cases}}
         while time.monotonic() < (end := deadline - _FIT_SECONDS_EACH * len(done := self.sweep.cases_held())):
             size = round_size(len(done))
@@ -68,7 +66,7 @@ class Tuner:
                 self.sweep.measure(unmeasured, deadline=end)
                 candidates = []
             parents = rng.choices(ordered, [case.calls for case in ordered], k=wanted - len(candidates))
-            drawn = (self._near(parent, largest[parent.op], rng) for parent in parents)
+            drawn = (neighbour(self.ops[parent.op], parent, largest[parent.op], rng) for parent in parents)
             candidates += (case for case in dict.fromkeys(drawn) if case.key not in done)
             if not candidates or time.monotonic() > end:
                 return
@@ -87,21 +85,3 @@ class Tuner:
                     problem.learner, problem.costs, [candidates[at] for at in places], generator
                 )
         return list(scores)
-
-    def _near(self, parent: Case, most_elements: int, rng: random.Random) -> Case:
-        """Never larger than the spec's largest case, which is known to fit in memory."""
-        kind = rng.choice(SIZE_KINDS)
-
-        def near(size: int, most: int) -> int:
-            most = min(size * _SPREAD, most)
-            return draw_size(rng, min(max(size // _SPREAD, 1), most), most, kind) if size and most else 0
-
-        shape, op = list(parent.shape), self.ops[parent.op]
-        for axis in rng.sample(range(len(shape)), len(shape)):
-            if shape[axis] > 1:
-                shape[axis] = near(shape[axis], most_elements // max(math.prod(shape) // shape[axis], 1) or 1)
-        counts = {a.name: near(getattr(parent, a.name), a.most(shape[parent.dim])) for a in op.args if a.is_count}
-        layout = parent.layout
-        if "strides" in step_names(layout):  # those fit one shape; keep the order of the axes
-            layout = "permuted:" + ",".join(map(str, sorted(range(len(shape)), key=lambda axis: -parent.strides[axis])))
-        return parent.replace(shape=tuple(shape), layout=layout, calls=1, **counts)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bakeoff.harness.core import Case
-from bakeoff.harness.rules.conditions import facts_of, holds
 from bakeoff.harness.fitting.costs import Array, Costs
 from bakeoff.harness.fitting.features import Features
 from bakeoff.harness.fitting.growth import Grower
 from bakeoff.harness.fitting.learning import Learner, understudies
+from bakeoff.harness.rules.conditions import holds
+from bakeoff.harness.rules.facts import call_facts
 
 _COMMITTEE, _NEIGHBOURS = 6, 4
 # A variant that fails nearby is as bad as one this much slower, in log terms.
@@ -26,7 +27,7 @@ def expected_regret(learner: Learner, costs: Costs, candidates: Sequence[Case], 
     costs = costs.take(np.sort(rng.permutation(len(costs.cases))[:_MOST_MEASURED]))
     stand_ins = understudies(costs)
     loss, features = costs.loss(stand_ins), Features(learner.op, costs.known)
-    known = list(map(facts_of, candidates))
+    known = list(map(call_facts(learner.op).of_case, candidates))
     values = features.of(known)
     supported = np.array([[bool(holds(entry.limits, one)) for entry in learner.variants.values()] for one in known])
 
