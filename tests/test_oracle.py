@@ -151,7 +151,7 @@ def test_right_code_that_rounds_differently_passes(dtype, scale, offset):
         judge(scatter_add, lambda out, i, s: scatter_add(out, i[order], s[order]), drawn(7, 3), index, drawn(300, 3)),
     ]
     if (scale, offset) == (1, 0):
-        assert not any(accuracy.inconclusive or accuracy.unjudged for accuracy in accuracies)
+        assert not any(accuracy.inconclusive or accuracy.note for accuracy in accuracies)
 
 
 @every_float
@@ -236,6 +236,32 @@ def test_lost_duplicates_fail(dtype):
 
     index = torch.randint(9, (30,), device=DEVICE)
     fails(scatter_add, overwrites, normal(9, 4, dtype=dtype), index, normal(30, 4, dtype=dtype))
+
+
+@every_float
+@pytest.mark.parametrize("how", ["index_add", "scatter_add", "index_put", "embedding"])
+def test_duplicates_may_be_added_one_by_one_in_the_dtype(dtype, how):
+    def reference(index, source):
+        out = source.new_zeros(2, 3)
+        if how == "embedding":
+            return with_gradients(lambda table: F.embedding(index, table))(out, source)[1]
+        if how == "index_put":
+            return out.index_put_((index,), source, accumulate=True)
+        return getattr(out, how)(0, index if how == "index_add" else index[:, None].expand_as(source), source)
+
+    def atomics(index, source):
+        return torch.stack([one_chain(source[index == row].flip(0), dtype) for row in range(2)])
+
+    index = torch.randint(2, (400,), device=DEVICE)
+    assert "fails" not in judge(reference, atomics, index, normal(400, 3, dtype=dtype, offset=3)).note
+
+
+def test_a_softmax_may_go_through_logsumexp():
+    passes(softmax, lambda x: (x - x.logsumexp(-1, keepdim=True)).exp(), normal(50, 300, scale=100, offset=1000))
+
+
+def test_small_probabilities_beside_large_ones_are_judged():
+    fails(softmax, lambda x: softmax(x) * (softmax(x) > 2**-24), normal(4, 10_000, scale=10))
 
 
 def test_a_row_that_no_index_names_must_not_change():
@@ -348,7 +374,7 @@ def test_what_cannot_be_judged_is_counted_and_explained():
     assert accuracy.note == "output 0: 8 of 32 elements are not judged, since the exact result is not finite"
     accuracy = passes(torch.exp, torch.exp, torch.tensor([1.0, 20.0], dtype=torch.float16, device=DEVICE))
     assert accuracy.unjudged == 0.5
-    assert "overflows" in accuracy.note
+    assert "overflow" in accuracy.note
 
 
 def test_a_case_in_which_zeros_would_pass_is_inconclusive():
@@ -383,6 +409,15 @@ def test_a_reference_that_refuses_float64_is_its_own_truth():
 
     assert "float32 only" in passes(picky, online_softmax, normal(4, 50)).note
     fails(picky, lambda x: softmax(x) * 1.001, normal(4, 50))
+
+
+def test_a_reference_that_noise_breaks_gets_a_rough_tolerance():
+    def checked(x):
+        assert torch.equal(x * 2, x + x), "doubling is exact"
+        return softmax(x)
+
+    assert "doubling is exact" in passes(checked, online_softmax, normal(4, 50)).note
+    fails(checked, lambda x: softmax(x) * 1.001, normal(4, 50))
 
 
 def test_the_usual_case_takes_two_runs_and_a_verdict_does_not_depend_on_earlier_ones():

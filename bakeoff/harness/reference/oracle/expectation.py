@@ -11,7 +11,7 @@ from bakeoff.harness.core.errors import WrongResult
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.reference.oracle.noise import Noise, Recipe
 from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float
-from bakeoff.harness.reference.oracle.tolerance import Comparison, Tolerance, Truth, as_numbers, row_rms
+from bakeoff.harness.reference.oracle.tolerance import Comparison, Tolerance, Truth, row_mean
 from bakeoff.harness.reference.oracle.widening import Run, Widening
 
 # Each stage widens the tolerance of the one before, and runs only for a result that would otherwise be accused.
@@ -47,6 +47,7 @@ class Expectation:
         self._spreads: dict[Precision, dict[int, torch.Tensor]] = {}
         self._rounds = True
         self._float64_failure = ""
+        self._noise_failure = ""
 
     def judge(self, outputs: Sequence[torch.Tensor], precision: str | None = None) -> Accuracy:
         """Raises WrongResult. The outputs have the shapes and dtypes of `own`, and may end before the gradients."""
@@ -69,7 +70,7 @@ class Expectation:
             raise
         except Exception as error:
             exact, self._rounds = list(self._own), False
-            self._float64_failure = f"{type(error).__name__}: {error}".splitlines()[0]
+            self._float64_failure = _first_line(error)
         holds_nan: torch.Tensor | bool = False
         for tensor in self._inputs:
             if tensor.is_floating_point():
@@ -88,7 +89,8 @@ class Expectation:
             return self._run_in(Noise(precision, recipe))
         except torch.OutOfMemoryError:
             raise
-        except Exception:
+        except Exception as error:
+            self._noise_failure = self._noise_failure or _first_line(error)
             return None
 
     def _widening(self, precision: Precision) -> Iterator[Tolerances]:
@@ -107,17 +109,17 @@ class Expectation:
 
     def _own_spreads(self, precision: Precision) -> dict[int, torch.Tensor]:
         spreads = {i: truth.distance(self._own[i]) for i, truth in self._truths.items()}
-        if self._float64_failure:
-            for i, truth in self._truths.items():
-                if truth.is_float:
-                    size = as_numbers(self._own[i]).abs().nan_to_num(0, 0)
-                    spreads[i] = precision.stored * (size + row_rms(size))
-        return spreads
+        return spreads | self._rough_errors(precision) if self._float64_failure else spreads
+
+    def _rough_errors(self, precision: Precision) -> dict[int, torch.Tensor]:
+        """Stands in for a run that failed: a rounding of each element, and one of its neighbours."""
+        sizes = {i: truth.values.abs().nan_to_num_(0, 0) for i, truth in self._truths.items() if truth.is_float}
+        return {i: precision.stored * (size + row_mean(size)) for i, size in sizes.items()}
 
     def _errors(self, precision: Precision, recipe: Recipe) -> dict[int, torch.Tensor]:
         results = self._noisy(precision, recipe)
         if results is None:
-            return {}
+            return self._rough_errors(precision)
         if recipe.gain != 1:
             opposite = self._noisy(precision, recipe._replace(gain=-recipe.gain))
             return {i: truth.jump(results[i], opposite[i]) for i, truth in self._truths.items()} if opposite else {}
@@ -138,9 +140,9 @@ class Expectation:
         judged = {self._names[i]: tolerances[i] for i in compared}
         notes = []
         if self._float64_failure:
-            notes.append(
-                f"the reference does not run in float64 ({self._float64_failure}), so it is its own truth"
-            )
+            notes.append(f"the reference does not run in float64 ({self._float64_failure}), so it is its own truth")
+        if self._noise_failure:
+            notes.append(f"the reference fails with noise ({self._noise_failure}), so the tolerance is rough")
         for name, tolerance in judged.items():
             notes.extend(f"{name}: {remark}" for remark in tolerance.remarks())
         elements = sum(tolerance.width.numel() for tolerance in judged.values())
@@ -151,6 +153,10 @@ class Expectation:
             inconclusive=not any(t.zeros_fail for t in judged.values()) and not all(t.is_zero for t in judged.values()),
             note="; ".join(notes),
         )
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def _compare(tolerances: Tolerances, outputs: Sequence[torch.Tensor]) -> dict[int, Comparison]:

@@ -61,6 +61,10 @@ class Noise(Widening):
                 self._perturb_constant(tensor)
         else:
             result = self._compute(operator, kind, args, kwargs)
+            if self.recipe.thorough and name_of(operator) in ("_softmax", "_safe_softmax") and result.numel():
+                # Flash attention's backward pass takes exp(x - logsumexp(x)), whose error grows with the largest x.
+                top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0)
+                result.mul_(self._draw(result) * top * (self.precision.fine * self.recipe.gain) + 1)
         for tensor in floats_in([result]):
             (self.constants.add if is_constant else self.constants.discard)(_storage(tensor))
         return result
@@ -109,7 +113,7 @@ class Noise(Widening):
             return Widening.apply(self, operator, Kind.SCATTER, map_floats(of, args), kwargs).abs()
 
         has_target = name_of(operator) != "embedding_dense_backward"
-        mass, count = total(torch.abs), (total(torch.ones_like) - has_target).clamp_(min=0)
+        mass, count = total(torch.abs), (total(torch.ones_like) - int(has_target)).clamp_(min=0)
         result = super().apply(operator, Kind.SCATTER, args, kwargs)
         error = self.precision.stored * torch.where(count > 0, result.abs() + mass / count.sqrt(), 0)
         if self.recipe.thorough:

@@ -35,6 +35,7 @@ _NAMES = {
         scatter searchsorted select_backward select_scatter set sgn sign signbit slice_backward slice_scatter sort
         split_with_sizes_copy stack take threshold threshold_backward topk tril triu trunc unique_consecutive
         unique_dim unsafe_split upsample_nearest1d upsample_nearest2d upsample_nearest3d where zero
+        _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     """,
     Kind.FACTORY: "empty_like full_like new_empty new_empty_strided new_full new_ones new_zeros ones_like zeros_like",
     Kind.SUM: """
@@ -89,8 +90,13 @@ def _usual_kind(operator: OpOverload) -> Kind:
 @cache
 def written_by(operator: OpOverload) -> frozenset[int | str]:
     """The positions and the names of the arguments that the operator writes."""
-    arguments = enumerate(operator._schema.arguments)
-    return frozenset(key for i, a in arguments if a.alias_info and a.alias_info.is_write for key in (i, a.name))
+    # The schema of batch norm does not say that it updates its running statistics.
+    undeclared = ("running_mean", "running_var") if name_of(operator).endswith("batch_norm") else ()
+    written: set[int | str] = set()
+    for position, argument in enumerate(operator._schema.arguments):
+        if argument.name in undeclared or (argument.alias_info and argument.alias_info.is_write):
+            written |= {position, argument.name}
+    return frozenset(written)
 
 
 @cache

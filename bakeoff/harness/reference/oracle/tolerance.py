@@ -10,10 +10,10 @@ import torch
 from bakeoff.harness.reference.oracle.precision import Precision, roundoff, underflow
 
 # How many times the largest error of the reference's own runs a result may be off.
-MARGIN = 3.0
+MARGIN = 2.5
 UNJUDGED = (
     "the exact result is not finite",
-    "the result overflows its dtype",
+    "the result may overflow its dtype",
     "rounding can give NaN or inf",
 )
 
@@ -26,12 +26,10 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.float64 if tensor.is_floating_point() else torch.int64)
 
 
-def row_rms(values: torch.Tensor) -> torch.Tensor:
+def row_mean(sizes: torch.Tensor) -> torch.Tensor:
     """Along the last axis that is longer than one."""
-    axis = max((axis for axis, length in enumerate(values.shape) if length > 1), default=None)
-    if axis is None:
-        return values.abs()
-    return torch.linalg.vector_norm(values, dim=axis, keepdim=True) / math.sqrt(values.shape[axis])
+    axes = [axis for axis, length in enumerate(sizes.shape) if length > 1]
+    return sizes.mean(axes[-1], keepdim=True) if axes else sizes.clone()
 
 
 class Comparison(NamedTuple):
@@ -77,14 +75,14 @@ class Tolerance:
         else:
             size, is_finite = values.abs().nan_to_num_(0, 0), values.isfinite()
             spread = spread.nan_to_num(0, 0)
-            spread += row_rms(spread)
+            spread += row_mean(spread)
             unit = max(roundoff(truth.dtype), precision.stored)
             rounding = size * min(MARGIN * unit, max(2 * unit, 0.125)) + underflow(truth.dtype)
             if not precision.declared:
                 rounding *= spread > 0  # a row that was only moved or selected must be exact
             self.width = rounding.add_(spread, alpha=MARGIN)
             is_required = (values.isinf() | truth.nan_is_required) & is_stable & (not is_gradient)
-            overflows = size > torch.finfo(truth.dtype).max
+            overflows = torch.maximum(size, self.width) > torch.finfo(truth.dtype).max
             reasons = [~is_finite & ~is_required, overflows, is_finite & ~is_stable & ~overflows]
             self.width.masked_fill_(reasons[0] | reasons[1] | reasons[2], math.inf)
         is_judged = self.width.isfinite()
@@ -124,7 +122,7 @@ class Tolerance:
             return Comparison(outside.item(), 0.0)
         # An element that cancels to nearly zero is measured against the rest of its row.
         size = truth.values.abs().nan_to_num_(0, 0)
-        size = torch.maximum(size, row_rms(size)).clamp_(min=torch.finfo(truth.dtype).smallest_normal)
+        size = torch.maximum(size, row_mean(size)).clamp_(min=torch.finfo(truth.dtype).smallest_normal)
         worst = errors.masked_fill_(self.width.isinf(), 0).div_(size).nan_to_num_(0).max() / roundoff(truth.dtype)
         return Comparison(*torch.stack([outside, worst]).tolist())
 
