@@ -1,5 +1,7 @@
 """What a variant achieves: its throughput, and its error beside its speed."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -28,7 +30,7 @@ def error_against_speedup(frame: pd.DataFrame) -> Figure:
         raise InvalidArgument("these rows have no measured error; only an op from a reference has one")
     judged = frame.dropna(subset=["error_ulps", "speedup"])
     for variant, own in judged.groupby("variant"):
-        style = {"s": 24, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
+        style: dict[str, Any] = {"s": 24, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
         axes.scatter(own["speedup"], own["error_ulps"], label=label(own), **style)
     axes.axvline(1, color="black", linewidth=0.8, zorder=0.9)
     axes.set_yscale("symlog", linthresh=1)  # an exact result has the error 0
