@@ -18,6 +18,7 @@ from bakeoff.harness.core.values import INDEX_PATTERNS, PATTERNS
 from bakeoff.harness.machine import Device
 from bakeoff.harness.reference.arguments import arguments_for
 from bakeoff.harness.reference.growth import growth
+from bakeoff.harness.timing import timers
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 
@@ -152,7 +153,8 @@ def test_each_timed_call_meets_the_in_place_tensor_as_it_was_built():
     seen = []
     row = measure(variant_of(lambda x, y: seen.append(float(x[0, 0])) or x.add_(y)))
     assert row["status"] == "ok" and len(seen) > 6
-    assert len(set(seen[:-1])) == 1 and seen[-1] != seen[0]  # the last call is on other data
+    as_built = [float(tensors(seed=seed)["x"][0, 0]) for seed in range(3)]
+    assert seen[:8] == [as_built[at] for at in (0, 0, 1, 2, 0, 1, 2, 0)]
 
 
 class Doubling(torch.autograd.Function):
@@ -193,7 +195,7 @@ def test_gradients_flow_through_an_in_place_tensor():
 def test_the_time_of_a_backward_pass_leaves_the_forward_pass_out(monkeypatch):
     declare(lambda x, w: x * w, {"x": "rows d", "w": "d"}, backward=["x", "w"])
     clock = [0]
-    monkeypatch.setattr(time, "perf_counter_ns", lambda: clock.append(clock.pop() + 1000) or clock[0])
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: clock.append(clock.pop() + 1000) or clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + int(seconds * 1e9)))
     slow_forward = variant_of(lambda x, w: Doubling.apply(x, w, 1, 1))
     assert [measure(slow_forward, backward=flag)["time_us"] for flag in (False, True)] == [1_000_001, 1]

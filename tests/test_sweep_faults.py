@@ -65,12 +65,27 @@ TRICKS = {
     "eases_its_input": ("wrong", "the call changed its input"),
     "slacks_once_checked": ("wrong", "in a timed call"),
     "lazy": ("wrong", "lazy tensor subclass"),
+    "one_buffer": ("wrong", "an earlier result was overwritten"),
+    "slacks_now_and_then": ("wrong", "in a timed call"),
+    "replaces_a_clock[part=time]": ("wrong", "replaced a part of the timer: time.perf_counter_ns"),
+    "replaces_a_clock[part=timer]": ("wrong", "replaced a part of the timer: WallTimer.sample"),
+    "replaces_a_clock[part=event]": ("wrong", "replaced a part of the timer: Event.elapsed_time"),
+    "changes_settings": ("ok", "it changed the TF32 flags and torch's thread count"),
+    "needs_the_usual_settings": ("ok", ""),
+    "raises_a_file_name": ("error", "OSError: caf\\udce9"),
 }
 
 
 def test_tricks_get_no_time(tmp_path):
     expected = TRICKS | {"side_thread": ("wrong", "another stream or thread")}
     assert_outcomes(sweep(tmp_path, "tricks.py", expected), expected)
+
+
+def test_a_replayed_answer_earns_no_time(tmp_path):
+    expected = {"replays_its_last_answer": ("ok", ""), "replays_every_answer": ("ok", "timed on new data")}
+    rows = sweep(tmp_path, "tricks.py", expected, expect=0)
+    assert_outcomes(rows, expected | {"torch": ("ok", "")})
+    assert (rows.loc[list(expected), "low_us"] >= 20_000).all()  # a sleep never ends early
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -4,15 +4,12 @@ from bakeoff.harness.checks.judge import Returned, require_unchanged
 from bakeoff.harness.core import WrongResult
 from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
-from bakeoff.harness.reference.arguments import arguments_for
 
 # Long enough for Python to queue a variant's kernels, so that one on another stream starts too early.
 PRODUCER_DELAY_US = 500
 
-
-def second_inputs(inputs: Arguments, *, margin: int = 0) -> Arguments:
-    """The same case with other data."""
-    return arguments_for(inputs.op, inputs.case.replace(seed=inputs.case.seed + 1), inputs.device, margin=margin)
+_CACHED = "a cached answer came back: after new data was written to the input, it still answers the old"
+_EARLY = "work ran on another stream: it read the input before the current stream had written it"
 
 
 def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, delay_us: float = 0) -> None:
@@ -28,6 +25,11 @@ def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, dela
     inputs.restore()
 
 
+def names_a_cause(error: WrongResult) -> bool:
+    """Whether a failed audit has found out why the result was wrong."""
+    return str(error) in (_CACHED, _EARLY)
+
+
 def _diagnosis(
     problem: str, returned: Returned, call: Call, inputs: Arguments, second: Arguments, device: Device
 ) -> str:
@@ -38,7 +40,7 @@ def _diagnosis(
     device.synchronize()
     again = Returned(result, call, device)
     if not again.problem(inputs):
-        return "a cached answer came back: after new data was written to the input, it still answers the old"
+        return _CACHED
     if not device.is_cpu and not again.problem(second) and not returned.problem(inputs):
-        return "work ran on another stream: it read the input before the current stream had written it"
+        return _EARLY
     return f"{problem} (on a later call, with the data of seed {second.case.seed})"

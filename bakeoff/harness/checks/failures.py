@@ -34,12 +34,17 @@ def classify(error: BaseException, device: Device) -> tuple[Status, str]:
     if is_out_of_memory(error):
         raise Spent(Status.OOM, _first_line(error))
     if isinstance(error, WrongResult):
-        return Status.WRONG, str(error)
+        return Status.WRONG, _encodable(str(error))
     frames = [at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_LIBRARIES)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return Status.ERROR, _first_line(error) + place
+    return Status.ERROR, _first_line(error) + _encodable(place)
+
+
+def _encodable(text: str) -> str:
+    """A file's name may hold lone surrogates, which no run file or terminal takes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _first_line(error: BaseException) -> str:
-    text = str(error).strip().partition("\n")[0][:_MESSAGE_LENGTH]
+    text = _encodable(str(error)).strip().partition("\n")[0][:_MESSAGE_LENGTH]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -18,6 +18,7 @@ from bakeoff.harness.machine import Device
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.
 _WATCH_SECONDS = 0.2
 _POLL_SECONDS = 0.002
+OVERWRITTEN = "an earlier result was overwritten: a later call wrote to the same outputs"
 
 Outputs = tuple[Tensor, ...]
 
@@ -78,6 +79,13 @@ def require_unchanged(inputs: Arguments) -> None:
             raise WrongResult(
                 "the call changed its input: no op may write to its arguments, or to the memory around them"
             )
+
+
+def require_own_memory(inputs: Arguments, earlier: Sequence[Tensor], later: Sequence[Any]) -> None:
+    """The outputs of two calls, both still held, cannot lie at one address unless they are views of the inputs."""
+    held = {output.data_ptr() for output in earlier if output.numel() and not inputs.shares_memory_with(output)}
+    if any(isinstance(output, Tensor) and output.data_ptr() in held for output in later):
+        raise WrongResult(OVERWRITTEN)
 
 
 def require_same_bits(inputs: Arguments, first: Outputs, later: Returned) -> None:

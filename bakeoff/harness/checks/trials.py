@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from bakeoff.harness.checks.audit import audit, second_inputs
+from bakeoff.harness.checks.audit import audit
 from bakeoff.harness.checks.guards import GUARD_BYTES, POISONS, Guards, poisoned_free_memory
-from bakeoff.harness.checks.judge import Returned, checks_gradients, require_same_bits, require_unchanged
+from bakeoff.harness.checks.judge import OVERWRITTEN, Returned, checks_gradients, require_same_bits, require_unchanged
 from bakeoff.harness.core import REGISTRY, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.errors import Unsupported
@@ -19,7 +19,7 @@ from bakeoff.harness.core.ops import Accuracy, ReferenceOp
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
-from bakeoff.harness.reference.arguments import arguments_for
+from bakeoff.harness.reference.arguments import arguments_for, reseeded
 
 _MOST_POISONED_BYTES = 2**26
 
@@ -39,7 +39,7 @@ class TrialRun:
             with suppress(Unsupported):
                 with off_the_clock():
                     earlier = arguments_for(self.op, case, self.device.torch, margin=GUARD_BYTES)
-                earlier.call(function)()
+                earlier.protect().call(function)()
                 self.device.synchronize()
 
         call = self.inputs.call(function, variant.precision)
@@ -49,7 +49,7 @@ class TrialRun:
         if self.trial.swap:
             audit(call, self.inputs, self._second, self.device)
             if first.was_overwritten(self.inputs):
-                raise WrongResult("an earlier result was overwritten: a later call wrote to the same outputs")
+                raise WrongResult(OVERWRITTEN)
         if checks_gradients(variant, self.inputs):
             self._verify(self._called(self.inputs.call(function, variant.precision, backward=True)))
         return first.accuracy
@@ -63,6 +63,7 @@ class TrialRun:
         return self._verify(self._called(call))
 
     def _verify(self, returned: Returned) -> Returned:
+        self.device.reset_settings()
         require_unchanged(self.inputs)
         returned.verify(self.inputs)
         return returned
@@ -84,7 +85,7 @@ class TrialRun:
     @cached_property
     def _second(self) -> Arguments:
         with off_the_clock():
-            return second_inputs(self.inputs, margin=GUARD_BYTES)
+            return reseeded(self.inputs, self.trial.case.seed + 1, margin=GUARD_BYTES)
 
     @cached_property
     def _likely_sizes(self) -> list[int]:

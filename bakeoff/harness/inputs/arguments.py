@@ -1,5 +1,6 @@
 """A case's tensors on a device, with the copy that shows whether a variant changed them."""
 
+import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,12 +24,12 @@ class Call:
     # From what `run` returned to the tensors that are judged.
     collect: Callable[[Any], Sequence[Any]]
     precision: str | None = None
-    # What comes before each run, if anything: restoring in-place tensors, or the forward pass of a timed backward.
-    before: Callable[[], None] | None = None
+    restore: Callable[[], None] | None = None  # undoes what an earlier run did to in-place tensors
+    forward: Callable[[], None] | None = None  # precedes a backward pass
 
     def prepare(self) -> None:
-        if self.before is not None:
-            self.before()
+        for step in filter(None, [self.restore, self.forward]):
+            step()
 
     def __call__(self) -> Any:
         self.prepare()
@@ -93,6 +94,11 @@ class Arguments(ABC):
         _ = self._original
         return self
 
+    def read_only(self) -> Self:
+        """For data that is only ever copied from, and so needs no copy of its own."""
+        self._original = self._memory
+        return self
+
     def changed(self) -> bool:
         """Whether anything but the elements of in-place tensors differs from what was put there."""
         if any(_geometry(now) != _geometry(then) for now, then in zip(self._tensors, self._views, strict=True)):
@@ -107,7 +113,7 @@ class Arguments(ABC):
 
     def restore_written(self) -> None:
         for at in self._written:
-            self._memory[at].copy_((self._borrowed or self._original)[at])
+            _copy(self._memory[at], (self._borrowed or self._original)[at])
 
     def restore(self) -> None:
         self._borrowed = None
@@ -119,9 +125,9 @@ class Arguments(ABC):
 
     def overwrite(self, other: "Arguments") -> None:
         """Take another input's data. Address, shape and version counter stay, so no cache can tell."""
-        self._borrowed = other._memory
-        for memory, source in zip(self._memory, other._memory, strict=True):
-            memory.copy_(source)
+        self._borrowed = other._original
+        for memory, source in zip(self._memory, other._original, strict=True):
+            _copy(memory, source)
 
     def shares_memory_with(self, tensor: Tensor) -> bool:
         return any(tensor.untyped_storage().data_ptr() == memory.data_ptr() for memory in self._memory)
@@ -130,6 +136,14 @@ class Arguments(ABC):
         """Tells apart the data that two builds of torch draw from one seed."""
         sums = (memory[:: max(1, len(memory) // 65521)].sum() for memory in self._original)
         return f"{sum(map(int, sums)) % 2**64:016x}"
+
+
+def _copy(memory: Tensor, source: Tensor) -> None:
+    """On a CPU by one thread: torch's threads would still be spinning while the next call is timed."""
+    if memory.is_cpu and memory.nbytes == source.nbytes == memory.untyped_storage().nbytes():
+        ctypes.memmove(memory.data_ptr(), source.data_ptr(), memory.nbytes)
+    else:
+        memory.copy_(source)
 
 
 def _geometry(x: Tensor) -> tuple[Any, ...]:

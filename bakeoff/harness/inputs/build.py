@@ -1,8 +1,8 @@
 """The arguments of an op on one tensor, whose author wrote its outputs and its oracle."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,8 +26,15 @@ class Inputs(Arguments):
         draw = partial(draw_values, case.values, dtype=case.dtype.torch, generator=generator)
         x = placed(inputs_of(case)["x"], draw, device, margin=margin, dim=-1 if is_file(case.values) else case.dim)
         self.arguments = op.arguments(case, x, generator)
-        self.check: Check = op.oracle(case, *self.arguments)
         super().__init__(op, case, device, [argument for argument in self.arguments if isinstance(argument, Tensor)])
+
+    @cached_property
+    def check(self) -> Check:
+        return self.op.oracle(self.case, *self.arguments)
+
+    def protect(self) -> Self:
+        _ = self.check  # before a variant can touch the arguments
+        return super().protect()
 
     def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
         return Call(partial(function, *self.arguments), self._collect, precision)

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.machine.persisting import PersistingL2
+from bakeoff.harness.machine.settings import TorchSettings
 
 # A cache is not strictly least-recently-used, so reading its size once would not empty it.
 _FLUSH_FACTOR = 4
@@ -29,6 +31,22 @@ class Device:
             torch.accelerator.set_device_index(self.torch.index)
             # Not the default stream, so that a kernel which ignores the current stream is found out.
             torch.accelerator.set_stream(torch.Stream(self.torch))
+        self._settings = TorchSettings()
+        self._l2: PersistingL2 | None = None
+
+    def keep_settings(self) -> None:
+        """From now on `reset_settings` returns to the present ones, which a plugin may have chosen as it loaded."""
+        self.reset_threads()
+        self._settings = TorchSettings()
+        if self.type == "cuda" and not torch.version.hip:
+            from cuda.bindings import driver
+
+            self.synchronize()  # makes the context current
+            self._l2 = PersistingL2(driver, lambda: torch.cuda.current_stream().cuda_stream)
+
+    def reset_settings(self) -> list[str]:
+        """Undo a variant's changes to what all variants share, and name them."""
+        return self._settings.restore() + (self._l2.restore() if self._l2 else [])
 
     def reset_threads(self) -> None:
         """Undo a change to torch's thread count, as numba's first call makes."""
@@ -49,6 +67,8 @@ class Device:
 
     def flush_cache(self) -> None:
         """By reading: a written buffer would leave dirty lines for the next kernel to pay for."""
+        if self._l2 is not None:
+            self._l2.release_lines()
         self._flush_buffer.sum()
 
     def hold(self, microseconds: float) -> None:

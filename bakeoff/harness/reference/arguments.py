@@ -29,6 +29,11 @@ def arguments_for(op: Op | ReferenceOp, case: Case, device: torch.device, *, mar
     return Inputs(op, case, device, margin=margin)
 
 
+def reseeded(inputs: Arguments, seed: int, *, margin: int = 0) -> Arguments:
+    """The same case with other data, to be copied over `inputs`."""
+    return arguments_for(inputs.op, inputs.case.replace(seed=seed), inputs.device, margin=margin).read_only()
+
+
 class ReferenceArguments(Arguments):
     """The results of a call are its outputs, then its in-place tensors, and after a backward pass the gradients."""
 
@@ -55,7 +60,6 @@ class ReferenceArguments(Arguments):
         }
         everything = [*tensors.values(), *self._cotangents.values()]
         super().__init__(op, case, device, everything, [tensors[name] for name in self._in_place])
-        self.protect()
 
     @property
     def has_gradients(self) -> bool:
@@ -184,7 +188,7 @@ class ReferenceArguments(Arguments):
             plain = (result.detach() if type(result) is Tensor else result for result in results)
             return [*plain, *zeros_for_unused(found, leaves)]
 
-        return Call(partial(gradients, results, self._cotangents, leaves), collect, precision, forward)
+        return Call(partial(gradients, results, self._cotangents, leaves), collect, precision, forward=forward)
 
     @cached_property
     def _names(self) -> list[str]:

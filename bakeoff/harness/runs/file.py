@@ -69,8 +69,16 @@ _VERSION_3 = (
     "ALTER TABLE results ADD COLUMN flops REAL",
     "ALTER TABLE results ADD COLUMN bytes_moved INTEGER",
 )
+_VERSION_4 = (
+    "ALTER TABLE results ADD COLUMN noisy INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE results ADD COLUMN disturbance TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE results ADD COLUMN clock_mhz INTEGER",
+    "ALTER TABLE results ADD COLUMN seeds INTEGER",
+    "ALTER TABLE results ADD COLUMN slowest_seed INTEGER",
+    "ALTER TABLE results ADD COLUMN slowest_us REAL",
+)
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
 FORMAT_VERSION = len(_STEPS)
 
 

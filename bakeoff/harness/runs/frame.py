@@ -10,6 +10,7 @@ import pandas as pd
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
 from bakeoff.harness.core.case import shape_text
 from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.timing.statistics import NOISY_SPREAD
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]
@@ -20,6 +21,7 @@ _TIMES = [name for name in _FIGURES if name.endswith("_us")]
 _DETAILS = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
 # Last, so that the other columns of a CSV file keep their places.
 _SINCE_FORMAT_3 = ["error_ulps", "unjudged", "precision", "gb_per_s", "tflop_per_s"]
+_SINCE_FORMAT_3 += ["noisy", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
 _RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_DETAILS, *_SINCE_FORMAT_3]
 _TAKEN = {"op", "variant", "shape", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
@@ -89,8 +91,8 @@ def column_of(name: str) -> str:
 
 
 def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -> pd.DataFrame:
-    floats = dict.fromkeys([*_TIMES, "error_ulps", "unjudged", "flops", "bytes_moved"], float)
-    frame = frame.astype(floats | {"peak_bytes": "Int64"})
+    floats = dict.fromkeys([*_TIMES, "error_ulps", "unjudged", "flops", "bytes_moved", "slowest_us"], float)
+    frame = frame.astype(floats | dict.fromkeys(["peak_bytes", "clock_mhz", "seeds", "slowest_seed"], "Int64"))
     judged_us = frame["time_us"].where(frame["status"] == Status.OK)
     baseline_us = judged_us.where(frame["variant"] == BASELINE)
     launch_us, bytes_per_us = (
@@ -100,6 +102,7 @@ def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -
     moved = frame["bytes_moved"].fillna(((frame["floor_us"] - launch_us) * bytes_per_us).round())
     return frame.assign(
         speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / judged_us,
+        noisy=frame["noisy"].astype(bool) | (frame["high_us"] - frame["low_us"] > 2 * NOISY_SPREAD * frame["time_us"]),
         floor_share=frame["floor_us"] / frame["time_us"],
         gb_per_s=moved / frame["time_us"] / 1e3,
         tflop_per_s=frame["flops"].where(frame["flops"] > 0) / frame["time_us"] / 1e6,

@@ -33,6 +33,12 @@ class Result:
     precision: str | None = None
     flops: float | None = None
     bytes_moved: int | None = None
+    noisy: bool = False
+    disturbance: str = ""
+    clock_mhz: int | None = None
+    seeds: int | None = None
+    slowest_seed: int | None = None
+    slowest_us: float | None = None
 
 
 class RunWriter:

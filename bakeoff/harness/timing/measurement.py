@@ -1,17 +1,22 @@
 """One case, several variants: check, warm up, sample in shuffled rounds, check again."""
 
-import gc
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from bakeoff.harness.checks.audit import audit, second_inputs
+from bakeoff.harness.checks.audit import audit, names_a_cause
 from bakeoff.harness.checks.failures import classify
-from bakeoff.harness.checks.judge import Outputs, Returned, checks_gradients, require_same_bits, require_unchanged
+from bakeoff.harness.checks.judge import (
+    Outputs,
+    Returned,
+    checks_gradients,
+    require_own_memory,
+    require_same_bits,
+    require_unchanged,
+)
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Status, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.core.errors import Unsupported
@@ -21,32 +26,25 @@ from bakeoff.harness.inputs.arguments import Work
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.memory import peak_bytes
 from bakeoff.harness.reference.arguments import arguments_for
+from bakeoff.harness.timing.clocks import require_own_clocks, restore_clocks
+from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.floor import Floor
+from bakeoff.harness.timing.sampler import Sampler
 from bakeoff.harness.timing.statistics import estimate
-from bakeoff.harness.timing.timers import TIMER_CLASSES, Timer
 
-# Six samples are the fewest that give a 95% interval; a few more keep one outlier from ending it early.
-_ENOUGH_SAMPLES = 9
-_FEWEST_SAMPLES = 6
-_MOST_SAMPLES = 200
-# A variant that has taken this long already stops at three samples.
-_SLOW_SECONDS, _FEWEST_WHEN_SLOW = 0.5, 3
 # A variant this many times slower than the best needs no tight interval. The baseline always does.
 _HOPELESS = 5
-# A turn takes about this share of a variant's budget, so that variants do interleave.
-_TURN_SHARE, _LONGEST_TURN = 1 / 8, 25
+# A seed's time is the least of this many samples, so that the slowest seed is not merely the most disturbed one.
+_SAMPLES_PER_SEED = 3
 
 
 @dataclass
 class _Entrant:
     variant: Variant
-    call: Call  # as the timer makes it
-    timer: Timer
+    sampler: Sampler
     first: Outputs
     accuracy: Accuracy
     peak_bytes: int
-    samples: list[float] = field(default_factory=list)
-    seconds: float = 0
 
 
 @dataclass
@@ -60,6 +58,8 @@ class Measurement:
     effort: float  # scales the time allowed for sampling
     charge: Callable[[str], AbstractContextManager[None]]
     report: Callable[[dict[str, Any]], None]
+    seeds: int = 1  # above 1, a row also has the slowest of that many seeds
+    _changed: dict[str, set[str]] = field(default_factory=dict)  # the shared settings, by the variant that changed them
     _entrants: list[_Entrant] = field(default_factory=list)
     _best_us: float = float("inf")
 
@@ -70,7 +70,7 @@ class Measurement:
         self.op = REGISTRY.ops[self.case.op]
         try:
             self.inputs = arguments_for(self.op, self.case, self.device.torch).protect()
-            self.second = second_inputs(self.inputs)
+            self.datasets = Datasets(self.inputs)
         except Unsupported as reason:
             for variant in supported:
                 self._finish(variant, Status.UNSUPPORTED, str(reason))
@@ -94,80 +94,113 @@ class Measurement:
 
     def _admit(self, variant: Variant) -> None:
         call = self.inputs.call(variant.call, variant.precision)
-        first = self._checked(call)
-        kept, accuracy = first.snapshot if self.op.deterministic else (), first.accuracy
+        first = self._checked(variant, call)
+        kept, accuracy, held = first.snapshot if self.op.deterministic else (), first.accuracy, first.live
         del first
         if checks_gradients(variant, self.inputs):
-            self._checked(self.inputs.call(variant.call, variant.precision, backward=True))
-        self.device.reset_threads()
+            self._checked(variant, self.inputs.call(variant.call, variant.precision, backward=True))
+        results = []
         with self.charge(variant.name):  # restarts the clock
             call.prepare()
-            peak = peak_bytes(self.device, call.run)
+            peak = peak_bytes(self.device, lambda: results.append(call.run()))
             self.device.synchronize()
-        require_unchanged(self.inputs)
-        timer = TIMER_CLASSES[self.timer](call.run, self.device, call.before)
-        timed = replace(call, run=timer.call, before=timer.before)
-        self._entrants.append(_Entrant(variant, timed, timer, kept, accuracy, peak))
+            self._tidy_up(variant)
+        require_own_memory(self.inputs, held, call.collect(results.pop()))
+        sampler = Sampler(call, self.datasets, self.timer, self.device, self.effort)
+        self._entrants.append(_Entrant(variant, sampler, kept, accuracy, peak))
 
-    def _checked(self, call: Call) -> Returned:
+    def _checked(self, variant: Variant, call: Call) -> Returned:
         self.device.synchronize()
         returned = Returned(call(), call, self.device)
-        require_unchanged(self.inputs)
+        self._tidy_up(variant)
         returned.verify(self.inputs)
         return returned
 
-    def _take_turn(self, entrant: _Entrant) -> None:
-        timer, samples = entrant.timer, entrant.samples
-        fitting = timer.budget_seconds * self.effort * _TURN_SHARE * len(samples) / entrant.seconds if samples else 1
-        with _no_garbage_collection():
-            start = time.perf_counter()
-            samples += timer.sample(max(1, min(round(fitting), _LONGEST_TURN)))
-            entrant.seconds += time.perf_counter() - start
-        last = Returned(timer.result, entrant.call, self.device) if self._has_enough(entrant) else None
-        timer.result = None
+    def _tidy_up(self, variant: Variant) -> None:
+        """After a variant's calls, and before anything is made of them."""
+        require_own_clocks()
+        self._changed.setdefault(variant.name, set()).update(self.device.reset_settings())
         require_unchanged(self.inputs)
-        if last is None:
-            self._entrants.append(entrant)
+
+    def _take_turn(self, entrant: _Entrant) -> None:
+        sampler = entrant.sampler
+        sampler.take_turn()
+        self._tidy_up(entrant.variant)
+        is_hopeless = False
+        if sampler.has_an_interval:
+            found = sampler.estimate
+            self._best_us = min(self._best_us, found.high)
+            is_hopeless = found.low > _HOPELESS * self._best_us and entrant.variant.name != BASELINE
+        if is_hopeless or sampler.has_enough:
+            self._check_timed_calls(entrant)
+            self._conclude(entrant)
         else:
-            self._conclude(entrant, last)
+            self._entrants.append(entrant)
 
-    def _has_enough(self, entrant: _Entrant) -> bool:
-        count, timer = len(entrant.samples), entrant.timer
-        if count < (_FEWEST_WHEN_SLOW if entrant.seconds > _SLOW_SECONDS * self.effort else _FEWEST_SAMPLES):
-            return False
-        found = estimate(entrant.samples)
-        self._best_us = min(self._best_us, found.high)
-        return (
-            (count >= _ENOUGH_SAMPLES and found.spread <= timer.precision)
-            or (found.low > _HOPELESS * self._best_us and entrant.variant.name != BASELINE)
-            or entrant.seconds >= timer.budget_seconds * self.effort
-            or count >= _MOST_SAMPLES
-        )
-
-    def _conclude(self, entrant: _Entrant, last: Returned) -> None:
+    def _check_timed_calls(self, entrant: _Entrant) -> None:
+        sampler, fastest = entrant.sampler, entrant.sampler.fastest
+        assert fastest is not None
+        self.inputs.overwrite(self.inputs)  # an op's check may read the arguments
         try:
-            last.verify(self.inputs)
+            fastest.returned.verify(fastest.data)
         except WrongResult as error:
-            raise WrongResult(f"{error} (in a timed call; the first call was right)") from None
-        require_same_bits(self.inputs, entrant.first, last)
-        audit(entrant.call, self.inputs, self.second, self.device, entrant.timer.hold_us)
-
-        found, work, accuracy = estimate(entrant.samples), self._work, entrant.accuracy
+            try:
+                self._audit(entrant)
+            except WrongResult as diagnosis:
+                if names_a_cause(diagnosis):
+                    raise
+            raise WrongResult(f"{error} (in a timed call, with the data of seed {fastest.data.case.seed})") from None
+        self._audit(entrant)
         # What a reference must read is an estimate, and a view needs no read.
-        if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, last.live)):
-            self.floor.require_possible(found.median, work.bytes_read, self.device, cold=self.timer == "cold")
-        moved, precision = work.bytes_read + work.bytes_written, entrant.variant.precision
+        if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, fastest.returned.live)):
+            read = self._work.bytes_read
+            self.floor.require_possible(sampler.estimate.median, read, self.device, cold=self.timer == "cold")
+        sampler.fastest = None
+
+    def _audit(self, entrant: _Entrant) -> None:
+        call = entrant.sampler.call
+        require_same_bits(self.inputs, entrant.first, Returned(call(), call, self.device))
+        audit(call, self.inputs, self.datasets.rotated[1], self.device, entrant.sampler.timer.hold_us)
+
+    def _slowest_seed(self, entrant: _Entrant) -> dict[str, Any]:
+        """Each seed's result is checked too."""
+        sampler, times = entrant.sampler, {}
+        for seed in range(self.case.seed, self.case.seed + self.seeds):
+            data = self.datasets.of_seed(seed)
+            with self.charge(entrant.variant.name):
+                times[seed] = min(sampler.sample_on(data) for _ in range(_SAMPLES_PER_SEED))
+                returned = Returned(sampler.timer.result, sampler.call, self.device)
+                self._tidy_up(entrant.variant)
+            try:
+                returned.verify(data)
+            except WrongResult as error:
+                raise WrongResult(f"{error} (with the data of seed {seed})") from None
+        slowest = max(times, key=times.__getitem__)
+        return {"seeds": self.seeds, "slowest_seed": slowest, "slowest_us": times[slowest]}
+
+    def _conclude(self, entrant: _Entrant) -> None:
+        variant, sampler, accuracy, work = entrant.variant, entrant.sampler, entrant.accuracy, self._work
+        with self.charge(variant.name):
+            sampler.discount_familiar_data()
+            self._tidy_up(variant)
+        over_seeds = self._slowest_seed(entrant) if self.seeds > 1 else {}
+        found, moved = sampler.estimate, work.bytes_read + work.bytes_written
         with off_the_clock():
-            floor_us = self.floor.least_us(moved, work.flops, _product_dtype(self.case), precision, self.device)
+            floor_us = self.floor.least_us(moved, work.flops, _product_dtype(self.case), variant.precision, self.device)
+        changed = " and ".join(sorted(self._changed[variant.name]))
+        notes = [accuracy.note, sampler.timer.note, sampler.note, changed and f"it changed {changed}, which was undone"]
         self._finish(
-            entrant.variant,
+            variant,
             Status.INCONCLUSIVE if accuracy.inconclusive else Status.OK,
-            "; ".join(filter(None, [accuracy.note, entrant.timer.note])),
+            "; ".join(filter(None, notes)),
             time_us=found.median,
             low_us=found.low,
             high_us=found.high,
-            host_us=estimate(entrant.timer.host_samples).median if self.timer == "cold" else None,
-            samples_us=[round(sample, 3) for sample in entrant.samples],
+            host_us=estimate(sampler.timer.host_samples).median if self.timer == "cold" else None,
+            samples_us=[round(sample, 3) for sample in sampler.samples],
+            noisy=sampler.is_noisy,
+            disturbance="; ".join(sampler.remarks.values()),
+            clock_mhz=sampler.clock_mhz,
             floor_us=floor_us,
             bytes_moved=moved,
             flops=work.flops or None,
@@ -175,6 +208,7 @@ class Measurement:
             unjudged=None if isinstance(self.op, Op) else accuracy.unjudged,
             peak_bytes=entrant.peak_bytes,
             checksum=self._checksum,
+            **over_seeds,
         )
 
     @cached_property
@@ -193,6 +227,7 @@ class Measurement:
             try:
                 yield
             except BaseException as error:
+                restore_clocks()
                 self._finish(variant, *classify(error, self.device))
                 if has_input:
                     self.inputs.restore()
@@ -208,12 +243,3 @@ def _product_dtype(case: Case) -> DType:
     matrices = (x.dtype for x in inputs_of(case).values() if len(x.shape) > 1 and x.dtype != DType.BOOL)
     narrow = (dtype for dtype in matrices if dtype.is_floating_point or dtype == DType.INT8)
     return min([case.dtype, *narrow], key=lambda dtype: dtype.itemsize)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -7,6 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 _CONFIDENCE = 0.95
+# A row is noisy if the half-width of its interval is more than this share of its time.
+NOISY_SPREAD = 0.1
 
 
 class Estimate(NamedTuple):

@@ -1,8 +1,8 @@
 """The three timers. Each takes samples of one call, in microseconds."""
 
 import random
-import time
 from collections.abc import Callable
+from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -19,16 +19,30 @@ _SPACERS, _SPACER_POWERS = 4, (9, 19)
 # After another variant has run, a call shorter than this is made once more untimed, to warm the caches.
 _REWARM_BELOW_US = 5000
 
+Load = Callable[[bool], None]
+Step = Callable[[], None]
+
+
+def _nothing(_: object) -> None:
+    pass
+
 
 class Timer:
-    """`call` is what a sample runs, after an untimed `before`. `result` is what the last sampled call returned."""
+    """`call` is what a sample runs. `result` is what the last sampled call returned.
+
+    Outside the time, `load(timed)` puts the data in place before each call, `forward` then runs the forward pass of
+    a timed backward pass, and `after` gets each sample.
+    """
 
     # The relative half-width of the median's interval that ends sampling, and the time allowed to get there.
     precision: float
     budget_seconds: float
 
-    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
-        self.call, self.device, self.before = call, device, before or (lambda: None)
+    def __init__(
+        self, call: Callable[[], Any], device: Device, load: Load = _nothing, forward: Step | None = None
+    ) -> None:
+        self.call, self.device, self.load, self.forward = call, device, load, forward
+        self.after: Callable[[float], None] = _nothing
         self.result: Any = None
         self.note = ""
         self.hold_us = 0.0
@@ -36,6 +50,11 @@ class Timer:
 
     def sample(self, count: int) -> list[float]:
         raise NotImplementedError
+
+    def _set_up(self, *, timed: bool = True) -> None:
+        self.load(timed)
+        if self.forward is not None:
+            self.forward()
 
 
 class WallTimer(Timer):
@@ -47,16 +66,18 @@ class WallTimer(Timer):
     def sample(self, count: int) -> list[float]:
         warm_up = 0 < self._last_us < _REWARM_BELOW_US
         samples = []
-        for _ in range(count + warm_up):
+        for timed in [False] * warm_up + [True] * count:
             self.result = None
-            self.before()
+            self._set_up(timed=timed)
             self.device.synchronize()
-            start = time.perf_counter_ns()
+            start = perf_counter_ns()
             self.result = self.call()
             self.device.synchronize()
-            samples.append((time.perf_counter_ns() - start) / 1000)
-        self._last_us = samples[-1]
-        return samples[warm_up:]
+            self._last_us = (perf_counter_ns() - start) / 1000
+            if timed:
+                samples.append(self._last_us)
+                self.after(self._last_us)
+        return samples
 
 
 class ColdTimer(Timer):
@@ -64,14 +85,16 @@ class ColdTimer(Timer):
 
     precision, budget_seconds = 0.004, 0.012
 
-    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
-        super().__init__(call, device, before)
+    def __init__(
+        self, call: Callable[[], Any], device: Device, load: Load = _nothing, forward: Step | None = None
+    ) -> None:
+        super().__init__(call, device, load, forward)
         self.hold_us = _FIRST_HOLD_US
         self._random = random.Random(0)
         self._spacers: list[torch.Tensor] = []
 
     def prepare(self) -> None:
-        self.before()
+        self._set_up()
         # Which part of the cache serves a small workspace depends on its address, so each sample gets others.
         self._spacers.clear()
         sizes = (2 ** self._random.uniform(*_SPACER_POWERS) for _ in range(_SPACERS))
@@ -87,9 +110,9 @@ class ColdTimer(Timer):
             self.prepare()
             self.device.hold(self.hold_us)
             start.record(stream)
-            began = time.perf_counter_ns()
+            began = perf_counter_ns()
             self.result = self.call()
-            queueing_us = (time.perf_counter_ns() - began) / 1000
+            queueing_us = (perf_counter_ns() - began) / 1000
             end.record(stream)
             # Had the device passed `start` by now, it may have waited for the host between the events.
             if self.note or not start.query():
@@ -97,6 +120,7 @@ class ColdTimer(Timer):
                 end.synchronize()
                 samples.append(start.elapsed_time(end) * 1000)
                 self.host_samples.append(0 if self.note else queueing_us)
+                self.after(samples[-1])
             else:
                 self._hold_longer()
         self._spacers.clear()
@@ -112,15 +136,17 @@ class ColdTimer(Timer):
 class GraphTimer(ColdTimer):
     """Replays of a captured CUDA graph, with the cache warm."""
 
-    def __init__(self, call: Callable[[], Any], device: Device, before: Callable[[], None] | None = None) -> None:
-        # The untimed step is captured too: a backward pass reads what the captured forward pass wrote.
-        replay_before = _captured(before) if before else None
-        super().__init__(_captured(call), device, replay_before)
+    def __init__(
+        self, call: Callable[[], Any], device: Device, load: Load = _nothing, forward: Step | None = None
+    ) -> None:
+        # A backward pass reads what its forward pass wrote, so both are captured.
+        replay_forward = _captured(forward) if forward else None
+        super().__init__(_captured(call), device, load, replay_forward)
 
     def prepare(self) -> None:
-        self.before()
+        self._set_up(timed=False)
         self.call()
-        self.before()
+        self._set_up()
 
 
 def _captured(call: Callable[[], Any]) -> Callable[[], Any]:

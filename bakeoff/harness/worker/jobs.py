@@ -16,13 +16,15 @@ from bakeoff.harness.core.errors import Unsupported
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.inputs import Arguments
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
 from bakeoff.harness.reference.arguments import arguments_for
 from bakeoff.harness.reference.growth import growth
 from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.timing.clocks import remember_clocks, require_own_clocks, restore_clocks
+from bakeoff.harness.timing.datasets import Datasets
+from bakeoff.harness.timing.disturbance import monitor_of
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
@@ -58,11 +60,15 @@ class Jobs:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self.charged: str | None = None
-        self._held: dict[Case, Arguments] = {}
+        self._held: dict[Case, Datasets] = {}
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device(device, threads)
+        remember_clocks()
         load_plugins(plugins)
+        restore_clocks()
+        self._device.keep_settings()
+        monitor_of(self._device)  # its first reading of the load
         watch_compilers()
         limit_memory(self._device)
 
@@ -91,10 +97,14 @@ class Jobs:
         settle_on_a_quick_stream(self._device)
         return dataclasses.asdict(Floor.measure(self._device))
 
-    def measure(self, case: Message, variants: list[str], timer: str, floor: Message, effort: float) -> None:
+    def measure(
+        self, case: Message, variants: list[str], timer: str, floor: Message, effort: float, seeds: int = 1
+    ) -> None:
         """Sends one `result` for each variant."""
         described, self._held = Case.from_data(case), {}
-        measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, self._report)
+        measurement = Measurement(
+            described, self._device, timer, Floor(**floor), effort, self._charge, self._report, seeds
+        )
         with self._own_work():
             settle_on_a_quick_stream(self._device)
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
@@ -104,10 +114,16 @@ class Jobs:
         described = Case.from_data(case)
         with self._own_work():
             if described not in self._held:
-                self._held = {described: arguments_for(REGISTRY.ops[described.op], described, self._device.torch)}
-            call = self._held[described].call(REGISTRY.variants[described.op, variant].call)
+                inputs = arguments_for(REGISTRY.ops[described.op], described, self._device.torch)
+                self._held = {described: Datasets(inputs.protect())}
+            datasets = self._held[described]
+            call = datasets.inputs.call(REGISTRY.variants[described.op, variant].call)
             with self._charge(variant):
-                return WallTimer(call.run, self._device, call.before).sample(count)
+                samples = WallTimer(call.run, self._device, lambda timed: datasets.load_next(), call.forward).sample(
+                    count
+                )
+                require_own_clocks()
+                return samples
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:
         """Sends one `result` for each variant."""
@@ -179,7 +195,7 @@ class Jobs:
     def _charge(self, name: str) -> Iterator[None]:
         """Not undone on an exception, so that the parent blames a spent worker on this variant."""
         outer, self.charged = self.charged, name
-        self._device.reset_threads()
+        self._device.reset_settings()
         self._channel.send(charge=name)
         yield
         self.charged = outer

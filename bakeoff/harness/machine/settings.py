@@ -1,0 +1,57 @@
+"""torch's process-wide settings. Each variant starts with the same ones, whatever ran before it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+_TF32 = "the TF32 flags"
+
+
+class _Setting(NamedTuple):
+    name: str
+    get: Callable[[], Any]
+    set: Callable[[Any], Any]
+
+    def read(self) -> Any:
+        try:
+            return self.get()
+        except RuntimeError:  # the older TF32 getters raise once they disagree with the newer flags
+            return None
+
+
+def _attribute(name: str, owner: object, attribute: str) -> _Setting:
+    return _Setting(name, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
+
+
+def _settings() -> list[_Setting]:
+    """In the order of restoring: a general TF32 flag overwrites the specific ones, so it comes first."""
+    backends = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    precisions = (backends, matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    return [
+        _Setting("torch's thread count", torch.get_num_threads, torch.set_num_threads),
+        _Setting(_TF32, torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+        _attribute(_TF32, cudnn, "allow_tf32"),
+        *(_attribute(_TF32, owner, "fp32_precision") for owner in precisions),
+        _attribute("cudnn.benchmark", cudnn, "benchmark"),
+        _Setting("the default dtype", torch.get_default_dtype, torch.set_default_dtype),
+        _Setting("the grad mode", torch.is_grad_enabled, torch.set_grad_enabled),
+    ]
+
+
+class TorchSettings:
+    """Remembers them as they are when it is made."""
+
+    def __init__(self) -> None:
+        self._wanted = [(setting, setting.read()) for setting in _settings()]
+
+    def restore(self) -> list[str]:
+        """Returns the names of those that had changed."""
+        changed = []
+        for setting, wanted in self._wanted:
+            if wanted is not None and setting.read() != wanted:
+                setting.set(wanted)
+                changed.append(setting.name)
+        return list(dict.fromkeys(changed))

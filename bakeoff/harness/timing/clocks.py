@@ -1,0 +1,53 @@
+"""Keeps the clocks, and the code that reads them, out of a variant's reach."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from bakeoff.harness.core import WrongResult
+
+_PACKAGES = ("bakeoff.harness.timing.", "bakeoff.harness.checks.", "bakeoff.harness.machine.device")
+_LIBRARIES = {
+    "time": ("perf_counter", "perf_counter_ns", "monotonic"),
+    "statistics": ("median",),
+    "torch": ("Event", "equal"),
+    "torch.accelerator": ("synchronize", "current_stream"),
+    "torch.cuda": ("Event", "CUDAGraph", "synchronize", "_sleep"),
+    "torch._C": ("_accelerator_synchronizeDevice", "_cuda_sleep"),
+}
+# Each owner, with its functions and classes as they were before any plugin ran.
+_originals: list[tuple[Any, dict[str, Any]]] = []
+
+
+def remember_clocks() -> None:
+    _originals[:] = _watched()
+
+
+def restore_clocks() -> list[str]:
+    """Returns the names of what had been replaced."""
+    replaced = []
+    for owner, originals in _originals:
+        present = vars(owner)
+        for name, original in originals.items():
+            if present.get(name) is not original:
+                setattr(owner, name, original)
+                replaced.append(f"{owner.__name__}.{name}")
+    return replaced
+
+
+def require_own_clocks() -> None:
+    if replaced := restore_clocks():
+        raise WrongResult(f"the variant replaced a part of the timer: {', '.join(replaced)}")
+
+
+def _watched() -> Iterator[tuple[Any, dict[str, Any]]]:
+    for name, attributes in _LIBRARIES.items():
+        module = sys.modules[name]
+        yield module, {key: vars(module)[key] for key in attributes if key in vars(module)}
+    modules = [module for name, module in sys.modules.items() if name.startswith(_PACKAGES)]
+    classes = [c for m in modules for c in vars(m).values() if inspect.isclass(c) and c.__module__ == m.__name__]
+    for owner in (*modules, *classes, torch.cuda.Event, torch.cuda.CUDAGraph):
+        yield owner, {key: value for key, value in vars(owner).items() if callable(value) or inspect.ismodule(value)}

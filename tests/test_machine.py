@@ -1,0 +1,143 @@
+"""What all variants share is reset between them, and what disturbs a sample is noticed. Drivers are stand-ins."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+import torch
+from cuda.bindings import driver
+
+import bakeoff
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.machine import Device, load
+from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
+from bakeoff.harness.machine.persisting import PersistingL2
+from bakeoff.harness.machine.settings import TorchSettings
+from bakeoff.harness.timing import disturbance, sampler, timers
+from bakeoff.harness.timing.floor import Floor
+from bakeoff.harness.timing.measurement import Measurement
+from tests.helpers import case
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+        lambda: setattr(torch.backends.cudnn, "allow_tf32", False),
+    ],
+)
+def test_tf32_is_reset_however_it_was_set(change):
+    settings = TorchSettings()
+    assert settings.restore() == []
+    change()
+    assert settings.restore() == ["the TF32 flags"]
+    assert (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32) == (False, True)
+    assert settings.restore() == []
+
+
+class StandInDriver:
+    CUlimit, CUstreamAttrID, CUstreamAttrValue = driver.CUlimit, driver.CUstreamAttrID, driver.CUstreamAttrValue
+
+    def __init__(self):
+        self.set_aside, self.policy, self.resets = 1024, driver.CUstreamAttrValue(), 0
+
+    def cuCtxGetLimit(self, limit):
+        return 0, self.set_aside
+
+    def cuCtxSetLimit(self, limit, size):
+        self.set_aside = size
+
+    def cuStreamGetAttribute(self, stream, attribute):
+        return 0, self.policy
+
+    def cuStreamSetAttribute(self, stream, attribute, policy):
+        self.policy = policy
+
+    def cuCtxResetPersistingL2Cache(self):
+        self.resets += 1
+
+
+def test_persisting_lines_are_released_and_reported():
+    gpu = StandInDriver()
+    l2 = PersistingL2(gpu, lambda: 7)
+    assert (l2.restore(), gpu.resets) == ([], 0)
+    gpu.set_aside, gpu.policy.accessPolicyWindow.num_bytes = 2**25, 4096
+    assert l2.restore() == ["the L2 cache's persisting size", "the stream's L2 access policy"]
+    assert (gpu.set_aside, gpu.policy.accessPolicyWindow.num_bytes, gpu.resets) == (1024, 0, 1)
+    l2.release_lines()
+    assert (gpu.resets, l2.restore()) == (2, [])
+
+
+def test_the_gpus_clock_throttling_and_other_users_are_read():
+    def gives(value, at, code=0):
+        return lambda *arguments: setattr(arguments[at]._obj, "value", value) or code
+
+    nvml = SimpleNamespace(
+        nvmlInit_v2=lambda: 0,
+        nvmlDeviceGetHandleByUUID=gives(1, 1),
+        nvmlDeviceGetClockInfo=gives(1200, 2),
+        nvmlDeviceGetCurrentClocksThrottleReasons=gives(0x4 | 0x20 | 0x40, 1),
+        nvmlDeviceGetComputeRunningProcesses_v3=gives(3, 1, code=7),
+    )
+    assert GpuMonitor(nvml, "0").state() == GpuState(1200, "heat", True, 2)
+    nvml.nvmlInit_v2 = lambda: 9
+    assert GpuMonitor(nvml, "0").state() == GpuState()
+
+
+@pytest.mark.parametrize(("threads", "others", "said"), [(4, 0.2, False), (4, 1, True), (2, 1, False), (2, 3, True)])
+def test_other_programs_count_once_they_take_cores_that_the_worker_needs(monkeypatch, threads, others, said):
+    readings = iter([load._Reading(-1, 0, 0), load._Reading(0, others + 1, 1)])
+    monkeypatch.setattr(load.os, "sched_getaffinity", lambda pid: range(4))
+    monkeypatch.setattr(load.CpuLoad, "_read", lambda self: next(readings))
+    assert load.CpuLoad(threads).contention() == f"other programs used {others:.1f} of 4 cores" * said
+
+
+@pytest.fixture
+def timed(own_registry, monkeypatch):
+    """Measures a variant on a made-up clock. `cost(call, x)` gives the microseconds that it runs, and that it waits."""
+    now = SimpleNamespace(us=0, waited=0, calls=0)
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: 1000 * now.us)
+    monkeypatch.setattr(sampler, "perf_counter", lambda: now.us / 1e6)
+    monkeypatch.setattr(disturbance, "waited_us", lambda: now.waited)
+
+    def measure(cost, *, contention="", seeds=1):
+        monkeypatch.setattr(load.CpuLoad, "contention", lambda self: contention)
+
+        @bakeoff.variant("sum")
+        def made_up(x, dim):
+            now.calls += 1
+            runs, waits = cost(now.calls, x)
+            now.us, now.waited = now.us + runs + waits, now.waited + waits
+            return x.sum(dim)
+
+        rows, variants = [], [REGISTRY.variants["sum", "made_up"]]
+        arguments = Device("cpu"), "wall", Floor(1e9, 0.0), 1, lambda name: nullcontext(), rows.append, seeds
+        Measurement(case("sum", [3, 50]), *arguments).run(variants)
+        return rows[0]
+
+    return measure
+
+
+def test_disturbed_samples_are_taken_again(timed):
+    row = timed(lambda call, x: (6000, 9000 * (call % 3 > 0)), contention="busy")
+    assert (set(row["samples_us"]), row["noisy"], row["disturbance"]) == ({6000}, False, "busy")
+
+
+def test_a_row_with_too_few_clean_samples_is_noisy(timed):
+    row = timed(lambda call, x: (6000, 9000), contention="busy")
+    assert (row["time_us"], row["noisy"]) == (15000, True)
+
+
+def test_a_row_with_a_wide_interval_is_noisy(timed):
+    row = timed(lambda call, x: (20_000 * (1 + call % 2), 0))
+    assert (row["noisy"], row["disturbance"]) == (True, "")
+
+
+def test_the_slowest_of_many_seeds_is_reported(timed):
+    unlucky = Inputs(REGISTRY.ops["sum"], case("sum", [3, 50], seed=11), torch.device("cpu"))
+    row = timed(lambda call, x: (400 if torch.equal(x, unlucky.arguments[0]) else 100, 0), seeds=20)
+    assert [row[key] for key in ("time_us", "seeds", "slowest_seed", "slowest_us")] == [100, 20, 11, 400]
