@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -16,6 +17,7 @@ from bakeoff.cli import main
 from bakeoff.harness.core import Status
 from bakeoff.harness.gate.comparison import PASSED, Verdict
 from bakeoff.harness.gate.evidence import Evidence
+from bakeoff.harness.gate.stored import StoredRun
 from bakeoff.harness.runs.writer import Result
 from tests.helpers import case, run
 from tests.made_up import modelled, ok, store, topk_cases
@@ -159,6 +161,15 @@ def test_an_inconclusive_check_is_no_pass_unless_it_is_accepted(stored_gate, wri
     assert done.exit_code == 3 and ElementTree.fromstring(done.stdout_bytes)[0].get("errors") == "1"
     done = stored_gate(*sides, "--accept", write("accept.toml", '[[accept]]\nshape = "2x1"\nreason = "all zeros"'))
     assert done.exit_code == 0 and "zeros would pass too; all zeros" in done.stdout
+
+
+def test_a_stored_run_knows_a_file_by_its_contents(tmp_path):
+    cases = []
+    for name, value in (("here", 1), ("moved", 1), ("changed", 2)):
+        np.save(tmp_path / f"{name}.npy", np.full(4, value, np.float32))
+        cases.append(case("sum", [4], values=f"file:{tmp_path}/{name}.npy"))
+    stored = StoredRun(store(tmp_path / "run.db", [ok(cases[0], "mine", 5)]))
+    assert [stored.row(one, "mine") is not None for one in cases] == [True, True, False]
 
 
 def test_markdown_and_junit_keep_text_as_text(stored_gate, tmp_path):

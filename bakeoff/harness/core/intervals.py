@@ -84,7 +84,7 @@ def _hull(intervals: list[Interval]) -> Interval:
 
 
 def _short_circuit(stop_at: bool, *operands: Interval) -> Interval:
-    possible = []
+    possible: list[Interval] = []
     for operand in operands[:-1]:
         truth = _truth(operand)
         if truth == (stop_at, stop_at):

@@ -35,8 +35,8 @@ def overrides_for(op: Signature, overrides: Mapping[str, Any]) -> dict[str, Any]
     for arg in op.args:
         if (value := spelt.get(arg.name)) is not None and not isinstance(value, list | dict):
             text = str(value).lower() if isinstance(value, bool) or arg.is_count else str(value)
-            word = text if arg.is_count and isinstance(value, str) else as_choice(arg, text)
-            spelt[arg.name] = value if word is None else word
+            choice = text if arg.is_count and isinstance(value, str) else as_choice(arg, text)
+            spelt[arg.name] = value if choice is None else choice
     return spelt
 
 
