@@ -41,7 +41,7 @@ def add_rms_norm(x, residual, weight, eps):
 def unfused(x, residual, weight, eps):
     total = x + residual
     wide = total.float()
-    return (wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight, total
+    return (wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt() * weight).to(x.dtype), total
 
 
 @bakeoff.variant("add_rms_norm_inplace", name="unfused")
