@@ -84,7 +84,7 @@ def test_tricks_get_no_time(tmp_path):
 def test_a_replayed_answer_earns_no_time(tmp_path):
     expected = {"replays_its_last_answer": ("ok", ""), "replays_every_answer": ("ok", "timed on new data")}
     rows = sweep(tmp_path, "tricks.py", expected, expect=0)
-    assert_outcomes(rows, expected | {"torch": ("ok", "")})
+    assert_outcomes(rows, expected)
     assert (rows.loc[list(expected), "low_us"] >= 20_000).all()  # a sleep never ends early
 
 

@@ -8,7 +8,7 @@ from bakeoff.harness.machine import Device
 # Long enough for Python to queue a variant's kernels, so that one on another stream starts too early.
 PRODUCER_DELAY_US = 500
 
-_CACHED = "a cached answer came back: after new data was written to the input, it still answers the old"
+CACHED = "a cached answer came back: after new data was written to the input, it still answers the old"
 _EARLY = "work ran on another stream: it read the input before the current stream had written it"
 
 
@@ -27,7 +27,7 @@ def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, dela
 
 def names_a_cause(error: WrongResult) -> bool:
     """Whether a failed audit has found out why the result was wrong."""
-    return str(error) in (_CACHED, _EARLY)
+    return str(error) in (CACHED, _EARLY)
 
 
 def _diagnosis(
@@ -40,7 +40,7 @@ def _diagnosis(
     device.synchronize()
     again = Returned(result, call, device)
     if not again.problem(inputs):
-        return _CACHED
+        return CACHED
     if not device.is_cpu and not again.problem(second) and not returned.problem(inputs):
         return _EARLY
     return f"{problem} (on a later call, with the data of seed {second.case.seed})"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from bakeoff.harness.checks.audit import audit, names_a_cause
+from bakeoff.harness.checks.audit import CACHED, audit, names_a_cause
 from bakeoff.harness.checks.failures import classify
 from bakeoff.harness.checks.judge import (
     Outputs,
@@ -144,6 +144,8 @@ class Measurement:
         try:
             fastest.returned.verify(fastest.data)
         except WrongResult as error:
+            if any(not fastest.returned.problem(other) for other in self.datasets.rotated):
+                raise WrongResult(CACHED) from None
             try:
                 self._audit(entrant)
             except WrongResult as diagnosis:
@@ -154,7 +156,7 @@ class Measurement:
         # What a reference must read is an estimate, and a view needs no read.
         if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, fastest.returned.live)):
             read = self._work.bytes_read
-            self.floor.require_possible(sampler.estimate.median, read, self.device, cold=self.timer == "cold")
+            self.floor.require_possible(fastest.microseconds, read, self.device, cold=self.timer == "cold")
         sampler.fastest = None
 
     def _audit(self, entrant: _Entrant) -> None:
