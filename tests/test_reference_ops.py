@@ -137,14 +137,14 @@ def test_an_in_place_tensor_is_judged_and_its_surroundings_are_not_the_variants(
         x += y
 
     def writes_the_gaps(x, y):
-        x.add_(y).as_strided([2], [1])[1] = 0
+        x.add_(y).as_strided([2], [1])[1] += 1
 
     assert not trial(returns_nothing, layout="stepped").inconclusive
     with pytest.raises(WrongResult, match=r"^x is outside"):
         trial(lambda x, y: x + y)
-    with pytest.raises(WrongResult, match="changed its input"):
+    with pytest.raises(WrongResult, match="changed its input: it wrote to the memory around x"):
         trial(writes_the_gaps, layout="stepped")
-    with pytest.raises(WrongResult, match="changed its input"):
+    with pytest.raises(WrongResult, match="changed its input: it wrote to y"):
         trial(lambda x, y: x.copy_(y.add_(x)))
 
 

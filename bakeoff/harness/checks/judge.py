@@ -75,10 +75,8 @@ def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
 
 def require_unchanged(inputs: Arguments) -> None:
     with off_the_clock():
-        if inputs.changed():
-            raise WrongResult(
-                "the call changed its input: no op may write to its arguments, or to the memory around them"
-            )
+        if change := inputs.changed():
+            raise WrongResult(f"the call changed its input: {change}")
 
 
 def require_own_memory(inputs: Arguments, earlier: Sequence[Tensor], later: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -45,21 +45,21 @@ class Work(NamedTuple):
 
 
 class Arguments(ABC):
-    """What checks and timers need of a case, whatever the form of its op. `written` are the in-place tensors."""
+    """What checks and timers need of a case, whatever the form of its op. `written` names the in-place tensors."""
 
     def __init__(
         self,
         op: Op | ReferenceOp,
         case: Case,
         device: torch.device,
-        tensors: Sequence[Tensor],
-        written: Sequence[Tensor] = (),
+        tensors: Mapping[str, Tensor],
+        written: Sequence[str] = (),
     ) -> None:
         self.op, self.case, self.device = op, case, device
-        self._tensors = list(tensors)
+        self._tensor_names, self._tensors = list(tensors), list(tensors.values())
         self._views = [tensor.detach() for tensor in self._tensors]
         self._memory = [_whole_storage(tensor) for tensor in self._tensors]
-        self._written = [at for at, tensor in enumerate(tensors) if any(tensor is other for other in written)]
+        self._written = written
         self._borrowed: list[Tensor] | None = None  # another case's memory, after `overwrite`
 
     @abstractmethod
@@ -99,20 +99,21 @@ class Arguments(ABC):
         self._original = self._memory
         return self
 
-    def changed(self) -> bool:
-        """Whether anything but the elements of in-place tensors differs from what was put there."""
-        if any(_geometry(now) != _geometry(then) for now, then in zip(self._tensors, self._views, strict=True)):
-            return True
+    def changed(self) -> str:
+        """What differs from what was put there, apart from the elements of in-place tensors; "" if nothing does."""
         for at, (memory, wanted) in enumerate(zip(self._memory, self._borrowed or self._original, strict=True)):
-            if at in self._written:
+            name, view = self._tensor_names[at], self._views[at]
+            if _geometry(self._tensors[at]) != _geometry(view):
+                return f"it gave {name} another shape, other strides or other memory"
+            if name in self._written:
                 wanted = wanted.clone()
-                bits(_laid_like(self._views[at], wanted)).copy_(bits(self._views[at]))
+                bits(_laid_like(view, wanted)).copy_(bits(view))
             if not torch.equal(memory, wanted):
-                return True
-        return False
+                return f"it wrote to {'' if name in self._written else f'{name}, or to '}the memory around {name}"
+        return ""
 
     def restore_written(self) -> None:
-        for at in self._written:
+        for at in map(self._tensor_names.index, self._written):
             _copy(self._memory[at], (self._borrowed or self._original)[at])
 
     def restore(self) -> None:

@@ -26,7 +26,8 @@ class Inputs(Arguments):
         draw = partial(draw_values, case.values, dtype=case.dtype.torch, generator=generator)
         x = placed(inputs_of(case)["x"], draw, device, margin=margin, dim=-1 if is_file(case.values) else case.dim)
         self.arguments = op.arguments(case, x, generator)
-        super().__init__(op, case, device, [argument for argument in self.arguments if isinstance(argument, Tensor)])
+        named = {f"argument {at + 1}" if at else "x": argument for at, argument in enumerate(self.arguments)}
+        super().__init__(op, case, device, {name: x for name, x in named.items() if isinstance(x, Tensor)})
 
     @cached_property
     def check(self) -> Check:

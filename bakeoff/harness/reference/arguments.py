@@ -58,8 +58,8 @@ class ReferenceArguments(Arguments):
             for at, result in enumerate(results)
             if result.requires_grad
         }
-        everything = [*tensors.values(), *self._cotangents.values()]
-        super().__init__(op, case, device, everything, [tensors[name] for name in self._in_place])
+        arriving = {f"the gradient that arrives at {self._names[at]}": x for at, x in self._cotangents.items()}
+        super().__init__(op, case, device, tensors | arriving, self._in_place)
 
     @property
     def has_gradients(self) -> bool:
