@@ -188,6 +188,7 @@ def test_gradients_are_checked_and_the_wrong_one_is_named():
 def test_gradients_flow_through_an_in_place_tensor():
     declare(lambda x, y: x.mul_(2).add_(y), IN_PLACE, backward=["x", "y"])
     assert not trial(backward=True).inconclusive
+    assert measure(REGISTRY.variants["tried", "torch"])["status"] == "ok"
     with pytest.raises(WrongResult, match=r"^the gradient of y"):
         trial(lambda x, y: x.mul_(2).add_(y.detach()))
 

@@ -69,9 +69,8 @@ class ReferenceArguments(Arguments):
         if self._times_backward if backward is None else backward:
             return self._backward_call(function, precision)
         positional, keywords = self.op.bind(self.case, self.tensors)
-        restore = self.restore_written if self._in_place else None
         collect = partial(self._results, tensors=self.tensors)
-        return Call(partial(function, *positional, **keywords), collect, precision, restore)
+        return Call(partial(function, *positional, **keywords), collect, precision, self.restore_written)
 
     def expected(self) -> Sequence[Output]:
         models = [*self._own, *(self.tensors[name] for name in self._leaves)]
@@ -188,7 +187,7 @@ class ReferenceArguments(Arguments):
             plain = (result.detach() if type(result) is Tensor else result for result in results)
             return [*plain, *zeros_for_unused(found, leaves)]
 
-        return Call(partial(gradients, results, self._cotangents, leaves), collect, precision, forward=forward)
+        return Call(partial(gradients, results, self._cotangents, leaves), collect, precision, self.restore_written, forward)
 
     @cached_property
     def _names(self) -> list[str]:
