@@ -91,3 +91,18 @@ def test_a_peak_is_measured_once_and_leaves_torch_as_it_was():
     assert peak.peak_flops_per_us("int8", here) >= peak.peak_flops_per_us("bfloat16", here) > 0
     assert peak.peak_flops_per_us("float32", here) == peak.peak_flops_per_us("float32", here) > 0
     assert torch.backends.cuda.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize(
+    ("microseconds", "sides"),
+    [
+        (lambda side: side**3 / 1000, [64, 128, 256]),
+        (lambda side: 9000 + side**3 / 1e5, [64, 128, 256, 512, 1024, 2048]),
+    ],
+)
+def test_the_probe_stops_at_a_slow_product_but_not_at_a_busy_host(monkeypatch, microseconds, sides):
+    tried = []
+    monkeypatch.setattr(peak, "_product", lambda arithmetic, side, device: tried.append(side) or int)
+    monkeypatch.setattr(peak.WallTimer, "sample", lambda timer, count: [microseconds(tried[-1])])
+    assert peak._measure("float16", Device("cpu")) == pytest.approx(2 * sides[-1] ** 3 / microseconds(sides[-1]))
+    assert tried == sides

@@ -116,10 +116,10 @@ def test_ops_of_both_kinds_share_a_run(tmp_path):
 
 
 def test_a_name_that_is_also_a_column_is_kept_beside_it(tmp_path):
-    op = declare("odd", {"x": "timer flops dim"}, status="mine", precision=3, eps=1e-12)
+    op = declare("odd", {"x": "timer flops dim"}, speedup="mine", precision=3, eps=1e-12)
     odd = op.case({"timer": 5, "flops": 6, "dim": 7})
     frame = bakeoff.load(store(tmp_path / "run.db", [judged(odd, "torch", 8.0, precision="tf32")], op))
-    expected = {"timer": "wall", "case.timer": 5, "status": "ok", "case.status": "mine", "flops": 6, "dim": 7}
+    expected = {"timer": "wall", "case.timer": 5, "speedup": 1.0, "case.speedup": "mine", "flops": 6, "dim": 7}
     expected |= {"precision": "tf32", "case.precision": 3, "eps": 1e-12, "tflop_per_s": 1.0}
     assert expected.items() <= json.loads(render(frame, "json"))[0].items()
     assert {key: str(value) for key, value in expected.items()}.items() <= next(

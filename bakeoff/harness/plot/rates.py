@@ -17,7 +17,7 @@ def throughput(frame: pd.DataFrame, *, x: str = ELEMENTS) -> Figure:
     column, unit = ("tflop_per_s", "TFLOP/s") if frame["tflop_per_s"].notna().any() else ("gb_per_s", "GB/s")
     timed = frame.dropna(subset=column)
     for variant, own in timed.groupby("variant"):
-        axes.scatter(own["x"], own[column], s=24, label=label(own), linewidths=0, **look(frame, variant))
+        axes.scatter(own["x"], own[column], s=40, label=label(own), linewidths=0, **look(frame, variant))
     axes.set(xscale="log" if (timed["x"] > 0).any() else "linear", xlabel=x, ylabel=unit, ylim=(0, None))
     legend(axes)
     return figure
@@ -30,7 +30,7 @@ def error_against_speedup(frame: pd.DataFrame) -> Figure:
         raise InvalidArgument("these rows have no measured error; only an op from a reference has one")
     judged = frame.dropna(subset=["error_ulps", "speedup"])
     for variant, own in judged.groupby("variant"):
-        style: dict[str, Any] = {"s": 24, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
+        style: dict[str, Any] = {"s": 40, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
         axes.scatter(own["speedup"], own["error_ulps"], label=label(own), **style)
     axes.axvline(1, color="black", linewidth=0.8, zorder=0.9)
     axes.set_yscale("symlog", linthresh=1)  # an exact result has the error 0

@@ -84,7 +84,7 @@ def is_named(rows: pd.DataFrame) -> bool:
 
 
 def column_of(name: str) -> str:
-    """The column of a size or an argument: its name, or "case.status" for one called `status`, say."""
+    """The column of a size or an argument: its name, or "case.precision" for one called `precision`, say."""
     return f"case.{name}" if name in _TAKEN else name
 
 
@@ -108,7 +108,7 @@ def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -
 
 
 def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: str) -> pd.Series:
-    return frame["environment"].map({number: found[key] for number, found in environments.items()})
+    return frame["environment"].map({number: found.get(key) for number, found in environments.items()})
 
 
 def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The most FLOPs that a device does in a microsecond, at each precision, as measured by a large matmul."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +28,8 @@ _ARITHMETIC = {
     "bfloat16": _HALVES,
     "float8_e4m3fn": ("float8_e4m3fn", *_HALVES),
     "float8_e5m2": ("float8_e4m3fn", *_HALVES),
-    **dict.fromkeys(("int8", "uint8", "bool"), ("int8", *_HALVES)),
+    # Tensor cores run int8 as fast as float8, though torch's int8 matmul may reach only half of that.
+    **dict.fromkeys(("int8", "uint8", "bool"), ("int8", "float8_e4m3fn", *_HALVES)),
     "int16": _HALVES,
     "int32": ("float32",),
     "int64": ("float64",),
@@ -46,7 +48,7 @@ def peak_flops_per_us(precision: str, device: Device) -> float:
 def _measure(arithmetic: str, device: Device) -> float:
     if arithmetic in ("tf32", "float8_e4m3fn") and device.type != "cuda":
         return 0.0
-    best = 0.0
+    best, previous = 0.0, math.inf
     with off_the_clock(), _tf32(arithmetic == "tf32"):
         device.reset_threads()
         for side in _CPU_SIDES if device.is_cpu else _ACCELERATOR_SIDES:
@@ -57,8 +59,10 @@ def _measure(arithmetic: str, device: Device) -> float:
             except (RuntimeError, TypeError):  # no such matmul here, or no memory for a larger one
                 break
             best = max(best, 2 * side**3 / fastest)
-            if fastest > _LONG_ENOUGH_US:
+            # On a busy host a small product is slow too, but only arithmetic takes longer as the side doubles.
+            if fastest > max(_LONG_ENOUGH_US, 3 * previous):
                 break
+            previous = fastest
     return best
 
 
