@@ -260,6 +260,17 @@ def test_a_softmax_may_go_through_logsumexp():
     passes(softmax, lambda x: (x - x.logsumexp(-1, keepdim=True)).exp(), normal(50, 300, scale=100, offset=1000))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gradients_of_fused_attention_pass_on_keys_and_values_far_from_zero(seed):
+    def written_out(q, k, v):
+        return softmax(q @ k.T / math.sqrt(q.shape[-1])) @ v
+
+    torch.manual_seed(seed)
+    q, k, v = normal(6, 8, scale=100 if seed % 2 else 0.01), normal(40, 8, offset=1000), normal(40, 8, offset=1000)
+    grad = torch.linspace(-1, 1, 8, device=DEVICE).repeat(6, 1)
+    judge(with_gradients(written_out), with_gradients(attention), q, k, v, grad, gradients=["q", "k", "v"])
+
+
 def test_small_probabilities_beside_large_ones_are_judged():
     fails(softmax, lambda x: softmax(x) * (softmax(x) > 2**-24), normal(4, 10_000, scale=10))
 

@@ -57,8 +57,11 @@ class Expectation:
             wrong = [i for i, comparison in compared.items() if comparison.outside]
             if not wrong:
                 return self._accuracy(tolerances, compared)
-        details = tolerances[wrong[0]].describe_worst(outputs[wrong[0]])
-        raise WrongResult(f"{self._names[wrong[0]]} is outside its tolerance: {details}{self._hint(outputs, held_to)}")
+        first = wrong[0]
+        # Precision that was given up shows nearly everywhere. A few wrong elements have another cause.
+        hint = self._hint(outputs, held_to) if compared[first].outside >= outputs[first].numel() / 4 else ""
+        details = tolerances[first].describe_worst(outputs[first])
+        raise WrongResult(f"{self._names[first]} is outside its tolerance: {details}{hint}")
 
     @cached_property
     def _truths(self) -> dict[int, Truth]:

@@ -13,7 +13,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from bakeoff.harness.reference.oracle.operators import Kind, name_of, terms_of
-from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float
+from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float, underflow
 from bakeoff.harness.reference.oracle.widening import Widening, floats_in, map_floats, map_operands, widened
 
 POOL = 262_147  # a prime, so that the rows of a larger tensor do not repeat each other's noise
@@ -49,6 +49,8 @@ class Noise(Widening):
         self.random = random.Random(recipe.seed)
         # The storages of tensors that depend on no float input: masks, counts, tables of angles.
         self.constants: set[int] = set()
+        # For the storage of a matrix product, or of a tensor made from one: the usual size of its partial sums.
+        self.partial_sums: dict[int, torch.Tensor] = {}
 
     def apply(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = [] if kind is Kind.FACTORY else floats_in([*args, *kwargs.values()])
@@ -61,13 +63,39 @@ class Noise(Widening):
                 self._perturb_constant(tensor)
         else:
             result = self._compute(operator, kind, args, kwargs)
-            if self.recipe.thorough and name_of(operator) in ("_softmax", "_safe_softmax") and result.numel():
-                # Flash attention's backward pass takes exp(x - logsumexp(x)), whose error grows with the largest x.
-                top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0)
-                result.mul_(self._draw(result) * top * (self.precision.fine * self.recipe.gain) + 1)
+        if self.recipe.thorough:
+            self._recompute_attention(operator, kind, args, operands, result)
         for tensor in floats_in([result]):
             (self.constants.add if is_constant else self.constants.discard)(_storage(tensor))
         return result
+
+    def _recompute_attention(
+        self, operator: OpOverload, kind: Kind, args: Sequence[Any], operands: list[torch.Tensor], result: Any
+    ) -> None:
+        """In a softmax and its gradient, an error that a whole row shares cancels. In flash attention it does not.
+
+        Its backward pass takes the weights as exp(scores - logsumexp) from scores computed anew, and the sum of each
+        row of their gradient from the rounded output.
+        """
+        if not operands or not isinstance(result, torch.Tensor) or not result.numel():
+            return
+        name, gain = name_of(operator), self.recipe.gain
+        partial = self.partial_sums.get(_storage(operands[0]))
+        if name in ("_softmax", "_safe_softmax"):
+            top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0) + (0 if partial is None else partial)
+            result.mul_(self._draw(result) * top * (self.precision.fine * gain) + 1)
+        elif name == "_softmax_backward_data" and partial is not None:
+            row = result.narrow(args[2], 0, 1) if result.ndim else result
+            result.add_(args[1] * self._draw(row) * partial, alpha=self.precision.stored * gain)
+            # This gradient is scaled down and rounded before the products that follow, and in float16 may underflow.
+            result.add_(args[1].sign() * self._draw(result), alpha=4 * underflow(self.dtype) * gain)
+        if name in ("mm", "bmm"):
+            left, right = (operand.abs().mean().nan_to_num_(0, 0) for operand in operands)
+            self.partial_sums[_storage(result)] = left * right * math.sqrt(terms_of(operator, args))
+        elif partial is not None and kind in (Kind.EXACT, Kind.POINTWISE):
+            self.partial_sums[_storage(result)] = partial
+        else:
+            self.partial_sums.pop(_storage(result), None)
 
     def _move(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Adds no noise. A cast to 16 bits that the reference names does round."""
