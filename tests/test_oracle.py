@@ -413,6 +413,26 @@ def test_casts_and_factories_in_the_reference_are_widened():
     assert judge(reference, torch.clone, normal(100)).error_ulps < 0.001
 
 
+@every_float
+def test_the_default_epsilon_of_rms_norm_is_not_that_of_float64(dtype):
+    def reference(x):
+        return F.rms_norm(x, x.shape[-1:])
+
+    x = normal(4, 64, dtype=dtype, scale=3e-4)
+    assert passes(reference, reference, x).error_ulps < 8
+    fails(reference, lambda x: F.rms_norm(x, x.shape[-1:], eps=0.0), x)
+
+
+def test_an_operator_without_a_float64_kernel_runs_in_float32():
+    def reference(a, b, scale):
+        return torch._scaled_mm(a.cpu(), b.cpu().T, scale.cpu(), scale.cpu(), out_dtype=torch.bfloat16).to(DEVICE)
+
+    a, b = (normal(16, 64, dtype=torch.float8_e4m3fn) for _ in range(2))
+    accuracy = passes(reference, lambda a, b, s: (a.float() @ b.float().T * s * s).bfloat16(), a, b, normal())
+    assert not accuracy.note
+    assert 0 < accuracy.error_ulps < 1.01
+
+
 def test_a_reference_that_refuses_float64_is_its_own_truth():
     def picky(x):
         assert x.dtype == torch.float32, "float32 only"

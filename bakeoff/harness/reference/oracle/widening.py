@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch._ops import OpOverload
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bakeoff.harness.reference.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
@@ -51,6 +54,20 @@ def _wide(value: Any) -> Any:
     return value
 
 
+def _single(value: Any) -> Any:
+    return torch.float32 if _wide(value) is torch.float64 else value
+
+
+class NarrowEpsilon(TorchFunctionMode):
+    """The default eps of rms_norm depends on the dtype. This keeps float32's, which torch takes for 16 bits too."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function in (torch.rms_norm, F.rms_norm) and (args[3] if len(args) > 3 else kwargs.get("eps")) is None:
+            args, kwargs = args[:3], kwargs | {"eps": torch.finfo(torch.float32).eps}
+        return function(*args, **kwargs)
+
+
 class Widening(TorchDispatchMode):
     """Makes every float a float64. A cast to an integer or a float8 is part of the function, and still rounds."""
 
@@ -66,7 +83,8 @@ class Widening(TorchDispatchMode):
 
     def run(self, run: Run, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
-        with sdpa_kernel(SDPBackend.MATH), self:
+        epsilon = nullcontext() if self.dtype == torch.float64 else NarrowEpsilon()
+        with sdpa_kernel(SDPBackend.MATH), epsilon, self:
             return [result.detach() for result in run(wide)]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -84,12 +102,12 @@ class Widening(TorchDispatchMode):
         wide_args, wide_kwargs = map_operands(widened, operator, args, kwargs)
         try:
             result = operator(*map(_wide, wide_args), **{name: _wide(value) for name, value in wide_kwargs.items()})
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             if written_by(operator):
                 raise
             # Some operators, such as _scaled_mm, have no float64 kernel.
             narrow_args, narrow_kwargs = map_operands(torch.Tensor.float, operator, args, kwargs)
-            result = operator(*narrow_args, **narrow_kwargs)
+            result = operator(*map(_single, narrow_args), **{name: _single(v) for name, v in narrow_kwargs.items()})
         if kind not in (Kind.EXACT, Kind.FACTORY) and floats_in([result, *args]):
             self.rounds = True
         return result if written_by(operator) else map_floats(widened, result)
