@@ -260,6 +260,17 @@ def test_a_softmax_may_go_through_logsumexp():
     passes(softmax, lambda x: (x - x.logsumexp(-1, keepdim=True)).exp(), normal(50, 300, scale=100, offset=1000))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gradients_of_fused_attention_pass_on_keys_and_values_far_from_zero(seed):
+    def written_out(q, k, v):
+        return softmax(q @ k.T / math.sqrt(q.shape[-1])) @ v
+
+    torch.manual_seed(seed)
+    q, k, v = normal(6, 8, scale=100 if seed % 2 else 0.01), normal(40, 8, offset=1000), normal(40, 8, offset=1000)
+    grad = torch.linspace(-1, 1, 8, device=DEVICE).repeat(6, 1)
+    judge(with_gradients(written_out), with_gradients(attention), q, k, v, grad, gradients=["q", "k", "v"])
+
+
 def test_small_probabilities_beside_large_ones_are_judged():
     fails(softmax, lambda x: softmax(x) * (softmax(x) > 2**-24), normal(4, 10_000, scale=10))
 
@@ -400,6 +411,26 @@ def test_casts_and_factories_in_the_reference_are_widened():
         return (torch.zeros(x.shape, device=x.device).add_(x.float()) + 4096 - 4096).to(x.dtype)
 
     assert judge(reference, torch.clone, normal(100)).error_ulps < 0.001
+
+
+@every_float
+def test_the_default_epsilon_of_rms_norm_is_not_that_of_float64(dtype):
+    def reference(x):
+        return F.rms_norm(x, x.shape[-1:])
+
+    x = normal(4, 64, dtype=dtype, scale=3e-4)
+    assert passes(reference, reference, x).error_ulps < 8
+    fails(reference, lambda x: F.rms_norm(x, x.shape[-1:], eps=0.0), x)
+
+
+def test_an_operator_without_a_float64_kernel_runs_in_float32():
+    def reference(a, b, scale):
+        return torch._scaled_mm(a.cpu(), b.cpu().T, scale.cpu(), scale.cpu(), out_dtype=torch.bfloat16).to(DEVICE)
+
+    a, b = (normal(16, 64, dtype=torch.float8_e4m3fn) for _ in range(2))
+    accuracy = passes(reference, lambda a, b, s: (a.float() @ b.float().T * s * s).bfloat16(), a, b, normal())
+    assert not accuracy.note
+    assert 0 < accuracy.error_ulps < 1.01
 
 
 def test_a_reference_that_refuses_float64_is_its_own_truth():
