@@ -33,7 +33,7 @@ def build_tensors(op: ReferenceOp, case: Case, device: torch.device, *, margin: 
             draw = partial(draw_indices, word, below, dtype=operand.dtype.torch, generator=generator)
         else:
             draw = partial(draw_values, word, dtype=operand.dtype.torch, generator=generator)
-        x = tensors[spec.name] = placed(operand, draw, device, margin=margin)
+        x = tensors[spec.name] = placed(operand, draw, device, margin=margin, written=spec.inplace)
         if below and is_file(word) and x.numel() and not 0 <= int(x.min()) <= int(x.max()) < below:
             raise BadDeclaration(f"{spec.name} must hold indices from 0 to {below - 1}, and {word} has others")
     return {name: tensors[name] for name in operands}

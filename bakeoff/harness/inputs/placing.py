@@ -11,16 +11,27 @@ from bakeoff.harness.core.case import Operand
 from bakeoff.harness.core.layouts import overlaps
 
 _FLOAT8_NAN = 0x7F
+# Around a tensor that is written. NaN would hide a stray addition, and torch's atomic add of one half-precision
+# element adds zero to its neighbour, which changes the bits of a NaN.
+_AROUND_WRITTEN = 3
 
 
 def placed(
-    operand: Operand, draw: Callable[[Sequence[int]], Tensor], device: torch.device, *, margin: int, dim: int = -1
+    operand: Operand,
+    draw: Callable[[Sequence[int]], Tensor],
+    device: torch.device,
+    *,
+    margin: int,
+    dim: int = -1,
+    written: bool = False,
 ) -> Tensor:
     """`draw(shape)` gives dense values, whose last axis is laid along `dim`. `margin` is in bytes, on both sides."""
     placement, margin = operand.placement, margin // operand.dtype.itemsize
     buffer = torch.empty(placement.length + 2 * margin, dtype=operand.dtype.torch, device=device)
     x = buffer.as_strided(operand.shape, placement.strides, placement.offset + margin)
-    if buffer.nbytes > operand.bytes:
+    if written:
+        buffer.fill_(_AROUND_WRITTEN)
+    elif buffer.nbytes > operand.bytes:
         _fill_with_winners(buffer)
     if not operand.elements:
         return x
