@@ -130,6 +130,12 @@ def test_results_and_gradients_are_torchs(device, answered):
     assert answered == {True: 10}
 
 
+def test_another_dtype_goes_to_torch_whatever_the_fallback():
+    x = distinct(7, 6)
+    with bakeoff.routed(forced({"sort": KERNELS["cpu"]["sort"]}, fallback=KERNELS["cpu"]["sort"])):
+        assert choice.plan_for("sort", x, 1, False) and not choice.plan_for("sort", x.to(torch.int8), 1, False)
+
+
 def test_what_no_kernel_covers_goes_to_torch(device, answered):
     x, outs = distinct(4, 8, device=device), [(torch.empty(0, device=device), torch.empty(0, device=device).long())]
     assert bakeoff.topk(x, 2, out=outs[0]).values is outs[0][0] and outs[0][0].shape == (4, 2)

@@ -67,7 +67,9 @@ def _of_named(op: NamedSignature, known: Sequence[Facts]) -> tuple[list[str], li
     kinds = {one.name: one.kind for one in call_facts(op).parameters}
     varying = [size for size in op.sizes if len(_seen(size.name, known)) > 1]
     most = {size.name: _seen(size.name, known)[-1] * _REACH for size in varying}
-    groups = dict.fromkeys([*itertools.combinations(most, 2), *([tuple(most)] if len(most) > 2 else [])])
+    of_inputs = (tuple(name for name in most if name in spec.axes) for spec in op.inputs)
+    larger = (group for group in (*of_inputs, tuple(most)) if len(group) > 2)
+    groups = dict.fromkeys([*itertools.combinations(most, 2), *larger])
     products = [" * ".join(group) for group in groups if math.prod(most[name] for name in group) < _LARGEST]
     ratios = [f"{a.name} / {b.name}" for a, b in itertools.combinations(varying, 2) if b.least]
     numbers = [arg.name for arg in op.args if kinds[arg.name] in ("int", "float")]

@@ -78,6 +78,5 @@ def _joined(kind: type[ast.boolop], conditions: Sequence[str], *, neutral: str, 
     return spelt(ast.BoolOp(kind(), parts)) if len(parts) > 1 else spelt(parts[0]) if parts else neutral
 
 
-def one_of(name: str, values: Sequence[Any]) -> str:
-    spelt_values = [ast.unparse(ast.Constant(value)) for value in values]  # repr has no literal for infinity
-    return f"{name} == {spelt_values[0]}" if len(values) == 1 else f"{name} in ({', '.join(spelt_values)})"
+def one_of(name: str, values: Sequence[object]) -> str:
+    return f"{name} == {values[0]!r}" if len(values) == 1 else f"{name} in {tuple(values)!r}"

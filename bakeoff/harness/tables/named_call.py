@@ -36,7 +36,7 @@ class CallReader:
     def __init__(self, op: NamedSignature) -> None:
         self._op, self._contiguity = op, contiguity_names(op)
         self._parameters = {one.name: one for one in call_facts(op).parameters}
-        self._optional = {*op.size_names, *(arg.name for arg in op.args), "dtype"}
+        self._keywords = {*op.parameters, *op.size_names, *(arg.name for arg in op.args), "dtype"}
 
     def read(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Call:
         """The reference's arguments. Any size, `backward` and `dtype` may be given by name too."""
@@ -46,7 +46,7 @@ class CallReader:
             raise self._misgiven()
         given |= named
         inputs = [given.pop(spec.name, None) for spec in op.inputs]
-        if not (self._optional.issuperset(given) and all(hasattr(x, "storage_offset") for x in inputs)):
+        if not (self._keywords.issuperset(given) and all(hasattr(x, "storage_offset") for x in inputs)):
             raise self._misgiven()
         tensors = tuple(
             TensorFacts(
@@ -55,7 +55,8 @@ class CallReader:
             for x in inputs
         )
         device = next((x.device for x in inputs if x.device.type != "cpu"), inputs[0].device)
-        return Call(device, tensors, tuple((name, _checked(self._parameters[name], v)) for name, v in given.items()))
+        seen = (self._parameters[name] for name in given if name in self._parameters)
+        return Call(device, tensors, tuple((one.name, _checked(one, given[one.name])) for one in seen))
 
     def parameters(self, call: Call) -> dict[str, Any] | None:
         """None if a tensor does not have the dtype that the op declares for it."""
@@ -106,7 +107,7 @@ def _solved(axis: Expression, length: int, known: Mapping[str, Any]) -> dict[str
         return _length(axis, {**known, name: size})
 
     sign = 1 if length_at(MAX_ELEMENTS) >= length_at(1) else -1
-    size = 1 + bisect.bisect_left(range(1, MAX_ELEMENTS), sign * length, key=lambda size: sign * length_at(size))
+    size = 1 + bisect.bisect_left(range(1, MAX_ELEMENTS), float(sign * length), key=lambda size: sign * length_at(size))
     return {name: 0 if length_at(size) != length == length_at(0) else size}
 
 

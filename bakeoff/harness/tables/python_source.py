@@ -1,6 +1,5 @@
 """A tree as a Python function with no imports. It is the Python export, and what makes every choice in a program."""
 
-import ast
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -55,8 +54,7 @@ def _function(function: Function) -> str:
 
 
 def _declaration(parameter: Parameter) -> str:
-    default = parameter.default
-    return parameter.name if default is None else f"{parameter.name}={ast.unparse(ast.Constant(default))}"
+    return parameter.name if parameter.default is None else f"{parameter.name}={parameter.default!r}"
 
 
 def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:

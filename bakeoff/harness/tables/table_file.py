@@ -64,7 +64,7 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
     require_room_for_table(path)
     version = FORMAT_VERSION if any(isinstance(tree.op, NamedSignature) for tree in table.trees) else 1
     data = {"format": FORMAT, "version": version, "trees": list(map(_tree_data, table.trees))}
-    write_whole(path, json.dumps(data, indent=1, allow_nan=version > 1) + "\n")
+    write_whole(path, json.dumps(data, indent=1, allow_nan=False) + "\n")
 
 
 def _tree_data(tree: Tree) -> dict[str, Any]:
