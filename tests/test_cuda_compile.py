@@ -45,7 +45,7 @@ def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch):
         return [source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)]
 
     before, program = hashes(), bakeoff.variants.common.ordering.block.PROGRAM
-    monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "// edited"])
+    monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "int edited;"])
     assert [old == new for old, new in zip(before, hashes(), strict=True)] == [False, True]
 
 

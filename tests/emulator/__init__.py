@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from bakeoff.harness.cuda import CudaError
+from bakeoff.harness.cuda.kinds import KIND_OF
 from bakeoff.harness.cuda.parameters import Parameters
 
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
@@ -14,6 +15,13 @@ KERNEL = re.compile(r"^(?:KERNEL\(.*?\)|extern \"C\" __global__ void) (\w+)\(", 
 # Fortified longjmp refuses to change stacks. Unique symbols would be shared between libraries.
 FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"]
 FLAGS += ["-fno-gnu-unique", "-fno-extern-tls-init", "-Wl,-Bsymbolic", "-fcf-protection=none"]
+KINDS = f"""{KIND_OF}
+template <class... P> const int* kinds_of(void (*)(P...)) {{
+  static const int list[] = {{bakeoff_kind<P>::is..., 0}};
+  return list;
+}}
+#define KINDS_OF(kernel) extern "C" const int* kinds_of_##kernel() {{ return kinds_of(kernel); }}
+"""
 
 
 class EmulatedGpu:
@@ -26,13 +34,15 @@ class EmulatedGpu:
 
     def load(self, program, defines):
         names = KERNEL.findall(program.texts()[0])
-        source = f'#include "{HEADER}"\n#include "{program.path}"\n' + "".join(f"EMULATE({n})\n" for n in names)
+        source = f'#include "{HEADER}"\n#include "{program.path}"\n{KINDS}'
+        source += "".join(f"EMULATE({n})\nKINDS_OF({n})\n" for n in names)
         macros = [f"-D{name}={int(value) if value in (True, False) else value}" for name, value in defines.items()]
 
         def compile(target):
             subprocess.run(["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True)
 
-        return EmulatedModule(ctypes.CDLL(program._cached(".cpu.so", [HEADER.read_text(), FLAGS, macros], compile)))
+        recipe = [HEADER.read_text(), KINDS, FLAGS, macros]
+        return EmulatedModule(ctypes.CDLL(program._cached(".cpu.so", recipe, compile)))
 
 
 class EmulatedModule:
@@ -47,6 +57,8 @@ class EmulatedModule:
             return
         sizes, launch = self.library[f"sizes_of_{name}"], self.library[f"launch_{name}"]
         sizes.restype, launch.restype = ctypes.POINTER(ctypes.c_uint), ctypes.c_char_p
-        parameters = Parameters(name, list(itertools.takewhile(bool, sizes())))
+        kinds = self.library[f"kinds_of_{name}"]
+        kinds.restype = ctypes.POINTER(ctypes.c_int)
+        parameters = Parameters(name, *(list(itertools.takewhile(bool, numbers())) for numbers in (sizes, kinds)))
         if fault := launch((ctypes.c_uint * 3)(*grid), block, shared, parameters.pack(arguments)):
             raise CudaError(f"{name}: {fault.decode()}")

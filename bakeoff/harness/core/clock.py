@@ -14,7 +14,7 @@ def announce(stopped: bool) -> None:
 
 @contextmanager
 def off_the_clock() -> Iterator[None]:
-    """Stop the `--timeout` clock while a compiler runs. `bakeoff.cuda`, numba and Triton need no help."""
+    """Stop the `--timeout` clock while a compiler runs. `bakeoff.cuda`, numba, Triton and torch need no help."""
     announce(True)
     try:
         yield

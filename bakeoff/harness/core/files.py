@@ -9,6 +9,9 @@ from typing import Any
 from bakeoff.harness.core.errors import InvalidArgument
 
 _HEAD_BYTES = 1024
+_MOST_LEVELS, _MOST_DIGITS = 32, 100
+_TOO_DEEP = f"nests arrays or tables more than {_MOST_LEVELS} deep"
+_TOO_LONG = f"holds an integer of more than {_MOST_DIGITS} digits"
 
 
 def read_text(path: Path) -> str:
@@ -21,10 +24,25 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """Whatever it returns can be walked by recursion, and printed in a message."""
     try:
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InvalidArgument(f"is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InvalidArgument(_TOO_DEEP) from None
+    except ValueError:  # Python's limit on the digits of an integer
+        raise InvalidArgument(_TOO_LONG) from None
+    level: list[Any] = [document]
+    for _ in range(_MOST_LEVELS):
+        if any(isinstance(value, int) and abs(value) >= 10**_MOST_DIGITS for value in level):
+            raise InvalidArgument(_TOO_LONG)
+        nests = [
+            value.values() if isinstance(value, dict) else value for value in level if isinstance(value, dict | list)
+        ]
+        if not (level := [value for nest in nests for value in nest]):
+            return document
+    raise InvalidArgument(_TOO_DEEP)
 
 
 def require_replaceable(path: Path, what: str, is_one: Callable[[bytes], bool]) -> None:

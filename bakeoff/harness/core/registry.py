@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,6 +85,9 @@ def variant(
                 op, family, function, setting, supports, device_types, unavailable, faults, files, taken, judged_at
             )
             old = REGISTRY.variants.get((op, new.name))
+            while old is not None and not is_redefinition(old.function, function) and new.is_namesake(old):
+                new = replace(new, number=new.number + 1)
+                old = REGISTRY.variants.get((op, new.name))
             if old is not None and not is_redefinition(old.function, function):
                 raise InvalidArgument(f"{op} already has a variant named {new.name!r}")
             REGISTRY.variants[op, new.name] = new

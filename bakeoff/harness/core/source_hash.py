@@ -2,89 +2,118 @@
 
 import ast
 import hashlib
-import importlib.util
 import inspect
+import re
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+from bakeoff.harness.core.canonical import canonical_c, canonical_python
+from bakeoff.harness.core.project_modules import closure, imported_names, is_library, is_python, source_of, tree_of
+from bakeoff.harness.core.released_files import RELEASED_FILES
+
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl")
+# What compiles and launches a CUDA variant's kernels.
+_LAUNCHER = ("driver.py", "library.py", "parameters.py", "program.py", "source.py")
+_LAUNCHER_NAME = re.compile(r"bakeoff(\.harness)?\.cuda\b")
 
 
 class SourceFiles:
-    """Code that is not Python. A module that holds one at top level has its text in its hash."""
+    """CUDA code. A module that holds one at top level has its text in its hash."""
 
     def texts(self) -> Iterable[str]:
         raise NotImplementedError
 
 
-def source_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt: str) -> str:
-    """Covers the function's module, the project's modules that it imports, their CUDA files and `sources`.
+class Digests(NamedTuple):
+    """Of one file."""
 
-    Only contents count, so the same code has the same hash in any folder.
+    behaviour: str
+    content: str
+
+
+def source_hash(
+    function: Callable[..., Any], sources: Iterable[Path], *, salt: str, params: Iterable[object] = ()
+) -> str:
+    """Covers the function's module, the project's modules that it imports, their CUDA files and launcher, `sources`,
+    and the project's code among `params`.
+
+    Comments, docstrings and formatting do not count, nor do the folder and the version of Python.
     """
-    function = inspect.unwrap(getattr(function, "func", function))
-    home = sys.modules.get(getattr(function, "__module__", None) or "")
-    parts = {_digest(path.read_bytes()) for path in sources}
-    if home is not None and _is_python(home):
-        parts.update(digest for module in _closure(home) for digest in _digests(module))
-    return _digest("\n".join([salt, *sorted(parts)]).encode())
+    files = files_of(function, sources)
+    for value in params:
+        if (home := _home(value)) and not is_library(home):
+            files += files_of(value, ())
+    return _combined(salt, {file.behaviour for file in files})
 
 
-def _digest(data: bytes) -> str:
+def content_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt: str) -> str:
+    """The hash that older runs and tables hold for this code: of the files' bytes, and without the launcher."""
+    parts = {RELEASED_FILES.get(file.behaviour, file.content) for file in files_of(function, sources)}
+    return _combined(salt, parts - {""})
+
+
+def files_of(function: object, sources: Iterable[Path]) -> list[Digests]:
+    home = _home(function)
+    return [*map(_of_file, sources), *(file for module in (closure(home) if home else ()) for file in _digests(module))]
+
+
+def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _is_python(module: ModuleType) -> bool:
-    return str(getattr(module, "__file__", "")).endswith(".py")
+def _combined(salt: str, parts: set[str]) -> str:
+    return digest("\n".join([salt, *sorted(parts)]).encode())
+
+
+def _home(function: Any) -> ModuleType | None:
+    function = inspect.unwrap(getattr(function, "func", function))
+    home = sys.modules.get(getattr(function, "__module__", None) or "")
+    return home if home is not None and is_python(home) else None
 
 
 @cache
-def _source(module: ModuleType) -> bytes:
-    return Path(str(module.__file__)).read_bytes()
-
-
-@cache
-def _digests(module: ModuleType) -> list[str]:
+def _digests(module: ModuleType) -> list[Digests]:
     held = [value for value in vars(module).values() if issubclass(type(value), SourceFiles)]
-    return [_digest(_source(module)), *(_digest(text.encode()) for files in held for text in files.texts())]
+    files = [_of_python(tree_of(module), source_of(module))]
+    files += [_of_c(text.encode()) for source in held for text in source.texts()]
+    return files + _launcher() if held or _names_launcher(module) else files
 
 
-@cache
-def _closure(home: ModuleType) -> set[ModuleType]:
-    found, pending = {home}, [home]
-    while pending:
-        for module in _imports(pending.pop()):
-            if module not in found and _is_python(module) and _same_project(module, home):
-                found.add(module)
-                pending.append(module)
-    return found
-
-
-def _same_project(module: ModuleType, home: ModuleType) -> bool:
-    name = module.__name__
-    if name == "bakeoff" or name.startswith("bakeoff.harness"):
-        return False
-    if name.partition(".")[0] in ("bakeoff", home.__name__.partition(".")[0]):
+def _names_launcher(module: ModuleType) -> bool:
+    if any(_LAUNCHER_NAME.match(name) for name, _ in imported_names(module)):
         return True
-    path = Path(str(module.__file__))
-    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _LIBRARY_FOLDERS))
+    nodes = ast.walk(tree_of(module)) if b"cuda" in source_of(module) else ()
+    return any(
+        isinstance(n, ast.Attribute) and n.attr == "cuda" and _LAUNCHER_NAME.match(ast.unparse(n)) for n in nodes
+    )
 
 
 @cache
-def _imports(module: ModuleType) -> list[ModuleType]:
-    return [sys.modules[name] for name in _imported_names(module) if name in sys.modules]
+def _launcher() -> list[Digests]:
+    return [_of_file(Path(__file__).parents[1] / "cuda" / name) for name in _LAUNCHER]
 
 
-def _imported_names(module: ModuleType) -> Iterator[str]:
-    for node in ast.walk(ast.parse(_source(module))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (module.__package__ or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.__package__)
-            for alias in node.names:
-                yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in sys.modules else base
+def _of_file(path: Path) -> Digests:
+    data = path.read_bytes()
+    if path.suffix in _C_SUFFIXES:
+        return _of_c(data)
+    if path.suffix == ".py":
+        try:
+            return _of_python(ast.parse(data), data)
+        except (SyntaxError, ValueError):  # a template, say
+            pass
+    return Digests(digest(data), digest(data))
+
+
+def _of_python(tree: ast.Module, data: bytes) -> Digests:
+    return Digests(digest(canonical_python(tree).encode()), digest(data))
+
+
+@cache
+def _of_c(data: bytes) -> Digests:
+    text = data.decode("utf-8-sig", "surrogateescape")
+    return Digests(digest(canonical_c(text).encode(errors="surrogateescape")), digest(data))

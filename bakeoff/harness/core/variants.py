@@ -10,7 +10,8 @@ from typing import Any
 
 from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.dtypes import DType
-from bakeoff.harness.core.source_hash import source_hash
+from bakeoff.harness.core.labels import label
+from bakeoff.harness.core.source_hash import content_hash, source_hash
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,14 @@ class Variant:
     sources: tuple[Path, ...]
     dtypes: tuple[DType, ...] | None = None  # None stands for those of its op
     precision: str | None = None
+    number: int = 1  # among those whose params differ and have the same labels, as two lambdas do
 
     @cached_property
     def name(self) -> str:
-        settings = ",".join(f"{key}={value}" for key, value in self.params.items())
+        labels = {key: label(value) for key, value in self.params.items()}
+        if self.number > 1:
+            labels[next(key for key, value in self.params.items() if labels[key] != f"{value}")] += f"#{self.number}"
+        settings = ",".join(f"{key}={text}" for key, text in labels.items())
         return f"{self.family}[{settings}]" if settings else self.family
 
     @cached_property
@@ -51,7 +56,19 @@ class Variant:
 
     @cached_property
     def source_hash(self) -> str:
-        return source_hash(self.function, self.sources, salt=self.name)
+        return source_hash(self.function, self.sources, salt=self.name, params=self.params.values())
+
+    @cached_property
+    def content_hash(self) -> str:
+        return content_hash(self.function, self.sources, salt=self.name)
+
+    def has_hash(self, stored: str) -> bool:
+        """Whether a stored hash, of either kind, stands for this code."""
+        return stored == self.source_hash or stored == self.content_hash
+
+    def is_namesake(self, other: Variant) -> bool:
+        """Whether its labels alone hide that its params are not those of `other`."""
+        return any(label(value) != f"{value}" != f"{other.params.get(key)}" for key, value in self.params.items())
 
     def takes(self, case: Case) -> bool:
         return (self.dtypes is None or case.dtype in self.dtypes) and bool(self.supports(case))

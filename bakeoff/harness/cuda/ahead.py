@@ -49,7 +49,7 @@ def _label(source: Source, defines: Defines) -> str:
 def _build(number: int, arch: str, defines: Defines) -> str | None:
     source = Source.declared[number]
     try:
-        source.build(arch, defines)
+        source.prepare(arch, defines)
     except CompileError as error:
         return f"{_label(source, defines)} for {arch}: {error}"
     return None

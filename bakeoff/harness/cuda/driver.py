@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -76,7 +76,7 @@ class Gpu:
         handle = c_void_p()
         cubin = program.build(self.arch, defines).read_bytes()
         _require(self.call("cuModuleLoadData", byref(handle), cubin), f"loading {program.path.name}")
-        return Module(self, handle)
+        return Module(self, handle, program.parameter_kinds(self.arch, defines))
 
     def call(self, function: str, *arguments: Any) -> int:
         """A driver call in this device's context, whichever one the thread has."""
@@ -110,8 +110,8 @@ def current_gpu() -> Gpu:
 class Module:
     """The kernels of one compiled program."""
 
-    def __init__(self, gpu: Gpu, handle: c_void_p) -> None:
-        self.gpu, self._handle = gpu, handle
+    def __init__(self, gpu: Gpu, handle: c_void_p, kinds: Mapping[str, Sequence[int]] | None = None) -> None:
+        self.gpu, self._handle, self._kinds = gpu, handle, kinds or {}
         self._kernels: dict[str, _Kernel] = {}
 
     def launch(
@@ -125,7 +125,8 @@ class Module:
     ) -> None:
         """Queue a kernel on torch's current stream. A failed launch raises; an empty grid does nothing.
 
-        arguments: a tensor or None for a pointer, an int or a float for a number, bytes for a struct
+        arguments: a tensor or None for a pointer, an int or a float for a number, bytes for a struct.
+                   A number arrives with its value, or is a TypeError.
         shared:    bytes of dynamic shared memory
         overlap:   from sm_90 on, let it start before the previous kernel ends. It must then run
                    `griddepcontrol.wait` before it touches memory.
@@ -136,13 +137,13 @@ class Module:
             return
         gpu = self.gpu
         kernel = self._kernels.get(name) or self._find(name)
-        if shared > kernel.shared:
-            limit = _FUNCTION_MAX_DYNAMIC_SHARED_BYTES
-            _require(gpu.call("cuFuncSetAttribute", kernel.handle, limit, shared), f"giving {name} {shared} bytes")
-            kernel.shared = shared
         attributes = int(overlap and gpu.capability >= 90)
         config = _LAUNCH_CONFIG.pack(*grid, *block, shared, current_stream(gpu.index), _OVERLAP_ADDRESS, attributes)
         with kernel.parameters.lock:
+            if shared > kernel.shared:
+                limit = _FUNCTION_MAX_DYNAMIC_SHARED_BYTES
+                _require(gpu.call("cuFuncSetAttribute", kernel.handle, limit, shared), f"giving {name} {shared} bytes")
+                kernel.shared = shared
             result = gpu.call("cuLaunchKernelEx", config, kernel.handle, kernel.parameters.pack(arguments), None)
         if result:
             _require(result, f"launching {name} with grid {grid}, block {block} and {shared} shared bytes")
@@ -158,8 +159,7 @@ class Module:
                 break
             _require(result, f"reading the parameters of {name}")
             sizes.append(size.value)
-        self._kernels[name] = _Kernel(handle, Parameters(name, sizes))
-        return self._kernels[name]
+        return self._kernels.setdefault(name, _Kernel(handle, Parameters(name, sizes, self._kinds.get(name))))
 
 
 class _Kernel:

@@ -1,11 +1,13 @@
 """Device code, compiled by NVRTC. It needs no CUDA toolkit, and compiling needs no GPU."""
 
+import json
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from bakeoff.harness.cuda import kinds
 from bakeoff.harness.cuda.driver import Module, gpu_of
 from bakeoff.harness.cuda.source import CompileError, Defines, Source
 
@@ -45,7 +47,23 @@ class Program(Source):
         recipe = [arch, dict(defines), _OPTIONS, _nvrtc_version()]
         return self._cached(".cubin", recipe, lambda target: target.write_bytes(self._compile(arch, defines)))
 
-    def _compile(self, arch: str, defines: Defines) -> bytes:
+    def prepare(self, arch: str, defines: Defines) -> None:
+        self.parameter_kinds(arch, defines)
+
+    def parameter_kinds(self, arch: str, defines: Defines) -> dict[str, list[int]]:
+        cubin = self.build(arch, defines)
+
+        def ask(target: Path) -> None:
+            kernels, log = kinds.kernels_in(cubin.read_bytes()), ""
+            try:
+                self._compile(arch, defines, kinds.question(kernels))
+            except CompileError as error:
+                log = str(error)
+            target.write_text(json.dumps(kinds.answers(kernels, log)))
+
+        return json.loads(self._cached(".json", [cubin.name, kinds.KIND_OF], ask).read_text())
+
+    def _compile(self, arch: str, defines: Defines, appendix: str = "") -> bytes:
         from cuda import core, pathfinder
 
         folders = filter(None, [self.path.parent, pathfinder.find_nvidia_header_directory("cudart")])
@@ -57,6 +75,6 @@ class Program(Source):
             **_OPTIONS,
         )
         try:
-            return bytes(core.Program(self.texts()[0], "c++", options).compile("cubin").code)
+            return bytes(core.Program(self.texts()[0] + appendix, "c++", options).compile("cubin").code)
         except Exception as error:  # cuda.core exports no type for NVRTC's errors
             raise CompileError(self.path, str(error).partition("compilation log:")[2] or str(error)) from None

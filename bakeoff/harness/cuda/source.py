@@ -56,6 +56,14 @@ class Source(SourceFiles):
         """The compiled file, from the cache if it is there."""
         raise NotImplementedError
 
+    def prepare(self, arch: str, defines: Defines) -> None:
+        """Put all that loading it needs in the cache."""
+        self.build(arch, defines)
+
+    def parameter_kinds(self, arch: str, defines: Defines) -> dict[str, list[int]]:
+        """The `Kind` of each parameter of each kernel that `launch` can run."""
+        return {}
+
     @cached_property
     def _texts(self) -> list[str]:
         files, texts = [self.path], []

@@ -91,6 +91,17 @@ class RunWriter:
             self._connection.executemany('DELETE FROM calls WHERE "case" = ?', [row[:1] for row in counts])
             self._connection.executemany("INSERT INTO calls VALUES (?, ?)", [row for row in counts if row[1] > 1])
 
+    def rehash(self, variants: Iterable[tuple[str, str, str, str]]) -> None:
+        """For each (op, name, older hash, source hash) of one code, move what the first holds to the second."""
+        rows = list(variants)
+        with self._connection:
+            for table in ("results", "limits", "variants"):
+                update = (
+                    f"UPDATE OR IGNORE {table} SET source_hash = ? WHERE op = ? AND variant = ? AND source_hash = ?"
+                )
+                stored = set(self._connection.execute(f"SELECT DISTINCT op, variant, source_hash FROM {table}"))
+                self._connection.executemany(update, [(row[3], *row[:3]) for row in rows if row[:3] in stored])
+
     def adopt(self, variants: Iterable[tuple[str, str, str]]) -> list[str]:
         """Make these (op, name, source hash) current. Returns the names whose code has changed."""
         variants = list(variants)

@@ -1,10 +1,10 @@
 """--set KEY=VALUE."""
 
-import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bakeoff.harness.core import InvalidArgument, Signature, settings
+from bakeoff.harness.core.files import parse_toml
 from bakeoff.harness.core.tensor_files import TensorFile, is_file
 from bakeoff.harness.specs.spelling import as_choice, is_by_tensor, keys_of, respelt
 
@@ -43,8 +43,8 @@ def overrides_for(op: Signature, overrides: Mapping[str, Any]) -> dict[str, Any]
 def _value(text: str) -> object:
     for spelling in (text, text.lower()):  # True is true
         try:
-            return tomllib.loads(f"value = {spelling}")["value"]
-        except tomllib.TOMLDecodeError:
+            return parse_toml(f"value = {spelling}")["value"]
+        except InvalidArgument:
             continue
     try:
         return float(text) if "." in text else text  # TOML has no .5

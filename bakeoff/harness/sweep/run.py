@@ -73,6 +73,7 @@ class Sweep:
         self._pooled = len(self.workers) > 1 or self.workers[0].is_remote
         self._identities = {(variant.op, variant.name) for variant in self.variants}
         self._run = self._enrol(self.workers[0])
+        self._run.rehash((v.op, v.name, v.content_hash, v.source_hash) for v in self.variants)
         for name in self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants):
             self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
 

@@ -24,7 +24,7 @@ def misfits(tree: Tree, hardware: str | None) -> list[str]:
     if hardware not in (None, fitted_on):
         problems.append(f"was fitted on {fitted_on}, and this is {hardware}")
     here = (REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE)
-    if changed := [v.name for v in here if v and v.source_hash != tree.variants[v.name].source_hash]:
+    if changed := [v.name for v in here if v and not v.has_hash(tree.variants[v.name].source_hash)]:
         problems.append(f"was fitted before a change to {', '.join(changed)}")
     return problems
 

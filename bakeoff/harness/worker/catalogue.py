@@ -23,6 +23,7 @@ class VariantInfo:
     has_known_faults: bool
     dtypes: Sequence[str] | None = field(default=None, hash=False)
     precision: str | None = None
+    content_hash: str = ""  # what an older run holds for this code
 
     @property
     def obstacle(self) -> str | None:

@@ -62,8 +62,8 @@ class Jobs:
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device(device, threads)
-        load_plugins(plugins)
         watch_compilers()
+        load_plugins(plugins)
         limit_memory(self._device)
 
     def catalogue(self) -> Message:
@@ -167,6 +167,7 @@ class Jobs:
             "runs_here": runs_here,
             "unavailable": unavailable,
             "source_hash": variant.source_hash,
+            "content_hash": variant.content_hash,
             "has_known_faults": bool(variant.known_faults),
             "dtypes": variant.dtypes,
             "precision": variant.precision,

@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
+from bakeoff.harness.core.numba_cache import follow_imports
 from bakeoff.variants.common.rows import Rows
+
+follow_imports("bakeoff.variants.")
 
 Array = NDArray[Any]
 

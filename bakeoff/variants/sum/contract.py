@@ -1,8 +1,9 @@
-"""What a right sum is: exact for integers, and for floats as close as a sound accumulation in any order gets.
+"""What a right sum is: exact for integers, and for floats as close as a blocked sum gets, in any order.
 
-The worst-case bound n * u * sum(|x|) would pass zeros. So the tolerance follows the partial sums instead. On
-values drawn independently, those of any order stay near a random walk around a steady drift. Rounding errors on
-the walk cancel, and grow with sqrt(n). Those on the drift can all lean one way, and grow with n.
+In a blocked sum, no term passes through more than `_longest_chain(n)` additions. The worst-case bound for those,
+chain * u * sum(|x|), would pass zeros where the terms cancel. So the tolerance follows the partial sums instead. On
+values drawn independently, those of any order stay near a random walk around a steady drift. Rounding errors cancel,
+and grow with sqrt(chain), unless the terms are so alike that they all round one way. Then they grow with the chain.
 """
 
 import math
@@ -12,10 +13,12 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import Case, Output, WrongResult, op
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.variants.common.certificate import first_position
 
 # Here a value depends on its position, so an order may meet all those of one sign first.
-_POSITIONAL = ("ascending", "descending", "sawtooth", "late")
+_RAMPS = ("ascending", "descending", "sawtooth")
+_POSITIONAL = (*_RAMPS, "late")
 # Standard deviations that a walk, or a sum of rounding errors, is taken never to exceed.
 _DEVIATIONS = 8
 
@@ -45,10 +48,24 @@ def _total(terms: Tensor, dim: int) -> Tensor:
     return terms.select(dim, 0).clone() if n else terms.new_zeros(without(terms.shape, dim))
 
 
+def _longest_chain(n: int) -> int:
+    """Two levels of sqrt(n) terms, with room for blocks of a fixed size. A short row may be added one by one."""
+    return min(n, max(8192, 16 * math.isqrt(n)))
+
+
+def _alikeness(case: Case, total: Tensor, walk: Tensor, unit: float) -> Tensor | float:
+    """From 0 to 1, how far rounding errors lean one way: (the total's ulp / the deviation of a block's sum)^2."""
+    if case.values in _RAMPS or case.values not in PATTERNS:
+        return 1.0
+    steady = (total / walk).nan_to_num_(0, 0, 0).square_() / max(case.n, 1)  # mean^2 / mean square
+    scattered = (1 - 1e-12 - steady).clamp_(min=1e-300)  # less float64's own noise
+    return (4 * unit**2 * case.n * _longest_chain(case.n) * steady / scattered).clamp_(max=1)
+
+
 def _tolerance(case: Case, x: Tensor, dim: int) -> Tensor:
     """How far from the exact sum an accumulator may end. Infinite where overflow depends on the order."""
     accumulator = torch.finfo(accumulator_dtype(x.dtype))
-    unit, n = accumulator.eps / 2, case.n
+    unit, n, chain = accumulator.eps / 2, case.n, _longest_chain(case.n)
 
     def finite() -> Tensor:
         return x.to(torch.float64, copy=True).nan_to_num_(0, 0, 0)
@@ -58,8 +75,9 @@ def _tolerance(case: Case, x: Tensor, dim: int) -> Tensor:
     walk = _total(finite().div_(scale.unsqueeze(dim)).square_(), dim).sqrt_().mul_(scale)
     lean = (magnitude + total) / 2 if case.values in _POSITIONAL else total
     drift = lean.where(lean > _DEVIATIONS * walk, 0)
-    likely = _DEVIATIONS * math.sqrt(n) * (lean + 2 * walk) + n * drift
-    error = likely.minimum(max(n - 1, 0) * magnitude)
+    cancelling = _DEVIATIONS * math.sqrt(chain) * (lean / 2 + 2 * walk)
+    leaning = chain / 2 * _alikeness(case, total, walk, unit) * drift
+    error = (cancelling + leaning).minimum(max(chain - 1, 0) * magnitude)
     if x.dtype == torch.float64:
         error += n.bit_length() * magnitude.minimum(lean + _DEVIATIONS * walk)  # the reference's own
 

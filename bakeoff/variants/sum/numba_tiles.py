@@ -18,6 +18,8 @@ from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, witho
 _TILE = 2048
 # Narrow lines with no gap between them are added this many elements at a time, so that the loop vectorises.
 _RUN = 256
+# An accumulator takes this many terms, or the root of their number if that is more, and then starts afresh.
+_CHAIN = 4096
 # numba has no 16-bit floats, so the two arrive as two integer types.
 _VIEWS = {
     torch.float16: np.uint16,
@@ -70,13 +72,42 @@ def _sum_tiles(x: Array, geometry: Geometry, width: int, threads: int, sums: Arr
     splits, tiles = len(sums), (width + _TILE - 1) // _TILE
     for thread in numba.prange(threads):
         rows, run = Geometry(count, n, step, inner, sizes, strides), np.empty(_RUN, sums.dtype)
+        spare = np.empty(min(_TILE, width), sums.dtype)
         for job in range(*cpu.share(count // width * tiles * splits, thread, threads)):
             tile, split = divmod(job, splits) if splits > 1 else (job, 0)
             group, column = divmod(tile, tiles) if tiles > 1 else (tile, 0)
             output = group * width + column * _TILE
             begin, end = cpu.share(n, split, splits) if splits > 1 else (0, n)
             tile_sums = sums[split, output : output + min(_TILE, width - column * _TILE)]
-            _sum_tile(x[row_offset(rows, output) + begin * step :], end - begin, step, strides[0], tile_sums, run)
+            tile_start = x[row_offset(rows, output) + begin * step :]
+            _sum_in_blocks(tile_start, end - begin, step, strides[0], tile_sums, run, spare)
+
+
+@numba.njit(inline="always")
+def _sum_in_blocks(x: Array, lines: int, step: int, column_step: int, sums: Array, run: Array, spare: Array) -> None:
+    width = len(sums)
+    if lines <= _CHAIN:
+        _sum_tile(x, lines, step, column_step, sums, run)
+    else:
+        block = max(_CHAIN, int(np.sqrt(lines))) * _together(lines, step, column_step, width)
+        for column in range(width):
+            sums[column] = 0
+        for first in range(0, lines, block):
+            _sum_block(x[first * step :], min(block, lines - first), step, column_step, spare[:width], run)
+            for column in range(width):
+                sums[column] += spare[column]
+
+
+@numba.njit
+def _sum_block(x: Array, lines: int, step: int, column_step: int, sums: Array, run: Array) -> None:
+    _sum_tile(x, lines, step, column_step, sums, run)
+
+
+@numba.njit(inline="always")
+def _together(lines: int, step: int, column_step: int, width: int) -> int:
+    """How many lines are added as one run."""
+    gapless = (column_step == 1 or width == 1) and step == width
+    return max(_RUN // width, 1) if gapless and lines * width >= 4 * _RUN else 1
 
 
 @numba.njit(inline="always")
@@ -85,7 +116,7 @@ def _sum_tile(x: Array, lines: int, step: int, column_step: int, sums: Array, ru
     dense = column_step == 1 or width == 1
     for column in range(width):
         sums[column] = 0
-    together = _RUN // width if dense and step == width and lines * width >= 4 * _RUN else 1
+    together = _together(lines, step, column_step, width)
     if together > 1:
         run = run[: together * width]
         for at in range(len(run)):

@@ -1,0 +1,107 @@
+"""Compiling is off the clock, and a killed build does not hang the next."""
+
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+from torch.utils.file_baton import FileBaton
+
+from bakeoff.harness.core import Status
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.worker import Worker, WorkerLost, build_locks
+from bakeoff.harness.worker.client import Setup
+from tests.helpers import case
+
+PLUGIN = """
+    import time, torch, bakeoff
+
+    def slow_backend(graph, inputs):
+        time.sleep(3)
+        return graph
+
+    @bakeoff.variant("sum")
+    def compiled(x, dim, made=[]):
+        if not made:
+            torch.compiler.reset()
+            made.append(torch.compile(lambda x, dim: x.sum(dim), backend=slow_backend))
+        return made[0](x, dim)
+
+    @bakeoff.variant("sum")
+    def extension(x, dim, made=[]):
+        from torch.utils.cpp_extension import load_inline
+        if not made:
+            made.append(load_inline("empty", "", build_directory={folder!r}, is_python_module=False,
+                                    no_implicit_headers=True))
+        return x.sum(dim)
+
+    @bakeoff.variant("sum")
+    def hangs_after(x, dim):
+        compiled(x, dim), extension(x, dim)
+        time.sleep(60)
+"""
+
+
+def test_torchs_compilers_are_off_the_clock(write, tmp_path):
+    compiler = tmp_path / "slow-g++"
+    compiler.write_text('#!/bin/sh\ncase "$*" in *main.cpp*) sleep 3;; esac\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    (tmp_path / "lock").touch()  # as a killed build leaves it
+    plugin = write("compiling.py", PLUGIN.format(folder=str(tmp_path)))
+    trial, results = Trial(case("sum", [8])).to_data(), []
+    with Worker(Setup("cpu", (plugin,), variables={"CXX": str(compiler)})) as worker:
+        asked = {"trial": trial, "sanitized": False, "timeout": 2, "on_result": results.append}
+        worker.request("trial", variants=["compiled", "extension"], **asked)
+        assert [(result["status"], result["message"]) for result in results] == [(Status.OK, "")] * 2
+        with pytest.raises(WorkerLost, match="no answer within 2 s"):
+            worker.request("trial", variants=["hangs_after"], **asked)
+
+
+@contextmanager
+def building(lock, marked):
+    """Another process, which holds the lock as we do or as plain torch does, and is killed at the end."""
+    script = f"""import fcntl, os, sys
+fd = os.open({str(lock)!r}, os.O_CREAT | os.O_EXCL | os.O_RDWR)
+if {marked}:
+    fcntl.flock(fd, fcntl.LOCK_EX), os.write(fd, {build_locks._MARK!r})
+print(flush=True), sys.stdin.read()"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield
+        process.kill()
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_lock_is_taken_only_once_its_builder_is_dead(marked, tmp_path):
+    lock = tmp_path / "lock"
+    baton = FileBaton(str(lock), wait_seconds=0.01)
+    waiter = threading.Thread(target=build_locks.acquire, args=(baton, FileBaton.try_acquire), daemon=True)
+    with building(lock, marked):
+        waiter.start()
+        waiter.join(0.5)
+        assert waiter.is_alive() and baton.fd is None
+    waiter.join(30)
+    assert baton.fd is not None and build_locks._is_held(lock)
+    baton.release()
+
+
+def test_a_plugins_numba_cache_follows_its_helpers(write, tmp_path):
+    text = """
+        import numba, bakeoff
+        from the_helper import extra
+
+        @numba.njit(cache=True)
+        def kernel():
+            return extra()
+
+        bakeoff.variant("sum", name="mine")(lambda x, dim: x.sum(dim) + kernel())
+    """
+    plugin, results = write("cached.py", text), []
+    with Worker(Setup("cpu", (plugin,))) as worker:
+        for extra in (0, 100):
+            write("the_helper.py", f"import numba\n@numba.njit\ndef extra():\n    return {extra}")
+            trial = Trial(case("sum", [8])).to_data()
+            worker.request("trial", trial=trial, variants=["mine"], sanitized=False, on_result=results.append)
+            worker.retire()
+    assert [result["status"] for result in results] == [Status.OK, Status.WRONG]
