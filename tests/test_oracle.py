@@ -175,6 +175,11 @@ def test_a_float32_product_may_accumulate_in_one_chain(values):
     judge(torch.matmul, lambda a, b: one_chain(a.T[:, :, None] * b[:, None], torch.float32), a[values].to(DEVICE), b)
 
 
+def test_a_float32_sum_of_equal_terms_may_be_one_serial_loop():
+    passes(lambda x: x.sum(0), lambda x: one_chain(x, torch.float32), normal(1, 1).expand(6000, 1))
+    fails(lambda x: x.sum(0), lambda x: x[1:].sum(0), normal(6000, 1, offset=3))
+
+
 @every_float
 def test_zeros_fail_for_a_wide_softmax(dtype):
     assert "got 0, expected" in fails(softmax, torch.zeros_like, normal(1, 400_000, dtype=dtype))

@@ -12,7 +12,8 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from bakeoff.harness.reference.oracle.operators import Kind, name_of, terms_of
+from bakeoff.harness.reference.oracle.accumulation import growth, terms_of
+from bakeoff.harness.reference.oracle.operators import Kind, name_of
 from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float, underflow
 from bakeoff.harness.reference.oracle.widening import Widening, floats_in, map_floats, map_operands, widened
 
@@ -126,10 +127,8 @@ class Noise(Widening):
         """Noise in the operands shows the cancellation inside an operator, which noise in its result cannot."""
         precision, recipe = self.precision, self.recipe
         if kind in (Kind.SUM, Kind.PRODUCT):
-            terms = terms_of(operator, args) if recipe.blockwise else 0
-            # Roundings add up as a random walk, or in a line where the terms are all alike.
-            growth = math.sqrt(terms) / 2 + terms / 32 if kind is Kind.PRODUCT else math.sqrt(terms) / 4 + terms / 512
-            return max(precision.stored, growth * precision.accumulated)
+            roundoffs = growth(operator, kind, args, precision.accumulated) if recipe.blockwise else 0
+            return max(precision.stored, roundoffs * precision.accumulated)
         if precision.declared or (recipe.thorough and name_of(operator) == "add"):
             return precision.stored
         return precision.fine if recipe.thorough or kind is Kind.FUSED else 0.0

@@ -105,22 +105,3 @@ def is_composite(operator: OpOverload) -> bool:
     name = operator.name()
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
-
-
-def terms_of(operator: OpOverload, args: Sequence[Any]) -> int:
-    """How many terms a SUM or a PRODUCT accumulates for each element of its result."""
-    name, tensors = name_of(operator), [arg for arg in args if isinstance(arg, torch.Tensor)]
-    first = tensors[0]
-    if name == "convolution":
-        return tensors[1].numel() // max(1, len(tensors[1]))
-    if name == "convolution_backward":
-        return first.numel() // max(1, first.shape[1])
-    if name in ("mm", "bmm", "mv", "dot", "vdot", "addmm", "addbmm", "addmv", "baddbmm"):
-        return tensors[-2].shape[-1]
-    position = 2 if name == "linalg_vector_norm" else 1
-    axes = args[position] if position < len(args) else None
-    if "pool" in name or not first.ndim:
-        return 1
-    if isinstance(axes, int):
-        return first.shape[axes]
-    return torch.Size([first.shape[axis] for axis in axes]).numel() if axes else first.numel()
