@@ -64,12 +64,12 @@ class Jobs:
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device(device, threads)
+        watch_compilers()
         remember_clocks()
         load_plugins(plugins)
         restore_clocks()
         self._device.keep_settings()
         monitor_of(self._device)  # its first reading of the load
-        watch_compilers()
         limit_memory(self._device)
 
     def catalogue(self) -> Message:
@@ -183,6 +183,7 @@ class Jobs:
             "runs_here": runs_here,
             "unavailable": unavailable,
             "source_hash": variant.source_hash,
+            "content_hash": variant.content_hash,
             "has_known_faults": bool(variant.known_faults),
             "dtypes": variant.dtypes,
             "precision": variant.precision,
