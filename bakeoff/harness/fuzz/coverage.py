@@ -10,9 +10,7 @@ from bakeoff.harness.fuzz.spaces import Space
 
 Pair = tuple[str, str]
 
-# Costs are in empty trials. One up to this cost always runs: choosing would save less than drawing it took.
-_CHEAP = 2.0
-# The cost allowed to dearer ones, for each trial drawn.
+# Costs are in empty trials. This much is allowed to the trials above a space's `cheap`, for each trial drawn.
 _ALLOWANCE = 2.0
 
 
@@ -36,10 +34,10 @@ class Coverage:
         def priority(at: int) -> float:
             return -sum(1 / (1 + self.seen[pair]) ** 2 for pair in pairs[at]) / costs[at] ** 0.5
 
-        for at in (at for at, cost in enumerate(costs) if cost <= _CHEAP):
+        for at in (at for at, cost in enumerate(costs) if cost <= self.space.cheap):
             self.seen.update(pairs[at])
             yield trials[at]
-        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > _CHEAP)
+        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > self.space.cheap)
         allowance = _ALLOWANCE * len(trials)
         while queue and allowance > 0:
             _, at = heapq.heappop(queue)

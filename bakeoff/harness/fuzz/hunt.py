@@ -104,11 +104,16 @@ class Hunt:
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
             small = number == 0 and not self.runner.sanitize
             batch = self.space.batch(seeds.getrandbits(64), size, _FIRST_POWER if small else power)
-            yield from ((batch, trial) for trial in coverage.choose(batch.draw()))
+            if not (drawn := batch.draw()) and not small:
+                self.say(
+                    "found no case inside the variants' limits" + " with the pinned keys" * bool(self.steering.pins)
+                )
+                return
+            yield from ((batch, trial) for trial in coverage.choose(drawn))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
-                if (drawn := next(large_ones, None)) is None:
+                if (large_one := next(large_ones, None)) is None:
                     break
-                yield drawn
+                yield large_one
                 large_seconds += time.monotonic() - now
 
     def _large_trials(self, seeds: random.Random) -> Iterator[tuple[Batch, Trial]]:
@@ -141,6 +146,7 @@ class Hunt:
         failures = self.runner.run_all(trial, names)
         for name, seconds in self.runner.seconds.items():
             self._pace.record(name, trial, seconds)
+            self.space.note_taken(name, trial.case)
         for name, failure in failures.items():
             if self._is_new(name, trial, failure):
                 self._investigate(name, trial, failure, history, batch)

@@ -6,13 +6,13 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.fuzz.spaces import Space
+from bakeoff.harness.fuzz.spaces.base import WARM_UP, Space
 
 _REMEMBERED = 1000
-# The first trials, which are small, pay for imports and so say little.
-_WARM_UP = 8
 # A variant that compiles for every case is slow on the smallest too. It may take this many times its usual time.
 _USUAL_TIMES = 4
+# Trials that take over this share of the limit get at most so much of a variant's time, to leave some for many cases.
+_SLOW, _SLOW_SHARE = 0.15, 0.7
 
 
 class _Run(NamedTuple):
@@ -23,18 +23,23 @@ class _Run(NamedTuple):
 
 
 class Pace:
-    """Assumes that time grows no faster than the product of the sizes, or than the reference's work."""
+    """Assumes that time grows no faster than the product of any two sizes, or than the reference's work."""
 
     def __init__(self, space: Space, seconds: float) -> None:
         self._space, self._seconds = space, seconds
         self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def record(self, variant: str, trial: Trial, seconds: float) -> None:
-        self._runs[variant].appendleft(self._run(trial)._replace(seconds=seconds))
+        runs = self._runs[variant]
+        if len(runs) == 1:
+            runs[0] = runs[0]._replace(seconds=min(runs[0].seconds, seconds))  # it paid for starting the worker
+        runs.appendleft(self._run(trial)._replace(seconds=seconds))
 
     def allows(self, variant: str, trial: Trial) -> bool:
         runs, new = self._runs[variant], self._run(trial)
-        if len(runs) < _WARM_UP or any(_bound(run, new) <= self._seconds for run in runs):
+        slow = sum(run.seconds for run in runs if run.seconds > _SLOW * self._seconds)
+        limit = self._seconds * (_SLOW if slow > _SLOW_SHARE * sum(run.seconds for run in runs) else 1)
+        if len(runs) < WARM_UP or any(_bound(run, new) <= limit for run in runs):
             return True
         return min(_bound(run, new) for run in runs) <= _USUAL_TIMES * statistics.median(run.seconds for run in runs)
 
@@ -45,5 +50,5 @@ class Pace:
 
 
 def _bound(run: _Run, new: _Run) -> float:
-    growth = math.prod(max(1, size / old) for size, old in zip(new.sizes, run.sizes, strict=True))
+    growth = math.prod(sorted(max(1, size / old) for size, old in zip(new.sizes, run.sizes, strict=True))[-2:])
     return run.seconds * max(growth, new.work / run.work) * max(1, new.calls / run.calls)

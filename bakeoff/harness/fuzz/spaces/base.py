@@ -23,6 +23,8 @@ BEFORE = (None,) * 13 + ("larger", "larger", "other arguments")
 SWAP = (False,) * 4 + (True,)
 # Above this size the next prime is under 2% away, so the work is the same.
 PRIMES_FROM = 2000
+# A variant's first trials pay for imports, and so say little about its pace.
+WARM_UP = 4
 
 
 class Batch(Protocol):
@@ -65,6 +67,8 @@ class Space(ABC):
     steering: Steering
     # How many times the fixed cost of a trial exceeds that of an op with a hand-written check.
     overhead = 1
+    # A trial that costs up to this many empty ones always runs: choosing would save less than drawing it took.
+    cheap = 2.0
     # Whether a trial waits until smaller ones have shown that the variant will finish it.
     is_paced = False
 
@@ -112,6 +116,9 @@ class Space(ABC):
 
     def work(self, trial: Trial) -> int:
         return trial.work
+
+    def note_taken(self, variant: str, case: Case) -> None:  # noqa: B027
+        """Hear that a variant's `supports` let a case through."""
 
     def choices(self, needs: Traits) -> dict[str, tuple[Any, ...]]:
         """The settings to try in turn on a smallest case, to learn which of them fail."""

@@ -19,6 +19,7 @@ from bakeoff.harness.fuzz.spaces.base import (
     PRIMES_FROM,
     SMALL,
     SWAP,
+    WARM_UP,
     Batch,
     Drawn,
     Neighbour,
@@ -44,6 +45,7 @@ _LEAST_POWER = 15
 class NamedSpace(Space):
     op: NamedSignature
     overhead = 3
+    cheap = 12.0  # enough for three sizes past a tile of 128, which no pair of features would single out
 
     def __init__(
         self, op: NamedSignature, steering: Steering, limits: Mapping[str, tuple[str, ...]], work: WorkModel
@@ -55,6 +57,8 @@ class NamedSpace(Space):
             pins = {name: whole_number(name, steering.pins[name]) for name in op.size_names if name in steering.pins}
             args = (arg for arg in op.args if arg.name in steering.pins)
             pins |= {arg.name: _parsed(op, arg, steering.pins[arg.name]) for arg in args}
+        # The cases taken by each variant whose limits could not be traced in full.
+        self._taken: dict[str, list[Case]] = {name: [] for name, own in limits.items() if len(own) > 1}
         self._sizer = Sizer(op, work, {**steering.pins, **pins})
 
     def batch(self, seed: int, count: int, power: int) -> Batch:
@@ -68,13 +72,17 @@ class NamedSpace(Space):
             op, pins = self.op, self.steering.pins
             keys = self._sizer.settings(random.Random(0), NO_LIMIT)
             try:
-                op.case({**dict.fromkeys(op.size_names, 1), **(keys or {}), **pins})
+                op.case({**{size.name: size.least for size in op.sizes}, **(keys or {}), **pins})
             except InvalidSizes as error:
                 raise InvalidArgument(f"no sizes of {op.name} fit these keys; for one, {error}") from None
 
     def work(self, trial: Trial) -> int:
         own, *earlier = (self._work(dict(case.args)) for case in (trial.case, *trial.before))
         return max(trial.work, own * (trial.calls + 2 * trial.swap) + sum(earlier))
+
+    def note_taken(self, variant: str, case: Case) -> None:
+        if variant in self._taken:
+            self._taken[variant].append(case)
 
     def features(self, case: Case) -> list[str]:
         found = [f"{name} {sorted(map(str, words))}" for name, words in self.traits(case).items()]
@@ -106,7 +114,7 @@ class NamedSpace(Space):
 
     def longer(self, case: Case) -> dict[str, list[Case]]:
         def with_size(name: str, size: int) -> list[Case]:
-            others = (self.changed(case, {name: n}) for n in (size + 1, size + 2, 2 ** size.bit_length()))
+            others = (self.changed(case, {name: n}) for n in (size + 1, size + 2))
             return [other for other in others if other]
 
         return {name: with_size(name, size) for name, size in self.sizes(case).items() if size > SMALL}
@@ -178,7 +186,7 @@ class NamedSpace(Space):
 
     def _solved(self, case: Case, variant: str, target: Values, **options: Any) -> Values | None:
         """Valid sizes near `target`, inside the variant's traced limits unless the case itself lies outside."""
-        values: Values = {**dict(case.args), "dtype": str(case.dtype)}
+        values = _keys(case)
         inputs = inputs_of(case)
         values |= {flag: inputs[name].is_contiguous for name, flag in contiguity_names(self.op).items()}
         values[ALIGNED] = all(x.placement.offset * x.dtype.itemsize % ALIGNMENT == 0 for x in inputs.values())
@@ -195,7 +203,9 @@ class NamedSpace(Space):
                 trials.append(draw(rng))
             except InvalidArgument:  # a pinned key does not fit the rest of this draw
                 continue
-        return Drawn([trial for trial in dict.fromkeys(trials) if trial])
+        valid = [trial for trial in dict.fromkeys(trials) if trial]
+        # The least work comes first, to show the variants' pace before anything can be too slow.
+        return Drawn(list(dict.fromkeys([*sorted(valid, key=self.work)[:WARM_UP], *valid])))
 
     def _limit(self, rng: random.Random) -> str:
         return rng.choice(rng.choice(list(dict.fromkeys(self._limits.values()))))
@@ -204,11 +214,15 @@ class NamedSpace(Space):
         limit = self._limit(rng)
         if self.steering.cases:
             written = rng.choice(self.steering.cases)
-            keys = {**dict(written.args), "dtype": str(written.dtype)}
+            keys = _keys(written)
             as_written = self.changed(written, {"seed": rng.randrange(256)}) if rng.random() < 0.25 else None
             case = as_written or self._varied(rng, keys)
         elif smallest := self._sizer.settings(rng, limit):
-            keys = self._sizer.draw(rng, smallest, limit, most_work)
+            taken = rng.choice(list(self._taken.values())) if self._taken and limit == NO_LIMIT else []
+            if taken and rng.random() < 0.6:
+                keys = self._sizer.near(rng, smallest, _keys(rng.choice(taken)), most_work)
+            else:
+                keys = self._sizer.draw(rng, smallest, limit, most_work)
             case = self._varied(rng, keys)
         else:
             return None
@@ -262,6 +276,10 @@ class NamedSpace(Space):
         if not found or self._work(found) > 4 * span or math.prod(spec.shape(found)) * itemsize <= _LARGE:
             return None
         return Trial(self._case(found))
+
+
+def _keys(case: Case) -> Values:
+    return {**dict(case.args), "dtype": str(case.dtype)}
 
 
 def _parsed(op: NamedSignature, arg: Arg, value: object) -> Any:

@@ -1,8 +1,9 @@
 """Draws valid sizes for an op from a reference, inside one variant's limits and a bound on the work."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from bakeoff.harness.core import DType, InvalidArgument, NamedSignature
@@ -18,23 +19,27 @@ NO_LIMIT = "True"
 # In a traced limit, that every input starts at an aligned address.
 ALIGNED = "aligned"
 # Repeated entries are weights.
-_STYLES = ("small",) * 4 + ("tiles", "some tiles", "long", "mixed") * 3 + ("aligned", "aligned", "equal", "tiny")
-_TILES = (8, 16, 16, 32, 32, 32, 64, 64, 64, 128, 128, 256, 512)
-_TINY = (1, 1, 2, 2, 3, 3, 4, 5)
+_STYLES = ("tiles",) * 8 + ("long",) * 4 + ("small", "aligned") * 3 + ("mixed", "mixed", "powers", "equal", "tiny")
+_TILES = (8, 16, 32, 32, 32, 64, 64, 64, 64, 128, 128, 128, 256, 512)
+_TINY = (1, 1, 2, 2, 2, 3, 3, 4, 5)
 # Where the smallest valid case is large already, a draw may be this many times that.
 _ROOM_ABOVE_SMALLEST = 64
 _ATTEMPTS = 6
+_FEW = 12
+# Kernels mostly tile the last two axes of a tensor, so their sizes are this much likelier to be picked for tiles.
+_INNER_ODDS = 4
+_TIED = (1, 2, 2, 2, 3, 4, 4, 6, 6)
 
 
 def limits_of(traced: Mapping[str, str], op: NamedSignature) -> tuple[str, ...]:
-    """The conditions to draw a variant's cases under. Where tracing fell short, some draws are unrestricted."""
+    """The conditions to draw a variant's cases under. Where tracing fell short, the second is unrestricted."""
     known = {*op.keys, *contiguity_names(op).values(), ALIGNED}
     try:
         usable = traced["condition"] != "False" and expression(traced["condition"]).names <= known
     except InvalidArgument:
         usable = False
     if not usable:
-        return (NO_LIMIT,)
+        return (NO_LIMIT, NO_LIMIT)
     return (traced["condition"], NO_LIMIT) if traced["caveat"] else (traced["condition"],)
 
 
@@ -48,6 +53,15 @@ class Sizer:
     @property
     def free(self) -> list[str]:
         return [name for name in self.op.size_names if name not in self.pins]
+
+    @cached_property
+    def _inner(self) -> set[str]:
+        return {name for spec in self.op.inputs for axis in spec.axes[-2:] for name in expression(axis).names}
+
+    @cached_property
+    def _tied(self) -> set[str]:
+        groups = (expression(text).names & set(self.free) for text in self.op.where)
+        return {name for names in groups if len(names) > 1 for name in names}
 
     def settings(self, rng: random.Random, limit: str, *, plain: bool = False) -> Values | None:
         """A dtype, arguments and facts of layout that the limit allows, with their smallest sizes."""
@@ -73,7 +87,19 @@ class Sizer:
         style = rng.choice(_STYLES)
         found = smallest
         for _ in range(_ATTEMPTS if self.free else 0):
-            target, kept = _target(rng, style, self.free, most_work.bit_length() - 1)
+            # A listed size takes any of its values, whatever the style.
+            listed = {
+                s.name: rng.choice(s.values) for s in self.op.sizes if s.name in self.free and len(s.values) <= _FEW
+            }
+            ranged = [name for name in self.free if name not in listed]
+            ranged.sort(key=lambda name: rng.expovariate(_INNER_ODDS if name in self._inner else 1))
+            target, kept = _target(rng, style, ranged, most_work.bit_length() - 1) if ranged else ({}, [])
+            # Sizes that constrain each other need room for a proper divisor, as 2 is of 6.
+            target |= {name: rng.choice(_TIED) for name in ranged if name in self._tied and target[name] <= max(_TINY)}
+            # Tiles that are too much work lose a size, so that the others stay past their edge.
+            while len(kept) > 2 and self.work(smallest | target | listed) > most_work:
+                target[kept.pop()] = rng.choice(_TINY)
+            target, kept = target | listed, [*kept, *listed]
             found = self.fitted(rng, smallest, self._with_empty(rng, target), limit, most_work, kept)
             # Constraints tend to make sizes equal, or 1, which hides a kernel that mixes them up.
             sizes = [found[name] for name in self.free]
@@ -82,24 +108,31 @@ class Sizer:
         return found
 
     def fitted(
-        self, rng: random.Random, smallest: Values, target: Values, limit: str, most_work: int, kept: str | None = None
+        self,
+        rng: random.Random,
+        smallest: Values,
+        target: Values,
+        limit: str,
+        most_work: int,
+        kept: Collection[str] = (),
     ) -> Values:
-        """Valid sizes near the target. To bound the work, `kept` is the last size to give way."""
+        """Valid sizes near the target. To bound the work, the sizes in `kept` are the last to give way."""
         most_work = max(most_work, _ROOM_ABOVE_SMALLEST * self.work(smallest))
         values = smallest | target
         for size in self.op.sizes:
-            if size.name in target and (values[size.name] > size.most or isinstance(size.values, tuple)):
+            if size.name in target and values[size.name] > size.most:
                 values[size.name] = rng.choice((size.most, rng.choice(size.values), rng.choice(size.values)))
             elif size.name in target and 0 < values[size.name] < smallest[size.name] and rng.random() < 0.7:
                 # Or else every small draw would land on a lower limit.
                 step = size.values.step if isinstance(size.values, range) else 1
                 values[size.name] = smallest[size.name] + (values[size.name] - 1) * step
+        least = rng.choice((1, 2))  # how far the other sizes give way first
         for _ in range(_ATTEMPTS):
             while self.work(values) > most_work:
                 larger = [name for name in self.free if values[name] > max(smallest[name], 1)]
                 if not larger:
                     return smallest
-                others = [name for name in larger if name != kept and values[name] > 2] or larger
+                others = [name for name in larger if name not in kept and values[name] > least] or larger
                 name = rng.choices(others, [values[name].bit_length() ** 2 for name in others])[0]
                 values[name] = _halved(values[name])
             found = self.nearest(values, limit, rng=rng)
@@ -107,6 +140,14 @@ class Sizer:
                 return found
             values = {**values, **{name: _halved((found or values)[name]) for name in self.free}}
         return smallest
+
+    def near(self, rng: random.Random, smallest: Values, known: Values, most_work: int) -> Values:
+        """`known`, with some sizes drawn afresh. For a variant whose limits show only in the cases that it takes."""
+        fresh = self.draw(rng, smallest, NO_LIMIT, most_work)
+        names = rng.sample(self.free, min(len(self.free), rng.choice((1, 1, 2))))
+        target = known | {name: fresh[name] for name in names}
+        found = self.nearest(target, NO_LIMIT, free=names)
+        return found if found and self.work(found) <= max(2 * most_work, self.work(known)) else known
 
     def nearest(self, target: Values, limit: str, **options: Any) -> Values | None:
         return nearest_sizes(self.op, target, **{"free": self.free, "conditions": [limit], **options})
@@ -116,32 +157,34 @@ class Sizer:
         return target | {rng.choice(may_be_empty): 0} if may_be_empty and rng.random() < 0.05 else target
 
 
-def _target(rng: random.Random, style: str, names: Sequence[str], power: int) -> tuple[Values, str | None]:
-    """Sizes that may be neither valid nor affordable, and the name of the long one."""
-    if style == "small":
-        return dict(zip(names, rng.sample(range(2, max(14, 2 * len(names) + 2)), len(names)), strict=True)), None
-    if style == "equal":
-        return dict.fromkeys(names, rng.choice((rng.randint(2, 9), _beside_a_tile(rng)))), None
+def _target(rng: random.Random, style: str, names: Sequence[str], power: int) -> tuple[Values, list[str]]:
+    """Sizes that may be neither valid nor affordable, and the names of those that the style is about.
+
+    Tiles go to the first of `names`.
+    """
+    tiny, tile = {name: rng.choice(_TINY) for name in names}, rng.choice(_TILES)
+    if style in ("tiles", "aligned"):
+        # Kernels tile two or three sizes at once, often with one tile for all, and loop over the others.
+        tiled = list(names[: rng.choice((1, 2, 2, 2, 2, 3, 3, 3, 3, 4))])
+        tiles = {name: tile if rng.random() < 0.9 else rng.choice(_TILES) for name in tiled}
+        past = rng.random() < 0.65  # all of them reach into a further tile
+        for name, size in tiles.items():
+            rests = (1, 1, rng.randrange(1, 8), rng.randrange(1, size), size - 1) if past else (-1, 0, 1)
+            tiny[name] = size * rng.choice((1,) * 8 + (2, 2, 3)) + (rng.choice(rests) if style == "tiles" else 0)
+        return tiny, tiled
     if style == "long":
-        long = rng.choice(names)
-        longest = max(power - 1, 1)
-        size = _around(
-            rng, rng.choice((rng.randint(min(8, longest), longest), rng.randint(max(longest - 2, 1), longest)))
-        )
-        return {name: rng.choice(_TINY) for name in names} | {long: size}, long
-    draws = {
-        "tiny": lambda: rng.choice(_TINY),
-        "tiles": lambda: _beside_a_tile(rng),
-        "some tiles": lambda: _beside_a_tile(rng) if rng.random() < 0.55 else rng.randint(1, 6),
-        "mixed": lambda: _around(rng, rng.randint(0, rng.choice((3, 7, 13)))),
-        "aligned": lambda: 2 ** rng.randint(0, rng.choice((4, 8, 12))) * rng.choice((1, 1, 1, 3)),
-    }
-    return {name: draws[style]() for name in names}, None
-
-
-def _beside_a_tile(rng: random.Random) -> int:
-    tile = rng.choice(_TILES)
-    return tile * rng.choice((1, 1, 1, 2, 3)) + rng.choice((-1, 0, 1, 1, rng.randrange(2, tile)))
+        long, longest = rng.choice(names), max(power - 1, 1)
+        shortest = rng.choice((min(8, longest), min(8, longest), max(longest - 2, 1)))
+        return tiny | {long: _around(rng, rng.randint(shortest, longest))}, [long]
+    if style == "small":
+        return dict(zip(names, rng.sample(range(2, max(14, 2 * len(names) + 2)), len(names)), strict=True)), []
+    if style == "equal":
+        return dict.fromkeys(names, rng.choice((rng.randint(2, 9), tile, tile + 1))), []
+    if style == "mixed":
+        return {name: _around(rng, rng.randint(0, rng.choice((3, 7, 13)))) for name in names}, []
+    if style == "powers":
+        return {name: 2 ** rng.randint(0, rng.choice((4, 8, 12))) for name in names}, []
+    return tiny, []
 
 
 def _around(rng: random.Random, power: int) -> int:

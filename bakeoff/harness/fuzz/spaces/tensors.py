@@ -21,6 +21,8 @@ _FLOAT8_SCALES = (0.01, 0.1, 10)
 
 
 def draw_layouts(rng: random.Random, op: NamedSignature, case: Case) -> dict[str, str]:
+    if rng.random() < 0.08:  # as when a caller keeps every matrix column by column
+        return {name: "transposed" for name, operand in inputs_of(case).items() if len(operand.shape) > 1}
     return {name: _layout(rng, op, case, name) for name in _varied(rng, op)}
 
 

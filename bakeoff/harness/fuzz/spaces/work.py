@@ -4,6 +4,7 @@ The inputs do not show attention's scores or a matmul's products. So the referen
 and its work is modelled as the largest of a few terms such as `heads * seq**2`.
 """
 
+import contextlib
 import itertools
 import math
 import random
@@ -18,10 +19,13 @@ from bakeoff.harness.core import Case, InvalidArgument, NamedSignature
 from bakeoff.harness.core.solver import nearest_sizes
 from bakeoff.harness.worker import Worker, WorkerLost
 
-# The largest size in each round of traces. A reference that loops in Python does not get to the last.
-_ROUNDS = (16, 128, 2048)
-_PROBES_PER_SIZE = 3
-_SLOW_ROUND_SECONDS = 1.5
+_SHORT, _LONG = 128, 2048
+_PROBES_PER_SIZE = 5
+# The reference loops in Python over a size if a short one takes this many times longer to trace than a tiny one.
+_LOOP_SLOWDOWN, _LOOP_SECONDS = 8, 0.03
+# A turn of such a loop takes about as long as this many elements.
+_WORK_PER_TURN = 2048
+_LONGEST_LOOP = 8
 # A term explains a trace if it comes within this many powers of two.
 _TIGHT = 0.6
 _MOST_CANDIDATES = 20_000
@@ -46,20 +50,17 @@ class WorkModel:
 
     @classmethod
     def measure(cls, worker: Worker, op: NamedSignature) -> "WorkModel":
-        rng, traces = random.Random(0), {}
-        for most in _ROUNDS if op.sizes else ():
-            cases, start = list(dict.fromkeys(_probes(rng, op, most))), time.monotonic()
-            try:
-                works = worker.request("growth", op=op.name, cases=[case.to_data() for case in cases])
-            except WorkerLost:
-                break
-            for case, work in zip(cases, works, strict=True):
-                if work:
-                    traces[tuple(getattr(case, name) for name in op.size_names)] = work
-            # The first round pays for torch's lazy imports.
-            if not traces or (most != _ROUNDS[0] and time.monotonic() - start > _SLOW_ROUND_SECONDS):
-                break
-        return cls.fit(op, traces) if traces else cls(op, [(1 / _UNTRACED_SHARE, [1] * len(op.sizes))])
+        tracer, names = _Tracer(worker, op), op.size_names
+        tiny = dict.fromkeys(names, 2)
+        tracer.trace(tiny)  # pays for torch's lazy imports
+        if not tracer.traces:
+            return cls(op, [(1 / _UNTRACED_SHARE, [1] * len(names))])
+        usual = max(_LOOP_SLOWDOWN * tracer.trace(tiny), _LOOP_SECONDS)
+        looped = [name for name in names if all(tracer.trace(tiny | {name: _SHORT}) > usual for _ in range(2))]
+        for target in _probes(tracer.rng, names):
+            tracer.trace(target | {name: min(target[name], _LONGEST_LOOP) for name in looped})
+        loops = [(_WORK_PER_TURN, [int(name in looped) for name in names])] if looped else []
+        return cls(op, [*cls.fit(op, tracer.traces).terms, *loops] if names else [])
 
     @classmethod
     def fit(cls, op: NamedSignature, traces: Mapping[tuple[int, ...], int]) -> "WorkModel":
@@ -92,21 +93,34 @@ def _exponents(count: int) -> Iterator[list[int]]:
                 yield [higher[at] if at in higher else next(rest) for at in range(count)]
 
 
-def _probes(rng: random.Random, op: NamedSignature, most: int) -> Iterator[Case]:
-    for number in range(_PROBES_PER_SIZE * len(op.sizes) if most != _ROUNDS[0] else 3):
-        target: dict[str, Any] = {
-            name: rng.choice((rng.randint(1, 4), rng.randint(most // 8, most))) for name in op.size_names
-        }
-        if number < len(op.sizes):  # each size is long once, with the others tiny
-            target = {name: rng.randint(1, 3) for name in op.size_names} | {op.size_names[number]: most}
-        elif number % 3 == 0:
-            target = {name: rng.randint(most // 8, most) for name in op.size_names}
+def _probes(rng: random.Random, names: Sequence[str]) -> Iterator[dict[str, int]]:
+    """Each size alone is long, then some of them, then all."""
+    for number in range(_PROBES_PER_SIZE * len(names)):
+        share = (0, 0.5, 0.5, 0.7, 1)[number // len(names)]
+        long = [name for name in names if rng.random() < share or name == names[number % len(names)]]
+        yield {name: rng.randint(_LONG // 16, _LONG) if name in long else rng.randint(1, 4) for name in names}
+
+
+class _Tracer:
+    def __init__(self, worker: Worker, op: NamedSignature) -> None:
+        self._worker, self._op = worker, op
+        self.rng = random.Random(0)
+        self.traces: dict[tuple[int, ...], int] = {}
+
+    def trace(self, sizes: Mapping[str, int]) -> float:
+        """Record the work at the nearest valid sizes. Returns the seconds that this took."""
+        case, start = self._case_near(sizes), time.monotonic()
+        with contextlib.suppress(WorkerLost):
+            if case and (work := self._worker.request("growth", op=self._op.name, cases=[case.to_data()])[0]):
+                self.traces[tuple(getattr(case, name) for name in self._op.size_names)] = work
+        return time.monotonic() - start
+
+    def _case_near(self, sizes: Mapping[str, int]) -> Case | None:
+        op, rng = self._op, self.rng
         for attempt in range(8):  # the default arguments may allow no sizes
-            target |= {arg.name: rng.choice(arg.choices) if attempt else arg.choices[0] for arg in op.args}
-            target["dtype"] = str(rng.choice(op.dtypes) if attempt else op.dtypes[0])
-            if keys := nearest_sizes(op, target):
-                try:
-                    yield op.case(keys)
-                except InvalidArgument:
-                    continue
-                break
+            args = {arg.name: rng.choice(arg.choices) if attempt else arg.choices[0] for arg in op.args}
+            dtype = rng.choice(op.dtypes) if attempt else op.dtypes[0]
+            if keys := nearest_sizes(op, {**sizes, **args, "dtype": str(dtype)}):
+                with contextlib.suppress(InvalidArgument):
+                    return op.case(keys)
+        return None
