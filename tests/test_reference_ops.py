@@ -124,6 +124,13 @@ def test_a_variant_is_called_as_the_reference_is():
         trial(lambda k, x, power, mode: x[:k] ** power)
 
 
+def test_a_complex_output_is_judged():
+    declare(lambda x: torch.fft.rfft(x), {"x": "rows d"}, dtypes="float32", backward="x")
+    assert not trial(lambda x: torch.fft.fft(x)[:, :51], d=100).inconclusive
+    with pytest.raises(WrongResult, match="output 0"):
+        trial(lambda x: torch.fft.rfft(x).conj(), d=100)
+
+
 def test_a_built_in_function_can_be_a_reference():
     declare(torch.matmul, {"a": "m k", "b": "k n"})
     with pytest.raises(WrongResult, match="output 0"):

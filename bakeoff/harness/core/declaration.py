@@ -193,7 +193,7 @@ def _arg(name: str, default: object) -> Arg:
         raise InvalidArgument(f"{name} must be finite")
     if isinstance(default, bool):
         return Arg.flag(name, default=default)
-    return Arg(name, tuple(dict.fromkeys(choices)), any_value=not is_list)
+    return Arg(name, tuple(dict.fromkeys(choices)), any_value=not is_list or isinstance(choices[0], float))
 
 
 def _size(name: str, values: Sequence[int] | int) -> Size:

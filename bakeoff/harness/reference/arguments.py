@@ -187,7 +187,9 @@ class ReferenceArguments(Arguments):
             plain = (result.detach() if type(result) is Tensor else result for result in results)
             return [*plain, *zeros_for_unused(found, leaves)]
 
-        return Call(partial(gradients, results, self._cotangents, leaves), collect, precision, self.restore_written, forward)
+        return Call(
+            partial(gradients, results, self._cotangents, leaves), collect, precision, self.restore_written, forward
+        )
 
     @cached_property
     def _names(self) -> list[str]:

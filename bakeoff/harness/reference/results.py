@@ -11,11 +11,13 @@ from bakeoff.harness.inputs.build import items
 
 
 def flattened(result: Any) -> list[Any]:
-    """The leaves of nested tuples, lists and dicts, without None."""
+    """The leaves of nested tuples, lists and dicts, without None, and with complex numbers as pairs of reals."""
     if isinstance(result, dict):
         return [leaf for _, value in sorted(dict.items(result)) for leaf in flattened(value)]
     if isinstance(result, tuple | list):
         return [leaf for item in items(result) for leaf in flattened(item)]
+    if type(result) is Tensor and result.is_complex():
+        return [torch.view_as_real(result.resolve_conj())]
     return [] if result is None else [result]
 
 
