@@ -119,12 +119,41 @@ def test_a_csv_reads_the_same_however_it_is_saved(tmp_path, text):
         ("op,shape,k,K\ntopk,8,1,2", "the column 'k' twice"),
         ("shape,k\n8,1", "row 2: op is missing"),
         ("topk,8,1", "has no header"),
+        ('op,shape,note\nsum,1,\nsum,2,"oops\nsum,3,\n', "row 3: a quote is never closed"),
+        ('op,shape,note,dtype\nsum,1,"oops,fp16', "row 2: a quote is never closed"),
+        ('"Title\nop,shape\nsum,1', "row 1: a quote is never closed"),
+        ('op;shape;note\nsum;1;"a\nSUM;2;b"\nsum;3;', "row 2: a quote is not closed on its line"),
+        pytest.param('op,shape,note\nsum,1,"a\n' + "sum,2,\n" * 30_000, "row 2: a quote is never", id="long"),
+        ("op,shape\nsum,1\n#REF!,2", "row 3: unknown op '#ref!'"),
+        ("op,shape\nsum,1\n#REF!,", "row 3: unknown op '#ref!'"),
+        ("shape,op\n#1,sum\n2,sum", "row 2: "),
+        ("shape,op\n#N/A,sum\n2,sum", "row 2: "),
     ],
 )
 def test_a_doubtful_csv_is_refused_with_its_row(write, text, message):
     with pytest.raises(InvalidArgument, match=r"spec\.csv: ") as refusal:
         read_specs([write("spec.csv", text)], SIGNATURES)
     assert message in str(refusal.value)
+
+
+def test_a_csv_loses_no_row_or_column_in_silence(write, caplog):
+    def sizes(text):
+        caplog.clear()
+        return [one.n for one in read_specs([write("spec.csv", text)], SIGNATURES)]
+
+    assert sizes('id,op,shape\n#1,sum,1\n#REF!,sum,2\n#big,sum,3\n# a remark\n"two\nlines, too",sum,4') == [1, 2, 3, 4]
+    assert sizes('op,shape,note\nsum,1,5" wide\nsum,2,"so-called" big') == [1, 2]
+    assert sizes("op,shape\n# a remark\nsum,1\n") == [1] and not caplog.text
+    assert sizes("op,shape\nsum,1\n#sum,2\n") == [1] and "start with #: 3" in caplog.text
+    assert sizes("op,shape,Data type,axis,,\nsum,1,fp16,0,x,") == [1]
+    assert "ignored columns: 'Data type', 'axis', column 5. " in caplog.text
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_csv_of_a_million_rows_is_refused_before_its_cells_are_read(write, delimiter):
+    text = "op,shape\nnonsense,1\n" + "sum,1\n" * 1_000_000 + 'sum,"never closed'
+    with pytest.raises(InvalidArgument, match="holds more than 200,000 cases"):
+        read_specs([write("spec.csv", text.replace(",", delimiter))], SIGNATURES)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, cases_of):

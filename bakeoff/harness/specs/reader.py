@@ -1,5 +1,6 @@
 """Reads specs and expands their sections into cases."""
 
+import logging
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +19,7 @@ from bakeoff.harness.specs.table_file import read_rows
 
 _BUILT_IN = Path(__file__).parents[2] / "fuzz_specs"
 _SECTIONS = ("case", "grid", "random")
+_LOG = logging.getLogger(__name__)
 
 Table = dict[str, Any]
 # A section's kind, its place for messages, and its keys.
@@ -53,7 +55,8 @@ def _sections(path: Path, ops: Mapping[str, Signature]) -> list[Section]:
     text = read_text(path)
     if path.suffix.lower() not in (".csv", ".tsv"):
         return list(_toml_sections(text))
-    return [("case", place, row) for place, row in read_rows(text, ops)]
+    rows = read_rows(text, ops, lambda remark: _LOG.warning("%s: %s", path, remark))
+    return [("case", place, row) for place, row in rows]
 
 
 def _cases(path: Path, ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:

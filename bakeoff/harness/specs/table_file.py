@@ -1,9 +1,8 @@
 """CSV specs, as a spreadsheet or a person saves them: a header, then one case a row."""
 
-import csv
-import io
+import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from bakeoff.harness.core import InvalidArgument, Signature
@@ -11,19 +10,26 @@ from bakeoff.harness.core.errors import located, nearest, unknown
 from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.signature import find_op
 from bakeoff.harness.specs.cells import read_cell
+from bakeoff.harness.specs.choices import MAX_CASES
+from bakeoff.harness.specs.csv_rows import UnclosedQuote, raw_rows, refuse_hidden_rows, tidy_cells
 from bakeoff.harness.specs.spelling import is_by_tensor, keys_of, respelt
 
 _DELIMITERS = ",;\t"
+_MOST_TITLE_ROWS, _MOST_LISTED = 10_000, 8
+# What a spreadsheet shows for a formula that failed or a number that does not fit, and a row's number.
+_NO_COMMENT = re.compile(r"#([A-Z][A-Z_/0]*[!?]|N/[AV]|#{2,}|[0-9]+)")
 
 Row = dict[str, Any]
 Numbered = list[tuple[int, list[str]]]
 
 
-def read_rows(text: str, ops: Mapping[str, Signature]) -> Iterator[tuple[str, Row]]:
+def read_rows(text: str, ops: Mapping[str, Signature], warn: Callable[[str], None]) -> Iterator[tuple[str, Row]]:
     """Each case's place and its keys. Columns that are no keys are notes, and an empty cell is a default."""
     delimiter, header, rows = _below_header(text, ops)
     lowered = [name.lower() for name in header]
-    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("#")]
+    leads_with_key = lowered[0] in {key.lower() for op in ops.values() for key in keys_of(op)}
+    comments = {number: any(cells[1:]) for number, cells in rows if _is_comment(cells, leads_with_key)}
+    rows = [(number, cells) for number, cells in rows if any(cells) and number not in comments]
     rows = [(number, cells) for number, cells in rows if [cell.lower() for cell in cells] != lowered]
     row_ops = {}
     for number, cells in rows:
@@ -37,6 +43,14 @@ def read_rows(text: str, ops: Mapping[str, Signature]) -> Iterator[tuple[str, Ro
     in_use = {at for name, own in columns.items() for at, column in enumerate(own) if column in keys[name]}
     for name, own in columns.items():
         _refuse_bad_columns(own, keys[name], in_use)
+    unused = (at for at in range(len(header)) if at not in in_use)
+    filled = (at for at in unused if header[at] or any(any(cells[at : at + 1]) for _, cells in rows))
+    if rows and (ignored := [repr(header[at]) if header[at] else f"column {at + 1}" for at in filled]):
+        known = ", ".join(sorted(key for key in every_key if "." not in key))
+        warn(f"ignored columns: {', '.join(ignored)}. The keys are {known}")
+    if left_out := [str(number) for number, has_cells in comments.items() if has_cells]:
+        more = f" and {len(left_out) - _MOST_LISTED} more" if len(left_out) > _MOST_LISTED else ""
+        warn(f"rows left out as comments, since they start with #: {', '.join(left_out[:_MOST_LISTED])}{more}")
 
     for number, cells in rows:
         op, place = row_ops[number], f"row {number}"
@@ -47,6 +61,16 @@ def read_rows(text: str, ops: Mapping[str, Signature]) -> Iterator[tuple[str, Ro
             taken = (at for at in sorted(in_use) if at < len(cells) and cells[at])
             row = {own[at]: read_cell(own[at], cells[at], op, delimiter) for at in taken}
         yield place, row | ({"op": op.name} if op else {})
+
+
+def _is_comment(cells: list[str], leads_with_key: bool) -> bool:
+    """In a column of notes, `#7` or `#big` is a note. Before a key's value, `#` switches the row off."""
+    first = cells[0] if cells else ""
+    if not first.startswith("#"):
+        return False
+    if not any(cells[1:]):
+        return not (leads_with_key and first.endswith(("!", "?", "N/A")) and _NO_COMMENT.fullmatch(first))
+    return not _NO_COMMENT.fullmatch(first) and (leads_with_key or first.startswith("# "))
 
 
 def _keys(op: Signature | None, ops: Mapping[str, Signature]) -> set[str]:
@@ -81,27 +105,38 @@ def _below_header(text: str, ops: Mapping[str, Signature]) -> tuple[str, list[st
     The header is the first row that has `shape` and another column, or `op` and a key of an op with named sizes.
     """
     named = {key.lower() for op in ops.values() if isinstance(op, NamedSignature) for key in keys_of(op)} - {"op"}
+    unclosed = None
     for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        rows = raw_rows(text, delimiter)
         try:
-            rows = [(number, _cells(row, delimiter)) for number, row in enumerate(reader, start=1)]
-        except csv.Error as error:
-            raise InvalidArgument(f"line {reader.line_num}: is not valid CSV: {error}") from None
-        for number, cells in rows:
-            names = [cell.lower() for cell in cells if cell]
-            if ("shape" in names and len(names) > 1) or ("op" in names and not named.isdisjoint(names)):
-                return delimiter, cells, rows[number:]
-    raise InvalidArgument(
+            for number, row in itertools.islice(rows, _MOST_TITLE_ROWS):
+                names = [cell.lower() for cell in tidy_cells(row, delimiter) if cell]
+                if ("shape" in names and len(names) > 1) or ("op" in names and not named.isdisjoint(names)):
+                    header = [(number, row)]
+                    break
+            else:
+                continue
+        except UnclosedQuote as error:  # perhaps only under this delimiter
+            unclosed = unclosed or error
+            continue
+        numbered = []
+        for number, row in header + _up_to_the_limit(rows, header[0][1]):
+            with located(f"row {number}"):
+                refuse_hidden_rows(row, delimiter, ops)
+            numbered.append((number, tidy_cells(row, delimiter)))
+        return delimiter, numbered[0][1], numbered[1:]
+    raise unclosed or InvalidArgument(
         "has no header; it needs a row such as op,shape,dim,k,dtype, or op and the sizes of an op from a --plugin"
     )
 
 
-def _cells(row: list[str], delimiter: str) -> list[str]:
-    """A shape such as [39, 222075] that was typed without quotes is put together again."""
-    cells: list[str] = []
-    for cell in row:
-        if cells and re.fullmatch(r"(torch\.size\()?[\[(][0-9, ;\t]*", cells[-1], re.IGNORECASE):
-            cells[-1] += delimiter + cell.strip()
-        else:
-            cells.append(cell.strip())
-    return cells
+def _up_to_the_limit(rows: Iterator[tuple[int, list[str]]], header: list[str]) -> Numbered:
+    """A file with too many cases is refused before any cell is read."""
+    kept, cases = [], 0
+    for number, row in rows:
+        if any(row):
+            kept.append((number, row))
+            cases += row != header and not _is_comment(row, leads_with_key=False)
+        if cases > MAX_CASES:
+            raise InvalidArgument(f"holds more than {MAX_CASES:,} cases, which is the limit")
+    return kept
