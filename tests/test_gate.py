@@ -2,10 +2,14 @@
 
 import dataclasses
 import math
+import os
 import random
+import shlex
+import signal
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,11 +19,14 @@ from click.testing import CliRunner
 import bakeoff
 from bakeoff.cli import main
 from bakeoff.harness.core import Status
-from bakeoff.harness.gate.comparison import PASSED, Verdict
-from bakeoff.harness.gate.evidence import Evidence
+from bakeoff.harness.gate.comparison import PASSED, Verdict, change_text
+from bakeoff.harness.gate.evidence import FAILING_RISK, PASSING_RISK, Evidence
+from bakeoff.harness.gate.sides import open_sides
 from bakeoff.harness.gate.stored import StoredRun
+from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.runs.writer import Result
-from tests.helpers import case, run
+from bakeoff.harness.worker import Setup
+from tests.helpers import COMMAND, ROOT, case, run, wait_until
 from tests.made_up import modelled, ok, store, topk_cases
 
 LIMIT = math.log(1.1)
@@ -34,21 +41,60 @@ def decided(logs, cases=20):
     return evidence
 
 
-def verdicts(ratio, deviation, count=400):
-    rng = random.Random(0)
+def verdicts(ratio, deviation, *, count=300, most=16, cases=20, spoilt=0.05):
+    """The share of each verdict, with a look after every replicate, and time up after `most`."""
+    rng, found = random.Random(0), Counter()
+    for _ in range(count):
+        evidence = Evidence(LIMIT, cases)
+        while evidence.wants_more:
+            evidence.add(rng.gauss(math.log(ratio), deviation * (8 if rng.random() < spoilt else 1)))
+            if len(evidence.logs) >= most:
+                evidence.conclude()
+        found[evidence.verdict] += 1 / count
+    return found
 
-    def noise():  # one process in twenty is spoilt
-        return rng.gauss(0, deviation * (8 if rng.random() < 0.05 else 1))
 
-    return Counter(decided(math.log(ratio) + noise() for _ in range(16)).verdict for _ in range(count))
+@pytest.mark.parametrize("most", [4, 8, 40])
+def test_both_risks_hold_at_the_threshold_however_often_it_looks(most):
+    count = 1500
+    found = verdicts(1.1, 0.02, count=count, most=most, cases=1, spoilt=0)
+    for verdict, risk in {Verdict.SAME: PASSING_RISK, Verdict.REGRESSED: FAILING_RISK}.items():
+        assert 0 < found[verdict] <= risk + 2 * math.sqrt(risk / count)
 
 
-def test_error_rates_under_noise():
-    assert verdicts(1, 0.03)[Verdict.SAME] >= 396 and not verdicts(1, 0.3)[Verdict.REGRESSED]
-    assert verdicts(1.3, 0.03)[Verdict.REGRESSED] >= 390
-    assert verdicts(0.6, 0.03)[Verdict.IMPROVED] >= 380
-    at_the_threshold = verdicts(1.1, 0.03)
-    assert at_the_threshold[Verdict.REGRESSED] <= 2 and at_the_threshold[Verdict.UNDECIDED] > 300
+def test_the_risk_of_failing_is_shared_among_the_cases():
+    assert verdicts(1.1, 0.02, count=1500, most=12)[Verdict.REGRESSED] <= 2.5 * FAILING_RISK / 20
+
+
+def test_power_under_noise():
+    assert verdicts(1, 0.03)[Verdict.SAME] >= 0.985 and not verdicts(1, 0.3)[Verdict.REGRESSED]
+    assert verdicts(1.3, 0.03)[Verdict.REGRESSED] >= 0.975
+    assert verdicts(0.6, 0.03)[Verdict.IMPROVED] >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("quiet", "disturbed", "verdict"),
+    [
+        (None, 1, "undecided"),
+        (None, 1.5, "undecided"),
+        (None, 0.7, "undecided"),
+        (None, 40, "regressed"),
+        (None, 0.1, "improved"),
+        (1, 1.5, "same"),
+        (1.5, 1, "regressed"),
+    ],
+)
+def test_disturbed_replicates_decide_only_what_noise_cannot_explain(quiet, disturbed, verdict):
+    weighing = Weighing(LIMIT, 20)
+    for at in range(24):
+        is_noisy = quiet is None or at % 3 > 0
+        weighing.add(math.log(disturbed if is_noisy else quiet), is_noisy=is_noisy)
+    assert weighing.verdict == verdict
+
+
+def test_a_large_change_is_written_as_a_multiple():
+    texts = {40.21: "40x slower", 2.54: "2.5x slower", 1.5: "+50.0%", 0.9: "-10.0%", 0.1: "10x faster"}
+    assert {ratio: change_text(ratio) for ratio in texts} == texts
 
 
 def test_a_suspect_needs_a_confirming_rerun():
@@ -70,15 +116,17 @@ def stored_gate(tmp_path, write):
     """Gates two lists of (variant, time or status or both), with an entry for each case."""
 
     def result(one, name, outcome):
+        if isinstance(outcome, dict):
+            return ok(one, name, **outcome)
         if isinstance(outcome, tuple):
             return dataclasses.replace(ok(one, name, outcome[1]), status=outcome[0])
         return Result(one, name, "1", outcome, "\x1b<why>") if isinstance(outcome, Status) else ok(one, name, outcome)
 
-    def stored_gate(before, after, *options, hardware="Abacus"):
+    def stored_gate(before, after, *options, hardware="Abacus", timer="wall"):
         paths = [tmp_path / f"{len(list(tmp_path.iterdir()))}{side}.db" for side in "ab"]
         for path, side, where in zip(paths, (before, after), ("Abacus", hardware), strict=True):
             results = [result(one, name, o) for name, own in side.items() for one, o in zip(CASES, own, strict=False)]
-            store(path, results, hardware=where)
+            store(path, results, hardware=where, timer=timer)
         spec = write("spec.toml", "\n".join(one.to_toml() for one in CASES))
         sides = ["--baseline", f"run:{paths[0]}", "--candidate", f"run:{paths[1]}"]
         return CliRunner().invoke(
@@ -163,6 +211,16 @@ def test_an_inconclusive_check_is_no_pass_unless_it_is_accepted(stored_gate, wri
     assert done.exit_code == 0 and "zeros would pass too; all zeros" in done.stdout
 
 
+def test_a_rise_in_host_time_is_reported_and_gated_on_request(stored_gate):
+    before, after = (
+        {"mine": [{"time_us": 100, "host_us": us}] + [{"time_us": 100, "host_us": 5}] * 8} for us in (20, 60)
+    )
+    done = stored_gate(before, after, timer="cold")
+    assert done.exit_code == 0 and done.stdout.count("host time 3.0x slower") == 1 and "--host-time" in done.stdout
+    done = stored_gate(before, after, "--host-time", "--threshold=20%", timer="cold")
+    assert (listed(done.stdout), done.exit_code) == (["regressed"] + ["same"] * 8, 1)
+
+
 def test_a_stored_run_knows_a_file_by_its_contents(tmp_path):
     cases = []
     for name, value in (("here", 1), ("moved", 1), ("changed", 2)):
@@ -194,24 +252,109 @@ PLUGIN = """
 REAL = ["--device", "cpu", "--threads", 1, "--threshold", "4.0", "--budget", 120]
 
 
-def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, write):
-    def git(*arguments):
-        subprocess.run(
-            ["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *arguments], cwd=tmp_path, check=True
-        )
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
 
+
+def commit_all(folder):
+    git(folder, "init", "-q"), git(folder, "add", "."), git(folder, "commit", "-qm", "First")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, write, tmp_path_factory):
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
     spec, plugin = write("spec.csv", "op,shape\n" + "".join(f"sum,2x{n}\n" for n in range(1, 6))), tmp_path / "mine.py"
     write("mine.py", PLUGIN.format(declined=0)), write("helper.py", "SLOW, WRONG = 0, 4")
-    git("init", "-q"), git("add", "."), git("commit", "-qm", "First")
+    commit, page = commit_all(tmp_path), tmp_path_factory.mktemp("out") / "gate.md"
     write("mine.py", PLUGIN.format(declined=5)), write("helper.py", "SLOW, WRONG = 2, 3")
     before, options = files(), [spec, "--plugin", plugin, "--variant", "mine", *REAL]
-    done = run("gate", *options, "--baseline", "git:HEAD", expect=1)
+    done = run("gate", *options, "--baseline", "git:HEAD", "--markdown", page, expect=1)
     assert listed(done.stdout) == ["same", "regressed", "broken", "fixed", "broken"]
     assert "replicate 7" in done.stderr and files() == before
     assert "has no revision" in run("gate", *options, "--baseline", "git:--help", expect=2).stderr
+
+    markdown = page.read_text()
+    assert f"| git:HEAD | {commit} | " in markdown and f"| {commit} with uncommitted changes | " in markdown
+    assert markdown.count(f"numpy {np.__version__}") == 2 and "x slower" in markdown
+    command = shlex.split(markdown.split("```sh\n")[1].split("\n```")[0])
+    asked = main.commands["gate"].make_context("gate", command[2:]).params
+    assert (asked["baseline"], asked["threshold"], asked["plugins"]) == (f"git:{commit}", 4, (str(plugin),))
+    assert (asked["specs"], asked["names"], asked["markdown"]) == ((str(spec),), ("mine",), None)
+
+
+def test_a_hook_in_a_linked_worktree_gets_that_tree(tmp_path, monkeypatch):
+    main_tree, linked = tmp_path / "main", tmp_path / "linked"
+    (main_tree / "kernels").mkdir(parents=True)
+    (main_tree / "kernels/mine.py").write_text("committed")
+    commit = commit_all(main_tree)
+    git(main_tree, "worktree", "add", "-q", linked)
+    (linked / "kernels/mine.py").write_text("edited")
+    monkeypatch.setenv("GIT_DIR", git(linked, "rev-parse", "--absolute-git-dir"))
+    monkeypatch.setenv("GIT_INDEX_FILE", os.environ["GIT_DIR"] + "/index")
+    with open_sides("git:HEAD", None, Setup(plugins=(str(linked / "kernels/mine.py"),))) as sides:
+        assert [[Path(one).read_text() for one in side.setup.plugins] for side in sides] == [["committed"], ["edited"]]
+        assert sides[0].commit == commit
+
+
+def test_sigterm_leaves_no_temporary_folder(tmp_path, write, tmp_path_factory):
+    plugin = write("mine.py", f"import time\nopen({str(tmp_path / 'begun')!r}, 'w').close()\ntime.sleep(100)")
+    spec, scratch = write("spec.csv", "op,shape\nsum,2"), tmp_path_factory.mktemp("scratch")
+    commit_all(tmp_path)
+    command = [*COMMAND, "gate", spec, "--plugin", plugin, "--baseline", "git:HEAD", "--device", "cpu"]
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"TMPDIR": str(scratch)}) as gate:
+        wait_until((tmp_path / "begun").exists)
+        assert list(scratch.glob("tmp*"))
+        gate.terminate()
+    assert gate.returncode == 128 + signal.SIGTERM and not list(scratch.glob("tmp*"))
+
+
+# Each n of sum is a story of its own.
+FAULTS = """
+    import os, pathlib, signal, time, torch, bakeoff
+
+    KILLED = pathlib.Path(__file__).with_name("killed")
+
+    @bakeoff.variant("sum")
+    def old(x, dim):
+        if x.shape[dim] == 1 and not KILLED.exists():
+            KILLED.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return torch.nan_to_num(x.sum(dim)) if x.shape[dim] == 9 else x.sum(dim)
+
+    @bakeoff.variant("sum")
+    def new(x, dim):
+        time.sleep(0.01 * (x.shape[dim] == 1))
+        return torch.nan_to_num(x.sum(dim)) if x.shape[dim] > 7 else x.sum(dim)
+
+    @bakeoff.variant("topk", name="old")
+    def whole(x, k, dim, largest, sorted):
+        return torch.topk(x, k, dim, largest, sorted)
+
+    @bakeoff.variant("topk", name="new")
+    def pairs(x, k, dim, largest, sorted):
+        return torch.topk(x[..., : x.shape[-1] // 2 * 2], k, dim, largest, sorted)
+
+    @bakeoff.reference(inputs={"x": "rows d"})
+    def softened(x):
+        return x.softmax(-1)
+
+    bakeoff.variant("softened", name="old")(lambda x: x.softmax(-1))
+    bakeoff.variant("softened", name="new")(lambda x: x.exp() / x.exp().sum(-1, keepdim=True))
+"""
+
+
+def test_a_killed_baseline_is_rerun_and_hard_values_are_tried(write):
+    spec = "op,shape,k,rows,d\nsum,2x1\nsum,2x8\nsum,2x9\ntopk,1x4097,4\nsoftened,,,3,50"
+    options = [write("spec.csv", spec), "--plugin", write("faults.py", FAULTS), "--baseline=old", "--candidate=new"]
+    done = run("gate", *options, *REAL, expect=1)
+    assert listed(done.stdout) == ["regressed", "broken", "same"]
+    assert "the baseline was rerun after crash" in done.stdout and done.stdout.count("both sides fail with") == 1
+    broken = [line for line in done.stdout.splitlines() if line.startswith("broken")]
+    assert any("topk 1x4097" in line and "with values=" in line for line in broken)
+    assert any("softened" in line and "with values.x=normal*100, was ok, is wrong" in line for line in broken)
 
 
 def test_two_tables_are_compared_by_what_they_pick(tmp_path, write):

@@ -1,10 +1,13 @@
 """`gate`."""
 
+import functools
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from bakeoff.cli import options
 from bakeoff.harness.core.files import require_replaceable, write_whole
@@ -21,6 +24,20 @@ def _share(text: str) -> float:
     return share
 
 
+def _command(context: click.Context, replaced: dict[str, str]) -> str:
+    """The command as it was given, without the files that it writes."""
+    specs, words = list(context.params["specs"]), []
+    for option in context.command.params:
+        name = option.name or ""
+        is_given = context.get_parameter_source(name) == ParameterSource.COMMANDLINE
+        if isinstance(option, click.Option) and is_given and name not in ("format", "markdown", "junit"):
+            value = replaced.get(name, context.params[name])
+            for one in value if option.multiple else [value]:
+                words += [option.opts[0]] if option.is_flag else [option.opts[0], str(one)]
+    words = [*words, "--", *specs] if any(spec.startswith("-") for spec in specs) else [*specs, *words]
+    return shlex.join(["bakeoff", "gate", *words])
+
+
 @click.command()
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
 @click.option(
@@ -29,6 +46,7 @@ def _share(text: str) -> float:
 @click.option("--candidate", metavar="SIDE", help="The same.  [default: the working tree]")
 @click.option("--threshold", type=_share, default="0.05", show_default=True, metavar="SHARE", help="A regression.")
 @click.option("--accept", "accept_file", type=Path, metavar="FILE", help="Known regressions, with their reasons.")
+@click.option("--host-time", "gates_host", is_flag=True, help="Gate on the host's time too, under a device's timer.")
 @click.option("--relative", is_flag=True, help="Compare stored runs as ratios to torch, as other hardware needs.")
 @click.option("--budget", type=options.seconds, metavar="SECONDS", help="When to give up on undecided cases.")
 @click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True, help="Of standard output.")
@@ -60,8 +78,13 @@ def gate(
     files = {kind: path for kind, path in {"markdown": markdown, "junit": junit}.items() if path}
     for path in files.values():
         require_replaceable(path, "a gate's output", is_gate_output)
-    asked = Gate(lambda ops: read_specs(specs, ops, seed=seed, overrides=overrides), seed=seed, say=options.say, **rest)
-    result = asked.run(baseline, candidate, setup)
+    read = functools.partial(read_specs, specs, seed=seed, overrides=overrides)
+    asked = Gate(read, seed=seed, say=options.say, **rest)
+    with options.unwinding_on_termination():
+        result = asked.run(baseline, candidate, setup)
+    sides = zip(("baseline", "candidate"), result.origins, strict=True)
+    pinned = {name: f"git:{origin.commit}" for name, origin in sides if origin.label.startswith("git:")}
+    result.command = _command(click.get_current_context(), pinned)
     click.echo(render(result, format), nl=False)
     for kind, path in files.items():
         write_whole(path, render(result, kind))

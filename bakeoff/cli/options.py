@@ -2,7 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -29,6 +32,26 @@ def seconds(text: str) -> float:
     if math.isnan(value) or not 0 < value <= _A_YEAR:
         raise ValueError(f"{text} is not a number of seconds above 0 and up to a year")
     return value
+
+
+@contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP close workers and remove temporary folders, as Ctrl-C does. An ignored one stays so."""
+    signals = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    fatal = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
+
+    def leave(number: int, _: object) -> None:
+        for other in fatal:  # a second one must not cut the cleaning short
+            signal.signal(other, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    for number in fatal:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _with_setup(command: Command) -> Command:

@@ -30,6 +30,8 @@ class Acceptance:
         name, case = comparison.names[1], comparison.case
         if self.variant not in (None, *spellings(name)) or comparison.ratio[0] > self.up_to:
             return False
+        if comparison.slower_host > self.up_to and comparison.is_host_gated:
+            return False
         try:  # through the op, so that fp16 and dim = -1 mean what they do in a spec
             if self.keys.get("op", op.name) != op.name:
                 return False

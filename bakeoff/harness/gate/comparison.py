@@ -37,6 +37,20 @@ ABSENT = Status.UNSUPPORTED, "there is no such variant, or it is unavailable"
 Outcome = tuple[Status, str]
 
 
+def is_shared_fault(was: Status, now: Status) -> bool:
+    """Whether the candidate's failure is no worse than the baseline's."""
+    return was in FAULTS and (now == was or now not in (Status.WRONG, Status.CRASH))
+
+
+def change_text(ratio: float) -> str:
+    """A percentage, or from a factor of two either way a multiple."""
+    if 0.5 < ratio < 2:
+        return f"{ratio - 1:+.1%}"
+    factor = max(ratio, 1 / ratio)
+    digits = f"{factor:,.0f}" if factor >= 9.95 else f"{factor:.1f}"
+    return f"{digits}x {'slower' if ratio > 1 else 'faster'}"
+
+
 @dataclass
 class Comparison:
     case: Case
@@ -48,6 +62,9 @@ class Comparison:
     ratio: tuple[float, float, float] = (math.nan, math.nan, math.nan)
     replicates: int = 0
     is_inconclusive: bool = False  # the check of the candidate's result
+    is_noisy: bool = False  # whether noise is what left it undecided
+    is_host_gated: bool = False
+    slower_host: float = 0  # the ratio of the host times, if it is over the threshold
 
     @property
     def variants(self) -> str:
@@ -61,7 +78,7 @@ class Comparison:
             return False
         if now in PASSED:
             self.verdict = Verdict.NEW if was == Status.UNSUPPORTED else Verdict.FIXED
-        elif was in FAULTS and (now == was or now not in (Status.WRONG, Status.CRASH)):
+        elif is_shared_fault(was, now):
             self.verdict = Verdict.ALREADY_FAILING
         else:
             self.verdict = Verdict.BROKEN if was in PASSED or now in FAULTS else Verdict.SKIPPED
@@ -77,4 +94,23 @@ class Comparison:
 
     def compare_inputs(self, before: object, after: object) -> None:
         if before != after:
-            self.note = "the two sides drew different data from one seed"
+            self.add_note("the two sides drew different data from one seed")
+
+    def blame_noise(self, disturbance: str) -> None:
+        if self.verdict == Verdict.UNDECIDED:
+            self.is_noisy = True
+            self.add_note(f"noisy: {disturbance}" if disturbance else "noisy")
+
+    def weigh_host(self, verdict: Verdict, ratio: float, *, is_slower: bool, is_gated: bool) -> None:
+        """`verdict` is the one that the host times would get alone."""
+        self.is_host_gated, self.slower_host = is_gated, 0
+        if is_slower:
+            self.slower_host = ratio
+            self.add_note(f"host time {change_text(ratio)}")
+        if is_gated and verdict in (Verdict.REGRESSED, Verdict.UNDECIDED) and self.verdict != Verdict.REGRESSED:
+            self.verdict = verdict
+            if not is_slower:
+                self.add_note("the host time is undecided")
+
+    def add_note(self, text: str) -> None:
+        self.note = "; ".join(filter(None, [self.note, text]))

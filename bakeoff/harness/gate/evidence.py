@@ -1,4 +1,7 @@
-"""Decides a case from its replicates. Each gives one number: the log of the candidate's time over the baseline's."""
+"""Decides a case from its replicates. Each gives one number: the log of the candidate's time over the baseline's.
+
+The test is sequential. Each risk is spent over the looks, in shares that add up to 1 however many looks there are.
+"""
 
 import math
 import statistics
@@ -10,12 +13,19 @@ from scipy.special import stdtrit
 
 from bakeoff.harness.gate.comparison import Verdict
 
-# The chance, over all the cases together, that one at the threshold becomes a suspect.
-RISK = 0.05
-# The chance, at one look, that a case at the threshold passes. A gate passes only if every case does, so this
-# needs no correction for their number.
+# The chance that a case at the threshold passes. A gate passes only if every case does, so this needs no
+# correction for their number.
 PASSING_RISK = 0.025
+# The chance, over all the cases together, that one at the threshold regresses.
+FAILING_RISK = 0.025
+# That is the product of two: that it becomes a suspect, and that fresh replicates confirm it.
+_SUSPECT_RISK = 0.2
+_CONFIRMING_RISK = FAILING_RISK / _SUSPECT_RISK
+# The chance, over all the cases together, of a gain that is none.
+_IMPROVING_RISK = 0.05
 FEWEST_REPLICATES, _FEWEST_CONFIRMING = 4, 3
+# The log of the factor by which a disturbance may have moved a ratio, always the same way.
+NOISE_ALLOWANCE = math.log(2)
 # A case that is surely no slower gets up to this many replicates to show that it is faster.
 _MOST_FOR_A_GAIN = 8
 # One replicate in this many is trimmed from each end: a busy machine spoils a process now and then.
@@ -28,10 +38,11 @@ class Estimate(NamedTuple):
     mean: float
     error: float
     freedom: float
+    allowance: float = 0  # for a bias, which more replicates would not shrink
 
     def margin(self, risk: float) -> float:
         """One-sided."""
-        return self.error * float(stdtrit(self.freedom, 1 - risk))
+        return self.error * float(stdtrit(self.freedom, 1 - risk)) + self.allowance
 
     def above(self, limit: float, risk: float) -> bool:
         return self.mean - self.margin(risk) > limit
@@ -39,26 +50,35 @@ class Estimate(NamedTuple):
     def below(self, limit: float, risk: float) -> bool:
         return self.mean + self.margin(risk) < limit
 
-    def as_ratios(self) -> tuple[float, float, float]:
-        margin = min(self.margin(0.025), 10)
+    def as_ratios(self, share: float = 1) -> tuple[float, float, float]:
+        margin = min(self.margin(PASSING_RISK * share), 10)
         return math.exp(self.mean), math.exp(self.mean - margin), math.exp(self.mean + margin)
 
 
-def estimate(logs: Sequence[float]) -> Estimate:
+def estimate(logs: Sequence[float], allowance: float = 0) -> Estimate:
     """The trimmed mean, with Tukey and McLaughlin's standard error. It takes two values or more."""
     ordered, cut = sorted(logs), len(logs) // _TRIM_ONE_IN
     kept = ordered[cut : len(logs) - cut]
-    deviation = max(statistics.stdev([kept[0]] * cut + kept + [kept[-1]] * cut), _LEAST_DEVIATION)
-    return Estimate(statistics.fmean(kept), deviation * math.sqrt(len(logs)) / len(kept), len(kept) - 1)
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    centre = statistics.fmean(winsorized)
+    variance = sum((log - centre) ** 2 for log in winsorized) / (len(kept) - 1)
+    error = max(math.sqrt(variance), _LEAST_DEVIATION) / math.sqrt(len(kept))
+    return Estimate(statistics.fmean(kept), error, len(kept) - 1, allowance)
 
 
 def at_one_look(found: Estimate, limit: float, cases: int) -> Verdict:
-    """`limit` is the log of the ratio that the threshold allows."""
-    if found.above(limit, RISK / cases):
+    """For a case that gets no second look. `limit` is the log of the ratio that the threshold allows."""
+    if found.above(limit, FAILING_RISK / cases):
         return Verdict.REGRESSED
-    if found.below(-limit, RISK / cases):
-        return Verdict.IMPROVED
-    return Verdict.SAME if found.below(limit, PASSING_RISK) else Verdict.UNDECIDED
+    if not found.below(limit, PASSING_RISK):
+        return Verdict.UNDECIDED
+    return Verdict.IMPROVED if found.below(-limit, _IMPROVING_RISK / cases) else Verdict.SAME
+
+
+def _share(count: int, first: int, *, is_last: bool) -> float:
+    """Of a risk, for the look at `count` replicates, if the first look was at `first`. The last takes what is left."""
+    left = (first - 1) / (count - 1)
+    return left if is_last else left / count
 
 
 @dataclass
@@ -67,10 +87,13 @@ class Evidence:
 
     limit: float
     cases: int
+    allowance: float = 0
     logs: list[float] = field(default_factory=list)
     verdict: Verdict = Verdict.UNDECIDED
     wants_more: bool = True
     _suspect_since: int | None = None
+    _latest_share: float = 1
+    _is_overdue: bool = False  # a suspect after its last look, with no risk left to pass on
 
     @property
     def is_suspect(self) -> bool:
@@ -78,23 +101,43 @@ class Evidence:
 
     @property
     def awaits_rerun(self) -> bool:
-        return self._suspect_since is not None and len(self.logs) < self._suspect_since + _FEWEST_CONFIRMING
+        is_early = self._suspect_since is not None and len(self.logs) < self._suspect_since + _FEWEST_CONFIRMING
+        return is_early and self.wants_more
+
+    @property
+    def ratios(self) -> tuple[float, float, float]:
+        """The ratio and an interval. With a chance of 95%, the intervals of all the looks hold the true ratio."""
+        if len(self.logs) < 2:
+            return math.nan, math.nan, math.nan
+        return estimate(self.logs, self.allowance).as_ratios(self._latest_share)
 
     def add(self, log: float) -> None:
-        self.logs.append(log)
-        if len(self.logs) < FEWEST_REPLICATES or self.awaits_rerun:
+        if self.wants_more:
+            self.logs.append(log)
+            self._look(is_last=False)
+
+    def conclude(self) -> None:
+        """Time is up, so spend the risk that is left. Only a new suspect can then want more: its rerun."""
+        if self.wants_more and not self.awaits_rerun:
+            self._look(is_last=True)
+            self.wants_more = self.awaits_rerun
+
+    def _look(self, *, is_last: bool) -> None:
+        count = len(self.logs)
+        if count < FEWEST_REPLICATES:
             return
-        if self._suspect_since is not None:
-            rerun = estimate(self.logs[self._suspect_since :])
-            if rerun.above(self.limit, RISK):
+        found, share = estimate(self.logs, self.allowance), _share(count, FEWEST_REPLICATES, is_last=is_last)
+        self._latest_share = share
+        if self.verdict == Verdict.SAME or (not self._is_overdue and found.below(self.limit, PASSING_RISK * share)):
+            is_gain = found.below(-self.limit, _IMPROVING_RISK / self.cases * share)
+            self.verdict = Verdict.IMPROVED if is_gain else Verdict.SAME
+            self.wants_more = not is_gain and found.mean + self.allowance < -self.limit and count < _MOST_FOR_A_GAIN
+            self._suspect_since = None
+        elif self._suspect_since is None:
+            if found.above(self.limit, _SUSPECT_RISK / self.cases * share):
+                self._suspect_since, self._is_overdue = count, is_last
+        elif not self.awaits_rerun:
+            rerun = self.logs[self._suspect_since :]
+            risk = _CONFIRMING_RISK * _share(len(rerun), _FEWEST_CONFIRMING, is_last=is_last)
+            if estimate(rerun, self.allowance).above(self.limit, risk):
                 self.verdict, self.wants_more = Verdict.REGRESSED, False
-            elif rerun.below(self.limit, PASSING_RISK):
-                self._suspect_since = None
-            return
-        found = estimate(self.logs)
-        verdict = at_one_look(found, self.limit, self.cases)
-        if verdict == Verdict.REGRESSED:
-            self.verdict, self._suspect_since = Verdict.UNDECIDED, len(self.logs)
-            return
-        may_be_a_gain = verdict == Verdict.SAME and found.mean < -self.limit and len(self.logs) < _MOST_FOR_A_GAIN
-        self.verdict, self.wants_more = verdict, verdict == Verdict.UNDECIDED or may_be_a_gain

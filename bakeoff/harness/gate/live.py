@@ -6,15 +6,17 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.gate.bursts import BurstFailed, paired_bursts
-from bakeoff.harness.gate.comparison import ABSENT, Comparison, Verdict
+from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
-from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, Evidence, estimate
+from bakeoff.harness.gate.evidence import FEWEST_REPLICATES
+from bakeoff.harness.gate.hard_values import try_hard_values
 from bakeoff.harness.gate.sides import Side
+from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.referee import Referee
 from bakeoff.harness.worker import Catalogue, Worker
@@ -26,9 +28,13 @@ _CHECKING_EFFORT = 0.005
 # The cases that are still open share a replicate's time, so each is measured up to this many times over in it.
 _MOST_ROUNDS = 8
 _MOST_REPLICATES = 40
+# Once time is up, this many more may be needed for reruns.
+_MOST_OVERTIME = 6
+# A baseline has failed only once it has in this many workers. One can be killed from outside.
+_BASELINE_ATTEMPTS = 2
 _MOST_STARTED_TOGETHER = 8
 # Without a budget, open cases get replicates until this time, or this multiple of what the first ones took.
-_DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 52, 1.8
+_DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 90, 3
 
 Pair = tuple[Worker, Worker]
 
@@ -50,8 +56,50 @@ def fresh_pairs(sides: Sequence[Side]) -> Generator[Pair, None, None]:
 @dataclass
 class _Open:
     comparison: Comparison
-    evidence: Evidence
+    time: Weighing
+    host: Weighing
+    gates_host: bool
     times_us: list[tuple[float, float]] = field(default_factory=list)
+    checksums: tuple[str | None, str | None] = None, None
+    disturbance: str = ""
+    baseline_failures: list[str] = field(default_factory=list)
+    is_settled: bool = False  # by a status
+
+    @property
+    def wants_more(self) -> bool:
+        if self.is_settled or not self.gates_host:
+            return not self.is_settled and self.time.wants_more
+        both = self.time, self.host
+        return any(one.wants_more for one in both) and all(one.verdict != Verdict.REGRESSED for one in both)
+
+    def add(self, times_us: list[tuple[float, float]], before: Result, after: Result) -> None:
+        noisy = [result for result in (before, after) if getattr(result, "noisy", False)]
+        self.disturbance = next((result.disturbance for result in noisy if result.disturbance), self.disturbance)
+        self.time.add(statistics.median(math.log(new / old) for old, new in times_us), is_noisy=bool(noisy))
+        if before.host_us and after.host_us:
+            self.host.add(math.log(after.host_us / before.host_us), is_noisy=bool(noisy))
+        self.times_us += times_us
+        self.checksums = before.checksum, after.checksum
+
+    def write_verdict(self, limit: float, timer: str) -> None:
+        comparison = self.comparison
+        if self.is_settled:
+            return
+        comparison.verdict, comparison.replicates = self.time.verdict, self.time.replicates
+        if self.times_us:
+            old, new = map(statistics.median, zip(*self.times_us, strict=True))
+            comparison.times_us, comparison.ratio = (old, new), self.time.ratios
+        if self.time.is_suspect and self.time.verdict == Verdict.UNDECIDED:
+            comparison.add_note("slower, but the rerun has not confirmed it")
+        if timer != "wall":
+            ratio, low, _ = self.host.ratios
+            is_slower = self.host.is_suspect or low > math.exp(limit)
+            comparison.weigh_host(self.host.verdict, ratio, is_slower=is_slower, is_gated=self.gates_host)
+        if self.time.disturbed or self.host.disturbed:
+            comparison.blame_noise(self.disturbance)
+        if self.baseline_failures:
+            comparison.add_note(f"the baseline was rerun after {self.baseline_failures[0]}")
+        comparison.compare_inputs(*self.checksums)
 
 
 @dataclass
@@ -62,6 +110,7 @@ class LiveGate:
     timeout: float
     rng: random.Random
     say: Callable[[str], None]
+    gates_host: bool = False
 
     def __post_init__(self) -> None:
         self.variants = [{(v.op, v.name): v for v in one.variants if not v.obstacle} for one in self.catalogues]
@@ -70,44 +119,53 @@ class LiveGate:
         self, comparisons: Sequence[Comparison], pairs: Iterator[Pair], limit: float, start: float, budget: float | None
     ) -> None:
         """`start` is when the gate began. The first replicates, and a suspect's rerun, are not cut short."""
-        pending = [_Open(comparison, Evidence(limit, len(comparisons))) for comparison in comparisons]
-        for number in range(1, _MOST_REPLICATES + 1):
-            if not pending:
-                break
+        gates_host = self.gates_host and self.timer != "wall"
+        tests = len(comparisons) * (1 + gates_host)
+        entries = [_Open(one, Weighing(limit, tests), Weighing(limit, tests), gates_host) for one in comparisons]
+        pending, number, overtime, pair = entries, 0, 0, None
+        while pending and overtime <= _MOST_OVERTIME:
+            number, pair = number + 1, next(pairs)
             self.say(f"replicate {number}: {len(pending)} of {len(comparisons)} comparisons")
             rounds = 1 if number <= FEWEST_REPLICATES else min(len(comparisons) // len(pending) + 1, _MOST_ROUNDS)
-            pending = self._replicate(next(pairs), pending, rounds)
-            spent = time.monotonic() - start
+            self._replicate(pair, pending, rounds)
             if number >= FEWEST_REPLICATES:
+                spent = time.monotonic() - start
                 budget = budget or max(_DEFAULT_SECONDS, _DEFAULT_MULTIPLE * spent)
-                pending = [entry for entry in pending if spent < budget or entry.evidence.awaits_rerun]
+                if spent >= budget or number >= _MOST_REPLICATES:
+                    overtime += 1
+                    for entry in pending:
+                        entry.time.conclude()
+                        entry.host.conclude()
+            pending = [entry for entry in pending if entry.wants_more]
+        for entry in entries:
+            entry.write_verdict(limit, self.timer)
+        if pair is not None:
+            try_hard_values(comparisons, pair, self.timeout, self.say)
 
-    def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> list[_Open]:
+    def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> None:
         replicate = _Replicate(self, pair)
         timed: dict[int, list[tuple[float, float]]] = {id(entry): [] for entry in pending}
         for _ in range(rounds):
             for entry in self.rng.sample(pending, len(pending)):
                 timed[id(entry)] += replicate.paired_times(entry.comparison)
-        return [entry for entry in pending if self._weigh(entry, timed[id(entry)], replicate)]
+        for entry in pending:
+            _weigh(entry, timed[id(entry)], replicate.results(entry.comparison))
 
-    def _weigh(self, entry: _Open, times_us: list[tuple[float, float]], replicate: "_Replicate") -> bool:
-        """Whether the case needs another replicate."""
-        comparison, evidence = entry.comparison, entry.evidence
-        before, after = replicate.results(comparison)
-        if comparison.settle_by_status(*((r.status, r.message) if r else ABSENT for r in (before, after))):
-            return False
-        assert before and after
-        evidence.add(statistics.median(math.log(new / old) for old, new in times_us))
-        entry.times_us += times_us
-        old, new = map(statistics.median, zip(*entry.times_us, strict=True))
-        comparison.times_us, comparison.replicates = (old, new), len(evidence.logs)
-        comparison.verdict, comparison.note = evidence.verdict, ""
-        comparison.compare_inputs(before.checksum, after.checksum)
-        if len(evidence.logs) > 1:
-            comparison.ratio = estimate(evidence.logs).as_ratios()
-        if evidence.is_suspect and evidence.verdict == Verdict.UNDECIDED:
-            comparison.note = "slower, but the rerun has not confirmed it"
-        return evidence.wants_more
+
+def _weigh(entry: _Open, times_us: list[tuple[float, float]], results: list[Result | None]) -> None:
+    before, after = results
+    was, now = ((result.status, result.message) if result else ABSENT for result in results)
+    if was[0] not in (*PASSED, Status.UNSUPPORTED):
+        entry.baseline_failures.append(f"{was[0]}: {was[1]}")
+        if not entry.times_us and len(entry.baseline_failures) < _BASELINE_ATTEMPTS:
+            # A failure of the candidate stands if it would be one against any baseline.
+            if now[0] not in (Status.WRONG, Status.CRASH) or is_shared_fault(was[0], now[0]):
+                return
+        elif entry.times_us:
+            was = Status.OK, ""
+    entry.is_settled = entry.comparison.settle_by_status(was, now)
+    if not entry.is_settled and times_us and before and after:
+        entry.add(times_us, before, after)
 
 
 class _Replicate:
@@ -159,7 +217,9 @@ class _Replicate:
             infos = (self._gate.variants[side].get((comparison.case.op, comparison.names[side])) for side in sides)
             case = self._run(comparison, sides[0])[0]
             if (present := [info for info in infos if info]) and (sides[0], case) not in self._undeclared:
-                self._referees[self._pair[sides[0]]].measure(case, present, effort=effort)
+                own, other = self._pair[sides[0]], self._pair[1 - sides[0]]
+                with nullcontext() if other is own else other.paused():
+                    self._referees[own].measure(case, present, effort=effort)
             # A crash may be charged to an earlier case, so every result is filed.
             for side in sides:
                 self._latest[side] |= {(result.case, result.variant): result for result in self._heard}

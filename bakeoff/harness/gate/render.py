@@ -1,17 +1,20 @@
 """A gate's result as a terminal table, as Markdown for a pull request, or as JUnit XML."""
 
 import math
+import re
 import statistics
 from collections import Counter
 from xml.etree import ElementTree
 
-from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict
+from bakeoff import __version__
+from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
 from bakeoff.harness.gate.run import Result
 from bakeoff.harness.show.tables import Style, Table
 
 _QUIET = (Verdict.SAME, Verdict.SKIPPED)
 _NOTHING = "no case has a time on both sides, so nothing was compared"
 _MARK = "bakeoff gate"
+_NOT_VERSIONS = ("hardware", "device", "cpu", "threads", "timer")
 
 
 def render(result: Result, format: str) -> str:
@@ -35,7 +38,22 @@ def _text(result: Result, style: Style) -> str:
         parts.append(style.table(_table(shown)))
     if folded:
         parts += [f"<details><summary>{len(folded)} unchanged</summary>", style.table(_table(folded)), "</details>"]
+    if style.markdown:
+        parts += _provenance(result, style)
     return "\n\n".join(parts) + "\n"
+
+
+def _provenance(result: Result, style: Style) -> list[str]:
+    rows = [
+        [role, label, commit or "-", ", ".join(f"{k} {v}" for k, v in found.items() if v and k not in _NOT_VERSIONS)]
+        for role, (label, commit, found) in zip(("baseline", "candidate"), result.origins, strict=True)
+    ]
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", result.command))])
+    return [
+        style.table(Table(["side", "is", "commit", "versions"], rows, left={0, 1, 2, 3})),
+        f"To repeat it, with bakeoff {__version__}:",
+        f"{fence}sh\n{result.command}\n{fence}",
+    ]
 
 
 def _tally(result: Result) -> str:
@@ -44,7 +62,7 @@ def _tally(result: Result) -> str:
     ratios = [comparison.ratio[0] for comparison in result.comparisons if _or_zero(comparison.ratio[0])]
     if result.compared_nothing or not ratios:
         return f"{tally}; {_NOTHING}"
-    return f"{tally}; the geomean time changed by {statistics.geometric_mean(ratios) - 1:+.1%}"
+    return f"{tally}; geomean {change_text(statistics.geometric_mean(ratios))}"
 
 
 def _table(comparisons: list[Comparison]) -> Table:
@@ -66,7 +84,7 @@ def _table(comparisons: list[Comparison]) -> Table:
 
 def _change(comparison: Comparison) -> tuple[str, str]:
     ratio, low, high = comparison.ratio
-    return (f"{ratio - 1:+.1%}", f"{low - 1:+.1%} to {high - 1:+.1%}") if _or_zero(ratio) else ("-", "-")
+    return (change_text(ratio), f"{change_text(low)} to {change_text(high)}") if _or_zero(ratio) else ("-", "-")
 
 
 def _or_zero(number: float) -> float:

@@ -8,6 +8,12 @@ from pathlib import Path
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup
 
+# git sets these for a hook, and they would override the folder that it is run in.
+_PLACING = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX", "GIT_INDEX_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
+)
+
 
 def repository(setup: Setup) -> Path:
     """That of the first plugin, or else of the current folder."""
@@ -19,12 +25,25 @@ def in_working_tree(setup: Setup, root: Path) -> Setup:
     return _in_tree(setup, root, root)
 
 
-def at_revision(setup: Setup, root: Path, revision: str, folder: Path) -> Setup:
-    """`folder` is empty, and must outlive the workers."""
+def commit_of(root: Path, revision: str) -> str:
     try:
-        commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except InvalidArgument:
         raise InvalidArgument(f"{root} has no revision {revision!r}; a shallow clone may need to fetch it") from None
+
+
+def working_commit(setup: Setup) -> str:
+    """What the working tree holds, or "" outside a repository."""
+    try:
+        root = repository(setup)
+        commit, changes = commit_of(root, "HEAD"), _git(root, "--no-optional-locks", "status", "--porcelain")
+    except InvalidArgument:
+        return ""
+    return f"{commit} with uncommitted changes" if changes else commit
+
+
+def at_commit(setup: Setup, root: Path, commit: str, folder: Path) -> Setup:
+    """`folder` is empty, and must outlive the workers."""
     # Through an index of its own, unlike `git archive`, which would drop the files marked export-ignore.
     index, tree = {"GIT_INDEX_FILE": str(folder / "index")}, folder / root.name
     tree.mkdir()
@@ -48,8 +67,12 @@ def _in_tree(setup: Setup, root: Path, tree: Path) -> Setup:
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
+    """In the repository that holds `folder`. Only where there is none does GIT_DIR say where it is."""
+    environment = dict(os.environ)
+    if any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        environment = {name: value for name, value in environment.items() if name not in _PLACING}
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=os.environ | variables)
+        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=environment | variables)
     except OSError as error:
         raise InvalidArgument(f"git cannot be run: {error.strerror}") from None
     if done.returncode:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature
 from bakeoff.harness.gate import live, stored
@@ -18,6 +19,19 @@ from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Catalogue, Setup, Worker
 
+_NOISE_ADVICE = (
+    "Noise left {count} undecided. Stop the other programs that use the CPU or the device, or give the gate cores or a "
+    "machine of its own, and run it again."
+)
+
+
+class Origin(NamedTuple):
+    """Where one side's times came from."""
+
+    label: str
+    commit: str
+    environment: Mapping[str, Any]
+
 
 @dataclass
 class Result:
@@ -25,6 +39,8 @@ class Result:
     conditions: str
     comparisons: list[Comparison]
     notes: list[str]
+    origins: Sequence[Origin] = ()
+    command: str = ""  # that repeats it
 
     @property
     def failed(self) -> bool:
@@ -54,6 +70,7 @@ class Gate:
     relative: bool
     seed: int
     say: Callable[[str], None]
+    gates_host: bool = False
     _notes: list[str] = field(default_factory=list)
 
     def run(self, baseline: str, candidate: str | None, setup: Setup) -> Result:
@@ -67,9 +84,15 @@ class Gate:
             comparison.flag_if_inconclusive()
         for entry in accept(comparisons, self._acceptances, self._ops):
             self._notes.append(f"{self.accept_file}: {entry.place} matched no regression")
+        if noisy := sum(one.is_noisy and one.verdict in UNSURE for one in comparisons):
+            self._notes.append(_NOISE_ADVICE.format(count=noisy))
+        if not self.gates_host and (slower := sum(bool(one.slower_host) for one in comparisons)):
+            self._notes.append(f"The host's time rose by more than the threshold in {slower}; --host-time gates on it.")
         conditions = f"{self._conditions['hardware']}, {self._conditions['timer']} timer"
         conditions += f", threshold {100 * self.threshold:g}%" + (", as ratios to torch" if self.relative else "")
-        return Result(f"{sides[1].label} against {sides[0].label}", conditions, comparisons, self._notes)
+        conditions += ", host time too" if self.gates_host else ""
+        origins = [Origin(side.label, side.commit, own) for side, own in zip(sides, self._environments, strict=True)]
+        return Result(f"{sides[1].label} against {sides[0].label}", conditions, comparisons, self._notes, origins)
 
     def _read(self, ops: dict[str, Signature]) -> Sequence[Case]:
         self._ops = ops
@@ -83,6 +106,7 @@ class Gate:
             cases = self._read(catalogues[0].ops | catalogues[1].ops)
             timer = first[0].request("timer", name=self.timer)
             self._conditions = catalogues[1].environment | {"timer": timer}
+            self._environments = [catalogue.environment for catalogue in catalogues]
             self._note_differences(catalogues)
             comparisons = pair_up(sides, list(map(_offer, catalogues)), cases, self.names, self._conditions)
             if sides[0].setup != sides[1].setup and catalogues[0].environment == catalogues[1].environment:
@@ -91,7 +115,7 @@ class Gate:
                 if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
                     self._notes.append(f"The two sides declare {op} differently.")
             floor, rng = first[0].request("floor"), random.Random(self.seed)
-            gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say)
+            gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say, self.gates_host)
             gate.decide(comparisons, itertools.chain([first], pairs), self._limit, self._start, self.budget)
         return comparisons
 
@@ -129,9 +153,10 @@ class Gate:
                     self._sweep(worker, unswept, cases, Path(folder, "run.db"), next(iter(runs.values())))
                     runs[None] = stored.StoredRun(Path(folder, "run.db"))
         both = [runs[side.run] for side in sides]
+        self._environments = [next(reversed(run.environments.values()), {}) for run in both]
         comparisons = pair_up(sides, [run.offer for run in both], cases, self.names, self._conditions)
-        stored.decide(comparisons, both, self._limit, relative=self.relative)
-        self._notes.append("A stored run is one process, so no case had replicates or a confirming rerun.")
+        stored.decide(comparisons, both, self._limit, relative=self.relative, gates_host=self.gates_host)
+        self._notes.append("A stored run is one process, so no case had replicates, a rerun or hard value patterns.")
         return comparisons
 
     def _sweep(self, worker: Worker, side: Side, cases: Sequence[Case], out: Path, other: stored.StoredRun) -> None:

@@ -33,6 +33,7 @@ class Side:
     variant: str | None = None
     table: Table | None = None
     run: Path | None = None
+    commit: str = ""  # of its code, if that is known
 
     @property
     def is_open(self) -> bool:
@@ -61,22 +62,24 @@ def open_sides(baseline: str, candidate: str | None, setup: Setup) -> Iterator[t
         here = revisions.in_working_tree(setup, root)
     else:
         here = setup
+    working = revisions.working_commit(setup)
 
     def side(text: str | None, folder: str) -> Side:
         if text is None:
-            return Side("the working tree", here)
+            return Side("the working tree", here, commit=working)
         match text.partition(":"):
             case kind, ":", "" if kind in _KINDS:
                 raise InvalidArgument(f"{text} names nothing after the colon")
             case "git", ":", revision:
-                return Side(text, revisions.at_revision(setup, root, revision, Path(folder)))
+                commit = revisions.commit_of(root, revision)
+                return Side(text, revisions.at_commit(setup, root, commit, Path(folder)), commit=commit)
             case "python", ":", python:
-                return Side(text, dataclasses.replace(here, python=str(Path(python).expanduser())))
+                return Side(text, dataclasses.replace(here, python=str(Path(python).expanduser())), commit=working)
             case "run", ":", path:
                 return Side(text, here, run=Path(path).expanduser())
             case "table", ":", path:
-                return Side(text, here, table=load_table(Path(path).expanduser()))
-        return Side(text, here, variant=text)
+                return Side(text, here, table=load_table(Path(path).expanduser()), commit=working)
+        return Side(text, here, variant=text, commit=working)
 
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         sides = side(baseline, first), side(candidate, second)

@@ -14,12 +14,14 @@ from bakeoff.harness.core.case import inputs_of, with_setting
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.tensor_files import is_file
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
-from bakeoff.harness.gate.evidence import Estimate, at_one_look
+from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, Estimate, at_one_look
 from bakeoff.harness.gate.sides import Offer
 from bakeoff.harness.runs.frame import load
 
 # The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.
 _CPU_SPREAD, _ACCELERATOR_SPREAD = 0.02, 0.01
+# The same for the host's time, which has no interval of its own.
+_HOST_SPREAD = 0.05
 # With this many comparisons of unchanged code, their spread is measured.
 _FEWEST_CONTROLS = 8
 _DEVIATIONS_IN_AN_INTERVAL, _DEVIATIONS_PER_MEDIAN = 2 * 1.96, 1.4826
@@ -50,7 +52,9 @@ def _identity(case: Case) -> Case:
     return case.replace(seed=0)
 
 
-def decide(comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: float, *, relative: bool) -> None:
+def decide(
+    comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: float, *, relative: bool, gates_host: bool
+) -> None:
     timed = [(comparison, rows) for comparison in comparisons if (rows := _timed_rows(comparison, runs, relative))]
     logs = [sum(sign * math.log(row.time_us) for sign, row in rows) for _, rows in timed]
     on_cpu = any(found["device"] == "cpu" for run in runs for found in run.environments.values())
@@ -67,9 +71,23 @@ def decide(comparisons: Sequence[Comparison], runs: Sequence[StoredRun], limit: 
         (_, before), (_, after) = rows[:2]
         errors = [math.log(row.high_us / row.low_us) / _DEVIATIONS_IN_AN_INTERVAL for _, row in rows]
         one_measurement = before.samples_us == after.samples_us and not log
-        found = Estimate(log, 0 if one_measurement else math.hypot(spread(comparison.names[1]), *errors), _SURE)
-        comparison.verdict, comparison.ratio = at_one_look(found, limit, len(timed)), found.as_ratios()
+        noisy = [] if one_measurement else [row for _, row in rows if getattr(row, "noisy", False)]
+        allowance, has_host = NOISE_ALLOWANCE * bool(noisy), runs[1].environments[after.environment]["timer"] != "wall"
+        tests = len(timed) * (1 + (gates_host and has_host))
+        error = 0 if one_measurement else math.hypot(spread(comparison.names[1]), *errors)
+        found = Estimate(log, error, _SURE, allowance)
+        comparison.verdict, comparison.ratio = at_one_look(found, limit, tests), found.as_ratios()
         comparison.times_us, comparison.replicates = (before.time_us, after.time_us), 1
+        if has_host and all((row.host_us or 0) > 0 for _, row in rows):
+            host_log = sum(sign * math.log(row.host_us) for sign, row in rows)
+            host = Estimate(host_log, 0 if one_measurement else _HOST_SPREAD, _SURE, allowance)
+            verdict = at_one_look(host, limit, tests)
+            is_slower = verdict == Verdict.REGRESSED
+            comparison.weigh_host(verdict, math.exp(host_log), is_slower=is_slower, is_gated=gates_host)
+        elif has_host:
+            comparison.weigh_host(Verdict.UNDECIDED, math.nan, is_slower=False, is_gated=gates_host)
+        if noisy:
+            comparison.blame_noise(next((row.disturbance for row in noisy if isinstance(row.disturbance, str)), ""))
         comparison.compare_inputs(before.checksum, after.checksum)
 
 
