@@ -326,7 +326,8 @@ FAULTS = """
 
     @bakeoff.variant("sum")
     def new(x, dim):
-        time.sleep(0.01 * (x.shape[dim] == 1))
+        if x.shape[dim] == 1:
+            time.sleep(0.01)
         return torch.nan_to_num(x.sum(dim)) if x.shape[dim] > 7 else x.sum(dim)
 
     @bakeoff.variant("topk", name="old")

@@ -1,5 +1,8 @@
 """What all variants share is reset between them, and what disturbs a sample is noticed. Drivers are stand-ins."""
 
+import itertools
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -9,15 +12,16 @@ from cuda.bindings import driver
 
 import bakeoff
 from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.gate import bursts
 from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.machine import Device, load
+from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
 from bakeoff.harness.machine.persisting import PersistingL2
 from bakeoff.harness.machine.settings import TorchSettings
-from bakeoff.harness.timing import disturbance, sampler, timers
+from bakeoff.harness.timing import cpu_load, disturbance, sampler, timers
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
-from tests.helpers import case
+from tests.helpers import case, wait_until
 
 
 @pytest.mark.parametrize(
@@ -90,10 +94,10 @@ def test_the_gpus_clock_throttling_and_other_users_are_read():
 
 @pytest.mark.parametrize(("threads", "others", "said"), [(4, 0.2, False), (4, 1, True), (2, 1, False), (2, 3, True)])
 def test_other_programs_count_once_they_take_cores_that_the_worker_needs(monkeypatch, threads, others, said):
-    readings = iter([load._Reading(-1, 0, 0), load._Reading(0, others + 1, 1)])
-    monkeypatch.setattr(load.os, "sched_getaffinity", lambda pid: range(4))
-    monkeypatch.setattr(load.CpuLoad, "_read", lambda self: next(readings))
-    assert load.CpuLoad(threads).contention() == f"other programs used {others:.1f} of 4 cores" * said
+    readings = iter([cpu_load._Reading(-1, 0, 0), cpu_load._Reading(0, others + 1, 1)])
+    monkeypatch.setattr(cpu_load.os, "sched_getaffinity", lambda pid: range(4))
+    monkeypatch.setattr(cpu_load.CpuLoad, "_read", lambda self: next(readings))
+    assert cpu_load.CpuLoad(threads).contention() == f"other programs used {others:.1f} of 4 cores" * said
 
 
 @pytest.fixture
@@ -105,7 +109,7 @@ def timed(own_registry, monkeypatch):
     monkeypatch.setattr(disturbance, "waited_us", lambda: now.waited)
 
     def measure(cost, *, contention="", seeds=1):
-        monkeypatch.setattr(load.CpuLoad, "contention", lambda self: contention)
+        monkeypatch.setattr(cpu_load.CpuLoad, "contention", lambda self: contention)
 
         @bakeoff.variant("sum")
         def made_up(x, dim):
@@ -141,3 +145,30 @@ def test_the_slowest_of_many_seeds_is_reported(timed):
     unlucky = Inputs(REGISTRY.ops["sum"], case("sum", [3, 50], seed=11), torch.device("cpu"))
     row = timed(lambda call, x: (400 if torch.equal(x, unlucky.arguments[0]) else 100, 0), seeds=20)
     assert [row[key] for key in ("time_us", "seeds", "slowest_seed", "slowest_us")] == [100, 20, 11, 400]
+
+
+def test_a_gates_own_workers_are_not_other_programs():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            loads = [cpu_load.CpuLoad(1, lambda pids=pids: pids) for pids in ([busy.pid], [])]
+            wait_until(lambda: loads[0]._read().own - loads[1]._read().own > 0.2)
+        finally:
+            busy.kill()
+    assert loads[0]._read().own - loads[1]._read().own > 0.1  # it still counts once it has ended
+
+
+@pytest.mark.parametrize(
+    ("contention", "waits", "expected"),
+    [("", [9], (14, "")), ("busy", [9] + [0] * 5, (9, "")), ("busy", [9], (14, "busy"))],
+)
+def test_a_gate_drops_the_turns_in_which_a_worker_waited_for_a_core(monkeypatch, contention, waits, expected):
+    now, each = SimpleNamespace(waited=0), itertools.cycle(waits)
+
+    def request(job, count, **_):
+        now.waited += next(each) * 1e9
+        return [100] * count
+
+    monkeypatch.setattr(bursts, "waited_us", lambda pid: now.waited)
+    workers, runs = [SimpleNamespace(pid=1, request=request)] * 2, [(case("sum", [3]), "torch")] * 2
+    paired = bursts.paired_bursts(workers, runs, 100, 0, 60, SimpleNamespace(contention=lambda: contention))
+    assert (len(paired.times_us), paired.disturbance) == expected

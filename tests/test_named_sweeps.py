@@ -11,6 +11,7 @@ from bakeoff.harness.cluster import tensor_copies
 from bakeoff.harness.core import Case
 from bakeoff.harness.gate.bursts import paired_bursts
 from bakeoff.harness.gate.declarations import as_declared
+from bakeoff.harness.timing.cpu_load import CpuLoad
 from bakeoff.harness.worker import Setup, Worker
 from tests.helpers import run
 from tests.test_named_specs import EPS, OPS, named
@@ -77,7 +78,7 @@ def test_a_gates_bursts_time_the_forward_and_the_backward_pass(write):
     with Worker(Setup("cpu", (write("mine.py", PLUGIN.format(**RIGHT)),), threads=1)) as worker:
         op = worker.catalogue().ops["scaled"]
         runs = [(op.case({"rows": 2, "d": 8, "backward": backward}), "mine") for backward in (False, True)]
-        pairs = paired_bursts([worker, worker], runs, 20_000, 0, 60)
+        pairs = paired_bursts([worker, worker], runs, 20_000, 0, 60, CpuLoad(1)).times_us
     assert len(pairs) >= 2 and all(min(pair) > 0 for pair in pairs)
 
 

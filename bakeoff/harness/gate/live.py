@@ -10,7 +10,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
-from bakeoff.harness.gate.bursts import BurstFailed, paired_bursts
+from bakeoff.harness.gate.bursts import BurstFailed, Paired, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.gate.evidence import FEWEST_REPLICATES
@@ -19,6 +19,7 @@ from bakeoff.harness.gate.sides import Side
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.timing.cpu_load import CpuLoad
 from bakeoff.harness.worker import Catalogue, Worker
 from bakeoff.harness.worker.threads import at_once
 
@@ -72,12 +73,14 @@ class _Open:
         both = self.time, self.host
         return any(one.wants_more for one in both) and all(one.verdict != Verdict.REGRESSED for one in both)
 
-    def add(self, times_us: list[tuple[float, float]], before: Result, after: Result) -> None:
-        noisy = [result for result in (before, after) if getattr(result, "noisy", False)]
-        self.disturbance = next((result.disturbance for result in noisy if result.disturbance), self.disturbance)
-        self.time.add(statistics.median(math.log(new / old) for old, new in times_us), is_noisy=bool(noisy))
+    def add(self, rounds: list[Paired], before: Result, after: Result) -> None:
+        """One replicate. Its disturbed rounds count only if it has no others."""
+        calm = [one for one in rounds if not one.disturbance]
+        self.disturbance = self.disturbance if calm else rounds[0].disturbance
+        times_us = [pair for one in calm or rounds for pair in one.times_us]
+        self.time.add(statistics.median(math.log(new / old) for old, new in times_us), is_noisy=not calm)
         if before.host_us and after.host_us:
-            self.host.add(math.log(after.host_us / before.host_us), is_noisy=bool(noisy))
+            self.host.add(math.log(after.host_us / before.host_us), is_noisy=not calm)
         self.times_us += times_us
         self.checksums = before.checksum, after.checksum
 
@@ -144,15 +147,16 @@ class LiveGate:
 
     def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> None:
         replicate = _Replicate(self, pair)
-        timed: dict[int, list[tuple[float, float]]] = {id(entry): [] for entry in pending}
+        timed: dict[int, list[Paired]] = {id(entry): [] for entry in pending}
         for _ in range(rounds):
             for entry in self.rng.sample(pending, len(pending)):
-                timed[id(entry)] += replicate.paired_times(entry.comparison)
+                if (paired := replicate.paired_times(entry.comparison)).times_us:
+                    timed[id(entry)].append(paired)
         for entry in pending:
             _weigh(entry, timed[id(entry)], replicate.results(entry.comparison))
 
 
-def _weigh(entry: _Open, times_us: list[tuple[float, float]], results: list[Result | None]) -> None:
+def _weigh(entry: _Open, rounds: list[Paired], results: list[Result | None]) -> None:
     before, after = results
     was, now = ((result.status, result.message) if result else ABSENT for result in results)
     if was[0] not in (*PASSED, Status.UNSUPPORTED):
@@ -164,8 +168,8 @@ def _weigh(entry: _Open, times_us: list[tuple[float, float]], results: list[Resu
         elif entry.times_us:
             was = Status.OK, ""
     entry.is_settled = entry.comparison.settle_by_status(was, now)
-    if not entry.is_settled and times_us and before and after:
-        entry.add(times_us, before, after)
+    if not entry.is_settled and rounds and before and after:
+        entry.add(rounds, before, after)
 
 
 class _Replicate:
@@ -175,6 +179,10 @@ class _Replicate:
         self._undeclared: set[tuple[int, Case]] = set()
         self._heard: list[Result] = []
         self._referees = {w: Referee(w, gate.timer, gate.floor, gate.timeout, self._heard.append) for w in pair}
+        # Each worker would take the other for a competing program.
+        environment = gate.catalogues[1].environment
+        threads = environment["threads"] if environment["device"] == "cpu" else 1
+        self._load = CpuLoad(threads, lambda: filter(None, (worker.pid for worker in pair)))
 
     def results(self, comparison: Comparison) -> list[Result | None]:
         return [self._latest[side].get(self._run(comparison, side)) for side in (0, 1)]
@@ -190,29 +198,32 @@ class _Replicate:
             self._undeclared.add((side, case))
             return case, name
 
-    def paired_times(self, comparison: Comparison) -> list[tuple[float, float]]:
-        """Of the baseline and the candidate. One process interleaves the two itself; two go ABBA."""
+    def paired_times(self, comparison: Comparison) -> Paired:
+        """One process interleaves the two itself; two go ABBA."""
         gate = self._gate
         sides = gate.rng.sample([0, 1], 2)
         if self._pair[0] is self._pair[1] and len(set(comparison.names)) == 2:
             return self._measure(comparison, [sides], _EFFORT[gate.timer])
         if gate.timer != "wall":
             orders = ([[side] for side in order] for order in (sides, sides[::-1]))
-            return [times for order in orders for times in self._measure(comparison, order, _EFFORT[gate.timer])]
+            there, back = (self._measure(comparison, order, _EFFORT[gate.timer]) for order in orders)
+            return Paired(there.times_us + back.times_us, there.disturbance or back.disturbance)
         checked = self._measure(comparison, [[side] for side in sides], _CHECKING_EFFORT)
+        if not checked.times_us:
+            return checked
         runs = [self._run(comparison, side) for side in (0, 1)]
         try:
-            return checked and paired_bursts(self._pair, runs, max(checked[0]), sides[0], gate.timeout)
+            return paired_bursts(self._pair, runs, max(checked.times_us[0]), sides[0], gate.timeout, self._load)
         except BurstFailed as failed:
             key = runs[failed.side]
             self._latest[failed.side][key] = Result(*key, "", failed.lost.status, failed.lost.message)
-            return []
+            return Paired([])
 
-    def _measure(self, comparison: Comparison, order: list[list[int]], effort: float) -> list[tuple[float, float]]:
+    def _measure(self, comparison: Comparison, order: list[list[int]], effort: float) -> Paired:
         """`order` has the sides to measure together, group by group. One pair of times, or none after a failure."""
         results = self.results(comparison)
         if all(results) and any(result and result.time_us is None for result in results):
-            return []
+            return Paired([])
         for sides in order:
             infos = (self._gate.variants[side].get((comparison.case.op, comparison.names[side])) for side in sides)
             case = self._run(comparison, sides[0])[0]
@@ -225,4 +236,8 @@ class _Replicate:
                 self._latest[side] |= {(result.case, result.variant): result for result in self._heard}
             self._heard.clear()
         before, after = self.results(comparison)
-        return [(before.time_us, after.time_us)] if before and after and before.time_us and after.time_us else []
+        if not (before and after and before.time_us and after.time_us):
+            return Paired([])
+        # A wide interval with no cause is chance, which the spread of the replicates allows for.
+        causes = (result.disturbance for result in (before, after) if result.noisy)
+        return Paired([(before.time_us, after.time_us)], max(causes, default=""))

@@ -5,11 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from bakeoff.harness.machine import Device
-from bakeoff.harness.machine.load import CpuLoad, waited_us
 from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
-
-# A sample is disturbed if this process waited for a core for this share of it.
-_WAITING_SHARE = 0.05
+from bakeoff.harness.timing.cpu_load import WAITING_SHARE, CpuLoad, waited_us
 
 
 class Conditions(NamedTuple):
@@ -34,7 +31,7 @@ class Conditions(NamedTuple):
         return waited_us() if self.contention else 0
 
     def disturbed(self, sample_us: float, mark: float) -> bool:
-        return bool(self.gpu.slowdown) or self.mark() - mark > _WAITING_SHARE * sample_us
+        return bool(self.gpu.slowdown) or self.mark() - mark > WAITING_SHARE * sample_us
 
 
 class Monitor:

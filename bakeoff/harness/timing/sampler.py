@@ -110,7 +110,7 @@ class Sampler:
 
     def discount_familiar_data(self) -> None:
         """A variant that remembers several answers is fast on every rotated dataset, and so is a branch predictor."""
-        if self.sample_on(self._datasets.held_out) <= _FAMILIARITY * self.estimate.high:
+        if self.sample_on(self._datasets.held_out) <= _FAMILIARITY * self.estimate.median:
             return
         seen, unseen = [], []
         for count in range(1, _FEWEST_SAMPLES + 1):

@@ -141,10 +141,14 @@ class Worker:
             cause = cause_of_death(code, output, killed_for_memory=oom_kills() > self._oom_kills)
             raise WorkerLost(*cause, charged) from None
 
+    @property
+    def pid(self) -> int | None:
+        return self._server.worker if self._server else None
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """An idle worker's OpenMP threads spin for a while, on the cores that another is being timed on."""
-        process = self._server and self._server.worker
+        process = self.pid
         try:
             if process:
                 os.kill(process, signal.SIGSTOP)

@@ -1,16 +1,20 @@
-"""Whether other programs are competing with this worker for its CPU cores."""
+"""Whether other programs are competing with a worker for its CPU cores."""
 
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic, process_time
 from typing import NamedTuple
 
+# A sample is disturbed if its process waited for a core for this share of it.
+WAITING_SHARE = 0.05
 # The kernel counts in ticks of 10 ms, so a shorter window would be mostly rounding.
 _SHORTEST_WINDOW_SECONDS = 0.25
 # In cores. The command that drives the worker takes a little too.
 _ALLOWANCE = 0.35
 _IDLE_FIELDS = (3, 4)  # idle and iowait, among the first eight numbers of a line in /proc/stat
+_TIME_FIELDS = slice(11, 15)  # of /proc/PID/stat, counted from the state: a process's own time, and its children's
 
 
 class _Reading(NamedTuple):
@@ -20,9 +24,13 @@ class _Reading(NamedTuple):
 
 
 class CpuLoad:
-    def __init__(self, threads: int) -> None:
+    """This process is no competitor, and nor are those that `helpers` names."""
+
+    def __init__(self, threads: int, helpers: Callable[[], Iterable[int]] = tuple) -> None:
         self._cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
         self._spare = max(len(self._cores) - threads, 0)
+        self._helpers = helpers
+        self._helper_ticks: dict[int, int] = {}
         self._last = self._read()
         self._others = 0.0
 
@@ -39,15 +47,19 @@ class CpuLoad:
         lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
         ours = [line[1:9] for line in lines if line[0] in self._cores]
         ticks = sum(int(count) for line in ours for at, count in enumerate(line) if at not in _IDLE_FIELDS)
-        children = os.times()  # compilers, for instance
+        for pid in self._helpers():
+            with suppress(OSError):  # it has ended, and keeps its last count
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                self._helper_ticks[pid] = sum(map(int, fields[_TIME_FIELDS]))
+        children, per_second = os.times(), os.sysconf("SC_CLK_TCK")  # the children are compilers, for instance
         own = process_time() + children.children_user + children.children_system
-        return _Reading(monotonic(), ticks / os.sysconf("SC_CLK_TCK"), own)
+        return _Reading(monotonic(), ticks / per_second, own + sum(self._helper_ticks.values()) / per_second)
 
 
-def waited_us() -> float:
-    """How long this process's threads have been ready to run with no core to run on. 0 if the kernel does not say."""
+def waited_us(pid: int | None = None) -> float:
+    """How long a process's threads have been ready to run with no core to run on. 0 if the kernel does not say."""
     total = 0
-    for thread in Path("/proc/self/task").iterdir():
-        with suppress(OSError):  # it has just ended, or there is no such file
-            total += int((thread / "schedstat").read_bytes().split()[1])
+    for path in Path(f"/proc/{pid or 'self'}/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has just ended
+            total += int(path.read_bytes().split()[1])
     return total / 1000
