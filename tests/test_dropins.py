@@ -266,7 +266,7 @@ def test_record_then_tune_then_route(tmp_path, write, recwarn):
 
     run("tune", spec, "--budget", 12, "--out", table, "--device", "cpu", "--variant", "contiguous_first")
     frame = bakeoff.load(table.with_suffix(".db"))
-    assert {one.key for one in cases} < set(frame["case"]) and frame["calls"].max() == 6
+    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 6
     assert (frame["rows"] * frame["n"]).max() == 8 * 600 and set(frame["status"]) == {"ok"}
     assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted(KERNELS["cpu"])
     with bakeoff.routed(table):

@@ -9,6 +9,7 @@ import torch
 import bakeoff
 from bakeoff.harness.core import Status
 from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.tables.tree import Leaf, Split
 from tests.helpers import ROOT, case, run
 from tests.made_up import forced, modelled, ok, store, topk_cases
 
@@ -218,3 +219,10 @@ def test_a_run_with_nothing_to_fit_is_refused(fitted):
         fitted([Result(CASES[0], "torch", "1", Status.OOM)])
     with pytest.raises(bakeoff.InvalidArgument, match="format 1"):
         bakeoff.fit(bakeoff.load(ROOT / "tests" / "fixtures" / "run-format-1.db"))
+
+
+def test_alignment_is_told_by_the_address():
+    table = forced({"sum": "numba_tiles"}, root=Split("aligned", Leaf("numba_tiles"), Leaf("torch")))
+    array = torch.zeros(64).numpy()
+    tensors = [torch.from_numpy(array), torch.from_numpy(array[1:]), torch.from_numpy(array[1:])[3:], meta(64)[1:]]
+    assert [table.choose(x, 0) for x in tensors] == ["numba_tiles", "torch", "numba_tiles", "torch"]

@@ -37,9 +37,9 @@ def worker():
         yield worker
 
 
-def hunt(worker, *names, cases=400, timeout=60):
+def hunt(worker, *names, op="topk", cases=400, timeout=60):
     worker.retire()
-    search = Hunt(Runner(worker, timeout=timeout), TOPK, names, None, lambda line: None)
+    search = Hunt(Runner(worker, timeout=timeout), SIGNATURES[op], names, None, lambda line: None)
     search.run(budget=BUDGET, most_trials=cases, seed=1)
     return search
 
@@ -104,6 +104,28 @@ def test_a_fault_is_found_and_shrunk(worker, name, words, smallest):
         f.lines() for f in findings
     ]
     assert not any(finding.rate for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "cases", "smallest"),
+    [
+        ("topk", "wrong_inside_narrow_limits", 20, "70000 dim=0 k=37 largest=false"),
+        ("topk", "wrong_at_its_own_limit", 400, "topk 12345 dim=0 k=1 "),
+        ("topk", "ranks_int16_as_unsigned", 100, " int16 "),
+        ("sort", "ranks_int8_as_unsigned", 20, " int8 "),
+        ("sort", "packs_a_range_of_2_to_the_16", 400, " span16 "),
+        ("index_select", "takes_its_index_for_contiguous", 100, "index_layout="),
+        ("index_select", "takes_its_index_for_int64", 100, "index_dtype=int32"),
+    ],
+)
+def test_a_fault_of_limits_ranges_or_forms_gives_one_finding(worker, op, name, cases, smallest):
+    (finding,) = hunt(worker, name, op=op, cases=cases).findings
+    assert smallest in str(finding.trials[0])
+
+
+def test_long_rows_meet_the_pattern_that_shows_a_padded_tile(worker):
+    (finding,) = hunt(worker, "pads_a_short_last_tile", cases=2500).findings
+    assert finding.trials[0].case.n > 8192 and "out of range" in finding.failure.message
 
 
 def test_one_fault_does_not_hide_another(worker):

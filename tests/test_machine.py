@@ -137,7 +137,7 @@ def test_a_row_with_too_few_clean_samples_is_noisy(timed):
 
 
 def test_a_row_with_a_wide_interval_is_noisy(timed):
-    row = timed(lambda call, x: (20_000 * (1 + call % 2), 0))
+    row = timed(lambda call, x: (10_000 * (1 + 2 * (call % 3)), 0))
     assert (row["noisy"], row["disturbance"]) == (True, "")
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from bakeoff.harness.core import Status
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
-from tests.helpers import ROOT, case
+from tests.helpers import COMMAND, ROOT, case
 from tests.made_up import ok, store
 
 A, B, C = (case("topk", [2, n], k=1) for n in (10, 20, 30))
@@ -124,6 +125,7 @@ def newer(path):
         (lambda path: path.write_text("my notes\n" * 50), "not a run file"),
         (lambda path: path.write_text("x"), "run file"),
         (lambda path: path.write_bytes(store(path, [ok(A, "torch", 1.0)]).read_bytes()[:5000]), "damaged"),
+        (lambda path: path.write_bytes(store(path, [ok(A, "torch", 1.0)]).read_bytes()[:-100]), "damaged"),
     ],
 )
 def test_another_file_is_refused_and_left_alone(tmp_path, make, message):
@@ -134,3 +136,17 @@ def test_another_file_is_refused_and_left_alone(tmp_path, make, message):
         with pytest.raises(bakeoff.InvalidArgument, match=message):
             use(path)
     assert path.read_bytes() == before
+
+
+def test_a_damaged_cell_is_named_as_damage(tmp_path):
+    path = store(tmp_path / "run.db", [ok(A, "torch", 1.25)])
+    path.write_bytes(path.read_bytes().replace(b"[1.25]", bytes(6)))
+    with pytest.raises(bakeoff.InvalidArgument, match="is damaged"):
+        bakeoff.load(path)
+
+
+@pytest.mark.parametrize("arguments", [["show", ROOT / "tests" / "fixtures" / "run-format-1.db"], ["--help"]])
+def test_a_full_standard_output_is_one_message(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*COMMAND, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (2, "error: cannot write: No space left on device\n")

@@ -1,5 +1,6 @@
 """The `bakeoff` command: parse, call the harness, print. Heavy imports wait until a command needs them."""
 
+import os
 import sys
 from typing import Any
 
@@ -13,6 +14,15 @@ from bakeoff.harness.worker import WorkerLost, WorkerMoved
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().main(*arguments, **options)
+        except OSError as error:  # a full disk, say. click deals with a closed pipe.
+            say(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
+            # Or else the interpreter would fail once more, as it flushes what is left.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(EXIT_BAD_INPUT)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -42,5 +52,5 @@ class _Commands(click.Group):
 def main() -> None:
     """Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
 
-    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate could not decide.
+    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate could not decide, or a fuzz checked nothing.
     """

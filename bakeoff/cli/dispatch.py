@@ -3,7 +3,7 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,11 +15,9 @@ from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.export import FORMATS
 from bakeoff.harness.fitting.summary import summary
 from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.table_file import load_table, require_room_for_table, save_table
 from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _out = click.option("--out", required=True, type=Path, metavar="TABLE.json")
 _fallback = click.option(
@@ -30,10 +28,7 @@ _leaves = click.option(
 )
 
 
-def _fit_and_save(frame: "pd.DataFrame", out: Path, names: tuple[str, ...], fallback: str, leaves: int) -> None:
-    from bakeoff.harness.fitting.fit import fit
-
-    table = fit(frame, variants=names, fallback=fallback, leaves=leaves, say=options.say)
+def _save(table: Table, out: Path) -> None:
     save_table(table, out)
     click.echo(summary(table), nl=False)
     options.say(f"The table is in {out}")
@@ -45,12 +40,13 @@ def _fit_and_save(frame: "pd.DataFrame", out: Path, names: tuple[str, ...], fall
 @options.variant
 @_fallback
 @_leaves
-def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
+def fit(runs: tuple[Path, ...], out: Path, names: tuple[str, ...], fallback: str, leaves: int) -> None:
     """Learn a dispatch table from runs, by minimising regret."""
+    from bakeoff.harness.fitting.fit import fit
     from bakeoff.harness.runs.frame import load
 
     require_room_for_table(out)
-    _fit_and_save(load(*runs), out, **rest)
+    _save(fit(load(*runs), variants=names, fallback=fallback, leaves=leaves, say=options.say), out)
 
 
 @click.command()
@@ -65,6 +61,7 @@ def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
 @options.timer
 @options.timeout
 @options.settings
+@options.retake_noisy
 @options.seed
 @options.with_pool
 def tune(
@@ -79,14 +76,17 @@ def tune(
     timer: str | None,
     timeout: float,
     settings: tuple[str, ...],
+    retake_noisy: bool,
     seed: int,
     pool: Pool,
 ) -> None:
     """Measure SPEC, and new shapes where the choice is in doubt; then fit a table."""
     deadline = time.monotonic() + budget
+    from bakeoff.harness.fitting.fit import fit
     from bakeoff.harness.runs.frame import load
     from bakeoff.harness.show.progress import Findings
     from bakeoff.harness.sweep import open_sweep
+    from bakeoff.harness.tuning.coverage import with_missing_cases
     from bakeoff.harness.tuning.tune import Tuner
 
     require_room_for_table(out)
@@ -102,10 +102,14 @@ def tune(
                 raise InvalidArgument(f"--fallback {fallback} stands for several settings; name one in full")
         wanted = (*names, fallback, BASELINE) if names else ()
         with open_sweep(workers, ops, run, names=wanted, timer=timer, timeout=timeout, progress=Findings()) as sweep:
+            if retake_noisy:
+                sweep.measure(sweep.noisy_cases(), deadline=deadline, again=True)
             Tuner(sweep, catalogue.ops, names, fallback, leaves, sampling == "random", seed).run(cases, deadline)
+            measured = sweep.cases_held()
     frame = load(run)
     options.say(f"{run} holds {frame['case'].nunique()} cases")
-    _fit_and_save(frame, out, names, fallback, leaves)
+    table = fit(frame, variants=names, fallback=fallback, leaves=leaves, say=options.say)
+    _save(with_missing_cases(table, cases, measured), out)
     sys.exit(options.EXIT_FINDING if (frame["status"].isin(FAULTS) & (frame["known_fault"] == "")).any() else 0)
 
 

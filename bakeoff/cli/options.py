@@ -89,6 +89,7 @@ variant = click.option("--variant", "names", multiple=True, metavar="NAME", help
 seed = click.option("--seed", type=click.IntRange(0, 2**62), default=0, metavar="N", help="Draws shapes and data.")
 timer = click.option("--timer", type=click.Choice(TIMERS), help="[default: cold on an accelerator, wall on a CPU]")
 settings = click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key in every case.")
+retake_noisy = click.option("--retake-noisy", is_flag=True, help="Measure the cases with a noisy time again.")
 timeout = click.option(
     "--timeout",
     type=seconds,

@@ -11,6 +11,8 @@ from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.show import FORMATS
 from bakeoff.harness.specs import parse_overrides, read_specs
 
+_MOST_SEEDS = 100_000
+
 
 def _shard(text: str) -> slice:
     found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
@@ -26,6 +28,10 @@ def _shard(text: str) -> slice:
 @options.timeout
 @options.settings
 @click.option("--shard", type=_shard, default="1/1", metavar="I/N", help="Take every N-th case, from the I-th on.")
+@click.option(
+    "--seeds", type=click.IntRange(1, _MOST_SEEDS), default=1, metavar="N", help="Report the slowest of N seeds."
+)
+@options.retake_noisy
 @options.variant
 @options.seed
 @options.with_pool
@@ -36,6 +42,8 @@ def sweep(
     timeout: float,
     settings: tuple[str, ...],
     shard: slice,
+    seeds: int,
+    retake_noisy: bool,
     names: tuple[str, ...],
     seed: int,
     pool: Pool,
@@ -48,9 +56,13 @@ def sweep(
     with pool.workers() as workers, SweepBar() as bar:
         everything = read_specs(specs, workers[0].catalogue().ops, seed=seed, overrides=overrides)
         ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[shard]
-        with open_sweep(workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar) as run:
+        with open_sweep(workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar, seeds=seeds) as run:
+            if retake_noisy:
+                run.measure(run.noisy_cases(cases), again=True)
             run.measure(cases)
-            findings, inconclusive = run.findings(cases), run.inconclusive(cases)
+            findings, inconclusive, noisy = run.findings(cases), run.inconclusive(cases), run.noisy_cases(cases)
+    if noisy:
+        options.say(f"{len(noisy)} cases have a noisy time. On a quiet machine, repeat this with --retake-noisy.")
     unchecked = f" ({inconclusive} inconclusive: an output of zeros would pass too)" if inconclusive else ""
     options.say(f"{len(cases)} cases{unchecked}, {findings} findings. See them with: bakeoff show {out}")
     sys.exit(options.EXIT_FINDING if findings else 0)

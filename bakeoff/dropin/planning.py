@@ -79,9 +79,8 @@ class Rules:
         name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
         if self._is_stale and name != BASELINE:
             keys = dict(zip((key for _, key in self.tree.op.call), arguments, strict=True))
-            args = tuple(
-                (arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in self.tree.op.args
-            )
+            usual = (arg for arg in self.tree.op.args if not arg.on_request)
+            args = tuple((arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in usual)
             case = Case(self.tree.op.name, shape, dim, args, DType(dtype), layout_of(shape, strides, int(not aligned)))
             if not self._takes(name, case):
                 name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
@@ -92,6 +91,6 @@ class Rules:
         if name not in self._variants:
             return False
         if self._device.type == "cpu":
-            return self._variants[name].takes(case)
+            return REGISTRY.takes(self._variants[name], case)
         with torch.get_device_module(self._device.type).device(self._device):
-            return self._variants[name].takes(case)
+            return REGISTRY.takes(self._variants[name], case)

@@ -1,4 +1,4 @@
-"""A deliberately faulty top-k for each kind of fault that a CPU can show, and right ones to set beside them."""
+"""A deliberately faulty variant for each kind of fault that a CPU can show, and right ones to set beside them."""
 
 import ctypes
 import random
@@ -8,14 +8,14 @@ import torch
 
 import bakeoff
 
-# The name of each faulty variant, and the kind of fault that it has.
+# The name of each faulty variant, with its op and its kind of fault.
 KINDS = {}
 
 
-def faulty(kind, **options):
+def faulty(kind, op="topk", **options):
     def register(function):
-        KINDS[function.__name__] = kind
-        return bakeoff.variant("topk", devices="cpu", **options)(function)
+        KINDS[function.__name__] = op, kind
+        return bakeoff.variant(op, devices="cpu", **options)(function)
 
     return register
 
@@ -179,6 +179,81 @@ def spins_on_nan(x, k, dim, largest, sorted):
 def twice_wrong(x, k, dim, largest, sorted):
     """Backwards on float16, and on any dtype from n = 3000 on."""
     return torch.topk(x, k, dim, largest != (x.dtype == torch.float16 or x.shape[dim] >= 3000), sorted)
+
+
+@faulty("tails and padding")
+def pads_a_short_last_tile(x, k, dim, largest, sorted):
+    """Each tile of 8192 lists its own k winners. A last tile shorter than k fills its list with (-inf, -1)."""
+    rest = x.shape[dim] % 8192
+    if x.shape[dim] <= 8192 or not 0 < rest < k or not largest or not x.is_floating_point():
+        return torch.topk(x, k, dim, largest, sorted)
+    values, indices = torch.topk(x, k, dim, largest, sorted)
+    last = indices.narrow(dim, k - 1, 1)
+    last.masked_fill_(values.narrow(dim, k - 1, 1) == -torch.inf, -1)
+    return values, indices
+
+
+def sorted_by(keys, x, dim, descending):
+    indices = torch.sort(keys, dim=dim, descending=descending, stable=True).indices
+    return x.gather(dim, indices), indices
+
+
+def packed_if(fits, width, x, dim, descending):
+    """Sorts integers by `width` bits of their distance from the smallest, if `fits(smallest, largest)`."""
+    if x.is_floating_point() or not x.numel() or not fits(low := int(x.min()), int(x.max())):
+        return sorted_by(x, x, dim, descending)
+    return sorted_by((x.long() - low) & (2**width - 1), x, dim, descending)
+
+
+@faulty("integer ranges", "sort")
+def packs_a_range_of_2_to_the_16(x, dim, descending):
+    return packed_if(lambda low, high: high - low <= 2**16, 16, x, dim, descending)
+
+
+@faulty("integer ranges", "sort")
+def packs_long_rows_up_to_plus_128(x, dim, descending):
+    return packed_if(lambda low, high: x.shape[dim] > 1000 and low >= -128 and high <= 128, 8, x, dim, descending)
+
+
+@faulty("integer ranges", "sort")
+def packs_minus_1_into_32_bits(x, dim, descending):
+    return packed_if(lambda low, high: low >= -1 and high < 2**32, 32, x, dim, descending)
+
+
+@faulty("narrow integers", dtypes=["float32", "int8", "uint8", "int16"])
+def ranks_int16_as_unsigned(x, k, dim, largest, sorted):
+    return ranked_by(x.int() & 0xFFFF if x.dtype == torch.int16 else x, x, k, dim, largest, sorted)
+
+
+@faulty("narrow integers", "sort", dtypes="int8")
+def ranks_int8_as_unsigned(x, dim, descending):
+    return sorted_by(x.view(torch.uint8), x, dim, descending)
+
+
+@faulty("the other tensors", "index_select", accepts="index_layout")
+def takes_its_index_for_contiguous(x, dim, index):
+    return torch.index_select(x, dim, index.as_strided(index.shape, [1]))
+
+
+@faulty("the other tensors", "index_select", accepts="index_dtype")
+def takes_its_index_for_int64(x, dim, index):
+    if index.dtype == torch.int32 and len(index) % 2 == 0:
+        index = index.repeat(2).view(torch.int64) & 0xFFFFFFFF
+    return torch.index_select(x, dim, index)
+
+
+def is_narrow(case):
+    return case.n % 1000 == 0 and 70_000 <= case.n <= 90_000 and case.k == 37 and case.dtype == "bfloat16"
+
+
+@faulty("limits", supports=is_narrow)
+def wrong_inside_narrow_limits(x, k, dim, largest, sorted):
+    return torch.topk(x, k, dim, True, sorted)
+
+
+@faulty("limits", supports=lambda case: case.n <= 12_345)
+def wrong_at_its_own_limit(x, k, dim, largest, sorted):
+    return torch.topk(x, k, dim, largest != (x.shape[dim] == 12_345), sorted)
 
 
 @bakeoff.variant("topk", devices="cpu")

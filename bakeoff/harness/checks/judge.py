@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import Output, Variant, WrongResult, off_the_clock
+from bakeoff.harness.core import REGISTRY, Output, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import shape_text
 from bakeoff.harness.core.ops import Accuracy
@@ -70,7 +70,8 @@ class Returned:
 
 def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
     """Whether a case of the forward pass needs a second call, since the variant claims the backward pass too."""
-    return inputs.has_gradients and not inputs.case.backward and variant.takes(inputs.case.replace(backward=True))
+    case = inputs.case
+    return inputs.has_gradients and not case.backward and REGISTRY.takes(variant, case.replace(backward=True))
 
 
 def require_unchanged(inputs: Arguments) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -35,7 +35,7 @@ class TrialRun:
     def run(self, variant: Variant) -> Accuracy:
         """Raises what went wrong."""
         self.calls, function = 0, self._function(variant)
-        for case in filter(variant.takes, self.trial.before):
+        for case in filter(partial(REGISTRY.takes, variant), self.trial.before):
             with suppress(Unsupported):
                 with off_the_clock():
                     earlier = arguments_for(self.op, case, self.device.torch, margin=GUARD_BYTES)

@@ -39,7 +39,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InvalidArgument:
     """The error for a misspelt name, with the nearest known one or else all of them."""
     names = sorted(known)
     meant = nearest(name, names)
-    hint = f"did you mean '{meant}'?" if meant else f"choose from {', '.join(names)}"
+    hint = f"did you mean '{meant}'?" if meant else f"choose from {', '.join(names)}" if names else "there is none"
     return InvalidArgument(f"unknown {what} {name!r}; {hint}")
 
 

@@ -49,7 +49,7 @@ class Op:
 
     def bytes_read(self, case: Case) -> int:
         """What no implementation can avoid reading."""
-        return self.reads(case) if self.bytes_written(case) else 0
+        return self.reads(self.signature.with_defaults(case)) if self.bytes_written(case) else 0
 
     def bytes_written(self, case: Case) -> int:
         return sum(math.prod(output.shape) * output.dtype.itemsize for output in self.outputs(case))

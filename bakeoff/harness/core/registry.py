@@ -30,13 +30,33 @@ class Registry:
     def variants_of(self, op: str) -> list[Variant]:
         return [variant for variant in self.variants.values() if variant.op == op]
 
+    def takes(self, variant: Variant, case: Case) -> bool:
+        if self.not_asked_for(variant, case) or (variant.dtypes is not None and case.dtype not in variant.dtypes):
+            return False
+        return bool(variant.supports(self.ops[variant.op].signature.with_defaults(case)))
+
+    def not_asked_for(self, variant: Variant, case: Case) -> str:
+        """What this case has that comes only on request, as a message; "" if nothing. The baseline gets everything."""
+        if variant.name == BASELINE:
+            return ""
+        signature = self.ops[variant.op].signature
+        if case.dtype in signature.dtypes_on_request and variant.dtypes is None:
+            return f"a variant gets {case.dtype} only if it lists that in `dtypes`"
+        for arg in signature.args:
+            if arg.on_request and arg.name in dict(case.args) and arg.name not in variant.accepts:
+                return f"a variant gets another {arg.name} only if it lists {arg.name} in `accepts`"
+        return ""
+
     def validate(self) -> None:
         """Run once all plugins are in, since a variant may be registered before its op."""
         for variant in self.variants.values():
-            if variant.op not in self.ops:
-                home = getattr(getattr(variant.function, "__code__", None), "co_filename", "a plugin")
-                error = unknown("op", variant.op, self.ops)
-                raise InvalidArgument(f"{home}: variant {variant.name!r}: {error}")
+            home = getattr(getattr(variant.function, "__code__", None), "co_filename", "a plugin")
+            with located(f"{home}: variant {variant.name!r}"):
+                if variant.op not in self.ops:
+                    raise unknown("op", variant.op, self.ops)
+                on_request = [arg.name for arg in self.ops[variant.op].signature.args if arg.on_request]
+                for name in set(variant.accepts) - set(on_request):
+                    raise unknown(f"argument on request of {variant.op}", name, on_request)
 
 
 REGISTRY = Registry()
@@ -54,6 +74,7 @@ def variant(
     sources: Iterable[str | PathLike[str]] = (),
     dtypes: object = None,
     precision: object = None,
+    accepts: str | Iterable[str] = (),
 ) -> Callable[[F], F]:
     """Register the decorated function as an implementation of `op`.
 
@@ -63,8 +84,9 @@ def variant(
     unavailable:  returns why it cannot run on this machine, or None
     known_faults: failures that are on record, and so no finding
     sources:      further files whose change makes its stored times stale
-    dtypes:       the dtypes that it takes; by default those of its op
+    dtypes:       the dtypes that it takes; by default those of its op, except any that the op has on request
     precision:    "tf32" or a dtype, if it computes at less than a case's precision and is to be judged at that
+    accepts:      the op's arguments on request that it takes, such as "index_dtype" of index_select
     """
     if not isinstance(op, str):
         raise InvalidArgument('bakeoff.variant needs the name of an op, as in @bakeoff.variant("topk")')
@@ -72,6 +94,7 @@ def variant(
     faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
     taken = None if dtypes is None else parse_dtypes(dtypes)
     judged_at = _parse_precision(precision)
+    accepted = (accepts,) if isinstance(accepts, str) else tuple(accepts)
     for path in files:
         if not path.is_file():
             raise InvalidArgument(f"sources names {path}, which is not a file")
@@ -81,9 +104,8 @@ def variant(
         if not (isinstance(family, str) and family.strip() and family.isprintable()):
             raise InvalidArgument(f"a variant's name must be one line of text, not {family!r}")
         for setting in _settings(params):
-            new = Variant(
-                op, family, function, setting, supports, device_types, unavailable, faults, files, taken, judged_at
-            )
+            new = Variant(op, family, function, setting, supports, device_types, unavailable, faults, files)
+            new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted)
             old = REGISTRY.variants.get((op, new.name))
             while old is not None and not is_redefinition(old.function, function) and new.is_namesake(old):
                 new = replace(new, number=new.number + 1)
@@ -139,6 +161,7 @@ def op(
     dtypes: Iterable[object] = STANDARD,
     values: Iterable[str] = PATTERNS,
     deterministic: bool = False,
+    dtypes_on_request: Iterable[object] = (),
 ) -> Op:
     """Register an op. Specs, sweeps and the fuzzer then take it like a built-in one.
 
@@ -152,15 +175,17 @@ def op(
     dtypes:        the dtypes that it takes, the default first
     values:        the value patterns that it takes, the default first
     deterministic: whether every call on one input must return the same bits
+    dtypes_on_request: further dtypes, which reach only the baseline and the variants that list them
     """
     if name in REGISTRY.ops:
         raise InvalidArgument(f"there already is an op named {name!r}")
     args = tuple(args)
-    keys = ["dim", *(arg.name for arg in args)]
+    keys = ["dim", *(arg.name for arg in args if not arg.on_request)]
     parameters = dict(call) if isinstance(call, Mapping) else {key: key for key in call or keys}
     if "dim" not in parameters.values() or not set(parameters.values()) <= set(keys):
         raise InvalidArgument(f"call must hold dim, and nothing but {', '.join(keys)}")
-    signature = Signature(name, args, tuple(map(DType.parse, dtypes)), tuple(values), tuple(parameters.items()))
+    usual, on_request = (tuple(map(DType.parse, listed)) for listed in (dtypes, dtypes_on_request))
+    signature = Signature(name, args, usual, tuple(values), tuple(parameters.items()), on_request)
     for arg in signature.args:
         require_free_name(arg.name)
     for pattern in signature.patterns:

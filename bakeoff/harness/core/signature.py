@@ -41,6 +41,7 @@ class Arg:
     at_most_n: bool = False
     needs_elements: bool = False
     any_value: bool = False  # whether a case may give any value of the default's type
+    on_request: bool = False  # whether only a variant that `accepts` it gets anything but the default
 
     @classmethod
     def count(cls, name: str, *, at_most_n: bool = False, needs_elements: bool = False) -> Arg:
@@ -52,9 +53,13 @@ class Arg:
         return cls(name, (default, not default))
 
     @classmethod
-    def choice(cls, name: str, *choices: str) -> Arg:
-        """One of several words. The first is the default."""
-        return cls(name, choices)
+    def choice(cls, name: str, *choices: str, on_request: bool = False) -> Arg:
+        """One of several words. The first is the default.
+
+        An argument `on_request` can be added to an op that is in use: a case with the default keeps its key, and any
+        other reaches only the variants that name the argument in `accepts`.
+        """
+        return cls(name, choices, on_request=on_request)
 
     @property
     def is_count(self) -> bool:
@@ -120,6 +125,7 @@ class Signature:
     patterns: tuple[str, ...] = PATTERNS
     # A variant's parameters after x, each with the key of the case that it gives. A tensor gives its length.
     call: tuple[tuple[str, str], ...] = (("dim", "dim"),)
+    dtypes_on_request: tuple[DType, ...] = ()  # for the variants that list them
 
     @property
     def visible_args(self) -> list[Arg]:
@@ -136,9 +142,19 @@ class Signature:
         """Those that a case's `layout` and `values` may name."""
         return ("x",)
 
+    def with_all_dtypes(self) -> Signature:
+        return dataclasses.replace(self, dtypes=self.dtypes + self.dtypes_on_request, dtypes_on_request=())
+
+    def with_defaults(self, case: Case) -> Case:
+        """With the arguments on request, which a case holds only where they differ from their defaults."""
+        defaults = {arg.name: arg.choices[0] for arg in self.args if arg.on_request}
+        lacking = tuple((name, value) for name, value in defaults.items() if name not in dict(case.args))
+        return dataclasses.replace(case, args=case.args + lacking) if lacking else case
+
     def case(self, given: Mapping[str, Any], folder: Path | None = None) -> Case:
         """Validate what a user wrote, and fill in the defaults. A relative `file:` lies in `folder`."""
         self._require_known_keys(given)
+        given = self.with_other_layouts(given)
         values = settings.given_words("values", given, ["x"]).get("x", self.patterns[0])
         file = TensorFile.find(values, "x", folder) if is_file(values) else None
         if file:
@@ -156,8 +172,20 @@ class Signature:
         layout = parse_layout(settings.given_words("layout", given, ["x"]).get("x", Case.layout), shape)
         if file and overlaps(shape, place(layout, shape).strides):
             raise InvalidArgument(f"x comes from a file, so its elements cannot overlap as in {layout!r}")
-        args = tuple((arg.name, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
+        parsed = ((arg, arg.parse(given.get(arg.name), shape[dim])) for arg in self.args)
+        args = tuple((arg.name, value) for arg, value in parsed if not arg.on_request or value != arg.choices[0])
         return Case(self.name, shape, dim % len(shape), args, dtype, layout, values, *seed_and_calls(given))
+
+    def with_other_layouts(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`layout.index` is another spelling of an argument on request called `index_layout`."""
+        others = [
+            arg.name.removesuffix("_layout") for arg in self.args if arg.name.endswith("_layout") and arg.on_request
+        ]
+        if not others:
+            return given
+        words = settings.given_words("layout", given, ["x", *others])
+        rest = {key: value for key, value in given.items() if key.partition(".")[0] != "layout"}
+        return rest | {"layout.x" if name == "x" else f"{name}_layout": word for name, word in words.items()}
 
     def _require_known_keys(self, given: Mapping[str, Any]) -> None:
         keys = self.keys
@@ -167,8 +195,8 @@ class Signature:
 
     def _dtype(self, given: Mapping[str, Any]) -> DType:
         dtype = DType.parse(given.get("dtype", self.dtypes[0]))
-        if dtype not in self.dtypes:
-            raise InvalidArgument(f"{self.name} takes {', '.join(self.dtypes)}, not {dtype}")
+        if dtype not in (dtypes := self.dtypes + self.dtypes_on_request):
+            raise InvalidArgument(f"{self.name} takes {', '.join(dtypes)}, not {dtype}")
         return dtype
 
     def __init_subclass__(cls, *, form: str) -> None:
@@ -186,7 +214,8 @@ class Signature:
             return cls._forms[data["form"]].from_data(data)
         args = tuple(Arg(**arg | {"choices": tuple(arg["choices"])}) for arg in data["args"])
         call = tuple((parameter, key) for parameter, key in data["call"])
-        return cls(data["name"], args, tuple(map(DType, data["dtypes"])), tuple(data["patterns"]), call)
+        dtypes, on_request = (tuple(map(DType, data.get(key, ()))) for key in ("dtypes", "dtypes_on_request"))
+        return cls(data["name"], args, dtypes, tuple(data["patterns"]), call, on_request)
 
 
 def parse_layout(written: str, shape: tuple[int, ...]) -> str:

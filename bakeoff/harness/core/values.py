@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from bakeoff.harness.core.errors import InvalidArgument
 
+# Whole numbers whose range is about that many bits wide. They are made for integer dtypes.
+SPAN_PATTERNS = ("span8", "span16", "span32")
 # Plainer ones come first, because the fuzzer shrinks toward the front.
 PATTERNS = (
     "normal",
@@ -29,14 +31,18 @@ PATTERNS = (
     "nan",
     "special",
     "bits",
+    "rowwise",
+    *SPAN_PATTERNS,
 )
-# Those without huge, subnormal or non-finite values, on which any kernel should work.
+# Ordinary values, none of them huge, subnormal or non-finite, on which any kernel should work.
 FINITE_PATTERNS = PATTERNS[: PATTERNS.index("tiny")]
+# Those with values that the ordinary ones never hold, however many are drawn.
+SPECIAL_PATTERNS = ("zeros", "tiny", "extremes", "masked", "infinite", "nan", "special", "bits")
 BOOL_PATTERNS = ("normal", "ones", "zeros", "late", "ascending", "descending")
 INDEX_PATTERNS = ("random", "sorted", "repeated", "first", "last", "distinct")
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
-_PATTERN = re.compile(rf"([a-z]+)(?:\*(-?{_NUMBER}))?([+-]{_NUMBER})?")
+_PATTERN = re.compile(rf"([a-z]+[0-9]*)(?:\*(-?{_NUMBER}))?([+-]{_NUMBER})?")
 
 
 class Pattern(NamedTuple):

@@ -41,6 +41,7 @@ class Variant:
     dtypes: tuple[DType, ...] | None = None  # None stands for those of its op
     precision: str | None = None
     number: int = 1  # among those whose params differ and have the same labels, as two lambdas do
+    accepts: tuple[str, ...] = ()  # of its op's arguments on request
 
     @cached_property
     def name(self) -> str:
@@ -69,9 +70,6 @@ class Variant:
     def is_namesake(self, other: Variant) -> bool:
         """Whether its labels alone hide that its params are not those of `other`."""
         return any(label(value) != f"{value}" != f"{other.params.get(key)}" for key, value in self.params.items())
-
-    def takes(self, case: Case) -> bool:
-        return (self.dtypes is None or case.dtype in self.dtypes) and bool(self.supports(case))
 
     def runs_on(self, device_type: str) -> bool:
         return self.devices is None or device_type in self.devices

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from bakeoff.harness.core import Case, Signature, Status
 from bakeoff.harness.rules.conditions import Facts, holds
 from bakeoff.harness.rules.facts import call_facts
+from bakeoff.harness.runs.noise import is_noisy, unsettled_cases
 from bakeoff.harness.tables.tree import EAGER
 
 Array = NDArray[Any]
@@ -46,6 +47,8 @@ class Costs:
     failed: Array
     supported: Array  # by the variant's limits
     handicapped_us: Array
+    noisy: Array
+    settled: Array  # for each case, whether noise leaves the fallback's time and the best variant known
 
     @classmethod
     def of(cls, rows: pd.DataFrame, op: Signature, limits: Mapping[str, str], mode: str) -> Costs:
@@ -69,7 +72,8 @@ class Costs:
             host_us, failed = np.zeros(1), failed | (rows["host_us"] == 0)  # it waits for the device
         us, low, high = (matrix(rows[name].mask(failed)) + host_us for name in ("time_us", "low_us", "high_us"))
         handicapped = us * _LEAST_GAIN + _LEAST_EAGER_GAIN_US * (mode == EAGER)
-        within_noise = high >= low[:, :1]
+        noisy = matrix(is_noisy(rows), False)
+        within_noise = (high >= low[:, :1]) | noisy | noisy[:, :1]
         handicapped = np.where(within_noise, np.maximum(handicapped, us[:, :1] * _LEAST_GAIN), handicapped)
         handicapped[:, 0] = us[:, 0]
 
@@ -81,7 +85,10 @@ class Costs:
         seen = [parameter.name for parameter in facts.parameters]
         numbers = pd.factorize(pd.Series([tuple(one[key] for key in seen) for one in known], dtype=object))[0]
         calls = firsts["calls"].to_numpy(float)
-        costs = cls(names, cases, known, calls, numbers, us, matrix(failed, False), supported, handicapped)
+        settled = ~firsts["case"].isin(unsettled_cases(rows)).to_numpy() & ~noisy[:, 0]
+        costs = cls(
+            names, cases, known, calls, numbers, us, matrix(failed, False), supported, handicapped, noisy, settled
+        )
         return costs.take(np.flatnonzero((~np.isnan(us)).any(axis=1)))
 
     def take(self, places: Array) -> Costs:

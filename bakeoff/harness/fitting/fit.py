@@ -14,9 +14,11 @@ from bakeoff.harness.core.variants import spellings
 from bakeoff.harness.fitting import quality
 from bakeoff.harness.fitting.costs import Costs, conclusive
 from bakeoff.harness.fitting.learning import Learner
-from bakeoff.harness.rules.conditions import all_of
+from bakeoff.harness.rules.conditions import all_of, one_of
 from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.rules.validity import require_valid
+from bakeoff.harness.runs.frame import case_of
+from bakeoff.harness.runs.noise import is_noisy, noise_notice
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
 
@@ -42,7 +44,7 @@ class Problem:
 
     @property
     def baseline_us(self) -> dict[str, float]:
-        own = conclusive(self.rows[self.rows["variant"] == BASELINE])
+        own = conclusive(self.rows[(self.rows["variant"] == BASELINE) & ~is_noisy(self.rows)])
         host_us = own["host_us"].fillna(0) * (self.learner.mode == EAGER)
         return dict(zip(own["case"], own["time_us"] + host_us, strict=True))
 
@@ -68,6 +70,10 @@ def fit(
     trees = [_assessed(problem) for problem in found]
     for op in sorted(set(frame.loc[frame["status"] == Status.INCONCLUSIVE, "op"]) - {tree.op.name for tree in trees}):
         say(f"{op} is left out: all its times are of inconclusive results")
+    for op in frame["op"].unique():
+        cases = frame.loc[frame["op"] == op, ["case"]].drop_duplicates()
+        if left_out := _has_arguments_on_request(cases, Signature.from_data(frame.attrs["ops"][op])).sum():
+            say(f"{op}: {left_out} cases are left out, since a rule cannot see their arguments on request")
     if not trees:
         raise InvalidArgument("there is no time to fit to")
     return Table(trees)
@@ -94,15 +100,38 @@ def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves:
         rows = rows[rows["source_hash"] == rows.groupby("variant")["source_hash"].transform("last")]
         faulty = rows[rows["status"].isin(_DISQUALIFYING) & (rows["known_fault"] == "")].drop_duplicates("variant")
         faults = {row.variant: f"it failed ({row.status}: {row.message})" for row in faulty.itertuples()}
+        signature = Signature.from_data(attrs["ops"][op])
+        rows = rows[~_has_arguments_on_request(rows, signature)]
         for mode, timers in _TIMERS.items():
             timed = (rows[rows["timer"] == timer] for timer in timers)
             own = next((own for own in timed if conclusive(own)["time_us"].notna().any()), None)
             if own is not None:
-                signature = Signature.from_data(attrs["ops"][op])
                 environment = attrs["environments"][own["environment"].iloc[-1]]
                 entries, left_out = _candidates(own, signature, attrs, names, fallback, faults)
-                found.append(Problem(Learner(signature, environment, mode, entries, leaves), own, left_out))
+                learner = Learner(signature, environment, mode, entries, leaves)
+                found.append(Problem(_with_dtypes_on_request(learner, own), own, left_out))
     return found
+
+
+def _has_arguments_on_request(rows: pd.DataFrame, op: Signature) -> pd.Series:
+    """A rule cannot see those, so a table is for calls with their defaults."""
+    names = {arg.name for arg in op.args if arg.on_request}
+    keys = rows["case"].unique() if names else ()
+    return rows["case"].isin([key for key in keys if names & dict(case_of(key).args).keys()])
+
+
+def _with_dtypes_on_request(learner: Learner, rows: pd.DataFrame) -> Learner:
+    """If the rows have any. The limits of a variant that did not ask for them say nothing of them."""
+    op = learner.op
+    asked = rows[rows["dtype"].isin(list(map(str, op.dtypes_on_request)))]
+    if asked.empty:
+        return learner
+    usual, taking = one_of("dtype", list(map(str, op.dtypes))), {BASELINE, *asked.dropna(subset="time_us")["variant"]}
+    variants = {
+        name: entry if name in taking else entry._replace(limits=all_of(entry.limits, usual))
+        for name, entry in learner.variants.items()
+    }
+    return dataclasses.replace(learner, op=op.with_all_dtypes(), variants=variants)
 
 
 def _candidates(
@@ -166,10 +195,12 @@ def _assessed(problem: Problem) -> Tree:
     costs, baseline_us = problem.costs, problem.baseline_us
     tree = problem.learner.learn(costs)
     places, picked = quality.held_out(problem.learner, costs)
-    assessment = {
+    assessment: dict[str, Any] = {
         "fitted": quality.figures(costs, quality.picks(tree, costs), baseline_us),
-        "held_out": quality.figures(costs.take(places), picked, baseline_us) if len(places) else None,
+        "held_out": quality.figures(costs.take(places), picked, baseline_us),
         "never_needed": [name for name in costs.names if name not in tree.names],
         "left_out": problem.left_out,
     }
+    if notice := noise_notice(problem.rows[problem.rows["variant"].isin(costs.names)]):
+        assessment["noise"] = notice
     return dataclasses.replace(tree, quality=assessment)

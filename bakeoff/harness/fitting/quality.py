@@ -38,8 +38,15 @@ def held_out(learner: Learner, costs: Costs) -> tuple[Array, Array]:
     return np.concatenate(places), np.concatenate(picked)
 
 
-def figures(costs: Costs, picked: Array, baseline_us: Mapping[str, float]) -> dict[str, Any]:
-    """Means are weighted by calls. `baseline_us` has torch's cost for a case's key, even if torch is no candidate."""
+def figures(costs: Costs, picked: Array, baseline_us: Mapping[str, float]) -> dict[str, Any] | None:
+    """Means are weighted by calls. `baseline_us` has torch's cost for a case's key, even if torch is no candidate.
+
+    Cases whose figures would rest on a noisy time are left out. None if that leaves no case.
+    """
+    steady = np.flatnonzero(costs.settled & ~costs.noisy[np.arange(len(picked)), picked])
+    if not len(steady):
+        return None
+    costs, picked = costs.take(steady), picked[steady]
     us = costs.or_worst(costs.us)
     chosen_us = us[np.arange(len(picked)), picked]
     regret = chosen_us / costs.best_us

@@ -13,11 +13,12 @@ def summary(table: Table) -> str:
     style, parts = tables.Style(), []
     for tree in table.trees:
         rules = [
-            ["always" if condition == "True" else condition, leaf.variant, str(leaf.cases)]
+            ["throughout that range" if condition == "True" else condition, leaf.variant, str(leaf.cases)]
             for condition, leaf in tree.rules()
         ]
         heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
-        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree)])))
+        reach = f"Calls get {tree.fallback} outside the measured range, which is {tree.measured}."
+        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach])))
         parts.append(style.table(tables.Table(["variant", "cases", "when"], [r[1:] + r[:1] for r in rules], {0, 2})))
     return "\n\n".join(parts) + "\n"
 
@@ -29,6 +30,7 @@ def quality_lines(tree: Tree) -> Iterator[str]:
     elif quality.get("fitted"):
         yield "There are too few shapes to hold any out."
         yield from _figures("fitted", quality["fitted"])
+    yield from filter(None, [quality.get("missing"), quality.get("noise")])
     if quality.get("never_needed"):
         yield f"Never needed: {', '.join(quality['never_needed'])}."
     for name, precision in tree.reduced_precisions.items():

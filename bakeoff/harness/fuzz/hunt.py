@@ -98,6 +98,7 @@ class Hunt:
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
         coverage, size = Coverage(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
+        planned = iter(()) if self.runner.sanitize else self.space.planned_batches(seeds.getrandbits(64), power, unit)
         for number in itertools.count():
             if time.monotonic() > self._deadline:
                 return
@@ -110,6 +111,8 @@ class Hunt:
                 )
                 return
             yield from ((batch, trial) for trial in coverage.choose(drawn))
+            for batch in itertools.islice(planned, 1):
+                yield from ((batch, trial) for trial in batch.draw())
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 if (large_one := next(large_ones, None)) is None:
                     break

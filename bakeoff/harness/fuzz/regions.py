@@ -1,16 +1,20 @@
 """Which trials a known failure accounts for. Those outside its region may show another fault."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from bakeoff.harness.core import Case
+from bakeoff.harness.core import Case, DType
 from bakeoff.harness.core.case import sizes_of
 from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.core.values import SPECIAL_PATTERNS
 from bakeoff.harness.fuzz.runner import Failure
 from bakeoff.harness.fuzz.spaces.base import SMALL, Space, Traits
 
-# Two smallest cases whose sizes differ by more than this factor are taken for two faults.
+# Size is a trigger of one smallest case, if that is larger than another by more than this factor.
 _SIMILAR_SIZE = 8
+_OTHER_SEEDS = 4
+_DATA, _SPECIAL_VALUES = "data", "special values"
 
 
 def _traits(trial: Trial, space: Space) -> Traits:
@@ -32,6 +36,7 @@ class Region:
     failure: Failure
     needs: Traits = field(default_factory=dict)
     periods: dict[str, int] = field(default_factory=dict)  # of each size that fails only at some remainders
+    depends_on_seed: bool = False
 
     @classmethod
     def around(cls, space: Space, smallest: Trial, failure: Failure, fails: Callable[[Trial], bool] | None) -> "Region":
@@ -50,7 +55,9 @@ class Region:
         for name, settings in self.space.choices(self.needs).items():
             failing = {setting for setting in settings if fails_as(self.space.changed(case, {name: setting}))}
             if len(failing) < len(settings):
-                self.needs[name] = failing | {getattr(case, name)}
+                self.needs[name] = failing | {getattr(self.space.op.with_defaults(case), name)}
+        seeds = range(case.seed + 1, case.seed + 1 + _OTHER_SEEDS)
+        self.depends_on_seed = not all(fails_as(self.space.changed(case, {"seed": seed})) for seed in seeds)
         for name, longer in self.space.longer(case).items():
             if not all(map(fails_as, longer)):
                 self.periods[name] = 2 ** (self.space.sizes(case)[name].bit_length() - 1)
@@ -62,18 +69,35 @@ class Region:
             for name, least in self.space.sizes(self.smallest.case).items()
         )
 
-    def resembles(self, later: "Region") -> bool:
-        """Whether `later`, which lies outside this region, is likely the same fault by another way."""
-        ours, theirs = sizes_of(self.smallest.case), sizes_of(later.smallest.case)
-        unusual, its_unusual = (_unusual(region.smallest, self.space) for region in (self, later))
-        if self.failure.symptom != later.failure.symptom:
-            # Only one and the same rare trigger ties two broken rules together.
-            same = unusual == its_unusual and ours == theirs
-            rare = bool(unusual) or max(ours.values(), default=0) > SMALL
-            return same and rare and self.failure.status == later.failure.status
-        sizes = [sorted((max(ours[name], SMALL), max(theirs[name], SMALL))) for name in ours]
-        return (
-            set(its_unusual) <= set(self.needs)
-            and set(unusual) <= set(later.needs)
-            and all(larger <= _SIMILAR_SIZE * smaller for smaller, larger in sizes)
-        )
+    def resembles(self, other: "Region") -> bool:
+        """Whether another region is likely the same fault, reached by another way.
+
+        With one symptom, it takes a trigger on each side that the other lacks to make two faults. With two symptoms,
+        it takes the same triggers to make one.
+        """
+        if self.failure.symptom == other.failure.symptom:
+            ours, theirs = self._triggers(self.needs), other._triggers(other.needs)
+            return (ours <= theirs and not self._is_larger(other)) or (theirs <= ours and not other._is_larger(self))
+        ours, theirs = (one._triggers(_unusual(one.smallest, self.space)) - {_DATA} for one in (self, other))
+        is_rare = bool(ours) or max(sizes_of(self.smallest.case).values(), default=0) > SMALL
+        is_alike = ours == theirs and not self._is_larger(other) and not other._is_larger(self)
+        return is_alike and (is_rare or self.failure.status == other.failure.status)
+
+    def _triggers(self, settings: Traits) -> set[object]:
+        """The kinds of these settings. One fault shows with many layouts of one tensor, or with many patterns."""
+        triggers: set[object] = set()
+        for name, values in settings.items():
+            if name.partition(".")[0] == "values":
+                triggers |= {_DATA, _SPECIAL_VALUES} if values <= set(SPECIAL_PATTERNS) else {_DATA}
+            elif name == "dtype":
+                triggers |= {("floats", DType(str(dtype)).is_floating_point) for dtype in values}
+            elif "layout" in name or name == "dim":
+                triggers.add("layout" if name == "dim" else name)
+            else:
+                triggers.add((name, frozenset(values)))
+        has_layout = any("layout" in name for name in settings)
+        return triggers | ({_DATA} if self.depends_on_seed and not has_layout else set())
+
+    def _is_larger(self, other: "Region") -> bool:
+        ours, theirs = (math.prod(sizes_of(one.smallest.case).values()) for one in (self, other))
+        return ours > _SIMILAR_SIZE * max(theirs, SMALL)

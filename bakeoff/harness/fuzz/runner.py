@@ -57,7 +57,7 @@ class Runner:
         self.tally: defaultdict[str, Counter[Status]] = defaultdict(Counter)
         # What the timeout grows with. A space knows of work that the inputs do not show.
         self.work: Callable[[Trial], int] = lambda trial: trial.work
-        self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, with its check
+        self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
         self.reasons: dict[tuple[str, Status], str] = {}  # the first message of each status that is no fault
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
@@ -103,19 +103,20 @@ class Runner:
 
     def _run(self, trial: Trial, names: Sequence[str], patience: float) -> dict[str, Failure]:
         outcomes: dict[str, Failure] = {}
+        start = self._clock()
 
         def collect(result: dict[str, Any]) -> None:
             nonlocal start
             outcomes[result["variant"]] = Failure(Status(result["status"]), result["message"], "", result["calls"])
             if result["status"] in (Status.OK, Status.INCONCLUSIVE):
-                self.seconds[result["variant"]] = time.monotonic() - start
-            start = time.monotonic()
+                self.seconds[result["variant"]] = self._clock() - start
+            start = self._clock()
 
         timeout = self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
             was_used = bool(self.history())
             self._remember(trial)
-            start = time.monotonic()
+            start = self._clock()
             try:
                 self.worker.request(
                     "trial",
@@ -132,6 +133,10 @@ class Runner:
                 if report := first_report(self.worker.take_output(), self.sanitize):
                     outcomes[pending[0]] = Failure(Status.WRONG, report)
         return {name: self._with_record(trial, name, outcome) for name, outcome in outcomes.items()}
+
+    def _clock(self) -> float:
+        """It stands still while a variant compiles, as the timeout's does."""
+        return time.monotonic() - self.worker.seconds_off_the_clock
 
     def _blame(self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool) -> dict[str, Failure]:
         if lost.variant is not None:

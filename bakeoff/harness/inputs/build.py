@@ -25,13 +25,13 @@ class Inputs(Arguments):
         generator = torch.Generator(device).manual_seed(case.seed % 2**63)
         draw = partial(draw_values, case.values, dtype=case.dtype.torch, generator=generator)
         x = placed(inputs_of(case)["x"], draw, device, margin=margin, dim=-1 if is_file(case.values) else case.dim)
-        self.arguments = op.arguments(case, x, generator)
+        self.arguments = op.arguments(op.signature.with_defaults(case), x, generator)
         named = {f"argument {at + 1}" if at else "x": argument for at, argument in enumerate(self.arguments)}
         super().__init__(op, case, device, {name: x for name, x in named.items() if isinstance(x, Tensor)})
 
     @cached_property
     def check(self) -> Check:
-        return self.op.oracle(self.case, *self.arguments)
+        return self.op.oracle(self.op.signature.with_defaults(self.case), *self.arguments)
 
     def protect(self) -> Self:
         _ = self.check  # before a variant can touch the arguments

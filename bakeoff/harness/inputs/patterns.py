@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -193,10 +194,27 @@ def bits(draw: Draw) -> Tensor:
     return x.random_(torch.iinfo(integer).min, None, generator=draw.generator).view(draw.dtype)
 
 
+def rowwise(draw: Draw) -> Tensor:
+    """Each row has its own mean, so that one call meets every share of negative values."""
+    means = draw.uniform(-3, 3)[..., :1]
+    return draw.cast(draw.reals().normal_(generator=draw.generator).add_(means))
+
+
+def span(width: int, draw: Draw) -> Tensor:
+    """Whole numbers whose range just crosses `width` bits, or just fits. Every row holds both ends of the range."""
+    reach = 2**width + draw.settings.choice([0, 0, 0, 1, -1])
+    low = draw.settings.choice([0, 0, -1, -(2 ** (width - 1)), -(2 ** (width - 1)), -reach, 1000])
+    low, high = int(max(low, draw.finite.min)), int(min(low + reach, draw.finite.max))
+    x = draw.whole(min(low, high), high + 1, torch.int64)
+    for place, end in zip(draw.settings.sample(range(draw.n), min(draw.n, 2)), (high, min(low, high)), strict=False):
+        x[..., place] = end
+    return x.to(draw.dtype)
+
+
 DRAWS: dict[str, Callable[[Draw], Tensor]] = {
     pattern.__name__: pattern
     for pattern in (
         *(normal, uniform, negative, ties, equal, ones, integers, ascending, descending, sawtooth, late),
-        *(narrow, adjacent, zeros, tiny, extremes, masked, infinite, nan, special, bits),
+        *(narrow, adjacent, zeros, tiny, extremes, masked, infinite, nan, special, bits, rowwise),
     )
-}
+} | {f"span{width}": partial(span, width) for width in (8, 16, 32)}

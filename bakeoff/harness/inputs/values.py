@@ -11,7 +11,7 @@ from torch import Tensor
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.errors import BadDeclaration
 from bakeoff.harness.core.tensor_files import TensorFile, is_file
-from bakeoff.harness.core.values import Pattern
+from bakeoff.harness.core.values import SPAN_PATTERNS, Pattern
 from bakeoff.harness.inputs.patterns import DRAWS, Draw
 
 # For uint8 these keep their small magnitudes. Every other pattern is int8's, moved up by 128.
@@ -30,7 +30,7 @@ def draw_values(word: str, shape: Sequence[int], dtype: torch.dtype, generator: 
     if not pattern.is_plain or dtype == torch.bool:
         reals = drawn(torch.float64 if dtype.itemsize == 8 else torch.float32) * pattern.scale + pattern.offset
         return reals > 0 if dtype == torch.bool else _saturated(reals, dtype)
-    if dtype == torch.uint8:
+    if dtype == torch.uint8 and pattern.name not in SPAN_PATTERNS:
         signed = drawn(torch.int8)
         return signed.abs().view(dtype) if pattern.name in _SMALL_NUMBERS else signed.view(dtype) ^ 0x80
     if dtype.is_floating_point and dtype.itemsize == 1 and pattern.name not in _DRAWN_AS_BITS:

@@ -12,6 +12,7 @@ from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, canvas, label, legend, look
 from bakeoff.harness.plot.dispatch import shade_regions
 from bakeoff.harness.plot.sizes import placed
+from bakeoff.harness.runs.noise import unsettled_cases, with_steady_speedups
 from bakeoff.harness.show.summary import fastest
 from bakeoff.harness.tables.table import Table
 
@@ -29,6 +30,9 @@ def winner_map(
     for variant, won in winners.groupby("variant"):
         name = f"{label(won)} ({len(won)})"
         axes.scatter(won["x"], won["y"], s=_size(winners), label=name, linewidths=0, **look(frame, variant))
+    if len(noisy := frame[frame["case"].isin(unsettled_cases(frame))].drop_duplicates("case")):
+        name = f"too noisy to tell ({len(noisy)})"
+        axes.scatter(noisy["x"], noisy["y"], s=_size(winners), label=name, facecolors="none", edgecolors="#888")
     _finish(axes, frame, "a variant failed", x, y)
     if table is not None:
         shade_regions(axes, frame, table, x, y)
@@ -43,7 +47,7 @@ def speedup_map(
     if variant is not None and variant not in frame["variant"].to_numpy():
         raise unknown("variant", variant, frame["variant"].unique())
     figure, axes = canvas(frame, f"Speed-up over {BASELINE} of {variant or 'the best other variant'}")
-    frame, x, y = placed(frame, x, y)
+    frame, x, y = placed(with_steady_speedups(frame), x, y)
     rows = frame[frame["variant"] == variant] if variant else frame[frame["variant"] != BASELINE]
     best = rows.dropna(subset="speedup").sort_values("speedup", ascending=False).drop_duplicates("case")
     octaves = int(np.ceil(np.abs(np.log2(best["speedup"].to_numpy())).max(initial=1)))

@@ -22,7 +22,7 @@ class RowsPlane:
         if {x, y} != {"n", "rows"}:
             raise InvalidArgument(f"the regions of a table for {op.name} are drawn over n and rows only")
         cases = sorted(cases, key=lambda case: case.dim < len(case.shape) - 1)
-        settings = {arg.name: _usual(cases, arg.name, arg.is_count) for arg in op.args}
+        settings = {arg.name: _usual(cases, arg.name, arg.is_count) for arg in op.args if not arg.on_request}
         self.typical = cases[len(cases) // 2].replace(dtype=_usual(cases, "dtype"), layout=Case.layout, **settings)
         self._counts = [arg for arg in op.args if arg.is_count]
         self._n_is_across = x == "n"

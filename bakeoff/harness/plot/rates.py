@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.plot.canvas import canvas, label, legend, look, plain_ticks
 from bakeoff.harness.plot.sizes import ELEMENTS, placed
+from bakeoff.harness.runs.noise import with_steady_speedups
 
 
 def throughput(frame: pd.DataFrame, *, x: str = ELEMENTS) -> Figure:
@@ -28,7 +29,7 @@ def error_against_speedup(frame: pd.DataFrame) -> Figure:
     figure, axes = canvas(frame, f"Error against speed-up over {BASELINE}")
     if frame["error_ulps"].isna().all():
         raise InvalidArgument("these rows have no measured error; only an op from a reference has one")
-    judged = frame.dropna(subset=["error_ulps", "speedup"])
+    judged = with_steady_speedups(frame).dropna(subset=["error_ulps", "speedup"])
     for variant, own in judged.groupby("variant"):
         style: dict[str, Any] = {"s": 40, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
         axes.scatter(own["speedup"], own["error_ulps"], label=label(own), **style)

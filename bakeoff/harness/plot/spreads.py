@@ -11,13 +11,14 @@ from matplotlib.lines import Line2D
 from bakeoff.harness.core import BASELINE
 from bakeoff.harness.plot.canvas import NOT_RUN, canvas, label, look, plain_ticks
 from bakeoff.harness.plot.sizes import placed
+from bakeoff.harness.runs.noise import with_steady_speedups
 from bakeoff.harness.specs.sizes import REGULAR
 
 
 def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
     """Regular values of the size `x` (powers of two and ten) lie above each line, and the others below it."""
     figure, axes = canvas(frame, f"Speed-up over {BASELINE}; a bar marks the median", height=_height(frame))
-    frame, x, _ = placed(frame, x)
+    frame, x, _ = placed(with_steady_speedups(frame), x)
     for place, own in enumerate(_lines(axes, frame, "speedup", best_first=False)):
         regular, style = own["x"].isin(REGULAR), look(frame, own["variant"].iloc[0])
         _strip(axes, own.loc[regular, "speedup"], place + 0.2, style)

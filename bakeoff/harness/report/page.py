@@ -53,6 +53,7 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
         "title": section.title,
         "conditions": section.conditions,
         "summary": summary_table(rows),
+        "notices": section.notices,
         "figures": {name: _png(figure) for name, figure in figures.items()},
         "cliffs": case_table(cliffs[:_MOST_ROWS], label_each=True),
         "cliff_count": len(cliffs),

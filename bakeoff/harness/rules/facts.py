@@ -156,6 +156,12 @@ def contiguity_names(op: NamedSignature) -> dict[str, str]:
     return names
 
 
+def is_aligned(x: Any) -> bool:
+    """Of a tensor, by its address. One without memory goes by its offset."""
+    has_memory = x.untyped_storage().device.type != "meta"
+    return not (x.data_ptr() if has_memory else x.storage_offset() * x.itemsize) % ALIGNMENT
+
+
 def names_in(text: str) -> set[str]:
     return {node.id for node in ast.walk(parse(text)) if isinstance(node, ast.Name)}
 

@@ -57,6 +57,9 @@ class _CaseAlongDim:
             return Number(run, name)
         if name in args:
             return _argument(args[name], run)
+        for arg in self._signature.args:
+            if arg.on_request and arg.name == name:  # a table answers only for the default
+                return arg.choices[0]
         if name == "dtype":
             return _dtype(name, self._signature.dtypes, run)
         if name in ("shape", "strides"):

@@ -1,5 +1,6 @@
 """The format of a run file: SQLite, with an application id and a format version in its header."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -97,6 +98,7 @@ def open_run(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection
         raise InvalidArgument(f"{path}: cannot be opened: {error}") from None
     with closing(connection):
         try:
+            _require_whole(connection, path)
             if create:
                 _upgrade(connection, path)
                 yield connection
@@ -109,8 +111,19 @@ def open_run(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection
                     yield copy
         except sqlite3.OperationalError as error:
             raise InvalidArgument(f"{path}: {error}; the results already in it are kept") from None
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
             raise InvalidArgument(f"{path}: is damaged, or not a run file: {error}") from None
+
+
+def _require_whole(connection: sqlite3.Connection, path: Path) -> None:
+    """SQLite itself reads the missing end of a page as zeros."""
+    with connection:
+        connection.execute("BEGIN")  # no writer changes the file while a transaction reads it
+        pages, page_bytes = (connection.execute(f"PRAGMA page_{what}").fetchone()[0] for what in ("count", "size"))
+        if (lacking := pages * page_bytes - path.stat().st_size) > 0:
+            raise sqlite3.DatabaseError(f"its last {lacking:,} bytes are missing")
+        if (problem := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(problem)
 
 
 def _upgrade(connection: sqlite3.Connection, path: Path) -> None:

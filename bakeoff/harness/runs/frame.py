@@ -21,7 +21,7 @@ _TIMES = [name for name in _FIGURES if name.endswith("_us")]
 _DETAILS = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
 # Last, so that the other columns of a CSV file keep their places.
 _SINCE_FORMAT_3 = ["error_ulps", "unjudged", "precision", "gb_per_s", "tflop_per_s"]
-_SINCE_FORMAT_3 += ["noisy", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
+_SINCE_FORMAT_3 += ["noisy", "noisy_baseline", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
 _RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_DETAILS, *_SINCE_FORMAT_3]
 _TAKEN = {"op", "variant", "shape", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
@@ -39,6 +39,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
         raise InvalidArgument("load needs at least one run file")
     numbers: dict[str, int] = {}
     ops: dict[str, object] = {}
+    cases: dict[str, Case] = {}
     limits: dict[tuple[object, ...], tuple[str, str]] = {}
     environments, parts = {}, []
     for run in runs:
@@ -48,9 +49,12 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
             stored = connection.execute("SELECT id, description, floor FROM environments").fetchall()
             ops |= {op: json.loads(signature) for op, signature in connection.execute("SELECT * FROM ops")}
             stored_limits = connection.execute("SELECT * FROM limits").fetchall()
-        for _, description, floor in stored:
-            number = numbers.setdefault(description, len(numbers) + 1)
-            environments[number] = json.loads(description) | json.loads(floor)
+            # Inside, so that text which is not JSON counts as damage to this file.
+            part["samples_us"] = [json.loads(text) if isinstance(text, str) else [] for text in part["samples_us"]]
+            cases |= {key: case_of(key) for key in part["case"].unique()}
+            for _, description, floor in stored:
+                number = numbers.setdefault(description, len(numbers) + 1)
+                environments[number] = json.loads(description) | json.loads(floor)
         renumbered = {id: numbers[description] for id, description, _ in stored}
         limits |= {(renumbered[id], *variant): (rule, caveat) for id, *variant, rule, caveat in stored_limits}
         parts.append(part.assign(environment=part["environment"].map(renumbered)))
@@ -58,7 +62,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     frame = _latest(pd.concat(parts, ignore_index=True))
     for key in ("hardware", "timer"):
         frame[key] = _of_each(frame, environments, key)
-    frame = _with_cases(_with_ratios(frame, environments))
+    frame = _with_cases(_with_ratios(frame, environments), {key: cases[key] for key in frame["case"].unique()})
     frame.attrs = {
         "environments": environments,
         "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
@@ -100,13 +104,15 @@ def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -
     )
     # Rows from before format 3 have no count of bytes, but their floor was made from nothing else.
     moved = frame["bytes_moved"].fillna(((frame["floor_us"] - launch_us) * bytes_per_us).round())
+    noisy = frame["noisy"].astype(bool) | (frame["high_us"] - frame["low_us"] > 2 * NOISY_SPREAD * frame["time_us"])
+    cases = [frame["environment"], frame["case"]]
     return frame.assign(
-        speedup=baseline_us.groupby([frame["environment"], frame["case"]]).transform("max") / judged_us,
-        noisy=frame["noisy"].astype(bool) | (frame["high_us"] - frame["low_us"] > 2 * NOISY_SPREAD * frame["time_us"]),
+        speedup=baseline_us.groupby(cases).transform("max") / judged_us,
+        noisy=noisy,
+        noisy_baseline=(noisy & (frame["variant"] == BASELINE)).groupby(cases).transform("any"),
         floor_share=frame["floor_us"] / frame["time_us"],
         gb_per_s=moved / frame["time_us"] / 1e3,
         tflop_per_s=frame["flops"].where(frame["flops"] > 0) / frame["time_us"] / 1e6,
-        samples_us=[json.loads(text) if isinstance(text, str) else [] for text in frame["samples_us"]],
     )
 
 
@@ -114,9 +120,8 @@ def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: 
     return frame["environment"].map({number: found.get(key) for number, found in environments.items()})
 
 
-def _with_cases(frame: pd.DataFrame) -> pd.DataFrame:
+def _with_cases(frame: pd.DataFrame, cases: dict[str, Case]) -> pd.DataFrame:
     """Spreads each case over columns, and puts the rows of one case together."""
-    cases = {key: case_of(key) for key in frame["case"].unique()}
     records = [_cells(case) | {"case": key} for key, case in cases.items()]
     own = list(dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args))
     if cases and all(case.is_named for case in cases.values()):

@@ -8,6 +8,7 @@ from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.timing.statistics import NOISY_SPREAD
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,16 @@ class RunWriter:
     def held(self) -> list[tuple[str, str, str]]:
         """The op, case key and variant of each current result."""
         return self._connection.execute('SELECT op, "case", variant FROM current_results').fetchall()
+
+    def noisy(self) -> list[tuple[str, str, str]]:
+        """As `held`, for the results with a noisy time."""
+        query = 'SELECT op, "case", variant FROM current_results WHERE noisy OR high_us - low_us > 2 * ? * time_us'
+        return self._connection.execute(query, [NOISY_SPREAD]).fetchall()
+
+    def with_fewer_seeds(self, seeds: int) -> set[tuple[str, str]]:
+        """The case key and variant of each current time that was not taken over so many seeds."""
+        query = 'SELECT "case", variant FROM current_results WHERE time_us NOT NULL AND coalesce(seeds, 1) < ?'
+        return set(self._connection.execute(query, [seeds]))
 
     def finished(self) -> dict[tuple[str, str], bool]:
         """For each (case key, variant) with a current result, whether that result is a finding."""

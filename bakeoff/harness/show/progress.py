@@ -68,7 +68,9 @@ class SweepBar(Findings):
         self._say(text)
 
     def begin(self, cases: Sequence[Case]) -> None:
-        self._total = len(cases)
+        self._total, self._started = len(cases), 0
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
         self._task = self._bar.add_task("", total=self._total)
 
     def measuring(self, case: Case) -> None:

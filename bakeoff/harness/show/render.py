@@ -11,6 +11,7 @@ import pandas as pd
 
 from bakeoff.harness.core import BASELINE
 from bakeoff.harness.runs.frame import case_of, column_of, is_named
+from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 from bakeoff.harness.show.summary import summarise
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
@@ -68,17 +69,34 @@ class Section:
             f"{self.rows['case'].nunique()} cases, {found['timer']} timer, torch {found['torch']}, {host}, {bandwidth}"
         )
 
+    @property
+    def notices(self) -> list[str]:
+        """What the summary's table would hide."""
+        return [*filter(None, [noise_notice(self.rows)]), *_slowest_seeds(self.rows)]
+
+
+def _slowest_seeds(rows: pd.DataFrame) -> Iterator[str]:
+    """For each variant, the case on which one seed is furthest above the median."""
+    seeded = rows.assign(excess=rows["slowest_us"] / rows["time_us"]).dropna(subset="excess")
+    for row in seeded.sort_values("excess", ascending=False).drop_duplicates("variant").itertuples():
+        yield (
+            f"{row.variant}: the slowest of {row.seeds} seeds takes {row.excess:.2f}x the median, "
+            f"at most ({_label(row.case)}, seed {row.slowest_seed})."
+        )
+
 
 def sections(frame: pd.DataFrame) -> list[Section]:
     environments = frame.attrs["environments"]
     frame = frame.copy(deep=False)
     frame.attrs = {}  # pandas would copy them for every group
+    frame = with_steady_speedups(frame)
     return [Section(op, environments[number], rows) for (number, op), rows in frame.groupby(["environment", "op"])]
 
 
 def _paragraphs(parts: list[Section], style: Style, summary_only: bool) -> Iterator[str]:
     for part in parts:
         yield from (style.heading(part.title), style.text(part.conditions), style.table(summary_table(part.rows)))
+        yield from map(style.text, part.notices)
     for part in [] if summary_only else parts:
         yield style.heading(f"Cases of {part.title}, {part.environment['timer']} timer")
         yield style.table(case_table(part.rows))
@@ -120,11 +138,14 @@ def summary_table(frame: pd.DataFrame) -> Table:
 def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
     """A case's rows stand together, the fastest first. Only the first names the case, unless `label_each`."""
     header = ["case", "variant", "time us", "+-", f"vs {BASELINE}", "of floor", "peak MB", "status"]
-    frame = frame.assign(position=pd.factorize(frame["case"])[0]).sort_values(["position", "time_us"])
+    frame = frame.assign(position=pd.factorize(frame["case"])[0], noisy=is_noisy(frame))
+    frame = frame.sort_values(["position", "time_us"])
     rows, previous, named = [], None, is_named(frame)
     for row in frame.itertuples():
         timed = not math.isnan(row.time_us)
         known = f"known fault, {row.known_fault}" if row.known_fault else ""
+        remark = known or row.message or (_unjudged(row.unjudged) if named else "")
+        noise = (f"noisy, {row.disturbance}" if row.disturbance else "noisy") if row.noisy else ""
         rows.append(
             [
                 _label(row.case) if label_each or row.case != previous else "",
@@ -134,14 +155,20 @@ def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
                 _times(row.speedup),
                 _percent(row.floor_share),
                 f"{row.peak_bytes / 1e6:,.1f}" if timed else "-",
-                ": ".join(
-                    filter(None, [row.status, known or row.message or (_unjudged(row.unjudged) if named else "")])
-                ),
+                ": ".join(filter(None, [row.status, "; ".join(filter(None, [noise, remark]))])),
             ]
         )
         previous = row.case
     table = Table(header, rows, left={0, 1, 7})
-    return table.with_columns(5, _accuracy(frame) | _rates(frame)) if named else table
+    table = table.with_columns(5, _accuracy(frame) | _rates(frame)) if named else table
+    return table.with_columns(4, _over_seeds(frame)) if frame["slowest_us"].notna().any() else table
+
+
+def _over_seeds(frame: pd.DataFrame) -> dict[str, list[str]]:
+    return {
+        "slowest us": ["-" if math.isnan(time_us) else f"{time_us:,.1f}" for time_us in frame["slowest_us"]],
+        "at seed": ["-" if pd.isna(seed) else str(seed) for seed in frame["slowest_seed"]],
+    }
 
 
 def _accuracy(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ import pandas as pd
 from bakeoff.harness.core import Status
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.frame import is_named
+from bakeoff.harness.runs.noise import is_noisy, unsettled_cases, with_steady_speedups
 
 
 def geomean(ratios: pd.Series) -> float:
@@ -14,8 +15,9 @@ def geomean(ratios: pd.Series) -> float:
 
 
 def fastest(frame: pd.DataFrame) -> pd.DataFrame:
-    """The winning row of each case that has an `ok` one. Of equal times, the first wins."""
-    return frame[frame["status"] == Status.OK].sort_values("time_us", kind="stable").drop_duplicates("case")
+    """The winning row of each case that has an `ok` one, unless noise leaves it open. Of equals, the first wins."""
+    settled = frame[(frame["status"] == Status.OK) & ~frame["case"].isin(unsettled_cases(frame))]
+    return settled.sort_values("time_us", kind="stable").drop_duplicates("case")
 
 
 def precision_of(own: pd.DataFrame) -> str:
@@ -27,7 +29,7 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
     """One row for each variant, the fastest first. `frame` holds one op in one environment."""
     wins = fastest(frame)["variant"].value_counts()
     rows = []
-    for name, own in frame.groupby("variant", sort=False):
+    for name, own in with_steady_speedups(frame).groupby("variant", sort=False):
         faulty, compared = own["status"].isin(FAULTS), own.dropna(subset="speedup")
         worst = compared.loc[compared["speedup"].idxmin()] if len(compared) else {}
         rows.append(
@@ -37,7 +39,7 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
                 "ok": int((own["status"] == Status.OK).sum()),
                 "geomean": geomean(compared["speedup"]),
                 "wins": int(wins.get(name, 0)),
-                "floor_share": geomean(own["floor_share"].where(own["floor_share"] > 0)),
+                "floor_share": geomean(own["floor_share"].where((own["floor_share"] > 0) & ~is_noisy(own))),
                 "worst": worst.get("speedup", np.nan),
                 "worst_case": worst.get("case"),
                 "failures": int((faulty & (own["known_fault"] == "")).sum()),

@@ -28,6 +28,7 @@ def overrides_for(op: Signature, overrides: Mapping[str, Any]) -> dict[str, Any]
     A relative `file:` lies in the current folder.
     """
     given = {respelt(key, keys_of(op)): value for key, value in overrides.items()}
+    given = dict(op.with_other_layouts(given))
     spelt = {key: value for key, value in given.items() if not is_by_tensor(key)}
     for key in settings.DEFAULTS:
         for tensor, word in settings.given_words(key, given, op.tensor_names).items():

@@ -27,6 +27,7 @@ class Referee:
     floor: dict[str, float]
     timeout: float
     record: Callable[[Result], None]
+    seeds: int = 1
     _history: list[Run] = field(default_factory=list)  # what the current process has been given
     _generation: int = -1
 
@@ -114,6 +115,8 @@ class Referee:
             self._history, self._generation = [], self.worker.generation
         self._history = [*self._history[-_MOST_SUSPECTS:], *((case, variant) for variant in variants)]
         results: list[Result] = []
+        # A gate's baseline may be a release that has no such argument.
+        over_seeds: dict[str, Any] = {"seeds": self.seeds} if self.seeds > 1 else {}
 
         def collect(data: dict[str, Any]) -> None:
             results.append(Result(case, status=Status(data.pop("status")), **data))
@@ -128,6 +131,7 @@ class Referee:
                 effort=effort,
                 timeout=self.timeout,
                 on_result=collect,
+                **over_seeds,
             )
         except WorkerLost as lost:
             return results, lost

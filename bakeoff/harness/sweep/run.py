@@ -1,5 +1,6 @@
 """Plans a sweep, skips what the run file already holds, and shares the rest out among the workers."""
 
+import json
 import math
 import sqlite3
 import time
@@ -43,6 +44,7 @@ def open_sweep(
     timer: str | None,
     timeout: float,
     progress: Progress,
+    seeds: int = 1,
 ) -> Iterator["Sweep"]:
     """Bad input is refused before `out` is touched."""
     catalogue = at_once(lambda worker: worker.catalogue(), workers)[0]
@@ -52,7 +54,7 @@ def open_sweep(
         if not names and variant.op in ops and variant.runs_here and variant.unavailable:
             progress.note(f"{variant.name} is left out: {variant.unavailable}")
     with open_run(out, create=True) as connection:
-        yield Sweep(workers, variants, chosen_timer, timeout, out, connection, progress)
+        yield Sweep(workers, variants, chosen_timer, timeout, out, connection, progress, seeds)
 
 
 @dataclass
@@ -66,6 +68,7 @@ class Sweep:
     out: Path
     connection: sqlite3.Connection
     progress: Progress
+    seeds: int = 1  # above 1, each row also gets the slowest of that many
     _writers: dict[Worker, RunWriter] = field(default_factory=dict)
     _moves: Counter[Case] = field(default_factory=Counter)
 
@@ -77,10 +80,11 @@ class Sweep:
         for name in self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants):
             self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
 
-    def measure(self, cases: Sequence[Case], *, deadline: float = math.inf) -> None:
-        """No case is begun after `deadline`, a time of `time.monotonic`."""
-        self._run.weigh(cases)
-        pending = deque(self._missing(cases))
+    def measure(self, cases: Sequence[Case], *, deadline: float = math.inf, again: bool = False) -> None:
+        """No case is begun after `deadline`, a time of `time.monotonic`. With `again`, results are replaced."""
+        if not again:
+            self._run.weigh(cases)
+        pending = deque(((case, self._wanted(case)) for case in cases) if again else self._missing(cases))
         if len(pending) < len(cases):
             self.progress.note(f"{self.out} already holds {len(cases) - len(pending)} of the {len(cases)} cases")
         self.progress.begin([case for case, _ in pending])
@@ -109,12 +113,19 @@ class Sweep:
         unchecked = set(self.connection.execute(query, [Status.INCONCLUSIVE]))
         return sum(any((case.key, v.name) in unchecked for v in self._wanted(case)) for case in cases)
 
+    def noisy_cases(self, cases: Sequence[Case] | None = None) -> list[Case]:
+        """Those with a noisy time of one of these variants: among `cases`, or else in the whole run."""
+        keys = dict.fromkeys(key for op, key, name in self._run.noisy() if (op, name) in self._identities)
+        if cases is None:
+            return [Case.from_data(json.loads(key)) for key in keys]
+        return [case for case in cases if case.key in keys]
+
     def _wanted(self, case: Case) -> list[VariantInfo]:
         return [variant for variant in self.variants if variant.op == case.op]
 
     def _missing(self, cases: Sequence[Case]) -> Iterator[tuple[Case, list[VariantInfo]]]:
         """In a pool, the device that began a case is not known, so a case that lacks anything starts over."""
-        finished = self._run.finished()
+        finished = self._run.finished().keys() - self._run.with_fewer_seeds(self.seeds)
         pooled = self._pooled or self._run.environments() > 1
         for case in cases:
             key, wanted = case.key, self._wanted(case)
@@ -161,7 +172,7 @@ class Sweep:
     ) -> Iterator[tuple[RunWriter, list[Result]]]:
         """One worker's share. It ends early if any worker moves, whose environment may then be another."""
         results: list[Result] = []
-        referee = Referee(worker, self.timer, writer.floor, self.timeout, results.append)
+        referee = Referee(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds)
         while time.monotonic() < deadline and len(self._writers) == len(self.workers):
             try:
                 case, variants = pending.popleft()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bakeoff.harness.core import InvalidArgument, NamedSignature
 from bakeoff.harness.core.expressions import Expression, expression
 from bakeoff.harness.core.signature import MAX_ELEMENTS
-from bakeoff.harness.rules.facts import ALIGNMENT, Parameter, call_facts, contiguity_names
+from bakeoff.harness.rules.facts import Parameter, call_facts, contiguity_names, is_aligned
 
 if TYPE_CHECKING:
     import torch
@@ -48,12 +48,7 @@ class CallReader:
         inputs = [given.pop(spec.name, None) for spec in op.inputs]
         if not (self._keywords.issuperset(given) and all(hasattr(x, "storage_offset") for x in inputs)):
             raise self._misgiven()
-        tensors = tuple(
-            TensorFacts(
-                tuple(x.shape), _plain(x.dtype), x.is_contiguous(), not x.storage_offset() * x.itemsize % ALIGNMENT
-            )
-            for x in inputs
-        )
+        tensors = tuple(TensorFacts(tuple(x.shape), _plain(x.dtype), x.is_contiguous(), is_aligned(x)) for x in inputs)
         device = next((x.device for x in inputs if x.device.type != "cpu"), inputs[0].device)
         seen = (self._parameters[name] for name in given if name in self._parameters)
         return Call(device, tensors, tuple((one.name, _checked(one, given[one.name])) for one in seen))

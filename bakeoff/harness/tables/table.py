@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bakeoff.harness.core import BASELINE, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.rules.facts import ALIGNMENT, ordered_args
+from bakeoff.harness.rules.facts import is_aligned, ordered_args
 from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.python_source import chooser
 from bakeoff.harness.tables.tree import EAGER, GRAPH, Tree
@@ -51,7 +51,7 @@ class Table:
             arguments = tuple([value if isinstance(value, int) else _length(value) for value in arguments])
         if named:
             arguments = _in_order(self.signature(op), arguments, named)
-        aligned = not (self._minds_alignment and x.storage_offset() * x.itemsize % ALIGNMENT)
+        aligned = not self._minds_alignment or is_aligned(x)
         call = x.shape, x.stride(), x.dtype, aligned, arguments, op, graph, x.device
         name = self._choices.get(call)
         if name is None:

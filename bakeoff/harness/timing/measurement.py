@@ -87,9 +87,9 @@ class Measurement:
 
     def _supports(self, variant: Variant) -> bool:
         with self._turn_of(variant, has_input=False):
-            if variant.takes(self.case):
+            if REGISTRY.takes(variant, self.case):
                 return True
-            self._finish(variant, Status.UNSUPPORTED)
+            self._finish(variant, Status.UNSUPPORTED, REGISTRY.not_asked_for(variant, self.case))
         return False
 
     def _admit(self, variant: Variant) -> None:
@@ -131,6 +131,7 @@ class Measurement:
             found = sampler.estimate
             self._best_us = min(self._best_us, found.high)
             is_hopeless = found.low > _HOPELESS * self._best_us and entrant.variant.name != BASELINE
+            is_hopeless &= not sampler.is_noisy
         if is_hopeless or sampler.has_enough:
             self._check_timed_calls(entrant)
             self._conclude(entrant)

@@ -25,7 +25,7 @@ _MOST_SAMPLES = 200
 _SLOW_SECONDS, _FEWEST_WHEN_SLOW = 0.5, 3
 # A turn takes about this share of a variant's budget, so that variants do interleave.
 _TURN_SHARE, _LONGEST_TURN = 1 / 8, 25
-# Retaking disturbed samples may stretch the budget this many times.
+# Retaking disturbed samples, or narrowing a noisy interval, may stretch the budget this many times.
 _RETAKING = 2
 # A variant that is this many times slower on data that it has not seen is timed on such data.
 _FAMILIARITY = 1.5
@@ -85,6 +85,7 @@ class Sampler:
         if not self.has_an_interval:
             return taken >= _MOST_SAMPLES or (taken >= self._fewest and self._seconds >= _RETAKING * budget)
         is_precise = len(self._clean) >= _ENOUGH_SAMPLES and self.estimate.spread <= self.timer.precision
+        budget *= _RETAKING if self.is_noisy else 1
         return is_precise or self._seconds >= budget or taken >= _MOST_SAMPLES
 
     def take_turn(self) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _CONFIDENCE = 0.95
 # A row is noisy if the half-width of its interval is more than this share of its time.
-NOISY_SPREAD = 0.1
+NOISY_SPREAD = 0.25
 
 
 class Estimate(NamedTuple):

@@ -24,6 +24,7 @@ class VariantInfo:
     dtypes: Sequence[str] | None = field(default=None, hash=False)
     precision: str | None = None
     content_hash: str = ""  # what an older run holds for this code
+    accepts: Sequence[str] = field(default=(), hash=False)
 
     @property
     def obstacle(self) -> str | None:

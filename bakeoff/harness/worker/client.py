@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.generation = 0  # counts the processes that have ended
+        self.seconds_off_the_clock = 0.0  # in all variants' turns so far
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
@@ -118,7 +120,10 @@ class Worker:
             self._channel.send(job=job, **arguments)
             while True:
                 limit = timeout if charged and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
-                match self._channel.receive(limit, unless=self._server.control):
+                began = time.monotonic()
+                message = self._channel.receive(limit, unless=self._server.control)
+                self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
+                match message:
                     case {"charge": name}:
                         charged, stops = name, 0
                     case {"clock_stopped": stopped}:
@@ -128,11 +133,11 @@ class Worker:
                     case {"done": value}:
                         self._output()
                         return value
-                    case {"refused": message}:
-                        raise InvalidArgument(message)
-                    case {"spent": status, "message": message}:
+                    case {"refused": reason}:
+                        raise InvalidArgument(reason)
+                    case {"spent": status, "message": reason}:
                         output = self._end(0)[1]
-                        raise WorkerLost(Status(status), with_clue(message, output), charged)
+                        raise WorkerLost(Status(status), with_clue(reason, output), charged)
         except TimeoutError:
             self._end(0)
             raise WorkerLost(Status.TIMEOUT, f"no answer within {limit:g} s", charged) from None

@@ -84,8 +84,10 @@ class Jobs:
 
     def limits(self, op: str, variant: str) -> Message:
         with self._charge(variant):
-            registered = REGISTRY.variants[op, variant]
-            return trace_limits(registered.supports, REGISTRY.ops[op].signature, registered.dtypes)._asdict()
+            registered, signature = REGISTRY.variants[op, variant], REGISTRY.ops[op].signature
+            if set(registered.dtypes or ()) & set(signature.dtypes_on_request):
+                signature = signature.with_all_dtypes()
+            return trace_limits(registered.supports, signature, registered.dtypes)._asdict()
 
     def growth(self, op: str, cases: list[Message]) -> list[int | None]:
         registered = REGISTRY.ops[op]
@@ -130,7 +132,7 @@ class Jobs:
         described, run = Trial.from_data(trial), None
         for name in variants:
             variant = REGISTRY.variants[described.case.op, name]
-            supported, status, message = self._attempt(name, partial(variant.takes, described.case))
+            supported, status, message = self._attempt(name, partial(REGISTRY.takes, variant, described.case))
             if supported:
                 with self._own_work():
                     try:
@@ -142,7 +144,7 @@ class Jobs:
                     if accuracy is not None and accuracy.inconclusive:
                         status, message = Status.INCONCLUSIVE, accuracy.note
             elif status == Status.OK:
-                status = Status.UNSUPPORTED
+                status, message = Status.UNSUPPORTED, REGISTRY.not_asked_for(variant, described.case)
             self._report({"variant": name, "status": status, "message": message, "calls": run.calls if run else 0})
 
     def linger(self, seconds: float) -> None:
@@ -187,6 +189,7 @@ class Jobs:
             "has_known_faults": bool(variant.known_faults),
             "dtypes": variant.dtypes,
             "precision": variant.precision,
+            "accepts": variant.accepts,
         }
 
     def _report(self, result: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
 from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS
 from bakeoff.variants.common.certificate import at, first_position
 
 
@@ -16,11 +17,25 @@ def arguments(case: Case, x: Tensor, generator: torch.Generator) -> tuple[Any, .
     """Indices are drawn with replacement. The two ends of the dim, where offsets break, are always among them."""
     index = torch.randint(max(case.n, 1), [case.indices], generator=generator, device=x.device)
     index[1:2], index[:1] = 0, case.n - 1
-    return x, case.dim, index.sort().values if case.order == "sorted" else index
+    return x, case.dim, _in_its_form(index.sort().values if case.order == "sorted" else index, case)
+
+
+def _in_its_form(index: Tensor, case: Case) -> Tensor:
+    """The memory around a view holds other valid indices, so a kernel that reads there is wrong and does not crash."""
+    dtype = getattr(torch, case.index_dtype)
+    if case.index_layout == "contiguous" and dtype == torch.int64:
+        return index
+    index = index.clamp(max=torch.iinfo(dtype).max)
+    memory = (index.repeat_interleave(2) + 1).remainder(max(min(case.n, torch.iinfo(dtype).max), 1)).to(dtype)
+    step = {"stepped": 2, "expanded": 0}.get(case.index_layout, 1)
+    view = memory.as_strided(index.shape, [step], int(case.index_layout == "offset" and len(index) > 0))
+    view[: len(index) if step else 1] = index[: len(index) if step else 1]
+    return view
 
 
 def reads(case: Case) -> int:
-    return case.input_bytes * min(case.indices, case.n) // case.n + 8 * case.indices
+    count = 1 if case.index_layout == "expanded" else case.indices
+    return case.input_bytes * min(count, case.n) // case.n + count * getattr(torch, case.index_dtype).itemsize
 
 
 def oracle(case: Case, x: Tensor, dim: int, index: Tensor) -> Callable[..., None]:
@@ -47,10 +62,16 @@ def oracle(case: Case, x: Tensor, dim: int, index: Tensor) -> Callable[..., None
 
 op(
     "index_select",
-    args=[Arg.count("indices", needs_elements=True), Arg.choice("order", "scattered", "sorted")],
+    args=[
+        Arg.count("indices", needs_elements=True),
+        Arg.choice("order", "scattered", "sorted"),
+        Arg.choice("index_dtype", "int64", "int32", on_request=True),
+        Arg.choice("index_layout", "contiguous", "stepped", "offset", "expanded", on_request=True),
+    ],
     call={"dim": "dim", "index": "indices"},
     arguments=arguments,
     outputs=lambda case: [Output("the selection", case.resized(case.indices), case.dtype.torch)],
     oracle=oracle,
     reads=reads,
+    dtypes_on_request=NARROW_INTEGERS,
 )

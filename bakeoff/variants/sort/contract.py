@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS
 from bakeoff.variants.common.certificate import (
     first_position,
     gathered_keys,
@@ -39,4 +40,10 @@ def oracle(case: Case, x: Tensor, dim: int, descending: bool) -> Callable[..., N
     return check
 
 
-op("sort", args=[Arg.flag("descending", default=False)], outputs=outputs, oracle=oracle)
+op(
+    "sort",
+    args=[Arg.flag("descending", default=False)],
+    outputs=outputs,
+    oracle=oracle,
+    dtypes_on_request=NARROW_INTEGERS,
+)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS
 from bakeoff.variants.common.certificate import (
     at,
     first_position,
@@ -52,4 +53,5 @@ op(
     call=["k", "dim", "largest", "sorted"],
     outputs=outputs,
     oracle=oracle,
+    dtypes_on_request=NARROW_INTEGERS,
 )

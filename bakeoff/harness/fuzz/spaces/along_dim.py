@@ -3,19 +3,24 @@
 import math
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.layouts import step_names
+from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz import engine
-from bakeoff.harness.fuzz.spaces import dim_draws
+from bakeoff.harness.fuzz.spaces import dim_draws, dim_plan
 from bakeoff.harness.fuzz.spaces.base import (
+    EDGE_SHARE,
+    MOST_WORK,
+    NO_LIMIT,
     PRIMES_FROM,
     SMALL,
     Batch,
+    Drawn,
     Neighbour,
     Shrinking,
     Space,
@@ -24,21 +29,65 @@ from bakeoff.harness.fuzz.spaces.base import (
     edge,
     magnitude,
 )
+from bakeoff.harness.fuzz.spaces.dim_limits import DimLimit
 from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
 from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.specs.sizes import draw_size, next_prime
 
 _CLIFF_PATTERNS = ("ascending", "descending", "equal", "ties", "narrow", "masked", "infinite", "nan")
 _ATTEMPTS = 200
+# The longest planned rows are this many powers of two below the largest case.
+_PLANNED_HEADROOM = 3
 
 
-@dataclass
 class DimSpace(Space):
-    op: Signature
-    steering: Steering
+    def __init__(self, op: Signature, steering: Steering, traced: Mapping[str, Mapping[str, str]]) -> None:
+        """`traced` has each variant's traced limit: its condition, and a caveat if that is too narrow."""
+        self.op, self.steering = op, steering
+        conditions = dict.fromkeys(found["condition"] for found in traced.values())
+        limits = (DimLimit(op, condition, self.changed) for condition in conditions)
+        self._traced = [limit for limit in limits if limit.is_reachable()]
+        # The cases taken by each variant whose limits could not be traced in full. It may take any case.
+        self._taken: dict[str, list[Case]] = {name: [] for name, found in traced.items() if found["caveat"]}
+        self._limits = self._traced + [DimLimit(op, NO_LIMIT, self.changed)] * (bool(self._taken) or not self._traced)
 
     def batch(self, seed: int, count: int, power: int) -> Batch:
-        return engine.Batch(dim_draws.trials(self.op, power, self.steering), seed, count)
+        trials = dim_draws.trials(self.op, power, self.steering)
+        return engine.Batch(trials if self.steering.cases else trials.map(partial(self._inside, 2**power)), seed, count)
+
+    def planned_batches(self, seed: int, power: int, free_elements: int) -> Iterator[Batch]:
+        if self.steering.cases or "shape" in self.steering.pins:
+            return
+        rng = random.Random(seed)
+        for planned in dim_plan.rounds(self.op, rng, power - _PLANNED_HEADROOM, free_elements):
+            cases = (self._placed(self.op.case(keys), rng, free_elements, 2**power) for keys in planned)
+            yield Drawn([Trial(case) for case in cases if case])
+
+    def _placed(self, planned: Case, rng: random.Random, free_elements: int, most_elements: int) -> Case | None:
+        """As planned if some variant takes it so. A share goes inside one variant's limit, or onto an edge of that."""
+        if (taken := rng.choice([[], *self._taken.values()])) and rng.random() < 0.8:
+            return self.changed(rng.choice(taken), {"values": planned.values, "seed": planned.seed})
+        case, limit = self.changed(planned, {}), rng.choice(self._limits)
+        if case is None or (rng.random() > 2 * EDGE_SHARE and any(one.holds(case) for one in self._traced)):
+            return case
+        case = limit.entered(case, rng, max(free_elements, planned.elements))
+        return limit.at_an_edge(case, rng, free_elements, most_elements) if case and rng.random() < 0.5 else case
+
+    def _inside(self, most_elements: int, trial: Trial | None) -> Trial | None:
+        """A trial that no variant would take is moved inside the limit of one. It stays if that has no case."""
+        if trial is None or any(limit.holds(trial.case) for limit in self._traced):
+            return trial
+        rng = random.Random(trial.case.key)
+        limit = rng.choice(self._limits)
+        case, *before = (limit.entered(one, rng, most_elements) for one in (trial.case, *trial.before))
+        if case is None:
+            return trial
+        calls = max(1, min(trial.calls, MOST_WORK // max(case.elements, 1)))
+        return replace(trial, case=case, before=tuple(filter(None, before)), calls=calls)
+
+    def note_taken(self, variant: str, case: Case) -> None:
+        if variant in self._taken:
+            self._taken[variant].append(case)
 
     def large_batch(self, seed: int, count: int) -> Batch:
         return engine.Batch(dim_draws.large_trials(self.op, self.steering), seed, count)
@@ -55,6 +104,7 @@ class DimSpace(Space):
             raise errors[0]
 
     def features(self, case: Case) -> list[str]:
+        case = self.op.with_defaults(case)
         found = [
             f"dtype {case.dtype}",
             f"values {case.values}",
@@ -76,6 +126,7 @@ class DimSpace(Space):
         return {"rank": len(case.shape), "n": case.n, "rows": case.rows, **counts}
 
     def traits(self, case: Case) -> Traits:
+        case = self.op.with_defaults(case)
         return {
             "dtype": {case.dtype},
             "values": {case.values},

@@ -2,17 +2,22 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.steering import Steering
 
+T = TypeVar("T")
 # A case's settings by name. A layout can have several at once.
 Traits = dict[str, set[object]]
 
+# The limit of a variant that takes every case.
+NO_LIMIT = "True"
+# This share of the draws inside a limit is moved onto one of its thresholds.
+EDGE_SHARE = 0.2
 # Up to this, one size is much like another.
 SMALL = 8
 # Repeated calls and earlier calls may multiply a trial's work up to about this.
@@ -114,6 +119,10 @@ class Space(ABC):
     def neighbours(self, rng: random.Random, variant: str, case: Case) -> Iterator[Neighbour]:
         """Cases that should take about as long."""
 
+    def planned_batches(self, seed: int, power: int, free_elements: int) -> Iterator[Batch]:
+        """Trials that must all run, since together they cover what chance would reach too seldom."""
+        return iter(())
+
     def work(self, trial: Trial) -> int:
         return trial.work
 
@@ -134,6 +143,10 @@ class Space(ABC):
             return self.op.case({**case.to_data(), **changes, **self.steering.pins})
         except InvalidArgument:
             return None
+
+
+def shuffled(entries: Sequence[T], rng: random.Random) -> list[T]:
+    return rng.sample(entries, len(entries))
 
 
 def magnitude(size: int, bits: int) -> int:

@@ -175,7 +175,7 @@ def _before(dice: _Dice, op: Signature, case: Case, most_count: int) -> tuple[Ca
         shape = list(case.resized(case.n * dice.pick((2, 1, 8)) + 1))
         shape[0] *= 2
         earlier = earlier.replace(shape=tuple(shape))
-    return (earlier.replace(**_arguments(dice, op, earlier.n, most_count)),)
+    return (op.case(earlier.to_data() | _arguments(dice, op, earlier.n, most_count)),)
 
 
 def _large_trial(op: Signature, steering: Steering, faces: bytes) -> Trial:

@@ -15,7 +15,9 @@ from bakeoff.harness.fuzz.spaces import tensors
 from bakeoff.harness.fuzz.spaces.base import (
     BEFORE,
     CALLS,
+    EDGE_SHARE,
     MOST_WORK,
+    NO_LIMIT,
     PRIMES_FROM,
     SMALL,
     SWAP,
@@ -31,7 +33,7 @@ from bakeoff.harness.fuzz.spaces.base import (
     magnitude,
 )
 from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
-from bakeoff.harness.fuzz.spaces.named_sizes import ALIGNED, NO_LIMIT, Sizer, Values
+from bakeoff.harness.fuzz.spaces.named_sizes import ALIGNED, Sizer, Values
 from bakeoff.harness.fuzz.spaces.work import WorkModel
 from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.rules.facts import ALIGNMENT, contiguity_names
@@ -94,7 +96,7 @@ class NamedSpace(Space):
         return {name: getattr(case, name) for name in self.op.size_names}
 
     def traits(self, case: Case) -> Traits:
-        traits: Traits = {"dtype": {case.dtype}} | {arg.name: {getattr(case, arg.name)} for arg in self.op.args}
+        traits: Traits = {name: {getattr(case, name)} for name in ("dtype", *(arg.name for arg in self.op.args))}
         for name in self.op.tensor_names:
             traits[f"layout.{name}"] = set(step_names(setting_of(case, "layout", name)))
             traits[f"values.{name}"] = {tensors.kind_of_values(setting_of(case, "values", name))}
@@ -223,6 +225,8 @@ class NamedSpace(Space):
                 keys = self._sizer.near(rng, smallest, _keys(rng.choice(taken)), most_work)
             else:
                 keys = self._sizer.draw(rng, smallest, limit, most_work)
+                if limit != NO_LIMIT and rng.random() < EDGE_SHARE:
+                    keys = self._sizer.at_an_edge(rng, keys, limit, most_work)
             case = self._varied(rng, keys)
         else:
             return None

@@ -3,19 +3,21 @@
 import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from bakeoff.harness.core import DType, InvalidArgument, NamedSignature
 from bakeoff.harness.core.expressions import expression
 from bakeoff.harness.core.solver import nearest_sizes
+from bakeoff.harness.fuzz.spaces.base import NO_LIMIT, shuffled
+from bakeoff.harness.fuzz.spaces.edges import comparisons, edges
 from bakeoff.harness.fuzz.spaces.work import WorkModel
+from bakeoff.harness.rules.conditions import spelt
 from bakeoff.harness.rules.facts import contiguity_names
 from bakeoff.harness.specs.sizes import next_prime
 
 Values = dict[str, Any]
 
-NO_LIMIT = "True"
 # In a traced limit, that every input starts at an aligned address.
 ALIGNED = "aligned"
 # Repeated entries are weights.
@@ -107,6 +109,17 @@ class Sizer:
                 break
         return found
 
+    def at_an_edge(self, rng: random.Random, values: Values, limit: str, most_work: int) -> Values:
+        """With one size at a threshold of the limit, and still inside. Unchanged if that is not affordable."""
+        for comparison in shuffled(comparisons(limit), rng):
+            for name in shuffled(sorted(expression(spelt(comparison)).names & set(self.free)), rng):
+                for size in shuffled(edges(comparison, partial(_with_size, values, name)), rng):
+                    for others in (values, values | {other: rng.choice(_TINY) for other in self.free}):
+                        found = self.nearest(others | {name: size}, limit, free=[n for n in self.free if n != name])
+                        if found and self.work(found) <= 2 * most_work:
+                            return found
+        return values
+
     def fitted(
         self,
         rng: random.Random,
@@ -155,6 +168,10 @@ class Sizer:
     def _with_empty(self, rng: random.Random, target: Values) -> Values:
         may_be_empty = [size.name for size in self.op.sizes if size.least == 0 and size.name in target]
         return target | {rng.choice(may_be_empty): 0} if may_be_empty and rng.random() < 0.05 else target
+
+
+def _with_size(values: Values, name: str, size: int) -> Values:
+    return values | {name: size}
 
 
 def _target(rng: random.Random, style: str, names: Sequence[str], power: int) -> tuple[Values, list[str]]:

@@ -1,0 +1,45 @@
+"""What noisy rows leave unsaid. Each function takes rows of `load`."""
+
+import pandas as pd
+
+from bakeoff.harness.core import Status
+from bakeoff.harness.timing.statistics import NOISY_SPREAD
+
+RETAKE = "repeat the sweep or the tune with --retake-noisy"
+
+
+def is_noisy(rows: pd.DataFrame, column: str = "noisy") -> pd.Series:
+    """A user may have dropped the column."""
+    return rows[column].eq(True) if column in rows else pd.Series(False, rows.index)
+
+
+def with_steady_speedups(rows: pd.DataFrame) -> pd.DataFrame:
+    """Without the speed-ups that rest on a noisy time, a row's own or the baseline's."""
+    return rows.assign(speedup=rows["speedup"].mask(is_noisy(rows) | is_noisy(rows, "noisy_baseline")))
+
+
+def unsettled_cases(rows: pd.DataFrame) -> set[str]:
+    """The cases whose fastest row is noisy, or may have been beaten by a noisy one.
+
+    A row that is only imprecise is no faster than its interval allows. A disturbed one may be any amount faster.
+    """
+    timed = rows[rows["status"] == Status.OK]
+    if not (noisy := is_noisy(timed)).any():
+        return set()
+    best_us = timed.groupby(["environment", "case"])["time_us"].transform("min")
+    return set(timed.loc[noisy & ((timed["disturbance"] != "") | (timed["low_us"] <= best_us)), "case"])
+
+
+def noise_notice(rows: pd.DataFrame) -> str:
+    """How many times are noisy, why, and what to do about it; "" if none is."""
+    noisy = rows[is_noisy(rows)]
+    if noisy.empty:
+        return ""
+    count = f"{len(noisy):,} of {rows['time_us'].count():,} times {'is' if len(noisy) == 1 else 'are'} noisy"
+    causes = noisy.loc[noisy["disturbance"] != "", "disturbance"]
+    if causes.empty:
+        return f"{count} (an interval over +-{NOISY_SPREAD:.0%}). No win comes from a noisy time: {RETAKE}."
+    return (
+        f"The machine was busy ({causes.mode().iloc[0]}), and {count}. No win comes from a noisy time: "
+        f"stop the other programs, and {RETAKE}."
+    )

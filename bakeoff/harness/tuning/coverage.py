@@ -1,0 +1,35 @@
+"""What a table must say of the cases that its budget did not reach."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from bakeoff.harness.core import Case
+from bakeoff.harness.rules.conditions import holds
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Tree
+
+_LISTED = 5
+
+
+def with_missing_cases(table: Table, cases: Sequence[Case], measured: Collection[str]) -> Table:
+    """`cases` are those that were asked for, and `measured` has the keys of those that the run holds."""
+    return Table([_with_missing(tree, [c for c in cases if c.op == tree.op.name], measured) for tree in table.trees])
+
+
+def _with_missing(tree: Tree, cases: Sequence[Case], measured: Collection[str]) -> Tree:
+    """The regret on the fitted cases says nothing of the others. A held-out one does, and stays."""
+    missing = [case for case in cases if case.key not in measured]
+    if not missing:
+        return tree
+    outside = sum(not holds(tree.measured, tree.facts.of_case(case)) for case in missing)
+    more = f"; and {len(missing) - _LISTED:,} more" if len(missing) > _LISTED else ""
+    sentences = [
+        f"The budget left {len(missing):,} of the spec's {len(cases):,} cases unmeasured: "
+        f"{'; '.join(map(str, missing[:_LISTED]))}{more}.",
+        f"{outside:,} of those lie outside the measured range." if outside else "",
+        "" if tree.quality.get("held_out") else "Too few were measured to judge the table.",
+        "The same command measures more.",
+    ]
+    return dataclasses.replace(
+        tree, quality={**tree.quality, "fitted": None, "missing": " ".join(filter(None, sentences))}
+    )

@@ -1,0 +1,95 @@
+"""No win, speed-up or rule comes from a noisy time, and what was not measured is said."""
+
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+import bakeoff
+from bakeoff.cli import main
+from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.show.render import render
+from bakeoff.harness.show.summary import summarise
+from tests.helpers import ROOT, case, run
+from tests.made_up import ok, store, topk_cases
+
+ONE = case("topk", [2, 10], k=1)
+BUSY = {"noisy": True, "disturbance": "other programs used 1.9 of 2 cores"}
+
+
+def wide(time_us, factor):
+    return {"low_us": time_us / factor, "high_us": time_us * factor}
+
+
+@pytest.mark.parametrize(
+    ("of_torch", "of_mine", "wins", "has_speedup"),
+    [
+        ({}, {}, 1, True),
+        ({}, wide(5, 26), 0, False),
+        ({}, BUSY, 0, False),
+        (BUSY, {}, 0, False),
+        (wide(100, 26), {}, 0, False),
+        (wide(100, 2), {}, 1, False),  # imprecise, but surely slower
+    ],
+)
+def test_a_noisy_time_gives_no_win_and_no_speedup(tmp_path, of_torch, of_mine, wins, has_speedup):
+    frame = bakeoff.load(store(tmp_path / "run.db", [ok(ONE, "torch", 100, **of_torch), ok(ONE, "mine", 5, **of_mine)]))
+    assert summarise(frame).set_index("variant")["wins"].to_dict() == {"mine": wins, "torch": 0}
+    shown = render(frame, "table")
+    assert ("20.00x" in shown, "--retake-noisy" in shown) == (has_speedup, not has_speedup)
+    assert ("The machine was busy (other programs used 1.9" in shown) == (BUSY in (of_torch, of_mine))
+    labels = bakeoff.plot.winner_map(frame).axes[0].get_legend_handles_labels()[1]
+    assert labels == ["mine (1)" if wins else "too noisy to tell (1)"]
+    assert len(bakeoff.plot.speedup_map(frame).axes[0].collections[0].get_offsets()) == has_speedup
+
+
+@pytest.mark.parametrize(("noisy", "picked"), [(None, "mine"), ("torch", "torch"), ("mine", "torch")])
+def test_a_fit_takes_no_rule_and_no_regret_from_noisy_times(tmp_path, noisy, picked):
+    times = {"torch": 1000, "mine": 50}
+    rows = [ok(one, name, times[name], **(BUSY if name == noisy else {})) for one in topk_cases(20) for name in times]
+    table = bakeoff.fit(bakeoff.load(store(tmp_path / "run.db", rows)))
+    assert [leaf.variant for _, leaf in table.trees[0].rules()] == [picked]
+    said = summary(table)
+    assert ("The machine was busy" in said, "Regret" in said) == (bool(noisy), not noisy)
+
+
+def test_a_report_says_that_the_machine_was_busy(tmp_path):
+    path = store(tmp_path / "run.db", [ok(ONE, "torch", 100), ok(ONE, "mine", 900, **BUSY)])
+    assert CliRunner().invoke(main, ["report", str(path), "--out", str(tmp_path / "a.html")]).exit_code == 0
+    page = (tmp_path / "a.html").read_text()
+    assert "The machine was busy" in page and "slower than torch</h3>\n<p>None." in page
+
+
+def test_noisy_cases_are_retaken_on_request_and_seeds_are_added(tmp_path, write):
+    out = tmp_path / "run.db"
+    sweep = ["sweep", write("a.csv", "op,shape\nsum,2x3\nsum,2x4"), "--out", out, "--device=cpu", "--variant=torch"]
+    run(*sweep)
+    with open_run(out, create=True) as connection, connection:
+        connection.execute("UPDATE results SET noisy = id = 1, time_us = 1e9, low_us = 1e9, high_us = 1e9")
+    assert "1 cases have a noisy time" in run(*sweep).stderr
+    run(*sweep, "--retake-noisy")
+    assert (bakeoff.load(out).set_index("n")["time_us"] == 1e9).to_dict() == {3: False, 4: True}
+
+    run(*sweep, "--seeds", 5, "--seed", 0)
+    frame = bakeoff.load(out)
+    assert frame["seeds"].tolist() == [5, 5] and frame["slowest_seed"].isin(range(5)).all()
+    assert "slowest us" in render(frame, "table") and "torch: the slowest of 5 seeds" in render(frame, "table")
+
+
+def test_a_tune_that_misses_cases_says_so_and_claims_no_regret(tmp_path, write):
+    spec = write("a.csv", "op,shape\n" + "".join(f"sum,2x{5**power}\n" for power in range(6)))
+    said = run("tune", spec, "--budget", 0.001, "--out", tmp_path / "t.json", "--device=cpu", "--variant=torch").stdout
+    assert "left 5 of the spec's 6 cases unmeasured: sum 2x" in said and "lie outside the measured range" in said
+    assert "Regret" not in said and "always" not in said
+    assert bakeoff.load_table(tmp_path / "t.json").trees[0].quality["fitted"] is None
+
+
+def test_a_run_of_format_4_opens_whole(tmp_path):
+    """Never regenerate the fixture: every later version must read this very file."""
+    frame = bakeoff.load(shutil.copy(ROOT / "tests" / "fixtures" / "run-format-4.db", tmp_path))
+    assert frame[["noisy", "noisy_baseline", "disturbance"]].to_numpy().tolist() == [
+        [True, True, BUSY["disturbance"]],
+        [False, True, ""],
+    ]
+    assert frame.loc[1, ["clock_mhz", "seeds", "slowest_seed", "slowest_us"]].tolist() == [1980, 20, 11, 40]
