@@ -91,10 +91,8 @@ class Region:
                 triggers |= {_DATA, _SPECIAL_VALUES} if values <= set(SPECIAL_PATTERNS) else {_DATA}
             elif name == "dtype":
                 triggers |= {("floats", DType(str(dtype)).is_floating_point) for dtype in values}
-            elif "layout" in name or name == "dim":
+            else:  # a dim that is not the last is one more way to have strided rows
                 triggers.add("layout" if name == "dim" else name)
-            else:
-                triggers.add((name, frozenset(values)))
         has_layout = any("layout" in name for name in settings)
         return triggers | ({_DATA} if self.depends_on_seed and not has_layout else set())
 
