@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -108,7 +109,7 @@ def timed(own_registry, monkeypatch):
     monkeypatch.setattr(sampler, "perf_counter", lambda: now.us / 1e6)
     monkeypatch.setattr(disturbance, "waited_us", lambda: now.waited)
 
-    def measure(cost, *, contention="", seeds=1):
+    def measure(cost, *, contention="", seeds=1, answer=torch.sum):
         monkeypatch.setattr(cpu_load.CpuLoad, "contention", lambda self: contention)
 
         @bakeoff.variant("sum")
@@ -116,7 +117,7 @@ def timed(own_registry, monkeypatch):
             now.calls += 1
             runs, waits = cost(now.calls, x)
             now.us, now.waited = now.us + runs + waits, now.waited + waits
-            return x.sum(dim)
+            return answer(x, dim)
 
         rows, variants = [], [REGISTRY.variants["sum", "made_up"]]
         arguments = Device("cpu"), "wall", Floor(1e9, 0.0), 1, lambda name: nullcontext(), rows.append, seeds
@@ -139,6 +140,19 @@ def test_a_row_with_too_few_clean_samples_is_noisy(timed):
 def test_a_row_with_a_wide_interval_is_noisy(timed):
     row = timed(lambda call, x: (10_000 * (1 + 2 * (call % 3)), 0))
     assert (row["noisy"], row["disturbance"]) == (True, "")
+
+
+def test_an_answer_that_is_stored_during_the_timed_calls_is_found_out(timed):
+    answers = []
+    REGISTRY.ops["sum"] = replace(REGISTRY.ops["sum"], deterministic=False)
+
+    def answer(x, dim):
+        answers.append(x.sum(dim))
+        return answers[:3][-1].clone()
+
+    # The fastest call is the one whose answer is stored.
+    row = timed(lambda call, x: (100 if call == 3 else 101, 0), answer=answer)
+    assert row["status"] == "wrong" and "a cached answer came back" in row["message"]
 
 
 def test_the_slowest_of_many_seeds_is_reported(timed):

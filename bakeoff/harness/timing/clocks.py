@@ -1,6 +1,7 @@
 """Keeps the clocks, and the code that reads them, out of a variant's reach."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -31,6 +32,8 @@ def restore_clocks() -> list[str]:
     replaced = []
     for owner, originals in _originals:
         present = vars(owner)
+        if all(map(operator.is_, map(present.get, originals), originals.values())):  # the usual case, made quick
+            continue
         for name, original in originals.items():
             if present.get(name) is not original:
                 setattr(owner, name, original)

@@ -21,7 +21,7 @@ from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Status, Varian
 from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.core.errors import Unsupported
 from bakeoff.harness.core.ops import Accuracy, Op
-from bakeoff.harness.inputs import Call
+from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.inputs.arguments import Work
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.memory import peak_bytes
@@ -142,17 +142,12 @@ class Measurement:
         sampler, fastest = entrant.sampler, entrant.sampler.fastest
         assert fastest is not None
         self.inputs.overwrite(self.inputs)  # an op's check may read the arguments
-        try:
-            fastest.returned.verify(fastest.data)
-        except WrongResult as error:
-            if any(not fastest.returned.problem(other) for other in self.datasets.rotated):
-                raise WrongResult(CACHED) from None
-            try:
-                self._audit(entrant)
-            except WrongResult as diagnosis:
-                if names_a_cause(diagnosis):
-                    raise
-            raise WrongResult(f"{error} (in a timed call, with the data of seed {fastest.data.case.seed})") from None
+        self._verify_later_call(entrant, fastest.returned, fastest.data)
+        again = Returned(sampler.call(), sampler.call, self.device)
+        if fastest.data is self.datasets.rotated[1]:  # as the audit's data is, so one stored answer would pass both
+            self._verify_later_call(entrant, again, self.inputs)
+        require_same_bits(self.inputs, entrant.first, again)
+        del again
         self._audit(entrant)
         # What a reference must read is an estimate, and a view needs no read.
         if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, fastest.returned.live)):
@@ -160,10 +155,21 @@ class Measurement:
             self.floor.require_possible(fastest.microseconds, read, self.device, cold=self.timer == "cold")
         sampler.fastest = None
 
+    def _verify_later_call(self, entrant: _Entrant, returned: Returned, data: Arguments) -> None:
+        try:
+            returned.verify(data)
+        except WrongResult as error:
+            if any(not returned.problem(other) for other in self.datasets.rotated):
+                raise WrongResult(CACHED) from None
+            try:
+                self._audit(entrant)
+            except WrongResult as diagnosis:
+                if names_a_cause(diagnosis):
+                    raise
+            raise WrongResult(f"{error} (in a timed call, with the data of seed {data.case.seed})") from None
+
     def _audit(self, entrant: _Entrant) -> None:
-        call = entrant.sampler.call
-        require_same_bits(self.inputs, entrant.first, Returned(call(), call, self.device))
-        audit(call, self.inputs, self.datasets.rotated[1], self.device, entrant.sampler.timer.hold_us)
+        audit(entrant.sampler.call, self.inputs, self.datasets.rotated[1], self.device, entrant.sampler.timer.hold_us)
 
     def _slowest_seed(self, entrant: _Entrant) -> dict[str, Any]:
         """Each seed's result is checked too."""

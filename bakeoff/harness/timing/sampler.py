@@ -24,7 +24,7 @@ _MOST_SAMPLES = 200
 # A variant that has taken this long already stops at three samples.
 _SLOW_SECONDS, _FEWEST_WHEN_SLOW = 0.5, 3
 # A turn takes about this share of a variant's budget, so that variants do interleave.
-_TURN_SHARE, _LONGEST_TURN = 1 / 8, 25
+_TURN_SHARE, _LONGEST_TURN = 1 / 5, 25
 # Retaking disturbed samples, or narrowing a noisy interval, may stretch the budget this many times.
 _RETAKING = 2
 # A variant that is this many times slower on data that it has not seen is timed on such data.

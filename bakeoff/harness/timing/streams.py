@@ -1,7 +1,8 @@
 """Picks the stream that a worker times on.
 
-On an H100 the gap between two kernels is about 0.2 us longer on some streams than on others, which moves a call of
-many small kernels by 4% from one process to the next. So a worker settles on one of the quick streams.
+On an H100 the gap between two kernels is about 0.17 us longer on some streams than on others, which moves a call of
+many small kernels by 4% from one process to the next. A stream keeps its speed, and shares it with those that were
+created next to it. In about one process of eight, all the streams of torch's pool are slow.
 """
 
 import statistics
@@ -12,10 +13,9 @@ import torch
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.timers import ColdTimer
 
-_SURVEYED, _MOST_TRIES = 16, 48
-_LAUNCHES, _SAMPLES = 24, 5
-# How much slower than the quickest a stream may be. It grows with each try, so that the search ends.
-_ALLOWANCE, _ALLOWANCE_PER_TRY = 0.008, 0.0005
+_POOLED, _CREATED, _SURVEYED_ONE_IN = 32, 256, 4
+_FINALISTS = 6
+_LAUNCHES, _SURVEY_SAMPLES, _FINAL_SAMPLES = 24, 3, 11
 
 
 @cache
@@ -23,16 +23,24 @@ def settle_on_a_quick_stream(device: Device) -> None:
     if device.is_cpu:
         return
     cell = torch.zeros(1, device=device.torch)
-    device.flush_cache()
-    device.synchronize()
     chain = ColdTimer(lambda: [cell.zero_() for _ in range(_LAUNCHES)], device)
+    chain.sample(4 * _FINAL_SAMPLES)  # a process's first samples are too quick
 
-    def time_on_another_stream() -> float:
-        torch.accelerator.set_stream(torch.Stream(device.torch))
-        return statistics.median(chain.sample(_SAMPLES))
+    def microseconds(stream: torch.Stream, samples: int) -> float:
+        torch.accelerator.set_stream(stream)
+        return statistics.median(chain.sample(samples))
 
-    # A stream may not keep its speed once others have been used, so the one that is kept is the last measured.
-    quickest = min(time_on_another_stream() for _ in range(_SURVEYED))
-    for tries in range(_MOST_TRIES):
-        if time_on_another_stream() <= quickest * (1 + _ALLOWANCE + tries * _ALLOWANCE_PER_TRY):
-            return
+    streams = [torch.Stream(device.torch) for _ in range(_POOLED)] + _outside_the_pool(device)
+    finalists = sorted(streams[::_SURVEYED_ONE_IN], key=lambda one: microseconds(one, _SURVEY_SAMPLES))[:_FINALISTS]
+    torch.accelerator.set_stream(min(finalists, key=lambda one: microseconds(one, _FINAL_SAMPLES)))
+    torch.accelerator.empty_cache()  # the allocator keeps blocks for each stream that was tried
+
+
+def _outside_the_pool(device: Device) -> list[torch.Stream]:
+    """Like torch's own, these do not synchronise with the default stream, and last as long as the process."""
+    if device.type != "cuda" or torch.version.hip:
+        return []
+    from cuda.bindings import driver
+
+    created = (driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING) for _ in range(_CREATED))
+    return [torch.cuda.ExternalStream(int(handle), device.torch) for error, handle in created if not error]
