@@ -133,6 +133,11 @@ def test_one_fault_does_not_hide_another(worker):
     assert {(2, "float16"), (3000, "float32")} <= found
 
 
+@pytest.mark.parametrize("name", ["marks_taken_with_minus_infinity", "assumes_dense_rows", "compares_int64_as_doubles"])
+def test_a_fault_with_many_triggers_gives_one_finding(worker, name):
+    assert len(hunt(worker, name, cases=700).findings) == 1
+
+
 def test_a_flaky_fault_comes_with_its_rate(worker):
     (finding,) = hunt(worker, "fails_every_tenth_call", cases=30).findings
     assert finding.rate[0] / finding.rate[1] == pytest.approx(0.1, abs=0.02)

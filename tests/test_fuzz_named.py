@@ -147,6 +147,35 @@ def test_a_slow_variant_is_spared_what_it_could_not_finish(worker):
     assert not pace.allows("loops", trial(70_000))
 
 
+def test_a_case_on_which_the_reference_crawls_is_given_up_and_is_no_finding(write, monkeypatch):
+    plugin = """
+        import time, bakeoff
+        @bakeoff.reference(inputs={"x": "n"}, dtypes=["float32"])
+        def crawls(x):
+            time.sleep(600 * (not x.is_meta and len(x) > 5000))
+            return x + 1
+    """
+    monkeypatch.setattr("bakeoff.harness.fuzz.runner._LEAST_REFERENCE_TIMEOUT", 0.5)
+    with Worker(Setup("cpu", (write("crawls.py", plugin),), threads=1)) as worker:
+        op, said = worker.catalogue().signature("crawls"), []
+        hunt = Hunt(Runner(worker, timeout=BUDGET), op, ["torch"], None, said.append)
+        for n in (10, 40_000, 20_000, 100):
+            hunt.runner.timeout = 0.5 if n == 40_000 else BUDGET
+            hunt._try(Trial(op.case({"n": n})), None)
+    assert said == ["the reference is too slow on crawls n=40000 float32, so such cases are left out"]
+    assert hunt.report()[0] == "torch: 2 ok, 1 unsupported, 1 left out as maybe too slow"
+
+
+def test_the_thresholds_of_a_limit_are_drawn(write):
+    plugin = """
+        import bakeoff
+        bakeoff.reference(inputs={"x": "rows d"}, name="plus")(lambda x: x + 1)
+        bakeoff.variant("plus", name="mine", supports=lambda c: c.d < 3001 or c.d > 70_000)(lambda x: x + 1)
+    """
+    with Worker(Setup("cpu", (write("plus.py", plugin),), threads=1)) as worker:
+        assert {3000, 70_001} <= {case.d for case in drawn(space(worker, "plus", ["mine"]))}
+
+
 def test_a_reproducer_of_an_older_declaration_is_refused(worker):
     scale = worker.catalogue().signature("scale")
     with pytest.raises(InvalidArgument, match="no longer a case of scale"):

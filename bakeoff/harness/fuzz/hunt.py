@@ -147,6 +147,9 @@ class Hunt:
         self.large_trials += is_large
         history = self.runner.history()
         failures = self.runner.run_all(trial, names)
+        if self.runner.reference_was_slow:
+            self.say(f"the reference is too slow on {trial.case}, so such cases are left out")
+            self._pace.record_slow_reference(trial)
         for name, seconds in self.runner.seconds.items():
             self._pace.record(name, trial, seconds)
             self.space.note_taken(name, trial.case)

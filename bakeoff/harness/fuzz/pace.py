@@ -13,6 +13,7 @@ _REMEMBERED = 1000
 _USUAL_TIMES = 4
 # Trials that take over this share of the limit get at most so much of a variant's time, to leave some for many cases.
 _SLOW, _SLOW_SHARE = 0.15, 0.7
+_BELOW_A_SLOW_REFERENCE = 4
 
 
 class _Run(NamedTuple):
@@ -28,6 +29,7 @@ class Pace:
     def __init__(self, space: Space, seconds: float) -> None:
         self._space, self._seconds = space, seconds
         self._runs: defaultdict[str, deque[_Run]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self._most_work: dict[str, float] = {}
 
     def record(self, variant: str, trial: Trial, seconds: float) -> None:
         runs = self._runs[variant]
@@ -35,8 +37,14 @@ class Pace:
             runs[0] = runs[0]._replace(seconds=min(runs[0].seconds, seconds))  # it paid for starting the worker
         runs.appendleft(self._run(trial)._replace(seconds=seconds))
 
+    def record_slow_reference(self, trial: Trial) -> None:
+        """No trial of this dtype is to come near that much work again."""
+        self._most_work[trial.case.dtype] = self._run(trial).work / _BELOW_A_SLOW_REFERENCE
+
     def allows(self, variant: str, trial: Trial) -> bool:
         runs, new = self._runs[variant], self._run(trial)
+        if new.work > self._most_work.get(trial.case.dtype, math.inf):
+            return False
         slow = sum(run.seconds for run in runs if run.seconds > _SLOW * self._seconds)
         limit = self._seconds * (_SLOW if slow > _SLOW_SHARE * sum(run.seconds for run in runs) else 1)
         if len(runs) < WARM_UP or any(_bound(run, new) <= limit for run in runs):

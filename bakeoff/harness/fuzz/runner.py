@@ -17,6 +17,8 @@ DEFAULT_TIMEOUT = 10.0
 # A trial gets the timeout once more for this many elements, so that a slow variant is not called hung.
 _WORK_PER_TIMEOUT = 4_000_000
 _SANITIZER_SLOWDOWN = 10
+# A reference is seldom slow for its size, so its limit grows more slowly.
+_LEAST_REFERENCE_TIMEOUT, _WORK_PER_REFERENCE_TIMEOUT = DEFAULT_TIMEOUT, 64_000_000
 # The sanitizer prints from another process, so a report can trail the worker's answer.
 _REPORT_LAG_SECONDS = 0.02
 _REPLAYS = 5
@@ -58,6 +60,7 @@ class Runner:
         # What the timeout grows with. A space knows of work that the inputs do not show.
         self.work: Callable[[Trial], int] = lambda trial: trial.work
         self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
+        self.reference_was_slow = False  # on the latest trial, which was then given up
         self.reasons: dict[tuple[str, Status], str] = {}  # the first message of each status that is no fault
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
@@ -70,7 +73,7 @@ class Runner:
 
     def run_all(self, trial: Trial, names: Sequence[str]) -> dict[str, Failure]:
         """Counts each outcome in `tally`."""
-        self.seconds = {}
+        self.seconds, self.reference_was_slow = {}, False
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
         for name, outcome in outcomes.items():
@@ -116,6 +119,8 @@ class Runner:
         while pending := [name for name in names if name not in outcomes]:
             was_used = bool(self.history())
             self._remember(trial)
+            # A process's first reference pays for torch's lazy imports.
+            bounded = self._reference_limit(trial) if was_used and trial.case.is_named else {}
             start = self._clock()
             try:
                 self.worker.request(
@@ -125,6 +130,7 @@ class Runner:
                     sanitized=bool(self.sanitize),
                     timeout=timeout * (_SANITIZER_SLOWDOWN if self.sanitize else 1),
                     on_result=collect,
+                    **bounded,
                 )
             except WorkerLost as lost:
                 outcomes |= self._blame(lost, trial, pending, was_used)
@@ -134,6 +140,11 @@ class Runner:
                     outcomes[pending[0]] = Failure(Status.WRONG, report)
         return {name: self._with_record(trial, name, outcome) for name, outcome in outcomes.items()}
 
+    def _reference_limit(self, trial: Trial) -> dict[str, Any]:
+        """Some data makes a reference crawl, as when a million atomic adds of half precision meet at one address."""
+        seconds = max(self.timeout, _LEAST_REFERENCE_TIMEOUT) * (1 + self.work(trial) / _WORK_PER_REFERENCE_TIMEOUT)
+        return {"reference_seconds": seconds * (_SANITIZER_SLOWDOWN if self.sanitize else 1)}
+
     def _clock(self) -> float:
         """It stands still while a variant compiles, as the timeout's does."""
         return time.monotonic() - self.worker.seconds_off_the_clock
@@ -141,6 +152,9 @@ class Runner:
     def _blame(self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool) -> dict[str, Failure]:
         if lost.variant is not None:
             return {lost.variant: Failure(lost.status, lost.message, calls=trial.calls)}
+        if lost.status == Status.TIMEOUT and trial.case.is_named:
+            self.reference_was_slow = True
+            return dict.fromkeys(pending, Failure(Status.UNSUPPORTED, f"the reference gave {lost.message}"))
         if lost.status == Status.ERROR:
             raise InvalidArgument(f"the op cannot prepare {trial.case}: {lost.message}")
         # It died outside any variant's turn. With one variant, that can only be of what it left behind.

@@ -159,13 +159,13 @@ class Measurement:
         try:
             returned.verify(data)
         except WrongResult as error:
-            if any(not returned.problem(other) for other in self.datasets.rotated):
-                raise WrongResult(CACHED) from None
             try:
                 self._audit(entrant)
             except WrongResult as diagnosis:
                 if names_a_cause(diagnosis):
                     raise
+            if any(not returned.problem(other) for other in self.datasets.rotated):
+                raise WrongResult(CACHED) from None
             raise WrongResult(f"{error} (in a timed call, with the data of seed {data.case.seed})") from None
 
     def _audit(self, entrant: _Entrant) -> None:

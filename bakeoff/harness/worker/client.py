@@ -115,17 +115,20 @@ class Worker:
         """Run a method of `Jobs`. `timeout` bounds each step that is charged to a variant."""
         self.start()
         assert self._channel is not None and self._server is not None
-        charged, stops = None, 0
+        charged, stops, own_limit = None, 0, None
         try:
             self._channel.send(job=job, **arguments)
             while True:
-                limit = timeout if charged and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
+                allowed = timeout if charged else own_limit
+                limit = allowed if allowed and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
                 began = time.monotonic()
                 message = self._channel.receive(limit, unless=self._server.control)
                 self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
                 match message:
                     case {"charge": name}:
                         charged, stops = name, 0
+                    case {"own_limit": seconds}:  # on work that is no variant's
+                        own_limit = seconds
                     case {"clock_stopped": stopped}:
                         stops = stops + 1 if stopped else max(stops - 1, 0)
                     case {"result": result}:

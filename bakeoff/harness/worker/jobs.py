@@ -127,8 +127,8 @@ class Jobs:
                 require_own_clocks()
                 return samples
 
-    def trial(self, trial: Message, variants: list[str], sanitized: bool) -> None:
-        """Sends one `result` for each variant."""
+    def trial(self, trial: Message, variants: list[str], sanitized: bool, reference_seconds: float = 0) -> None:
+        """Sends one `result` for each variant. `reference_seconds` bounds the reference's first run."""
         described, run = Trial.from_data(trial), None
         for name in variants:
             variant = REGISTRY.variants[described.case.op, name]
@@ -136,7 +136,7 @@ class Jobs:
             if supported:
                 with self._own_work():
                     try:
-                        run = run or (SanitizedTrialRun if sanitized else TrialRun)(described, self._device)
+                        run = run or self._prepared(described, sanitized, reference_seconds)
                     except Unsupported as reason:
                         status, message = Status.UNSUPPORTED, str(reason)
                 if run is not None:
@@ -159,6 +159,17 @@ class Jobs:
             return REGISTRY.variants[described.op, variant].known_fault(described, self._device.type, message)
         except Exception as error:
             raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
+
+    def _prepared(self, trial: Trial, sanitized: bool, seconds: float) -> TrialRun:
+        if seconds:
+            self._channel.send(own_limit=seconds)
+        try:
+            run = (SanitizedTrialRun if sanitized else TrialRun)(trial, self._device)
+            self._device.synchronize()
+            return run
+        finally:
+            if seconds:
+                self._channel.send(own_limit=None)
 
     def _attempt(
         self, name: str, step: Callable[[], Any], after_failure: Callable[[], None] = lambda: None
