@@ -91,9 +91,13 @@ class Region:
                 triggers |= {_DATA, _SPECIAL_VALUES} if values <= set(SPECIAL_PATTERNS) else {_DATA}
             elif name == "dtype":
                 triggers |= {("floats", DType(str(dtype)).is_floating_point) for dtype in values}
-            else:  # a dim that is not the last is one more way to have strided rows
-                triggers.add("layout" if name == "dim" else name)
-        has_layout = any("layout" in name for name in settings)
+            elif name == "dim" or name.partition(".")[0] == "layout":
+                # A dim that is not the last is one more way to have strided rows, and expanding repeats the data.
+                is_data = self.depends_on_seed and values == {"expanded"}
+                triggers.add(_DATA if is_data else "layout" if name == "dim" else name)
+            elif not self.depends_on_seed or name in _unusual(self.smallest, self.space):
+                triggers.add(name)  # where the data decides, another setting may have passed by luck
+        has_layout = any(name.partition(".")[0] == "layout" for name in settings)
         return triggers | ({_DATA} if self.depends_on_seed and not has_layout else set())
 
     def _is_larger(self, other: "Region") -> bool:
