@@ -7,7 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bakeoff.dropin import KernelUnavailable as KernelUnavailable
+    from bakeoff.dropin import argsort as argsort
     from bakeoff.dropin import index_select as index_select
+    from bakeoff.dropin import kthvalue as kthvalue
+    from bakeoff.dropin import msort as msort
     from bakeoff.dropin import routed as routed
     from bakeoff.dropin import sort as sort
     from bakeoff.dropin import sum as sum
@@ -43,17 +47,21 @@ _HOMES = {
     "Case": "harness.core",
     "Input": "harness.core.declaration",
     "InvalidArgument": "harness.core",
+    "KernelUnavailable": "dropin",
     "KnownFault": "harness.core",
     "Output": "harness.core",
     "StaleTable": "harness.core",
     "WrongResult": "harness.core",
+    "argsort": "dropin",
     "assert_correct": "harness.fuzz.testing",
     "cuda": "harness.cuda",
     "export": "harness.export.render",
     "fit": "harness.fitting.fit",
     "index_select": "dropin",
+    "kthvalue": "dropin",
     "load": "harness.runs.frame",
     "load_table": "harness.tables.table_file",
+    "msort": "dropin",
     "off_the_clock": "harness.core",
     "op": "harness.core",
     "plot": "harness.plot",

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import bakeoff
-from bakeoff.dropin import choice, launch, ops
+from bakeoff.dropin import attempts, choice, compiled, launch
 from bakeoff.harness.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import forced
@@ -42,8 +42,8 @@ def answered(monkeypatch):
         counts[outputs is not None] += 1
         return outputs
 
-    monkeypatch.setattr(ops, "launch", counted)
-    monkeypatch.setattr(ops.compiled, "launch", counted)
+    monkeypatch.setattr(attempts, "launch", counted)
+    monkeypatch.setattr(compiled, "launch", counted)
     return counts
 
 
@@ -113,6 +113,34 @@ def test_errors_are_torchs(call, device):
     with pytest.raises(theirs.type) as ours:
         call(bakeoff, x)
     assert str(ours.value).partition(" - got")[0] == str(theirs.value).partition(" - got")[0]
+
+
+@pytest.mark.parametrize("op", ["argsort", "msort", "kthvalue"])
+def test_the_relatives_of_sort_and_top_k_on_torchs_own_samples(op, device):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (info,) = (info for info in op_db if info.name == op)
+    for sample in info.sample_inputs(device, torch.float32):
+        x = distinct(*sample.input.shape, device=device) if sample.input.ndim else sample.input
+        got, wanted = (getattr(home, op)(x, *sample.args, **sample.kwargs) for home in (bakeoff, torch))
+        assert type(got) is type(wanted)
+        assert_close(got, wanted)
+    for error in info.error_inputs(device) if info.error_inputs_func else ():
+        with pytest.raises(error.error_type, match=error.error_regex):
+            getattr(bakeoff, op)(error.sample_input.input, *error.sample_input.args, **error.sample_input.kwargs)
+
+
+def test_the_relatives_reach_the_kernels_with_torchs_gradients(device, answered):
+    def program(x):
+        kth = [x.kthvalue(2), torch.kthvalue(x, 99, 1, True), x.T.kthvalue(1, 0), x.kthvalue(50)]
+        outputs = [*(part for pair in kth for part in pair), x.argsort(descending=True), torch.msort(x)]
+        return outputs, torch.autograd.grad(sum((output**2).sum() for output in outputs), x)
+
+    x = distinct(3, 100, device=device, dtype=torch.float64).requires_grad_()
+    with bakeoff.routed():
+        inside = program(x)
+    assert_close(inside, program(x))
+    assert answered[True] == 5  # the median is too far from both ends
 
 
 def test_results_and_gradients_are_torchs(device, answered):
@@ -227,7 +255,8 @@ def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, mon
         with pytest.warns(bakeoff.StaleTable, match="before a change"):
             assert [pick("topk", k, 1, True, True) for k in (32, 33)] == ["numba_network", None]
     finally:
-        choice._set(None)
+        monkeypatch.delenv("BAKEOFF_TABLE")
+        bakeoff.use_table()
 
 
 def test_importing_the_drop_ins_loads_and_compiles_nothing_heavy():
@@ -247,26 +276,26 @@ SCRIPT = """
         x.topk(5), bakeoff.topk(x, k=5, dim=1)
     torch.sort(x.half().T, 0, True), x[:, 1::2].sum(axis=0), x.sum(), x.bool().sum(0)
     torch.index_select(x, 1, torch.arange(7))
+    x.kthvalue(596), x.half().T.argsort(0, True), x.kthvalue(300), x.median()
     sys.exit(sys.argv[1] != "--rows")
 """
 
 
 def test_record_then_tune_then_route(tmp_path, write, recwarn):
     spec, table = tmp_path / "calls.toml", tmp_path / "table.json"
-    assert (
-        "2 calls of sum are left out" in run("record", "--out", spec, "--", write("a.py", SCRIPT), "--rows", 8).stderr
-    )
+    said = run("record", "--out", spec, "--", write("a.py", SCRIPT), "--rows", 8).stderr
+    assert all(words in said for words in ("2 calls of sum are left out", "1 calls of kthvalue", "drop-in: median (1)"))
     cases = read_specs([str(spec)], SIGNATURES)
     assert [(one, one.calls) for one in cases] == [
-        (case("topk", [8, 600], k=5), 6),
-        (case("sort", [600, 8], dim=0, descending=True, dtype="half", layout="transposed"), 1),
+        (case("topk", [8, 600], k=5), 7),
+        (case("sort", [600, 8], dim=0, descending=True, dtype="half", layout="transposed"), 2),
         (case("sum", [8, 300], dim=0, layout="strides:600,2+offset:1"), 1),
         (case("index_select", [8, 600], indices=7), 1),
     ]
 
     run("tune", spec, "--budget", 12, "--out", table, "--device", "cpu", "--variant", "contiguous_first")
     frame = bakeoff.load(table.with_suffix(".db"))
-    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 6
+    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 7
     assert (frame["rows"] * frame["n"]).max() == 8 * 600 and set(frame["status"]) == {"ok"}
     assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted(KERNELS["cpu"])
     with bakeoff.routed(table):

@@ -137,12 +137,15 @@ def export(table: Path, format: str, out: Path | None, **rest: Any) -> None:
 @click.argument("script", type=Path)
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1)
 def record(out: Path, script: Path, arguments: tuple[str, ...]) -> None:
-    """Run a Python SCRIPT, and write its calls of topk, sort, sum and index_select as a spec."""
+    """Run a Python SCRIPT, and write its calls of top-k, sorts, sum and index_select as a spec."""
     from bakeoff.dropin.recording import record
 
-    cases, skipped, ended_well = record(script, arguments, out)
-    for op, count in skipped.items():
+    cases, recorder, ended_well = record(script, arguments, out)
+    for op, count in recorder.skipped.items():
         options.say(f"{count:,} calls of {op} are left out: no kernel takes their dtype, dims or options")
+    if recorder.uncovered:
+        listed = ", ".join(f"{name} ({count:,})" for name, count in recorder.uncovered.most_common())
+        options.say(f"These calls select or sort too, and have no drop-in: {listed}")
     if not cases:
         raise InvalidArgument(f"{script} made no call that a spec can hold, so {out} is not written")
     options.say(f"{out} holds {len(cases):,} cases, from {sum(case.calls for case in cases):,} calls")

@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
+from bakeoff.dropin.failures import kernels_load
 from bakeoff.dropin.planning import Plan, Planner, Rules, is_capturing
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.table import REMEMBERED, Table
@@ -20,42 +23,53 @@ from bakeoff.harness.tables.tree import EAGER, MODES
 TableLike = Table | str | PathLike[str]
 PLAIN = (Tensor, torch.nn.Parameter)
 
-_in_force: list[Table] | None = None  # the first that has a tree for a call answers it
+
+class _Choices:
+    """What some tables have chosen so far. The first table that has a tree for a call answers it."""
+
+    def __init__(self, front: Sequence[Table] = (), *, alone: bool = False) -> None:
+        self.front, self.alone = front, alone
+        self.plans: dict[tuple[Any, ...], Plan | None] = {}  # for each call seen; None is a call for torch
+        self._planners: dict[tuple[str, torch.device], Planner | None] = {}
+        _all_choices.add(self)
+
+    def forget(self) -> None:
+        self._planners.clear()
+        self.plans.clear()
+
+    def planner(self, op: str, device: torch.device) -> Planner | None:
+        if (op, device) not in self._planners:
+            tables = [*self.front, *([] if self.alone else _of_the_process or _defaults())]
+            self._planners[op, device] = _planner(tables, op, device)
+        return self._planners[op, device]
 
 
-# For each call seen. None is a call for torch.
-_plans: dict[tuple[Any, ...], Plan | None] = {}
+_of_the_process: list[Table] = []  # empty until `use_table`
+_all_choices: WeakSet[_Choices] = WeakSet()
+_choices = ContextVar("choices", default=_Choices())  # noqa: B039 - one for all threads without tables of their own
 
 
 def use_table(*tables: TableLike) -> None:
     """Have the drop-ins follow these tables, in every thread. For an op or a device that they lack, those named in
     BAKEOFF_TABLE apply, and then the shipped ones. Each call replaces the last."""
-    _set([*map(_loaded, tables), *_defaults()])
+    _of_the_process[:] = [*map(_loaded, tables), *_defaults()]
+    for choices in list(_all_choices):
+        choices.forget()
 
 
 @contextmanager
 def tables_in_front(tables: Sequence[TableLike], *, alone: bool = False) -> Iterator[None]:
-    before = _in_force
-    _set([*map(_loaded, tables), *([] if alone else _tables())])
+    """For this thread only."""
+    outer, own = _choices.get(), list(map(_loaded, tables))
+    token = _choices.set(_Choices(own, alone=True) if alone else _Choices([*own, *outer.front], alone=outer.alone))
     try:
         yield
     finally:
-        _set(before)
-
-
-def _set(tables: list[Table] | None) -> None:
-    global _in_force
-    _in_force = tables
-    _plans.clear()
-    _planner.cache_clear()
+        _choices.reset(token)
 
 
 def _loaded(table: TableLike) -> Table:
     return table if isinstance(table, Table) else load_table(table)
-
-
-def _tables() -> list[Table]:
-    return _defaults() if _in_force is None else _in_force
 
 
 def _defaults() -> list[Table]:
@@ -76,16 +90,17 @@ def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
     """
     if type(x) not in PLAIN:
         return None
+    choices = _choices.get()
     try:
         call = op, x.shape, x.stride(), x.dtype, x.get_device(), arguments
-        found = _plans[call]
+        found = choices.plans[call]
     except KeyError:
-        planner = _planner(op, x.device)
+        planner = choices.planner(op, x.device)
         if planner is None or tuple(map(type, arguments)) != planner.types:
             return None
-        if len(_plans) >= REMEMBERED:
-            _plans.clear()
-        found = _plans[call] = planner.plan(*call[1:4], arguments)
+        if len(choices.plans) >= REMEMBERED:
+            choices.plans.clear()
+        found = choices.plans[call] = planner.plan(*call[1:4], arguments)
     except (RuntimeError, TypeError):  # a sparse or nested tensor, or an argument such as a list
         return None
     if found is None or (found.only_in_graphs and not is_capturing()):
@@ -94,13 +109,12 @@ def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
     return found if tuple(map(type, arguments)) == found.types else None
 
 
-@cache
-def _planner(op: str, device: torch.device) -> Planner | None:
+def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner | None:
     rules: list[Rules | None] = []
     for mode in MODES if device.type == "cuda" else [EAGER]:
-        table = next((table for table in _tables() if table.find(op, mode, device.type)), None)
+        table = next((table for table in tables if table.find(op, mode, device.type)), None)
         hardware = staleness.hardware_here(device) if table else ""
         tree = table and table.find(op, mode, device.type, hardware)
-        rules.append(Rules(table, tree, device, hardware) if table and tree else None)
+        rules.append(Rules(table, tree, device, hardware) if table and tree and kernels_load() else None)
     either = rules[0] or rules[-1]
     return Planner(rules, either.tree.op) if either else None

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from bakeoff.dropin.cpu_threads import run_on_cpu
+from bakeoff.dropin.failures import FAILED, give_up_on
 from bakeoff.dropin.planning import Plan, is_capturing
 from bakeoff.harness.rules.facts import ALIGNMENT
 
@@ -20,13 +22,27 @@ def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:
         return None
     found = found.unaligned if found.unaligned and address % ALIGNMENT else found
     kernel = found.graph if found.graph is not found.eager and is_capturing() else found.eager
-    if kernel is None or not address or x.is_neg():
+    if kernel is None or kernel in FAILED or not address or x.is_neg():
         return None
+    x = x.detach() if x.requires_grad else x
     try:
-        outputs = kernel(x.detach() if x.requires_grad else x, *arguments)
-    except (torch.OutOfMemoryError, IndexError):  # torch may need less, and words a bad index its own way
+        outputs = run_on_cpu(kernel, x, *arguments) if x.is_cpu else kernel(x, *arguments)
+    except (torch.OutOfMemoryError, MemoryError, IndexError):  # torch may need less, and words a bad index its own way
         return None
-    return outputs.contiguous() if isinstance(outputs, Tensor) else (outputs[0].contiguous(), outputs[1].contiguous())
+    except Exception as error:
+        give_up_on(kernel, error)
+        return None
+    if outputs is None:
+        return None
+    return (
+        _like_torchs(outputs) if isinstance(outputs, Tensor) else (_like_torchs(outputs[0]), _like_torchs(outputs[1]))
+    )
+
+
+def _like_torchs(output: Tensor) -> Tensor:
+    """Contiguous, and not a view as far as autograd knows."""
+    output = output.contiguous()
+    return output if output._base is None else output.detach()
 
 
 def _is_watched() -> bool:

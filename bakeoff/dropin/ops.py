@@ -1,18 +1,15 @@
-"""The four drop-ins. Each hands torch every call that no kernel takes, so errors are torch's own."""
+"""The drop-ins. Each hands torch every call that no kernel takes, so errors are torch's own.
+
+They call the overload that the same arguments would reach in torch: sparse tensors and exporters lack some others.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, return_types
-from torch.compiler import is_dynamo_compiling
 
-from bakeoff.dropin import compiled
-from bakeoff.dropin.choice import PLAIN, plan_for
-from bakeoff.dropin.gradients import Ranked, Selected, Summed, is_tracked
-from bakeoff.dropin.launch import launch
-
-_INDEX_TYPES = (torch.int64, torch.int32)
+from bakeoff.dropin import attempts
 
 
 def topk(
@@ -29,17 +26,8 @@ def topk(
     dim = dim if axis is None else axis
     if out is not None:
         return torch.topk(input, k, dim, largest, sorted, out=out)
-    if is_dynamo_compiling():
-        if compiled.takes(input, [k, dim], [largest, sorted]):
-            return return_types.topk(torch.ops.bakeoff.topk(input, k, dim, largest, sorted))
-    # Unsorted winners come in the order in which threads find them.
-    elif (
-        (found := plan_for("topk", input, k, dim, largest, sorted))
-        and (sorted or not torch.are_deterministic_algorithms_enabled())
-        and (outputs := launch(found, input, k, found.dim, largest, sorted))
-    ):
-        return return_types.topk(Ranked.apply(input, found.dim, outputs) if is_tracked(input) else outputs)
-    return torch.topk(input, k, dim, largest, sorted)
+    found = attempts.topk(input, k, dim, largest, sorted)
+    return torch.topk(input, k, dim, largest, sorted) if found is None else found
 
 
 def sort(
@@ -55,16 +43,48 @@ def sort(
     dim = dim if axis is None else axis
     if out is not None:
         return torch.sort(input, dim=dim, descending=descending, stable=stable, out=out)
-    if is_dynamo_compiling():
-        if compiled.takes(input, [dim], [descending, stable]):
-            return return_types.sort(torch.ops.bakeoff.sort(input, dim, descending))
-    elif (
-        (found := plan_for("sort", input, dim, descending))
-        and isinstance(stable, bool | None)
-        and (outputs := launch(found, input, found.dim, descending))
-    ):
-        return return_types.sort(Ranked.apply(input, found.dim, outputs) if is_tracked(input) else outputs)
+    if (found := attempts.sort(input, dim, descending, stable=stable)) is not None:
+        return found
+    if stable is False:
+        return torch.sort(input, dim, descending)
     return torch.sort(input, dim=dim, descending=descending, stable=stable)
+
+
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, axis: int | None = None
+) -> Tensor:
+    """`torch.argsort`, by the tables of sort."""
+    dim = dim if axis is None else axis
+    if (found := attempts.argsort(input, dim, descending, stable=stable)) is not None:
+        return found
+    if stable is False:
+        return torch.argsort(input, dim, descending)
+    return torch.argsort(input, dim=dim, descending=descending, stable=stable)
+
+
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`torch.msort`, by the tables of sort."""
+    if out is not None:
+        return torch.msort(input, out=out)
+    found = attempts.msort(input)
+    return torch.msort(input) if found is None else found
+
+
+def kthvalue(
+    input: Tensor,
+    k: int,
+    dim: int = -1,
+    keepdim: bool = False,
+    *,
+    out: tuple[Tensor, Tensor] | None = None,
+    axis: int | None = None,
+) -> return_types.kthvalue:
+    """`torch.kthvalue`, by the tables of top-k. Among equal values, another index than torch's may be chosen."""
+    dim = dim if axis is None else axis
+    if out is not None:
+        return torch.kthvalue(input, k, dim, keepdim, out=out)
+    found = attempts.kthvalue(input, k, dim, keepdim)
+    return torch.kthvalue(input, k, dim, keepdim) if found is None else found
 
 
 def sum(
@@ -80,35 +100,18 @@ def sum(
     """`torch.sum`. Our kernels take sums over one dim, and may round differently."""
     dims: Any = dim if axis is None else axis
     keepdim = keepdim if keepdims is None else keepdims
+    if dims is None and keepdim is False and out is None:
+        return torch.sum(input, dtype=dtype)
     if out is not None or dtype is not None:
         return torch.sum(input, dims, keepdim, dtype=dtype, out=out)
-    if (
-        not is_dynamo_compiling()  # the compiler can fuse torch's
-        and (found := plan_for("sum", input, dims if type(dims) is int else _only(dims)))
-        and type(keepdim) is bool
-        and not torch._C._is_any_autocast_enabled()  # which may widen the result
-        and (total := launch(found, input, found.dim)) is not None
-    ):
-        total = total.unsqueeze(found.dim) if keepdim else total
-        return Summed.apply(input, found.dim, keepdim, (total,)) if is_tracked(input) else total
+    if (found := attempts.sum(input, dims, keepdim)) is not None:
+        return found
     return torch.sum(input, dims) if keepdim is False else torch.sum(input, dims, keepdim)
-
-
-def _only(dims: object) -> object:
-    return dims[0] if isinstance(dims, tuple | list) and len(dims) == 1 else None
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.index_select`. An index out of range is never followed."""
     if out is not None:
         return torch.index_select(input, dim, index, out=out)
-    if (
-        not is_dynamo_compiling()
-        and type(index) in PLAIN
-        and (found := plan_for("index_select", input, dim, index.numel()))
-        and index.dtype in _INDEX_TYPES
-        and (index.ndim, index.device, index.layout) == (1, input.device, torch.strided)
-        and (selected := launch(found, input, found.dim, index.long().contiguous().resolve_neg())) is not None
-    ):
-        return Selected.apply(input, found.dim, index, (selected,)) if is_tracked(input) else selected
-    return torch.index_select(input, dim, index)
+    found = attempts.index_select(input, dim, index)
+    return torch.index_select(input, dim, index) if found is None else found

@@ -1,4 +1,4 @@
-"""Runs a script, and writes its calls of the four ops as a spec."""
+"""Runs a script, and writes its calls of what the drop-ins cover as a spec."""
 
 import inspect
 import runpy
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from bakeoff.dropin.attempts import nearer_end
 from bakeoff.dropin.choice import tables_in_front
-from bakeoff.dropin.routing import DROP_INS
+from bakeoff.dropin.routing import ATTEMPTS
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.layouts import layout_of
@@ -24,24 +25,44 @@ from bakeoff.harness.specs.reader import MAX_CASES
 
 _MARK = "# Written by `bakeoff record`"
 _SEED = "seed = 0\n"  # left to --seed
-_SIGNATURES = {func: inspect.signature(drop_in) for func, drop_in in DROP_INS.items()}
+_SIGNATURES = {func: inspect.signature(attempt) for func, attempt in ATTEMPTS.items()}
+# These select or sort too, and have no drop-in.
+_UNCOVERED = {
+    "median",
+    "nanmedian",
+    "quantile",
+    "nanquantile",
+    "mode",
+    "unique",
+    "embedding",
+    "gather",
+    "take_along_dim",
+}
 
 
 class Recorder(TorchFunctionMode):
-    """`skipped` counts, by op, the calls that a drop-in would hand to torch whatever the table."""
+    """`skipped` counts, by op, the calls that a drop-in would hand to torch whatever the table.
+
+    `uncovered` counts the calls that select or sort, and have no drop-in.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.skipped: Counter[str] = Counter()
+        self.uncovered: Counter[str] = Counter()
         self._calls: Counter[tuple[Any, ...]] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if not torch.compiler.is_compiling() and func in DROP_INS:
+        if torch.compiler.is_compiling():
+            return result
+        if func in ATTEMPTS:
             try:
                 self._calls[_described(func, args, kwargs or {})] += 1
             except (TypeError, ValueError, RuntimeError):
                 self.skipped[func.__name__] += 1
+        elif getattr(func, "__name__", "") in _UNCOVERED:
+            self.uncovered[func.__name__] += 1
         return result
 
     def cases(self) -> list[Case]:
@@ -60,23 +81,29 @@ class Recorder(TorchFunctionMode):
 
 
 def _described(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    bound = _SIGNATURES[func].bind(*args, **kwargs)
+    """The call as one of a built-in op."""
+    bound = _SIGNATURES[func].bind(*args, **{name: value for name, value in kwargs.items() if value is not None})
     bound.apply_defaults()
-    keys = dict(bound.arguments)
+    keys: dict[str, Any] = {"dim": 0, "descending": False, **bound.arguments}  # msort has neither
     x, axis = keys.pop("input"), keys.pop("axis", None)
     dim = keys["dim"] if axis is None else axis
     (keys["dim"],) = dim if isinstance(dim, tuple | list) else [dim]
-    if keys.pop("out") is not None or keys.pop("dtype", None) is not None or not x.numel():
+    if keys.pop("dtype", None) is not None or not x.numel():
         raise ValueError
     keys = {
         name: value.numel() if name == "index" else int(value) if isinstance(value, Tensor) else value
         for name, value in keys.items()
     }
-    return func.__name__, x.shape, x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize, x.dtype, tuple(keys.items())
+    if func.__name__ == "kthvalue":
+        if (nearer := nearer_end(x, keys["k"], keys["dim"])) is None:
+            raise ValueError
+        keys |= {"k": nearer[0], "largest": nearer[1], "sorted": True}
+    op = {"argsort": "sort", "msort": "sort", "kthvalue": "topk"}.get(func.__name__, func.__name__)
+    return op, x.shape, x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize, x.dtype, tuple(keys.items())
 
 
-def record(script: Path, arguments: Sequence[str], out: Path) -> tuple[list[Case], Counter[str], bool]:
-    """Returns the cases, the skipped calls, and whether the script ended well. The spec is written even if not."""
+def record(script: Path, arguments: Sequence[str], out: Path) -> tuple[list[Case], Recorder, bool]:
+    """Returns the cases, what recorded them, and whether the script ended well. The spec is written even if not."""
     if not script.exists():
         raise InvalidArgument(f"{script}: no such script; give the Python file itself, without `python`")
     if out.suffix.lower() in (".csv", ".tsv"):
@@ -100,4 +127,4 @@ def record(script: Path, arguments: Sequence[str], out: Path) -> tuple[list[Case
         if cases := recorder.cases():
             sections = (f"{case.to_toml().replace(_SEED, '')}calls = {case.calls}\n" for case in cases)
             write_whole(out, "\n".join([_MARK, *sections]))
-    return cases, recorder.skipped, ended_well
+    return cases, recorder, ended_well

@@ -115,7 +115,8 @@ class Worker:
         """Run a method of `Jobs`. `timeout` bounds each step that is charged to a variant."""
         self.start()
         assert self._channel is not None and self._server is not None
-        charged, stops, own_limit = None, 0, None
+        charged: str | None = None
+        stops, own_limit = 0, 0.0
         try:
             self._channel.send(job=job, **arguments)
             while True:

@@ -169,7 +169,7 @@ class Jobs:
             return run
         finally:
             if seconds:
-                self._channel.send(own_limit=None)
+                self._channel.send(own_limit=0)
 
     def _attempt(
         self, name: str, step: Callable[[], Any], after_failure: Callable[[], None] = lambda: None

@@ -1,0 +1,40 @@
+"""A kernel that cannot be built, loaded or launched leaves its calls to torch, with one warning for each cause."""
+
+import importlib
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from bakeoff.harness.core.plugins import BUILT_IN
+
+FAILED: set[Callable[..., Any]] = set()
+_warned_of: set[type[Exception]] = set()
+
+
+class KernelUnavailable(UserWarning):
+    """A drop-in could not use a kernel, and handed the call to torch."""
+
+
+def give_up_on(kernel: Callable[..., Any], error: Exception) -> None:
+    FAILED.add(kernel)
+    _warn(f"the kernel {getattr(getattr(kernel, 'func', kernel), '__name__', kernel)}", error)
+
+
+@cache
+def kernels_load() -> bool:
+    """numba refuses to define a function that it has nowhere to cache."""
+    try:
+        importlib.import_module(BUILT_IN)
+    except Exception as error:
+        _warn("its kernels", error)
+        return False
+    return True
+
+
+def _warn(what: str, error: Exception) -> None:
+    if type(error) not in _warned_of:
+        _warned_of.add(type(error))
+        cause = str(error).strip().partition("\n")[0]
+        message = f"bakeoff cannot use {what}, so torch answers instead: {type(error).__name__}: {cause}"
+        warnings.warn(message, KernelUnavailable, stacklevel=2)
