@@ -60,18 +60,23 @@ class DimSpace(Space):
             return
         rng = random.Random(seed)
         for planned in dim_plan.rounds(self.op, rng, power - _PLANNED_HEADROOM, free_elements):
-            cases = (self._placed(self.op.case(keys), rng, free_elements, 2**power) for keys in planned)
-            yield Drawn([Trial(case) for case in cases if case])
+            cases = filter(None, (self.changed(self.op.case(keys), {}) for keys in planned))
+            placed = (one for case in cases for one in self._placed(case, rng, free_elements, 2**power))
+            yield Drawn([Trial(case) for case in dict.fromkeys(placed) if case])
 
-    def _placed(self, planned: Case, rng: random.Random, free_elements: int, most_elements: int) -> Case | None:
-        """As planned if some variant takes it so. A share goes inside one variant's limit, or onto an edge of that."""
-        if (taken := rng.choice([[], *self._taken.values()])) and rng.random() < 0.8:
-            return self.changed(rng.choice(taken), {"values": planned.values, "seed": planned.seed})
-        case, limit = self.changed(planned, {}), rng.choice(self._limits)
-        if case is None or (rng.random() > 2 * EDGE_SHARE and any(one.holds(case) for one in self._traced)):
-            return case
-        case = limit.entered(case, rng, max(free_elements, planned.elements))
-        return limit.at_an_edge(case, rng, free_elements, most_elements) if case and rng.random() < 0.5 else case
+    def _placed(self, case: Case, rng: random.Random, free_elements: int, most_elements: int) -> Iterator[Case | None]:
+        """The planned case if some variant may take it, and at times one moved inside a limit or onto its edge."""
+        is_taken = any(limit.holds(case) for limit in self._limits)
+        if is_taken:
+            yield case
+        if taken := rng.choice([[], *self._taken.values()]):
+            yield self.changed(rng.choice(taken), {"values": case.values, "seed": case.seed})
+        if not is_taken or rng.random() < 2 * EDGE_SHARE:
+            limit = rng.choice(self._limits)
+            inside = limit.entered(case, rng, max(free_elements, case.elements))
+            yield (
+                limit.at_an_edge(inside, rng, free_elements, most_elements) if inside and rng.random() < 0.5 else inside
+            )
 
     def _inside(self, most_elements: int, trial: Trial | None) -> Trial | None:
         """A trial that no variant would take is moved inside the limit of one. It stays if that has no case."""

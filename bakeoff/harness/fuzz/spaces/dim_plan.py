@@ -42,14 +42,14 @@ def _dtypes(op: Signature, pattern: str, rng: random.Random) -> Iterator[DType]:
 
 def _keys(op: Signature, rng: random.Random, power: int, counts: str, free_elements: int) -> dict[str, Any]:
     n = _length(rng, 2 ** rng.randrange(power, power + _OCTAVES))
-    most_rows = max(free_elements // n, 1)
-    rows = rng.randint(-(-most_rows // 2), most_rows) if rng.random() < 0.75 else rng.randint(1, min(most_rows, 3))
-    shape, dim = ([rows, n], 1) if rng.random() < 0.85 else ([n, rows], 0)
-    layout = Case.layout if rng.random() < 0.7 else draw_layout(rng.choice, shape)
     arguments = {
         arg.name: _count(rng, arg, n, counts) if arg.is_count else rng.choice(arg.choices[:1] + arg.choices)
         for arg in op.args
     }
+    most_rows = max(free_elements // max([n, *(int(arguments[arg.name]) for arg in op.args if arg.is_count)]), 1)
+    rows = rng.randint(-(-most_rows // 2), most_rows) if rng.random() < 0.75 else rng.randint(1, min(most_rows, 3))
+    shape, dim = ([rows, n], 1) if rng.random() < 0.85 else ([n, rows], 0)
+    layout = Case.layout if rng.random() < 0.7 else draw_layout(rng.choice, shape)
     return {"shape": shape, "dim": dim, "layout": layout, "seed": rng.randrange(256), **arguments}
 
 
