@@ -77,6 +77,8 @@ def _home(function: Any) -> ModuleType | None:
 
 @cache
 def _digests(module: ModuleType) -> list[Digests]:
+    if module.__name__.partition(".")[0] == "torch":  # a variant that is torch's own function reaches a thousand files
+        return [Digests(digest(source_of(module)), digest(source_of(module)))]
     held = [value for value in vars(module).values() if issubclass(type(value), SourceFiles)]
     files = [_of_python(tree_of(module), source_of(module))]
     files += [_of_c(text.encode()) for source in held for text in source.texts()]

@@ -78,7 +78,9 @@ class Region:
         if self.failure.symptom == other.failure.symptom:
             ours, theirs = self._triggers(self.needs), other._triggers(other.needs)
             return (ours <= theirs and not self._is_larger(other)) or (theirs <= ours and not other._is_larger(self))
-        ours, theirs = (one._triggers(_unusual(one.smallest, self.space)) - {_DATA} for one in (self, other))
+        share_a_pattern = self.needs.get("values", set()) & other.needs.get("values", set())
+        ignored = {_DATA, _SPECIAL_VALUES} if share_a_pattern else {_DATA}
+        ours, theirs = (one._triggers(_unusual(one.smallest, self.space)) - ignored for one in (self, other))
         is_rare = bool(ours) or max(sizes_of(self.smallest.case).values(), default=0) > SMALL
         is_alike = ours == theirs and not self._is_larger(other) and not other._is_larger(self)
         return is_alike and (is_rare or self.failure.status == other.failure.status)
@@ -95,8 +97,8 @@ class Region:
                 # A dim that is not the last is one more way to have strided rows, and expanding repeats the data.
                 is_data = self.depends_on_seed and values == {"expanded"}
                 triggers.add(_DATA if is_data else "layout" if name == "dim" else name)
-            elif not self.depends_on_seed or name in _unusual(self.smallest, self.space):
-                triggers.add(name)  # where the data decides, another setting may have passed by luck
+            elif name in _unusual(self.smallest, self.space):  # on so small a case, the other setting may pass by luck
+                triggers.add(name)
         has_layout = any(name.partition(".")[0] == "layout" for name in settings)
         return triggers | ({_DATA} if self.depends_on_seed and not has_layout else set())
 
