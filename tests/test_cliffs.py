@@ -26,6 +26,9 @@ class ModelWorker:
     def catalogue(self):
         return Catalogue({"device": "cpu"}, SIGNATURES, [TORCH, MINE])
 
+    def limits(self, op, variant):
+        return {"condition": "True", "caveat": ""}
+
     def retire(self):
         self.generation += 1
 

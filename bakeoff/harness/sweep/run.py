@@ -15,7 +15,7 @@ from bakeoff.harness.core.errors import located
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
 from bakeoff.harness.sweep.referee import Referee
-from bakeoff.harness.worker import VariantInfo, Worker, WorkerLost, WorkerMoved
+from bakeoff.harness.worker import VariantInfo, Worker, WorkerMoved
 from bakeoff.harness.worker.threads import at_once, merged
 
 # A case that was under way each of this many times that a machine was lost is taken to be the cause.
@@ -161,10 +161,7 @@ class Sweep:
         return writer
 
     def _limits(self, worker: Worker, variant: VariantInfo) -> tuple[str, str]:
-        try:
-            found = worker.request("limits", op=variant.op, variant=variant.name, timeout=self.timeout)
-        except WorkerLost as lost:
-            return "False", lost.message
+        found = worker.limits(variant.op, variant.name, self.timeout)
         return found["condition"], found["caveat"]
 
     def _shift(

@@ -104,6 +104,13 @@ class Worker:
         except WorkerLost:  # of something that a variant left behind; a fresh worker answers
             return self.request("known_fault", **question)
 
+    def limits(self, op: str, variant: str, timeout: float = DEFAULT_TIMEOUT) -> Message:
+        """A variant's `supports` as a "condition", with a "caveat" if that is narrower."""
+        try:
+            return self.request("limits", op=op, variant=variant, timeout=timeout)
+        except WorkerLost as lost:
+            return {"condition": "False", "caveat": lost.message}
+
     def request(
         self,
         job: str,

@@ -16,7 +16,7 @@ __all__ = ["Space", "space_of"]
 
 
 def space_of(worker: Worker, op: Signature, variants: Sequence[str], steering: Steering = UNSTEERED) -> Space:
-    traced = {name: worker.request("limits", op=op.name, variant=name) for name in variants}
+    traced = {name: worker.limits(op.name, name) for name in variants}
     space: Space
     if isinstance(op, NamedSignature):
         limits = {name: limits_of(found, op) for name, found in traced.items()}
