@@ -68,9 +68,10 @@ def test_draws_are_valid_varied_and_bounded_by_the_references_work(worker):
 
 def test_a_finding_names_the_tensor_and_its_reproducer_runs(hunt, tmp_path):
     finding = hunt("scale", "ignores_the_stride", tmp_path).findings[0]
-    assert finding.lines()[1:3] == [
-        "  smallest case: scale rows=1 d=2 negate=false float32 weight=stepped seed=0",
-        "  depends on: the layout of weight (stepped)",
+    layout = setting_of(finding.trials[0].case, "layout", "weight")
+    assert layout in ("stepped", "sliced") and finding.lines()[1:3] == [
+        f"  smallest case: scale rows=1 d=2 negate=false float32 weight={layout} seed=0",
+        f"  depends on: the layout of weight ({layout})",
     ]
     assert bakeoff.replay(dict(stored_findings(tmp_path))[finding.path]) == 1
 

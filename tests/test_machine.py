@@ -20,6 +20,7 @@ from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
 from bakeoff.harness.machine.persisting import PersistingL2
 from bakeoff.harness.machine.settings import TorchSettings
 from bakeoff.harness.timing import cpu_load, disturbance, sampler, timers
+from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 from tests.helpers import case, wait_until
@@ -140,6 +141,11 @@ def test_a_row_with_too_few_clean_samples_is_noisy(timed):
 def test_a_row_with_a_wide_interval_is_noisy(timed):
     row = timed(lambda call, x: (10_000 * (1 + 2 * (call % 3)), 0))
     assert (row["noisy"], row["disturbance"]) == (True, "")
+
+
+def test_unseen_data_is_none_of_the_rotated_data():
+    data = Datasets(Inputs(REGISTRY.ops["sum"], case("sum", [3, 50]), torch.device("cpu")).protect())
+    assert len({one.checksum() for one in (*data.rotated, data.held_out, data.unseen())}) == 5
 
 
 def test_an_answer_that_is_stored_during_the_timed_calls_is_found_out(timed):

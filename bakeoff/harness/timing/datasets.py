@@ -9,8 +9,8 @@ from bakeoff.harness.reference.arguments import reseeded
 
 # With three, the median is the time of one of them even if their times differ. Large inputs get two, to save memory.
 _ROTATED, _LARGE_BYTES = 3, 2**30
-# Seeds that no case of this process has used.
-_unseen_seeds = itertools.count(2**40)
+# Added to a case's seed, these give seeds that it has not used. torch's CPU generator keeps only a seed's low 32 bits.
+_unseen_steps = itertools.count(2**31)
 
 
 class Datasets:
@@ -30,7 +30,7 @@ class Datasets:
             return reseeded(self.inputs, seed)
 
     def unseen(self) -> Arguments:
-        return self.of_seed(next(_unseen_seeds))
+        return self.of_seed(self.inputs.case.seed + next(_unseen_steps))
 
     @cached_property
     def held_out(self) -> Arguments:
