@@ -19,7 +19,7 @@ Changes = dict[str, Any]
 Knob = int | str
 
 _STEPS = 24
-# A limit that needs a larger case than this is left to `--large`.
+# A limit that needs a larger case than this is not entered.
 _MOST_ELEMENTS = 2**27
 _OF_THE_LAYOUT = {"contiguous", "aligned", "stride", "strides"}
 _OF_THE_AXES = {"rank", "dim", "inner", "stride", "strides", "shape"}
@@ -51,10 +51,8 @@ class DimLimit:
             moved = filter(None, (self._changed(case, changes) for changes in self._moves(case, term, rng)))
             met = next((other for other in moved if value_of(term, self._facts.of_case(other))), None)
             # With a single row, a term on a product of sizes is a term on n.
-            one_row = self._changed(
-                case, {"shape": [size if at == case.dim else 1 for at, size in enumerate(case.shape)]}
-            )
-            case = met or one_row or case
+            one_row = [size if at == case.dim else 1 for at, size in enumerate(case.shape)]
+            case = met or self._changed(case, {"shape": one_row}) or case
         return None
 
     def is_reachable(self) -> bool:
