@@ -36,7 +36,7 @@ def test_the_cache_follows_headers_macros_and_architecture(write):
     assert len({first, *others, cuda.Program(path).build("sm_90", {"B": 1})}) == 4
 
 
-def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch):
+def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch, request):
     from bakeoff.harness.core import source_hash as hashing
     from bakeoff.variants.topk import radix_multi_block, sort_slice
 
@@ -44,6 +44,7 @@ def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch):
         hashing._digests.cache_clear()
         return [source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)]
 
+    request.addfinalizer(hashing._digests.cache_clear)  # or later tests would hash the edited text
     before, program = hashes(), bakeoff.variants.common.ordering.block.PROGRAM
     monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "int edited;"])
     assert [old == new for old, new in zip(before, hashes(), strict=True)] == [False, True]
