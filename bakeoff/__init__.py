@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from bakeoff.harness.fitting.regrets import regrets as regrets
     from bakeoff.harness.fuzz.replay import replay as replay
     from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
+    from bakeoff.harness.plans import planned as planned
     from bakeoff.harness.runs.frame import load as load
     from bakeoff.harness.tables.table_file import load_table as load_table
     from bakeoff.harness.tables.table_file import save_table as save_table
@@ -64,6 +65,7 @@ _HOMES = {
     "msort": "dropin",
     "off_the_clock": "harness.core",
     "op": "harness.core",
+    "planned": "harness.plans",
     "plot": "harness.plot",
     "reference": "harness.core.declaration",
     "regrets": "harness.fitting.regrets",

@@ -16,15 +16,19 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request, monkeypatch):
+def gpu(request):
     """The device on which to put a CUDA variant's input: the emulator's CPU, then a real GPU."""
     if request.param == "real":
         return torch.device("cuda", 0)
-    from bakeoff.harness.cuda import driver
-    from tests.emulator import EmulatedGpu
-
-    monkeypatch.setitem(driver.GPUS, -1, EmulatedGpu())
+    request.getfixturevalue("emulated")
     return torch.device("cpu")
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    from tests import emulator
+
+    return emulator.install(monkeypatch)
 
 
 @pytest.fixture

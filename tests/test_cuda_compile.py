@@ -9,7 +9,6 @@ import bakeoff.variants
 from bakeoff import cuda
 from bakeoff.harness.core.source_hash import source_hash
 from bakeoff.harness.cuda.source import Source
-from tests.emulator import EmulatedGpu
 
 OURS = [source for source in Source.declared if source.path.is_relative_to(bakeoff.variants.__path__[0])]
 
@@ -68,7 +67,7 @@ def test_arguments_take_the_declared_sizes(write, gpu):
         module.launch("f", (1, 65536), 32, out, -3, 0.5, 1, 0.1, bytes(8), None)
 
 
-def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write):
+def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write, emulated):
     source = """
         extern "C" __global__ void swap(int* out, int barrier) {
           __shared__ int passed[64];
@@ -78,7 +77,7 @@ def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write):
         }
         extern "C" __global__ void stuck() { if (threadIdx.x) __syncthreads(); else __syncwarp(); }"""
     module, out = (
-        EmulatedGpu().load(cuda.Program(write("f.cu", source)), {}),
+        emulated.load(cuda.Program(write("f.cu", source)), {}),
         torch.zeros(64, dtype=torch.int32),
     )
     for barrier in (1, 0):

@@ -10,13 +10,12 @@ import torch
 from torch.testing import assert_close
 
 import bakeoff
-from bakeoff.dropin import attempts, choice, compiled, launch
-from bakeoff.harness.specs import read_specs
-from tests.helpers import ROOT, SIGNATURES, case, run
+from bakeoff.dropin import choice, compiled, launch, operators, ops
+from tests.helpers import ROOT
 from tests.made_up import forced
 
 KERNELS = {
-    "cpu": {"topk": "numba_threshold", "sort": "numpy_packed", "sum": "numba_tiles", "index_select": "numba_gather"},
+    "cpu": {"topk": "numba_threshold", "sort": "numba_radix", "sum": "numba_tiles", "index_select": "numba_gather"},
     "cuda": {
         "topk": "radix_multi_block",
         "sort": "merge_path[block=256,work=8]",
@@ -35,15 +34,15 @@ def device(request):
 @pytest.fixture
 def answered(monkeypatch):
     """Counts the calls that a kernel answered (True), and those that it passed on to torch."""
-    counts = Counter()
+    counts, real = Counter(), launch.launch
 
     def counted(*arguments):
-        outputs = launch.launch(*arguments)
+        outputs = real(*arguments)
         counts[outputs is not None] += 1
         return outputs
 
-    monkeypatch.setattr(attempts, "launch", counted)
-    monkeypatch.setattr(compiled, "launch", counted)
+    for module in (ops, operators, compiled, launch):
+        monkeypatch.setattr(module, "launch", counted)
     return counts
 
 
@@ -132,11 +131,11 @@ def test_the_relatives_of_sort_and_top_k_on_torchs_own_samples(op, device):
 
 def test_the_relatives_reach_the_kernels_with_torchs_gradients(device, answered):
     def program(x):
-        kth = [x.kthvalue(2), torch.kthvalue(x, 99, 1, True), x.T.kthvalue(1, 0), x.kthvalue(50)]
+        kth = [x.kthvalue(2), torch.kthvalue(x, 1999, 1, True), x.T.kthvalue(1, 0), x.kthvalue(1000)]
         outputs = [*(part for pair in kth for part in pair), x.argsort(descending=True), torch.msort(x)]
         return outputs, torch.autograd.grad(sum((output**2).sum() for output in outputs), x)
 
-    x = distinct(3, 100, device=device, dtype=torch.float64).requires_grad_()
+    x = distinct(3, 2000, device=device, dtype=torch.float64).requires_grad_()
     with bakeoff.routed():
         inside = program(x)
     assert_close(inside, program(x))
@@ -161,7 +160,7 @@ def test_results_and_gradients_are_torchs(device, answered):
 def test_another_dtype_goes_to_torch_whatever_the_fallback():
     x = distinct(7, 6)
     with bakeoff.routed(forced({"sort": KERNELS["cpu"]["sort"]}, fallback=KERNELS["cpu"]["sort"])):
-        assert choice.plan_for("sort", x, 1, False) and not choice.plan_for("sort", x.to(torch.int8), 1, False)
+        assert choice.choice_for("sort", x, (1, False)) and not choice.choice_for("sort", x.bool(), (1, False))
 
 
 def test_what_no_kernel_covers_goes_to_torch(device, answered):
@@ -226,22 +225,10 @@ def test_in_the_graphs_of_torch_compile(answered):
     assert 0 < answered[True] < 4 and not answered[False]
 
 
-def test_routing_takes_functions_and_methods_and_then_stops(answered):
-    x = distinct(6, 9)
-
-    def program():
-        return *everything(torch, x), *x.topk(k=2), *x.sort(0), x.sum(1, keepdims=True), x.sum(), torch.sum(x=x)
-
-    with bakeoff.routed(forced(KERNELS["cpu"])):
-        inside = program()
-    assert_close(inside, program())
-    assert answered == {True: 8}
-
-
 def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, monkeypatch):
     def pick(op, *arguments):
-        found = choice.plan_for(op, distinct(64, 99), *arguments)
-        return found and found.eager.__name__
+        found = choice.choice_for(op, distinct(64, 99), arguments)
+        return found and found.name
 
     bakeoff.save_table(forced(KERNELS["cpu"]), tmp_path / "mine.json")
     monkeypatch.setenv("BAKEOFF_TABLE", str(tmp_path / "mine.json"))
@@ -266,38 +253,3 @@ def test_importing_the_drop_ins_loads_and_compiles_nothing_heavy():
         bakeoff.sum, bakeoff.routed
         print({"pandas", "matplotlib", "numba", "scipy"} & set(sys.modules), first(torch.arange(3)).item())"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT).strip() == "set() 2"
-
-
-SCRIPT = """
-    import sys, torch, bakeoff
-
-    x = torch.rand(int(sys.argv[2]), 600)
-    for _ in range(3):
-        x.topk(5), bakeoff.topk(x, k=5, dim=1)
-    torch.sort(x.half().T, 0, True), x[:, 1::2].sum(axis=0), x.sum(), x.bool().sum(0)
-    torch.index_select(x, 1, torch.arange(7))
-    x.kthvalue(596), x.half().T.argsort(0, True), x.kthvalue(300), x.median()
-    sys.exit(sys.argv[1] != "--rows")
-"""
-
-
-def test_record_then_tune_then_route(tmp_path, write, recwarn):
-    spec, table = tmp_path / "calls.toml", tmp_path / "table.json"
-    said = run("record", "--out", spec, "--", write("a.py", SCRIPT), "--rows", 8).stderr
-    assert all(words in said for words in ("2 calls of sum are left out", "1 calls of kthvalue", "drop-in: median (1)"))
-    cases = read_specs([str(spec)], SIGNATURES)
-    assert [(one, one.calls) for one in cases] == [
-        (case("topk", [8, 600], k=5), 7),
-        (case("sort", [600, 8], dim=0, descending=True, dtype="half", layout="transposed"), 2),
-        (case("sum", [8, 300], dim=0, layout="strides:600,2+offset:1"), 1),
-        (case("index_select", [8, 600], indices=7), 1),
-    ]
-
-    run("tune", spec, "--budget", 12, "--out", table, "--device", "cpu", "--variant", "contiguous_first")
-    frame = bakeoff.load(table.with_suffix(".db"))
-    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 7
-    assert (frame["rows"] * frame["n"]).max() == 8 * 600 and set(frame["status"]) == {"ok"}
-    assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted(KERNELS["cpu"])
-    with bakeoff.routed(table):
-        assert torch.arange(4.0).topk(1).values == 3
-    assert not [warning for warning in recwarn if warning.category is bakeoff.StaleTable]

@@ -45,14 +45,35 @@ def test_in_a_forked_child_and_in_a_data_loader():
     """)
 
 
-def test_from_several_threads_under_numbas_workqueue():
+def test_a_plugins_numba_kernel_from_several_threads_under_numbas_workqueue():
     text = """
     from concurrent.futures import ThreadPoolExecutor
-    import numba
-    list(ThreadPoolExecutor(4).map(check, range(60)))
+    import numba, numpy
+
+    @numba.njit(parallel=True, nogil=True)
+    def row_sums(x):
+        sums = numpy.empty(len(x), x.dtype)
+        for row in numba.prange(len(x)):
+            sums[row] = x[row].sum()
+        return sums
+
+    bakeoff.variant("sum", name="mine")(lambda x, dim: torch.from_numpy(row_sums(x.numpy())))
+    bakeoff.use_table(forced({"sum": "mine"}))
+    ones = torch.ones(64, 20_000)
+    assert all((sums == 20_000).all() for sums in ThreadPoolExecutor(4).map(bakeoff.sum, [ones] * 60, [1] * 60))
     assert numba.threading_layer() == "workqueue"
     """
     script(text, NUMBA_THREADING_LAYER="workqueue")
+
+
+def test_our_kernels_from_several_threads_and_without_numba():
+    bakeoff.variants.topk.numba_threshold.numba_threshold(torch.rand(64, 20_000), 5, 1, True, True)  # fills the cache
+    script("""
+    import sys
+    from concurrent.futures import ThreadPoolExecutor
+    list(ThreadPoolExecutor(4).map(check, range(60)))
+    assert "numba" not in sys.modules
+    """)
 
 
 @pytest.mark.parametrize("error", [PermissionError(13, "Permission denied", "cache"), RuntimeError("no NVRTC\nmore")])
@@ -75,16 +96,91 @@ def test_a_kernel_that_cannot_be_built_gives_torchs_answer_and_one_warning(own_r
     assert tried == ["topk", "sort"] and str(error).partition("\n")[0] in str(warning.message)
 
 
-def test_kernels_that_cannot_be_imported_leave_everything_to_torch():
-    text = """if True:
-        import sys, warnings, torch, bakeoff
-        sys.modules["numba"] = None
-        x = torch.rand(64, 20_000)
-        with warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always")
-            assert torch.equal(bakeoff.topk(x, 5)[0], x.topk(5)[0]) and torch.equal(bakeoff.sum(x, 0), x.sum(0))
-        assert [one.category for one in heard] == [bakeoff.KernelUnavailable]"""
-    subprocess.run([sys.executable, "-c", text], cwd=ROOT, check=True)
+ONE_WARNING = """
+    import warnings
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert torch.equal(bakeoff.index_select(y, 0, index), y.index_select(0, index))
+    assert len(heard) == 1 and CAUSE in str(heard[0].message), [str(one.message) for one in heard]
+"""
+ON_A_CPU = """
+    bakeoff.use_table(forced({"index_select": "numba_gather"}))
+    y, index = x, torch.tensor([5, 0])
+"""
+ON_A_GPU = """
+    import sys
+    from bakeoff.harness.cuda import driver
+    from tests import emulator
+    emulator.pose_as_cuda("index_select", "vector_gather")
+    bakeoff.use_table(forced({"index_select": "vector_gather"}))
+    y, index = x[:9, :40], torch.tensor([5, 0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause"),
+    [
+        (ON_A_CPU + "    import sys; sys.modules['numba'] = None", "numba"),
+        (ON_A_CPU + "    os.environ['BAKEOFF_CACHE'] = '/dev/null/cache'", "/dev/null/cache"),
+        (
+            ON_A_GPU
+            + """    driver._driver = lambda: emulator.stand_in_driver("-DBEFORE_CUDA_12_4")
+    driver.GPUS[-1], driver.Gpu = None, lambda index: emulator.EmulatedGpu()""",
+            "CUDA 12.4",
+        ),
+        (
+            ON_A_GPU + "    del emulator.EmulatedGpu.load; sys.modules['cuda.bindings'] = None",
+            "NVRTC was not found",
+        ),
+    ],
+    ids=["no numba", "an unwritable cache", "an old driver", "no NVRTC"],
+)
+def test_a_machine_that_cannot_build_or_load_gets_torchs_answer(trouble, cause, tmp_path):
+    script(f"{trouble}\n    CAUSE = {cause!r}{ONE_WARNING}", BAKEOFF_CACHE=str(tmp_path))
+
+
+def test_a_damaged_cache_is_built_again(tmp_path):
+    script(ON_A_CPU + "    bakeoff.index_select(y, 0, index)", BAKEOFF_CACHE=str(tmp_path))
+    (built,) = tmp_path.glob("*.o")
+    whole = built.read_bytes()
+    built.write_bytes(whole[:500])
+    script(f"{ON_A_CPU}    CAUSE = 'damaged'{ONE_WARNING}", BAKEOFF_CACHE=str(tmp_path))
+    assert built.stat().st_size > 500
+
+
+ON_THE_CPU = {"topk": "numpy_packed", "sort": "numba_radix", "sum": "numba_tiles", "index_select": "numba_gather"}
+
+
+def each_drop_in(x):
+    index = torch.tensor([1, 0], device="cpu")
+    return [*bakeoff.topk(x, 2), *bakeoff.sort(x), bakeoff.sum(x, 0), bakeoff.index_select(x, 0, index), index]
+
+
+@pytest.mark.filterwarnings("error::bakeoff.KernelUnavailable")
+def test_inputs_and_outputs_can_be_resized():
+    x = torch.rand(5, 9)
+    with choice.tables_in_front([forced(ON_THE_CPU)]):
+        assert all(one.resize_(1000).numel() == 1000 for one in [*each_drop_in(x), x])
+
+
+@pytest.mark.filterwarnings("error::bakeoff.KernelUnavailable")
+def test_under_another_default_device():
+    x = torch.rand(5, 9)
+    with choice.tables_in_front([forced(ON_THE_CPU)]):
+        with torch.device("meta"):
+            inside = each_drop_in(x)
+        assert_close(inside, each_drop_in(x))
+
+
+def test_subnormal_halves_are_added_even_where_subnormal_floats_are_flushed():
+    x = torch.full((100_000, 8), 3e-5).half()
+    try:
+        torch.set_flush_denormal(True)
+        with choice.tables_in_front([forced(ON_THE_CPU)]):
+            assert bakeoff.sum(x, 0).tolist() == [2.998046875] * 8
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @pytest.mark.parametrize("keepdim", [False, True])
@@ -120,8 +216,8 @@ def test_each_thread_has_its_own_routed_tables():
     x, steps = torch.rand(64, 99), threading.Barrier(2, timeout=60)
 
     def picked():
-        found = choice.plan_for("topk", x, 3, 1, True, True)
-        return found and found.eager.__name__
+        found = choice.choice_for("topk", x, (3, 1, True, True))
+        return found and found.name
 
     def route(name, leaves_first):
         with bakeoff.routed(forced({"topk": name})):

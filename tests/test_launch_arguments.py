@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from bakeoff import cuda
-from bakeoff.harness.cuda import driver
 from bakeoff.harness.cuda.parameters import Kind, Parameters
 
 SOURCE = """
@@ -50,29 +49,7 @@ def test_16_bit_floats_get_their_own_bits():
             parameters.pack(wrong)
 
 
-class StandInGpu(driver.Gpu):
-    """Answers for the driver, and keeps the bytes of the last launch."""
-
-    SIZES = (8, 4, 4, 4, 8, 1)
-
-    def __init__(self):
-        self.index, self.capability, self.arch = 0, 90, "sm_90"
-
-    def call(self, function, *arguments):
-        if function == "cuFuncGetParamInfo":
-            if arguments[1].value == len(self.SIZES):
-                return 1
-            arguments[3]._obj.value = self.SIZES[arguments[1].value]
-        if function == "cuLaunchKernelEx":
-            self.passed = ctypes.string_at(arguments[2][0], sum(self.SIZES))
-        return 0
-
-
-def test_the_real_launcher_knows_the_kinds(write, monkeypatch):
-    monkeypatch.setattr(driver, "current_stream", lambda index: 0)
-    gpu = StandInGpu()
-    module = gpu.load(cuda.Program(write("f.cu", SOURCE)), {})
-    module.launch("f", 1, 32, None, 1, 2, 3, 4, 1)
-    assert struct.unpack("=QfiId?", gpu.passed) == (0, 1.0, 2, 3, 4.0, True)
-    with pytest.raises(TypeError, match="3000000000 does not fit parameter 3"):
-        module.launch("f", 1, 32, None, 1, 3_000_000_000, 3, 4, 1)
+def test_the_real_launcher_knows_the_kinds(write, emulated):
+    """NVRTC's answer, where the emulator's own comes from g++."""
+    program = cuda.Program(write("f.cu", SOURCE))
+    assert program.parameter_kinds("sm_90", {}) == emulated.load(program, {})._kinds

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = """
     harness.core
     harness.rules
-    harness.cuda
+    harness.plans
+    harness.cpu harness.cuda
     harness.inputs harness.machine
     harness.reference
     harness.checks
@@ -87,7 +88,7 @@ def test_no_modules_import_each_other():
 
 def test_variants_use_only_what_a_plugin_has():
     used = {part_of(other) for module in IMPORTS if part_of(module) == "variants" for other in own_imports(module)}
-    assert used == {"variants", "harness.core", "harness.cuda"}
+    assert used == {"variants", "harness.core", "harness.plans", "harness.cpu", "harness.cuda"}
 
 
 @pytest.mark.parametrize("part", ["harness.rules", "harness.tables"])

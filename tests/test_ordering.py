@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+from bakeoff import planned
 from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
 from tests.helpers import case, check_bit_for_bit
@@ -13,12 +14,17 @@ from tests.helpers import case, check_bit_for_bit
 def check_order(order, device, shape, **keys):
     """As a top-k of the whole row, and stable besides."""
 
-    def by_sorting(x, k, dim, largest, sorted):
+    @planned
+    def ordered(x, k, dim, largest):
         task = Task(x, dim, k, largest)
         order(task, Lists(task.n))
-        stable = torch.sort(x.cpu(), dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
-        assert torch.equal(task.outputs[1].cpu(), stable)
         return task.outputs
+
+    def by_sorting(x, k, dim, largest, sorted):
+        outputs = ordered(x, k, dim, largest)
+        stable = torch.sort(x.cpu(), dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
+        assert torch.equal(outputs[1].cpu(), stable)
+        return outputs
 
     check_bit_for_bit(by_sorting, case("topk", shape, **{"k": "n"} | keys), device)
 

@@ -108,6 +108,7 @@ def test_cpu_variant(op, name):
 @pytest.mark.parametrize("dtype", SORT_DTYPES)
 def test_sort_through_transposes(dtype, gpu, monkeypatch):
     monkeypatch.setattr(kernels, "TRANSPOSE_FROM", 0)
+    monkeypatch.setattr(kernels.one_block, "_plans", {})
     for shape, dim in [([700, 3], 0), ([2, 300, 45], 1), ([70, 200], 0), ([5, 300], 1)]:
         for layout in ("contiguous", "transposed", "stepped"):
             check_bit_for_bit("one_block", case("sort", shape, dim=dim, dtype=dtype, layout=layout), gpu)
@@ -116,6 +117,7 @@ def test_sort_through_transposes(dtype, gpu, monkeypatch):
 @pytest.mark.parametrize("indices", [3, 700])
 def test_gather_from_a_transposed_source_as_for_large_ones(indices, gpu, monkeypatch):
     monkeypatch.setattr(gather, "TRANSPOSE_FROM", 0)
+    monkeypatch.setattr(gather.vector_gather, "_plans", {})
     for width in (64, 13):
         check(
             "vector_gather",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from bakeoff import cuda
+from bakeoff import cuda, planned
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.core.dtypes import STANDARD
@@ -85,10 +85,7 @@ def test_cpu_variant_avoids_known_traps(name):
 @pytest.mark.parametrize("name", ON_CPU)
 def test_cpu_variant_on_every_pattern(name, dtype):
     cases = [*random_cases(dtype, 400_000), *random_cases(dtype, 400)]
-    if name == "numba_network" and dtype.itemsize == 8:
-        assert not any(map(REGISTRY.variants["topk", name].supports, cases))
-    else:
-        check_supported(name, cases, CPU, check)
+    check_supported(name, cases, CPU, check)
 
 
 @pytest.mark.parametrize("sorted", [True, False])
@@ -102,7 +99,7 @@ def test_a_sample_that_misleads_falls_back_to_an_exact_path(name, k, sampled, so
     n = 100_000
     shapes = finish.fitting_shapes(4, cuda.gpu_of(torch.empty(0, device=gpu)))
     if name.startswith("fused"):
-        samples, rank, _ = fused_block._plan(n, k, shapes, 128)[1]
+        samples, rank, _ = fused_block.choose_block(n, k, shapes, 128)[1]
     else:
         samples, rank, *_ = one_read.plan_sample(n, k, 1, shapes[-1].capacity)
     x, positions = torch.randn(n, generator=torch.Generator().manual_seed(0)), sample_positions(samples, n)
@@ -128,10 +125,19 @@ def sample_positions(count, n):
 def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, monkeypatch):
     seen, launch = [], finish.launch
     monkeypatch.setattr(finish, "launch", lambda *arguments: seen.append(arguments[2]) or launch(*arguments))
-    for largest in (True, False):
-        check("one_read[chunk_kb=64]", case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu)
-        counts = seen[-1].counts.view(torch.int32)
+
+    @planned
+    def with_counts(x, *arguments):
+        return *one_read.one_read(x, *arguments, chunk_kb=64), seen[-1].counts
+
+    def checked(*arguments):
+        *outputs, counts = with_counts(*arguments)
+        counts = counts.view(torch.int32)
         assert counts.min() >= 200 and counts.max() <= seen[-1].length < 10_000
+        return outputs
+
+    for largest in (True, False):
+        check(checked, case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu)
 
 
 @pytest.mark.parametrize(("n", "k", "parts"), [(222075, 4, 25), (222075, 10000, 15), (262144, 4, 2), (6042452, 1, 13)])

@@ -1,4 +1,4 @@
-"""`fit`, `tune`, `export` and `record`."""
+"""`fit`, `tune` and `export`."""
 
 import sys
 import time
@@ -130,25 +130,3 @@ def export(table: Path, format: str, out: Path | None, **rest: Any) -> None:
     else:
         require_replaceable(out, "an earlier export", is_an_export)
         write_whole(out, text)
-
-
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--out", required=True, type=Path, metavar="SPEC", help="The TOML file to write.")
-@click.argument("script", type=Path)
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1)
-def record(out: Path, script: Path, arguments: tuple[str, ...]) -> None:
-    """Run a Python SCRIPT, and write its calls of top-k, sorts, sum and index_select as a spec."""
-    from bakeoff.dropin.recording import record
-
-    cases, recorder, ended_well = record(script, arguments, out)
-    for op, count in recorder.skipped.items():
-        options.say(f"{count:,} calls of {op} are left out: no kernel takes their dtype, dims or options")
-    if recorder.uncovered:
-        listed = ", ".join(f"{name} ({count:,})" for name, count in recorder.uncovered.most_common())
-        options.say(f"These calls select or sort too, and have no drop-in: {listed}")
-    if not cases:
-        raise InvalidArgument(f"{script} made no call that a spec can hold, so {out} is not written")
-    options.say(f"{out} holds {len(cases):,} cases, from {sum(case.calls for case in cases):,} calls")
-    if not ended_well:
-        options.say(f"{script} failed, so the spec may be incomplete")
-        sys.exit(options.EXIT_FINDING)

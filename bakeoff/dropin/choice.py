@@ -1,4 +1,4 @@
-"""Which table applies, and the plan that it gives for a call."""
+"""Which table applies, and the choice that it makes for a call."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.dropin.failures import kernels_load
-from bakeoff.dropin.planning import Plan, Planner, Rules, is_capturing
+from bakeoff.dropin.planning import Choice, Planner, Rules, as_topk
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.table import REMEMBERED, Table
 from bakeoff.harness.tables.table_file import load_table
@@ -29,15 +29,34 @@ class _Choices:
 
     def __init__(self, front: Sequence[Table] = (), *, alone: bool = False) -> None:
         self.front, self.alone = front, alone
-        self.plans: dict[tuple[Any, ...], Plan | None] = {}  # for each call seen; None is a call for torch
+        self.made: dict[tuple[Any, ...], Choice | None] = {}  # for each call seen; None is a call for torch
         self._planners: dict[tuple[str, torch.device], Planner | None] = {}
         _all_choices.add(self)
 
     def forget(self) -> None:
         self._planners.clear()
-        self.plans.clear()
+        self.made.clear()
 
-    def planner(self, op: str, device: torch.device) -> Planner | None:
+    def choose(self, op: str, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
+        """Raises a TypeError for a call that looks like others which a kernel may take, and so must not be remembered.
+
+        A 2.0 equals a 2, and a meta tensor has the device number of a CPU's.
+        """
+        planner, types = self._planner("topk" if op == "kthvalue" else op, x.device), tuple(map(type, arguments))
+        if planner is None and x.device.type in ("cpu", "cuda"):
+            return None
+        if (
+            planner is None
+            or x.layout != torch.strided
+            or types != ((int, int, bool) if op == "kthvalue" else planner.types)
+        ):
+            raise TypeError
+        own = as_topk(x.shape, *arguments[:2]) if op == "kthvalue" else arguments
+        if choice := own and planner.choose(x, own):
+            choice.types = types
+        return choice or None
+
+    def _planner(self, op: str, device: torch.device) -> Planner | None:
         if (op, device) not in self._planners:
             tables = [*self.front, *([] if self.alone else _of_the_process or _defaults())]
             self._planners[op, device] = _planner(tables, op, device)
@@ -81,7 +100,7 @@ def _shipped() -> list[Table]:
     return [load_table(path) for path in sorted(Path(__file__).with_name("tables").glob("*.json"))]
 
 
-def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
+def choice_for(op: str, x: Any, arguments: tuple[Any, ...]) -> Choice | None:
     """`arguments` are a variant's, with a tensor's length for the tensor. None for a call that is torch's to answer,
     or to refuse in its own words.
 
@@ -92,21 +111,22 @@ def plan_for(op: str, x: Any, *arguments: Any) -> Plan | None:
         return None
     choices = _choices.get()
     try:
-        call = op, x.shape, x.stride(), x.dtype, x.get_device(), arguments
-        found = choices.plans[call]
+        call = op, x.shape, x.is_contiguous() or x.stride(), x.dtype, x.get_device(), arguments
+        choice = choices.made[call]
     except KeyError:
-        planner = choices.planner(op, x.device)
-        if planner is None or tuple(map(type, arguments)) != planner.types:
+        if len(choices.made) >= REMEMBERED:
+            choices.made.clear()
+        try:
+            choice = choices.choose(op, x, arguments)
+        except TypeError:
             return None
-        if len(choices.plans) >= REMEMBERED:
-            choices.plans.clear()
-        found = choices.plans[call] = planner.plan(*call[1:4], arguments)
+        choices.made[call] = choice
     except (RuntimeError, TypeError):  # a sparse or nested tensor, or an argument such as a list
         return None
-    if found is None or (found.only_in_graphs and not is_capturing()):
+    if choice is None or (choice.only_in_graphs and not choice.circumstance()):
         return None
-    # torch refuses a 2.0 or a True where it takes a 2 or a 1, and those look up the same plan.
-    return found if tuple(map(type, arguments)) == found.types else None
+    # torch refuses a 2.0 or a True where it takes a 2 or a 1, and those look up the same choice.
+    return choice if (*map(type, arguments),) == choice.types else None
 
 
 def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bakeoff.dropin.choice import PLAIN, plan_for
+from bakeoff.dropin.choice import PLAIN, choice_for
 from bakeoff.dropin.gradients import remember_ranking, unranked
 from bakeoff.dropin.launch import launch
 
@@ -31,16 +31,8 @@ def _define(op: str, parameters: str, dim_at: int, by_torch: Callable[..., Any])
         return values.contiguous(), indices.contiguous()
 
     def run(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-        from bakeoff.variants.common.counters import MAY_KEEP  # the first call loads the variants, not the import
-
-        found, outputs = plan_for(op, x, *arguments), None
-        if found and not torch.are_deterministic_algorithms_enabled():
-            token = MAY_KEEP.set(False)
-            try:
-                outputs = launch(found, x, *arguments[:dim_at], found.dim, *arguments[dim_at + 1 :])
-            finally:
-                MAY_KEEP.reset(token)
-        return like_torch(x, *arguments) if outputs is None else outputs
+        choice = None if torch.are_deterministic_algorithms_enabled() else choice_for(op, x, arguments)
+        return (choice and launch(choice, x)) or like_torch(x, *arguments)
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
         remember_ranking(ctx, inputs[0], inputs[1 + dim_at], output[1])

@@ -1,4 +1,4 @@
-"""Runs CPU kernels within what numba's threading layer allows.
+"""Runs a plugin's CPU kernels within what numba's threading layer allows. Ours do not use that layer.
 
 Its workqueue layer aborts the process if two threads enter at once. GNU OpenMP does not survive a fork: numba kills a
 child that uses it, and torch, which shares that thread pool, would hang there.

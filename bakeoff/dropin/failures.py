@@ -2,13 +2,12 @@
 
 import importlib
 import warnings
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
+from bakeoff.harness.core import Variant
 from bakeoff.harness.core.plugins import BUILT_IN
 
-FAILED: set[Callable[..., Any]] = set()
+FAILED: set[Variant] = set()
 _warned_of: set[type[Exception]] = set()
 
 
@@ -16,14 +15,14 @@ class KernelUnavailable(UserWarning):
     """A drop-in could not use a kernel, and handed the call to torch."""
 
 
-def give_up_on(kernel: Callable[..., Any], error: Exception) -> None:
-    FAILED.add(kernel)
-    _warn(f"the kernel {getattr(getattr(kernel, 'func', kernel), '__name__', kernel)}", error)
+def give_up_on(variant: Variant | None, error: Exception) -> None:
+    if variant is not None:
+        FAILED.add(variant)
+        _warn(f"the kernel {variant.name}", error)
 
 
 @cache
 def kernels_load() -> bool:
-    """numba refuses to define a function that it has nowhere to cache."""
     try:
         importlib.import_module(BUILT_IN)
     except Exception as error:

@@ -1,55 +1,109 @@
 """Runs the kernel that a table picks, unless the tensor or torch's state calls for torch's own op."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from bakeoff.dropin.cpu_threads import run_on_cpu
 from bakeoff.dropin.failures import FAILED, give_up_on
-from bakeoff.dropin.planning import Plan, is_capturing
+from bakeoff.dropin.planning import Choice
+from bakeoff.harness.core import Variant
+from bakeoff.harness.plans import Planned
 from bakeoff.harness.rules.facts import ALIGNMENT
 
+# Whether this thread's calls of torch are routed. Unset, it follows the process.
+IS_ROUTED: ContextVar[bool] = ContextVar("is_routed")
 
-def launch(found: Plan, x: Tensor, *arguments: Any) -> Any:
+# torch may need less memory, and words a bad index in its own way.
+_NO_FAULT_OF_THE_KERNEL = (torch.OutOfMemoryError, MemoryError, IndexError)
+
+
+def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
-    if _is_watched():
+    # Whatever follows torch's ops would not see a kernel of ours.
+    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():
+        return None
+    if forward_ad._current_level >= 0 or x.is_neg():
+        return None
+    if choice.is_unordered and torch.are_deterministic_algorithms_enabled():
         return None
     try:
         address = x.data_ptr()
+        situation: Any = address % ALIGNMENT + ALIGNMENT * choice.circumstance()
+        if index is not None:
+            form = index.stride(), index.dtype, index.get_device(), index.is_neg(), index.data_ptr() % ALIGNMENT
+            situation = situation, form
     except RuntimeError:  # it has strides, but no storage
         return None
-    found = found.unaligned if found.unaligned and address % ALIGNMENT else found
-    kernel = found.graph if found.graph is not found.eager and is_capturing() else found.eager
-    if kernel is None or kernel in FAILED or not address or x.is_neg():
+    if not address:
         return None
-    x = x.detach() if x.requires_grad else x
     try:
-        outputs = run_on_cpu(kernel, x, *arguments) if x.is_cpu else kernel(x, *arguments)
-    except (torch.OutOfMemoryError, MemoryError, IndexError):  # torch may need less, and words a bad index its own way
+        run = choice.runs.get(situation) or choice.runs.setdefault(situation, _prepared(choice, x, index))
+        return run(x) if index is None else run(x, index)
+    except _NO_FAULT_OF_THE_KERNEL:
         return None
     except Exception as error:
-        give_up_on(kernel, error)
+        give_up_on(choice.variant_for(x), error)
+        choice.runs[situation] = _by_torch
         return None
-    if outputs is None:
-        return None
-    return (
-        _like_torchs(outputs) if isinstance(outputs, Tensor) else (_like_torchs(outputs[0]), _like_torchs(outputs[1]))
-    )
+
+
+def launch_kth(choice: Choice, x: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The last winners of a top-k, with their dim kept."""
+    outputs, k = launch(choice, x), choice.arguments[0]
+    if outputs is None or k == 1:
+        return outputs
+    return outputs[0].narrow_copy(choice.dim, k - 1, 1), outputs[1].narrow_copy(choice.dim, k - 1, 1)
+
+
+def _by_torch(*tensors: Tensor) -> None:
+    return None
+
+
+def _prepared(choice: Choice, x: Tensor, index: Tensor | None) -> Callable[..., Any]:
+    """A function of the call's tensors."""
+    variant = choice.variant_for(x)
+    if variant is None or variant in FAILED:
+        return _by_torch
+    arguments = choice.arguments
+    if index is not None:
+        if index.dtype not in (torch.int64, torch.int32) or index.is_neg() or not index.data_ptr():
+            return _by_torch
+        if index.ndim != 1 or index.device != x.device:
+            return _by_torch
+        if not _takes_as_it_is(variant, index):
+            return lambda x, index: launch(choice, x, index.long().contiguous())
+        arguments = arguments[:-1]
+    if isinstance(variant.function, Planned):
+        plan = variant.function.plan(x, *arguments, *[index] * (index is not None), **variant.params)
+        if not plan.returns_arguments:
+            return plan.run
+
+    def run(x: Tensor, *index: Tensor) -> Any:
+        x, token = x.detach() if x.requires_grad else x, IS_ROUTED.set(False)  # it may call torch's version itself
+        try:
+            call = x, *arguments, *index
+            outputs = run_on_cpu(variant.call, *call) if x.is_cpu else variant.call(*call)
+        finally:
+            IS_ROUTED.reset(token)
+        if isinstance(outputs, Tensor):
+            return _like_torchs(outputs)
+        return outputs and tuple(map(_like_torchs, outputs))
+
+    return run
+
+
+def _takes_as_it_is(variant: Variant, index: Tensor) -> bool:
+    takes_dtype = index.dtype == torch.int64 or "index_dtype" in variant.accepts
+    return takes_dtype and (index.is_contiguous() or "index_layout" in variant.accepts)
 
 
 def _like_torchs(output: Tensor) -> Tensor:
     """Contiguous, and not a view as far as autograd knows."""
     output = output.contiguous()
     return output if output._base is None else output.detach()
-
-
-def _is_watched() -> bool:
-    """Whether something is following torch's ops, to which a kernel of ours would be invisible."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._get_tracing_state()
-    )

@@ -8,8 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, return_types
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
-from bakeoff.dropin import attempts
+from bakeoff.dropin import compiled
+from bakeoff.dropin.choice import PLAIN, choice_for
+from bakeoff.dropin.gradients import Ranked, Selected, Summed, is_tracked
+from bakeoff.dropin.launch import launch, launch_kth
 
 
 def topk(
@@ -22,12 +27,19 @@ def topk(
     out: tuple[Tensor, Tensor] | None = None,
     axis: int | None = None,
 ) -> return_types.topk:
-    """`torch.topk`. Among equal values, other indices than torch's may be chosen."""
+    """`torch.topk`. Among equal values, other indices than torch's may be chosen.
+
+    values, indices = bakeoff.topk(logits, 50)
+    """
     dim = dim if axis is None else axis
     if out is not None:
         return torch.topk(input, k, dim, largest, sorted, out=out)
-    found = attempts.topk(input, k, dim, largest, sorted)
-    return torch.topk(input, k, dim, largest, sorted) if found is None else found
+    if is_dynamo_compiling():
+        if compiled.takes(input, [k, dim], [largest, sorted]):
+            return return_types.topk(torch.ops.bakeoff.topk(input, k, dim, largest, sorted))
+    elif (choice := choice_for("topk", input, (k, dim, largest, sorted))) and (outputs := launch(choice, input)):
+        return return_types.topk(Ranked.apply(input, choice.dim, outputs) if is_tracked(input) else outputs)
+    return torch.topk(input, k, dim, largest, sorted)
 
 
 def sort(
@@ -39,35 +51,53 @@ def sort(
     out: tuple[Tensor, Tensor] | None = None,
     axis: int | None = None,
 ) -> return_types.sort:
-    """`torch.sort`. Our kernels are stable even where that is not asked for."""
+    """`torch.sort`. Our kernels are stable even where that is not asked for.
+
+    values, indices = bakeoff.sort(scores, descending=True)
+    """
     dim = dim if axis is None else axis
     if out is not None:
         return torch.sort(input, dim=dim, descending=descending, stable=stable, out=out)
-    if (found := attempts.sort(input, dim, descending, stable=stable)) is not None:
-        return found
+    if outputs := _sorted(input, dim, descending, stable):
+        return return_types.sort(outputs)
     if stable is False:
         return torch.sort(input, dim, descending)
     return torch.sort(input, dim=dim, descending=descending, stable=stable)
 
 
+def _sorted(x: Tensor, dim: int, descending: bool, stable: object) -> tuple[Tensor, Tensor] | None:
+    if is_dynamo_compiling():
+        return torch.ops.bakeoff.sort(x, dim, descending) if compiled.takes(x, [dim], [descending, stable]) else None
+    if (choice := choice_for("sort", x, (dim, descending))) and (stable is None or type(stable) is bool):
+        outputs = launch(choice, x)
+        return Ranked.apply(x, choice.dim, outputs) if outputs and is_tracked(x) else outputs
+    return None
+
+
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, axis: int | None = None
 ) -> Tensor:
-    """`torch.argsort`, by the tables of sort."""
+    """`torch.argsort`, by the tables of sort.
+
+    order = bakeoff.argsort(scores, descending=True)
+    """
     dim = dim if axis is None else axis
-    if (found := attempts.argsort(input, dim, descending, stable=stable)) is not None:
-        return found
+    if stable is not None and (outputs := _sorted(input, dim, descending, stable)):
+        return outputs[1]
     if stable is False:
         return torch.argsort(input, dim, descending)
     return torch.argsort(input, dim=dim, descending=descending, stable=stable)
 
 
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.msort`, by the tables of sort."""
+    """`torch.msort`, by the tables of sort.
+
+    columns_in_order = bakeoff.msort(x)
+    """
     if out is not None:
         return torch.msort(input, out=out)
-    found = attempts.msort(input)
-    return torch.msort(input) if found is None else found
+    outputs = _sorted(input, 0, False, False)
+    return outputs[0] if outputs else torch.msort(input)
 
 
 def kthvalue(
@@ -79,12 +109,21 @@ def kthvalue(
     out: tuple[Tensor, Tensor] | None = None,
     axis: int | None = None,
 ) -> return_types.kthvalue:
-    """`torch.kthvalue`, by the tables of top-k. Among equal values, another index than torch's may be chosen."""
+    """`torch.kthvalue`, by the tables of top-k. Among equal values, another index than torch's may be chosen.
+
+    third_smallest, index = bakeoff.kthvalue(x, 3)
+    """
     dim = dim if axis is None else axis
     if out is not None:
         return torch.kthvalue(input, k, dim, keepdim, out=out)
-    found = attempts.kthvalue(input, k, dim, keepdim)
-    return torch.kthvalue(input, k, dim, keepdim) if found is None else found
+    if (
+        not is_dynamo_compiling()
+        and (choice := choice_for("kthvalue", input, (k, dim, keepdim)))
+        and (outputs := launch_kth(choice, input))
+    ):
+        values, indices = Ranked.apply(input, choice.dim, outputs) if is_tracked(input) else outputs
+        return return_types.kthvalue((values, indices) if keepdim else (values.squeeze_(dim), indices.squeeze(dim)))
+    return torch.kthvalue(input, k, dim, keepdim)
 
 
 def sum(
@@ -97,21 +136,40 @@ def sum(
     axis: int | Sequence[int] | None = None,
     keepdims: bool | None = None,
 ) -> Tensor:
-    """`torch.sum`. Our kernels take sums over one dim, and may round differently."""
+    """`torch.sum`. Our kernels take sums over one dim, and may round differently.
+
+    totals = bakeoff.sum(x, 0)
+    """
     dims: Any = dim if axis is None else axis
     keepdim = keepdim if keepdims is None else keepdims
     if dims is None and keepdim is False and out is None:
         return torch.sum(input, dtype=dtype)
     if out is not None or dtype is not None:
         return torch.sum(input, dims, keepdim, dtype=dtype, out=out)
-    if (found := attempts.sum(input, dims, keepdim)) is not None:
-        return found
+    if (
+        not is_dynamo_compiling()  # the compiler can fuse torch's
+        and (choice := choice_for("sum", input, tuple(dims) if type(dims) in (tuple, list) else (dims,)))
+        and type(keepdim) is bool
+        and not _is_any_autocast_enabled()  # which may widen the result
+        and (total := launch(choice, input)) is not None
+    ):
+        total = total.unsqueeze_(choice.dim) if keepdim else total
+        return Summed.apply(input, choice.dim, keepdim, (total,)) if is_tracked(input) else total
     return torch.sum(input, dims) if keepdim is False else torch.sum(input, dims, keepdim)
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.index_select`. An index out of range is never followed."""
+    """`torch.index_select`. An index out of range is never followed.
+
+    rows = bakeoff.index_select(table, 0, ids)
+    """
     if out is not None:
         return torch.index_select(input, dim, index, out=out)
-    found = attempts.index_select(input, dim, index)
-    return torch.index_select(input, dim, index) if found is None else found
+    if (
+        not is_dynamo_compiling()
+        and type(index) in PLAIN
+        and (choice := choice_for("index_select", input, (dim, index.numel())))
+        and (selected := launch(choice, input, index)) is not None
+    ):
+        return Selected.apply(input, choice.dim, index, (selected,)) if is_tracked(input) else selected
+    return torch.index_select(input, dim, index)

@@ -1,61 +1,101 @@
-"""From trees to the kernels for one call."""
+"""From trees to the variants for one call."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature, Variant
 from bakeoff.harness.core.layouts import layout_of
+from bakeoff.harness.rules.facts import ALIGNMENT
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.python_source import chooser
 from bakeoff.harness.tables.table import Table, dtype_name, places
 from bakeoff.harness.tables.tree import Tree
 
-# None stands for torch's own.
-Kernel = Callable[..., Any] | None
+# A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
+# the last winners takes two more ops, which a small input does not repay.
+_MOST_SHARE_OF_KTH, _FEWEST_FOR_KTH = 1 / 32, 4096
 
 
-# What torch.cuda.is_current_stream_capturing() calls, which spares a Python frame.
-is_capturing = torch.cuda.graphs._cuda_isCurrentStreamCapturing
+def is_capturing(device: int) -> bool:
+    """The default stream is never captured, and asking for the stream costs less than asking the driver."""
+    return bool(torch._C._cuda_getCurrentRawStream(device)) and torch.cuda.graphs._cuda_isCurrentStreamCapturing()
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    dim: int
-    eager: Kernel
-    graph: Kernel
-    only_in_graphs: bool
-    types: tuple[type, ...]  # of the arguments
-    unaligned: "Plan | None"  # for an input off a 16-byte boundary, where that matters
+class Choice:
+    """The variants for the calls of one shape, layout, dtype, device and arguments. None stands for torch's own.
+
+    `runs` holds what launch.py has prepared for each situation: the tensors' alignment, and `circumstance()`.
+    """
+
+    __slots__ = (
+        "_variants",
+        "arguments",
+        "circumstance",
+        "dim",
+        "is_unordered",
+        "name",
+        "only_in_graphs",
+        "runs",
+        "types",
+    )
+
+    def __init__(self, variants: Sequence[Sequence[Variant | None]], device: int, dim: int, arguments: Any) -> None:
+        """`variants[is_unaligned]` has the one for eager calls and, on a GPU, the one for graphs."""
+        self._variants, self.dim, self.arguments = variants, dim, arguments
+        self.name = next(variant.name for modes in variants for variant in modes if variant)
+        self.only_in_graphs = not (variants[0][0] or variants[-1][0])
+        self.circumstance: Callable[[], int] = int
+        if len(variants[0]) == 1:
+            self.circumstance = torch.get_num_threads
+        elif any(eager is not graph for eager, graph in variants):
+            self.circumstance = partial(is_capturing, device)
+        self.runs: dict[Any, Callable[..., Any]] = {}
+        self.types: tuple[type, ...] = ()  # of the caller's arguments
+        self.is_unordered = False  # whether winners come in the order in which threads find them
+
+    def variant_for(self, x: Tensor) -> Variant | None:
+        modes = self._variants[-1 if x.data_ptr() % ALIGNMENT else 0]
+        return modes[-1 if self.circumstance() else 0]
+
+
+def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, bool] | None:
+    """The arguments of the top-k whose last winner is the k-th smallest, if that pays."""
+    if not -len(shape) <= dim < len(shape) or math.prod(shape) < _FEWEST_FOR_KTH:
+        return None
+    count, largest = min((k, False), (shape[dim] + 1 - k, True))
+    return (count, dim, largest, True) if 0 < count <= _MOST_SHARE_OF_KTH * shape[dim] else None
 
 
 class Planner:
     """`rules` are for eager calls and, on a CUDA device, for graphs."""
 
     def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
-        self._rules, self._dim_at = rules, places(op)[0]
+        self._rules, self._dim_at, self._is_topk = rules, places(op)[0], op.name == "topk"
         args = {arg.name: arg for arg in op.args}
         self._counts = [(at, args[key]) for at, (_, key) in enumerate(op.call) if key in args and args[key].is_count]
-        self._minds_alignment = any(one and one.minds_alignment for one in rules)
+        self._alignments = (True, False) if any(one and one.minds_alignment for one in rules) else (True,)
         self.types = tuple(int if key == "dim" or args[key].is_count else bool for _, key in op.call)
 
-    def plan(self, shape: Any, strides: Any, dtype: torch.dtype, arguments: Any, aligned: bool = True) -> Plan | None:
-        shape, dim = tuple(shape), arguments[self._dim_at]
-        if not -len(shape) <= dim < len(shape) or 0 in shape:
+    def choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
+        shape, at = tuple(x.shape), self._dim_at
+        if not -len(shape) <= arguments[at] < len(shape) or 0 in shape:
             return None
-        for at, arg in self._counts:
-            if not 0 < arguments[at] <= arg.most(shape[dim]):
+        dim = arguments[at] % len(shape)
+        for place, arg in self._counts:
+            if not 0 < arguments[place] <= arg.most(shape[dim]):
                 return None
-        call = shape, strides, dim % len(shape), dtype_name(dtype), arguments, aligned
-        kernels = [one.kernel(*call) if one else None for one in self._rules]
-        eager, graph = kernels[0], kernels[-1]
-        unaligned = self.plan(shape, strides, dtype, arguments, False) if aligned and self._minds_alignment else None
-        any_eager, any_graph = eager or (unaligned and unaligned.eager), graph or (unaligned and unaligned.graph)
-        if aligned and not (any_eager or any_graph):
+        call = shape, x.stride(), dim, dtype_name(x.dtype), arguments
+        variants = [[one and one.variant(*call, aligned) for one in self._rules] for aligned in self._alignments]
+        if not any(map(any, variants)):
             return None
-        return Plan(call[2], eager, graph, not any_eager, self.types, unaligned)
+        choice = Choice(variants, x.get_device(), dim, (*arguments[:at], dim, *arguments[at + 1 :]))
+        choice.is_unordered = self._is_topk and not arguments[-1]
+        return choice
 
 
 class Rules:
@@ -73,7 +113,7 @@ class Rules:
         self._dtypes = set(map(str, tree.op.dtypes))
         self.minds_alignment = tree.minds_alignment or self._is_stale
 
-    def kernel(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Kernel:
+    def variant(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Variant | None:
         if dtype not in self._dtypes:
             return None
         name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
@@ -84,7 +124,7 @@ class Rules:
             case = Case(self.tree.op.name, shape, dim, args, DType(dtype), layout_of(shape, strides, int(not aligned)))
             if not self._takes(name, case):
                 name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
-        return self._variants[name].call if name in self._variants else None
+        return self._variants.get(name)
 
     def _takes(self, name: str, case: Case) -> bool:
         """The limits in a stale table may be too wide, so the variant itself is asked."""

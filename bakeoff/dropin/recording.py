@@ -1,130 +1,144 @@
-"""Runs a script, and writes its calls of what the drop-ins cover as a spec."""
+"""Watches a program, and writes its calls of the drop-ins' ops, and of plugins' ops, as a spec."""
 
 import inspect
-import runpy
 import sys
-import traceback
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from bakeoff.dropin.attempts import nearer_end
 from bakeoff.dropin.choice import tables_in_front
-from bakeoff.dropin.routing import ATTEMPTS
-from bakeoff.harness.core import REGISTRY, Case, InvalidArgument
-from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.dropin.operators import OPERATORS
+from bakeoff.dropin.planning import as_topk
+from bakeoff.dropin.routing import Route, route_the_process
+from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, NamedSignature, Signature
+from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.rules.facts import ALIGNMENT
 from bakeoff.harness.specs.reader import MAX_CASES
+from bakeoff.harness.tables.named_call import CallReader
 
-_MARK = "# Written by `bakeoff record`"
+MARK = "# Written by `bakeoff record`"
 _SEED = "seed = 0\n"  # left to --seed
-_SIGNATURES = {func: inspect.signature(attempt) for func, attempt in ATTEMPTS.items()}
-# These select or sort too, and have no drop-in.
-_UNCOVERED = {
-    "median",
-    "nanmedian",
-    "quantile",
-    "nanquantile",
-    "mode",
-    "unique",
-    "embedding",
-    "gather",
-    "take_along_dim",
-}
+# These select or sort too, and do not reach an operator that has a kernel.
+_UNCOVERED = {"median", "nanmedian", "mode", "unique", "unique_consecutive", "gather", "take", "take_along_dim"}
+
+Placement = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 class Recorder(TorchFunctionMode):
     """`skipped` counts, by op, the calls that a drop-in would hand to torch whatever the table.
 
-    `uncovered` counts the calls that select or sort, and have no drop-in.
+    `uncovered` counts the calls that select or sort, and have no drop-in. As a function mode, it sees only those.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.skipped: Counter[str] = Counter()
         self.uncovered: Counter[str] = Counter()
-        self._calls: Counter[tuple[Any, ...]] = Counter()
+        # The op, where each of its tensors lies, and the case's other keys.
+        self._calls: Counter[tuple[str, tuple[Placement, ...], tuple[tuple[str, Any], ...]]] = Counter()
+        functions = ((v.op, inspect.unwrap(v.function)) for v in REGISTRY.variants.values() if v.op not in OPERATORS)
+        self._plugin_ops = {_place(f.__code__): op for op, f in functions if inspect.isfunction(f)}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """With no table, a script's own calls of the drop-ins reach torch, and are seen too."""
+        Route.observer = self._note_operator
+        route_the_process()
+        if self._plugin_ops:
+            threading.setprofile(self._note_function)
+            sys.setprofile(self._note_function)
+        try:
+            with tables_in_front([], alone=True), self:
+                yield
+        finally:
+            sys.setprofile(None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if torch.compiler.is_compiling():
-            return result
-        if func in ATTEMPTS:
+        if not torch.compiler.is_compiling():
+            name = getattr(func, "__name__", "")
+            if name in _UNCOVERED:
+                self.uncovered[name] += 1
+            elif (
+                name == "__getitem__" and isinstance(args[1], Tensor) and args[1].ndim and args[1].dtype == torch.int64
+            ):
+                self.uncovered["x[index]"] += 1
+        return func(*args, **kwargs or {})
+
+    def _note_operator(self, name: str, x: Tensor, call: tuple[Any, ...] | None) -> None:
+        if call is not None and x.layout == torch.strided and not (x.is_nested or x.is_meta):
+            op, arguments = ("topk", as_topk(x.shape, *call[:2])) if name == "kthvalue" else (name, call)
+            if arguments and x.numel():
+                self._note_along_dim(REGISTRY.ops[op].signature, x, arguments)
+                return
+        self.skipped[name] += 1
+
+    def _note_along_dim(self, op: Signature, x: Tensor, arguments: Any) -> None:
+        keys = zip((key for _, key in op.call), arguments, strict=True)
+        self._calls[op.name, (_placement(x),), (("dtype", x.dtype), *keys)] += 1
+
+    def _note_function(self, frame: FrameType, event: str, _: object) -> None:
+        """Python's profile function. A variant that calls another of its op makes one call."""
+        if event != "call" or (name := self._plugin_ops.get(_place(frame.f_code))) is None:
+            return
+        caller = frame.f_back
+        while caller is not None and self._plugin_ops.get(_place(caller.f_code)) != name:
+            caller = caller.f_back
+        if caller is None:
+            op, code = REGISTRY.ops[name].signature, frame.f_code
+            values = [frame.f_locals[key] for key in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
             try:
-                self._calls[_described(func, args, kwargs or {})] += 1
-            except (TypeError, ValueError, RuntimeError):
-                self.skipped[func.__name__] += 1
-        elif getattr(func, "__name__", "") in _UNCOVERED:
-            self.uncovered[func.__name__] += 1
-        return result
+                if isinstance(op, NamedSignature):
+                    self._note_named(op, dict(zip(op.parameters, values, strict=False)))
+                else:
+                    others = (one.numel() if isinstance(one, Tensor) else one for one in values[1 : 1 + len(op.call)])
+                    self._note_along_dim(op, values[0], others)
+            except (InvalidArgument, AttributeError, IndexError, TypeError, ValueError, RuntimeError):
+                self.skipped[name] += 1
+
+    def _note_named(self, op: NamedSignature, given: Mapping[str, Any]) -> None:
+        reader = CallReader(op)
+        known = reader.parameters(reader.read((), given))
+        if known is None:
+            raise InvalidArgument("an input does not have its declared dtype")
+        if op.backward:
+            known["backward"] = torch.is_grad_enabled() and any(given[name].requires_grad for name in op.backward)
+        keys = tuple((key, known[key]) for key in op.keys if key in known)
+        self._calls[op.name, tuple(_placement(given[spec.name]) for spec in op.inputs), keys] += 1
 
     def cases(self) -> list[Case]:
         """The most frequent first."""
-        load_plugins()
         calls: Counter[Case] = Counter()
-        for (op, shape, strides, offset, dtype, keys), count in self._calls.items():
-            signature = REGISTRY.ops[op].signature
-            given = {key: dict(keys)[parameter] for parameter, key in signature.call}
+        for (name, placements, keys), count in list(self._calls.items()):
+            op, layouts = REGISTRY.ops[name].signature, [layout_of(*placement) for placement in placements]
+            if isinstance(op, NamedSignature):
+                geometry: dict[str, Any] = {"layout": dict(zip(op.tensor_names, layouts, strict=False))}
+            else:
+                geometry = {"shape": list(placements[0][0]), "layout": layouts[0]}
             try:
-                layout = layout_of(shape, strides, offset)
-                calls[signature.case(given | {"shape": list(shape), "dtype": dtype, "layout": layout})] += count
+                calls[op.case(dict(keys) | geometry)] += count
             except InvalidArgument:
-                self.skipped[op] += count
+                self.skipped[name] += count
         return [case.replace(calls=count) for case, count in calls.most_common(MAX_CASES)]
 
 
-def _described(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """The call as one of a built-in op."""
-    bound = _SIGNATURES[func].bind(*args, **{name: value for name, value in kwargs.items() if value is not None})
-    bound.apply_defaults()
-    keys: dict[str, Any] = {"dim": 0, "descending": False, **bound.arguments}  # msort has neither
-    x, axis = keys.pop("input"), keys.pop("axis", None)
-    dim = keys["dim"] if axis is None else axis
-    (keys["dim"],) = dim if isinstance(dim, tuple | list) else [dim]
-    if keys.pop("dtype", None) is not None or not x.numel():
-        raise ValueError
-    keys = {
-        name: value.numel() if name == "index" else int(value) if isinstance(value, Tensor) else value
-        for name, value in keys.items()
-    }
-    if func.__name__ == "kthvalue":
-        if (nearer := nearer_end(x, keys["k"], keys["dim"])) is None:
-            raise ValueError
-        keys |= {"k": nearer[0], "largest": nearer[1], "sorted": True}
-    op = {"argsort": "sort", "msort": "sort", "kthvalue": "topk"}.get(func.__name__, func.__name__)
-    return op, x.shape, x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize, x.dtype, tuple(keys.items())
+def _place(code: CodeType) -> tuple[str, int]:
+    """The same if the script is the plugin itself, and so defines its functions again."""
+    return code.co_filename, code.co_firstlineno
 
 
-def record(script: Path, arguments: Sequence[str], out: Path) -> tuple[list[Case], Recorder, bool]:
-    """Returns the cases, what recorded them, and whether the script ended well. The spec is written even if not."""
-    if not script.exists():
-        raise InvalidArgument(f"{script}: no such script; give the Python file itself, without `python`")
-    if out.suffix.lower() in (".csv", ".tsv"):
-        raise InvalidArgument(f"{out}: a recorded spec is TOML; give --out a name that ends in .toml")
-    require_replaceable(out, "a recorded spec", lambda head: head.startswith(_MARK.encode()))
-    out, recorder, ended_well = out.absolute(), Recorder(), False  # the script may change folder
-    sys.argv[:] = [str(script), *arguments]
-    sys.path.insert(0, str(script.resolve().parent))
-    try:
-        # With no table, a script's own calls of the drop-ins reach torch, and are seen too.
-        with tables_in_front([], alone=True), recorder:
-            runpy.run_path(str(script), run_name="__main__")
-        ended_well = True
-    except SystemExit as exit:
-        ended_well = not exit.code
-        if isinstance(exit.code, str):
-            print(exit.code, file=sys.stderr)
-    except Exception:
-        traceback.print_exc()
-    finally:
-        if cases := recorder.cases():
-            sections = (f"{case.to_toml().replace(_SEED, '')}calls = {case.calls}\n" for case in cases)
-            write_whole(out, "\n".join([_MARK, *sections]))
-    return cases, recorder, ended_well
+def _placement(x: Tensor) -> Placement:
+    return tuple(x.shape), x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize
+
+
+def write_spec(cases: list[Case], out: Path) -> None:
+    sections = (f"{case.to_toml().replace(_SEED, '')}calls = {case.calls}\n" for case in cases)
+    write_whole(out, "\n".join([MARK, *sections]))

@@ -1,15 +1,29 @@
-"""Stands in for a GPU: compiles a Program's own .cu file with g++, and runs its kernels on CPU tensors."""
+"""Stands in for a GPU: compiles a Program's own .cu file with g++, and runs its kernels on CPU tensors.
+
+Only libcuda is replaced, by driver.cpp, so every launch goes through the real launcher.
+"""
 
 import ctypes
+import dataclasses
+import functools
+import importlib.util
 import itertools
 import re
 import subprocess
+import threading
 from pathlib import Path
 
-from bakeoff.harness.cuda import CudaError
-from bakeoff.harness.cuda.kinds import KIND_OF
-from bakeoff.harness.cuda.parameters import Parameters
+import torch
 
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.core.build_cache import cached_file
+from bakeoff.harness.core.plugins import load_plugins
+from bakeoff.harness.cuda import driver
+from bakeoff.harness.cuda.kinds import KIND_OF
+
+DRIVER = Path(__file__).with_name("driver.cpp")
+# Triton ships NVIDIA's cuda.h.
+INCLUDE = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 KERNEL = re.compile(r"^(?:KERNEL\(.*?\)|extern \"C\" __global__ void) (\w+)\(", re.MULTILINE)
 # Fortified longjmp refuses to change stacks. Unique symbols would be shared between libraries.
@@ -24,13 +38,68 @@ template <class... P> const int* kinds_of(void (*)(P...)) {{
 """
 
 
-class EmulatedGpu:
+@functools.cache
+def stand_in_driver(*flags):
+    command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{INCLUDE}", *flags, DRIVER, "-o"]
+    recipe = [DRIVER.read_text(), flags]
+    library = ctypes.CDLL(cached_file("driver", ".so", recipe, lambda to: subprocess.run([*command, to], check=True)))
+    library.take_journal.restype = ctypes.c_char_p
+    return library
+
+
+def install(monkeypatch):
+    """CPU tensors then count as being on the emulated GPU. There is one, since programs and plans remember theirs."""
+    monkeypatch.setattr(driver, "_driver", stand_in_driver)
+    monkeypatch.setitem(driver.GPUS, -1, _the_gpu())
+    return _the_gpu()
+
+
+def pose_as_cuda(op, *names):
+    """For a process of its own: the drop-ins then run these CUDA variants on CPU tensors."""
+    load_plugins()
+    driver._driver = stand_in_driver
+    driver.GPUS[-1] = _the_gpu()
+    for name in names:
+        variant = REGISTRY.variants[op, name]
+        REGISTRY.variants[op, name] = dataclasses.replace(variant, devices=None, unavailable=lambda: None)
+
+
+@functools.cache
+def _the_gpu():
+    return EmulatedGpu()
+
+
+def journal():
+    """A line for each launch and memset since the last call."""
+    return stand_in_driver().take_journal().decode().splitlines()
+
+
+class Streams(threading.local):
+    current = 0
+
+
+STREAMS = Streams()
+
+
+class EmulatedGpu(driver.Gpu):
     """Few multiprocessors, so that plans spread small inputs as they would large ones."""
 
     index, capability, arch, shared_bytes = -1, 90, "sm_90", 227 * 1024
 
     def __init__(self, multiprocessors=4):
         self.multiprocessors = multiprocessors
+        self._open()
+
+    @staticmethod
+    def stream():
+        return STREAMS.current
+
+    @staticmethod
+    def empty(shape, strides, dtype):
+        """Filled with garbage, so that memory which a plan fails to clear shows."""
+        tensor = torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
+        ctypes.memset(tensor.data_ptr(), 0xA5, tensor.nbytes)
+        return tensor
 
     def load(self, program, defines):
         names = KERNEL.findall(program.texts()[0])
@@ -42,23 +111,10 @@ class EmulatedGpu:
             subprocess.run(["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True)
 
         recipe = [HEADER.read_text(), KINDS, FLAGS, macros]
-        return EmulatedModule(ctypes.CDLL(program._cached(".cpu.so", recipe, compile)))
-
-
-class EmulatedModule:
-    def __init__(self, library):
-        self.library = library
-
-    def launch(self, name, grid, block, *arguments, shared=0, overlap=False):
-        grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
-        if grid[0] >= 2**31 or max(grid[1:]) > 65535 or block > 1024 or block % 32 or shared > EmulatedGpu.shared_bytes:
-            raise CudaError(f"{name}: a GPU would refuse grid {grid}, block {block}, {shared} shared bytes")
-        if 0 in grid:
-            return
-        sizes, launch = self.library[f"sizes_of_{name}"], self.library[f"launch_{name}"]
-        sizes.restype, launch.restype = ctypes.POINTER(ctypes.c_uint), ctypes.c_char_p
-        kinds = self.library[f"kinds_of_{name}"]
-        kinds.restype = ctypes.POINTER(ctypes.c_int)
-        parameters = Parameters(name, *(list(itertools.takewhile(bool, numbers())) for numbers in (sizes, kinds)))
-        if fault := launch((ctypes.c_uint * 3)(*grid), block, shared, parameters.pack(arguments)):
-            raise CudaError(f"{name}: {fault.decode()}")
+        path = program._cached(".so", recipe, compile)
+        library, kinds = ctypes.CDLL(path), {}
+        for name in names:
+            kinds_of = library[f"kinds_of_{name}"]
+            kinds_of.restype = ctypes.POINTER(ctypes.c_int)
+            kinds[name] = list(itertools.takewhile(bool, kinds_of()))
+        return self.module(bytes(path), program.path.name, kinds)

@@ -185,6 +185,10 @@ inline void run_block() {
 inline const char* run_grid(const unsigned* grid, unsigned threads, unsigned shared_bytes) {
   gridDim = {grid[0], grid[1], grid[2]}, blockDim = {threads, 1, 1};
   fault = nullptr;
+  // A fiber may hold the address of the last thread's shared memory.
+  static const void* last_shared;
+  if (std::exchange(last_shared, dynamic_shared) != dynamic_shared)
+    for (Fiber& fiber : fibers) fiber.started = false;
   const Shuffled order(uint64_t(grid[0]) * grid[1] * grid[2]);
   const auto [shared, size] = shared_memory();
   memset(shared, GARBAGE, size);

@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import sys
 import sysconfig
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -51,6 +52,10 @@ def _same_project(module: ModuleType, home: ModuleType) -> bool:
 
 
 def _imports(module: ModuleType) -> list[ModuleType]:
+    for name, base in imported_names(module):
+        if base.startswith("bakeoff.variants.") and name not in sys.modules:  # which a function may import only later
+            with suppress(ImportError):
+                __import__(base, fromlist=[name.rpartition(".")[2]])
     names = (name if name in sys.modules else base for name, base in imported_names(module))
     return [sys.modules[name] for name in names if name in sys.modules]
 

@@ -50,7 +50,7 @@ class Registry:
     def validate(self) -> None:
         """Run once all plugins are in, since a variant may be registered before its op."""
         for variant in self.variants.values():
-            home = getattr(getattr(variant.function, "__code__", None), "co_filename", "a plugin")
+            home = getattr(getattr(inspect.unwrap(variant.function), "__code__", None), "co_filename", "a plugin")
             with located(f"{home}: variant {variant.name!r}"):
                 if variant.op not in self.ops:
                     raise unknown("op", variant.op, self.ops)
@@ -143,6 +143,7 @@ def _settings(params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] 
 
 def is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
     """Whether the same `def` ran again, as it does when a module is reloaded."""
+    old, new = inspect.unwrap(old), inspect.unwrap(new)
     if not (inspect.isfunction(old) and inspect.isfunction(new)) or old.__code__ is new.__code__:
         return False
     places = {(f.__code__.co_filename, f.__code__.co_firstlineno) for f in (old, new)}

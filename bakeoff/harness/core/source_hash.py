@@ -9,23 +9,33 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from bakeoff.harness.core.canonical import canonical_c, canonical_python
 from bakeoff.harness.core.project_modules import closure, imported_names, is_library, is_python, source_of, tree_of
 from bakeoff.harness.core.released_files import RELEASED_FILES
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl")
-# What compiles and launches a CUDA variant's kernels.
-_LAUNCHER = ("driver.py", "library.py", "parameters.py", "program.py", "source.py")
-_LAUNCHER_NAME = re.compile(r"bakeoff(\.harness)?\.cuda\b")
+# What compiles and launches kernels: for each package of the harness, its files that a variant's time depends on.
+_LAUNCHERS = {
+    "cuda": ("driver.py", "library.py", "parameters.py", "program.py", "source.py"),
+    "cpu": ("program.py", "team.py", "team.ll"),
+    "plans": ("buffers.py", "launcher.ll", "plan.py", "planned.py", "steps.py", "structs.py"),
+}
+_CUDA_NAME = re.compile(r"bakeoff(\.harness)?\.cuda\b")
 
 
 class SourceFiles:
-    """CUDA code. A module that holds one at top level has its text in its hash."""
+    """The code of some kernels. A module that holds one at top level has that code and its launcher in its hash."""
+
+    launcher: ClassVar[str]
 
     def texts(self) -> Iterable[str]:
-        raise NotImplementedError
+        """In C or CUDA."""
+        return ()
+
+    def python_files(self) -> Iterable[Path]:
+        return ()
 
 
 class Digests(NamedTuple):
@@ -82,21 +92,24 @@ def _digests(module: ModuleType) -> list[Digests]:
     held = [value for value in vars(module).values() if issubclass(type(value), SourceFiles)]
     files = [_of_python(tree_of(module), source_of(module))]
     files += [_of_c(text.encode()) for source in held for text in source.texts()]
-    return files + _launcher() if held or _names_launcher(module) else files
+    files += [_of_own_file(path) for source in held for path in source.python_files()]
+    launchers = {source.launcher for source in held} or ({"cuda"} if _names_cuda(module) else set())
+    if any(type(value).__module__ == "bakeoff.harness.plans.planned" for value in vars(module).values()):
+        launchers.add("plans")
+    harness = Path(__file__).parents[1]
+    return files + [_of_own_file(harness / package / name) for package in launchers for name in _LAUNCHERS[package]]
 
 
-def _names_launcher(module: ModuleType) -> bool:
-    if any(_LAUNCHER_NAME.match(name) for name, _ in imported_names(module)):
+def _names_cuda(module: ModuleType) -> bool:
+    if any(_CUDA_NAME.match(name) for name, _ in imported_names(module)):
         return True
     nodes = ast.walk(tree_of(module)) if b"cuda" in source_of(module) else ()
-    return any(
-        isinstance(n, ast.Attribute) and n.attr == "cuda" and _LAUNCHER_NAME.match(ast.unparse(n)) for n in nodes
-    )
+    return any(isinstance(n, ast.Attribute) and n.attr == "cuda" and _CUDA_NAME.match(ast.unparse(n)) for n in nodes)
 
 
 @cache
-def _launcher() -> list[Digests]:
-    return [_of_file(Path(__file__).parents[1] / "cuda" / name) for name in _LAUNCHER]
+def _of_own_file(path: Path) -> Digests:
+    return _of_file(path)
 
 
 def _of_file(path: Path) -> Digests:

@@ -4,6 +4,7 @@ from bakeoff.harness.cuda.driver import CudaError, Gpu, Module, current_gpu, cur
 from bakeoff.harness.cuda.library import Library, no_nvcc
 from bakeoff.harness.cuda.program import Program
 from bakeoff.harness.cuda.source import CompileError
+from bakeoff.harness.plans import Struct
 
 __all__ = [
     "CompileError",
@@ -12,6 +13,7 @@ __all__ = [
     "Library",
     "Module",
     "Program",
+    "Struct",
     "current_gpu",
     "current_stream",
     "gpu_of",

@@ -9,8 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.build_cache import cache_folder
 from bakeoff.harness.cuda.driver import no_gpu
-from bakeoff.harness.cuda.source import CompileError, Defines, Source, cache_folder
+from bakeoff.harness.cuda.source import CompileError, Defines, Source
 
 
 def compile_ahead(archs: Sequence[str], only: Sequence[str], say: Callable[[str], None]) -> int:

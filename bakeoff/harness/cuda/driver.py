@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
 from bakeoff.harness.cuda.parameters import Parameters
+from bakeoff.harness.plans import RECORDER, Address, Buffer, Recorder, steps
+from bakeoff.harness.plans.steps import BODY, STREAM, Step, argument_at, relocation
 
 if TYPE_CHECKING:
     from bakeoff.harness.cuda.source import Defines, Source
@@ -22,8 +25,11 @@ _ERROR_INVALID_VALUE = 1
 _FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _LAUNCH_CONFIG = struct.Struct("7IPPI4x")
+_STREAM_IN_CONFIG = struct.calcsize("7I0P")
 _OVERLAP = ctypes.create_string_buffer(struct.pack("I4xi60x", _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, 1))
 _OVERLAP_ADDRESS = ctypes.addressof(_OVERLAP)
+
+_POINTERS = (Address, Tensor)
 
 Dimensions = int | Sequence[int]
 
@@ -51,15 +57,27 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+def _address_of(function: str) -> int:
+    return ctypes.cast(getattr(_driver(), function), c_void_p).value or 0
+
+
+def _error(doing: str, result: int) -> CudaError:
+    name = c_char_p()
+    _driver().cuGetErrorName(result, byref(name))
+    return CudaError(f"{(name.value or b'CUDA error').decode()} while {doing}")
+
+
+def _launch_error(name: str, grid: Sequence[int], block: Sequence[int], shared: int, result: int) -> CudaError:
+    return _error(f"launching {name} with grid {grid}, block {block} and {shared} shared bytes", result)
+
+
 def _require(result: int, doing: str) -> None:
     if result:
-        name = c_char_p()
-        _driver().cuGetErrorName(result, byref(name))
-        raise CudaError(f"{(name.value or b'CUDA error').decode()} while {doing}")
+        raise _error(doing, result)
 
 
 class Gpu:
-    """One device: what a launch plan needs to know, and its context."""
+    """One device: what a launch plan needs to know, and its context. It is the `Target` of the plans that run on it."""
 
     def __init__(self, index: int) -> None:
         properties: Any = torch.cuda.get_device_properties(index)
@@ -68,15 +86,57 @@ class Gpu:
         self.arch = f"sm_{self.capability}"
         self.multiprocessors: int = properties.multi_processor_count
         self.shared_bytes: int = properties.shared_memory_per_block_optin
+        self.stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
+        self.empty: Callable[[Any, Any, Any], Tensor] = (
+            _empty_strided_cuda if torch.cuda.device_count() == 1 else self._empty_among_several
+        )
+        self._open()
+
+    def _open(self) -> None:
+        if not hasattr(_driver(), "cuFuncGetParamInfo"):
+            raise CudaError("the NVIDIA driver is too old; bakeoff needs one for CUDA 12.4 or later")
         device, self._context = c_int(), c_void_p()
-        _require(_driver().cuDeviceGet(byref(device), index), "finding the device")
+        _require(_driver().cuDeviceGet(byref(device), self.index), "finding the device")
         _require(_driver().cuDevicePrimaryCtxRetain(byref(self._context), device), "finding the context")
+        switches = map(_address_of, ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"))
+        self.context: tuple[int, ...] = (self._context.value or 0, *switches)
+        self._counters: dict[int, int] = {}
+
+    def _empty_among_several(self, shape: Any, strides: Any, dtype: Any) -> Tensor:
+        """The quick way allocates on the current device."""
+        if torch._C._cuda_getDevice() == self.index:
+            return _empty_strided_cuda(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", self.index))
 
     def load(self, program: Source, defines: Defines) -> Module:
-        handle = c_void_p()
         cubin = program.build(self.arch, defines).read_bytes()
-        _require(self.call("cuModuleLoadData", byref(handle), cubin), f"loading {program.path.name}")
-        return Module(self, handle, program.parameter_kinds(self.arch, defines))
+        return self.module(cubin, program.path.name, program.parameter_kinds(self.arch, defines))
+
+    def module(self, image: bytes, name: str, kinds: Mapping[str, Sequence[int]]) -> Module:
+        handle = c_void_p()
+        _require(self.call("cuModuleLoadData", byref(handle), image), f"loading {name}")
+        return Module(self, handle, kinds)
+
+    def zeroing(self, region: int, size: int) -> Step:
+        places = relocation(argument_at(0), region) + relocation(argument_at(3), STREAM)
+        return steps.step((_address_of("cuMemsetD8Async"), 0, 0, size, 0), b"", places, _ZEROING_ERROR)
+
+    def counters(self, stream: int) -> int:
+        """A graph may be replayed on any stream, so a capture gets none. The default stream is never captured.
+
+        The memory is not torch's, whose graph pools allow no tensor to outlive a call but its outputs.
+        """
+        if stream:
+            capturing = c_int()
+            if _driver().cuStreamIsCapturing(c_void_p(stream), byref(capturing)) or capturing:
+                return 0
+        if stream not in self._counters:
+            address, size = c_uint64(), c_size_t(steps.KEPT_COUNTER_BYTES)
+            if self.call("cuMemAlloc_v2", byref(address), size):
+                return 0
+            _require(self.call("cuMemsetD8Async", address, 0, size, c_void_p(stream)), "clearing memory")
+            self._counters.setdefault(stream, address.value)
+        return self._counters[stream]
 
     def call(self, function: str, *arguments: Any) -> int:
         """A driver call in this device's context, whichever one the thread has."""
@@ -92,9 +152,10 @@ class Gpu:
 
 
 GPUS: dict[int, Gpu] = {}
+_ZEROING_ERROR = partial(_error, "clearing memory")
 
 
-def gpu_of(tensor: Tensor) -> Gpu:
+def gpu_of(tensor: Tensor | Buffer) -> Gpu:
     index = tensor.get_device()
     if index not in GPUS and not tensor.is_cuda:
         raise CudaError(f"a CUDA kernel needs a tensor on a GPU, not on {tensor.device}")
@@ -124,8 +185,9 @@ class Module:
         overlap: bool = False,
     ) -> None:
         """Queue a kernel on torch's current stream. A failed launch raises; an empty grid does nothing.
+        Inside a planned function, the launch becomes a step of the plan.
 
-        arguments: a tensor or None for a pointer, an int or a float for a number, bytes for a struct.
+        arguments: a tensor or None for a pointer, an int or a float for a number, a `Struct`'s bytes for a struct.
                    A number arrives with its value, or is a TypeError.
         shared:    bytes of dynamic shared memory
         overlap:   from sm_90 on, let it start before the previous kernel ends. It must then run
@@ -137,16 +199,29 @@ class Module:
             return
         gpu = self.gpu
         kernel = self._kernels.get(name) or self._find(name)
-        attributes = int(overlap and gpu.capability >= 90)
-        config = _LAUNCH_CONFIG.pack(*grid, *block, shared, current_stream(gpu.index), _OVERLAP_ADDRESS, attributes)
+        if shared > kernel.shared:
+            self._allow(kernel, name, shared)
+        recorder, attributes = RECORDER.get(), int(overlap and gpu.capability >= 90)
+        config = _LAUNCH_CONFIG.pack(
+            *grid, *block, shared, 0 if recorder else gpu.stream(), _OVERLAP_ADDRESS, attributes
+        )
+        if recorder:
+            recorder.add(
+                gpu, kernel.step(recorder, config, arguments, partial(_launch_error, name, grid, block, shared))
+            )
+            return
         with kernel.parameters.lock:
-            if shared > kernel.shared:
-                limit = _FUNCTION_MAX_DYNAMIC_SHARED_BYTES
-                _require(gpu.call("cuFuncSetAttribute", kernel.handle, limit, shared), f"giving {name} {shared} bytes")
-                kernel.shared = shared
             result = gpu.call("cuLaunchKernelEx", config, kernel.handle, kernel.parameters.pack(arguments), None)
         if result:
-            _require(result, f"launching {name} with grid {grid}, block {block} and {shared} shared bytes")
+            raise _launch_error(name, grid, block, shared, result)
+
+    def _allow(self, kernel: _Kernel, name: str, shared: int) -> None:
+        """The limit only ever rises, since other threads and earlier plans count on it."""
+        with kernel.parameters.lock:
+            if shared > kernel.shared:
+                result = self.gpu.call("cuFuncSetAttribute", kernel.handle, _FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared)
+                _require(result, f"giving {name} {shared} bytes")
+                kernel.shared = shared
 
     def _find(self, name: str) -> _Kernel:
         handle, offset, size = c_void_p(), c_size_t(), c_size_t()
@@ -163,6 +238,25 @@ class Module:
 
 
 class _Kernel:
+    """After its call, the body of a launch holds the configuration, a pointer to each parameter, and the parameters."""
+
     def __init__(self, handle: c_void_p, parameters: Parameters) -> None:
         self.handle, self.parameters = handle, parameters
         self.shared = 0
+        count, pointers_at = len(parameters.offsets), steps.CALL_BYTES + _LAUNCH_CONFIG.size
+        self._positions = [pointers_at + 8 * count + offset for offset in parameters.offsets]
+        self._pointers = struct.pack(f"{count}Q", *self._positions)
+        self._call = _address_of("cuLaunchKernelEx"), steps.CALL_BYTES, handle.value or 0, pointers_at, 0
+        into_body = [argument_at(0), argument_at(2), *range(pointers_at, pointers_at + 8 * count, 8)]
+        self._relocations = b"".join(relocation(position, BODY) for position in into_body)
+        self._relocations += relocation(steps.CALL_BYTES + _STREAM_IN_CONFIG, STREAM)
+
+    def step(self, recorder: Recorder, config: bytes, arguments: Sequence[Any], failure: Any) -> Step:
+        body, relocations = config + self._pointers + self.parameters.encode(arguments), self._relocations
+        for position, argument in zip(self._positions, arguments, strict=True):
+            if isinstance(argument, bytes):
+                for offset, target in getattr(argument, "pointers", ()):
+                    relocations += relocation(position + offset, recorder.number_of(target))
+            elif isinstance(argument, _POINTERS):
+                relocations += relocation(position, recorder.number_of(argument))
+        return steps.step(self._call, body, relocations, failure)

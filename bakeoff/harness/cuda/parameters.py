@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bakeoff.harness.plans import Address
+
 _FLOATS = {2: "e", 4: "f", 8: "d"}
 
 
@@ -38,11 +40,17 @@ class Parameters:
         self._encoders = [_ENCODERS[kind] for kind in self._kinds]
         self.lock = threading.Lock()
         self._buffer = ctypes.create_string_buffer(sum(sizes) + 1)
-        addresses = itertools.accumulate(sizes, initial=ctypes.addressof(self._buffer))
+        self.offsets = list(itertools.accumulate(sizes, initial=0))[:-1]
+        addresses = (ctypes.addressof(self._buffer) + offset for offset in self.offsets)
         self._pointers = (ctypes.c_void_p * (len(sizes) + 1))(*addresses)
 
     def pack(self, arguments: Sequence[Any]) -> ctypes.Array[ctypes.c_void_p]:
         """A pointer to each argument's bytes."""
+        self._buffer.raw = self.encode(arguments)
+        return self._pointers
+
+    def encode(self, arguments: Sequence[Any]) -> bytes:
+        """The arguments, one after another. A plan's address gives its offset within its region."""
         if len(arguments) != len(self._sizes):
             raise TypeError(f"{self._kernel} takes {len(self._sizes)} arguments, not {len(arguments)}")
         parts: list[bytes] = []
@@ -54,8 +62,7 @@ class Parameters:
             if len(part) != size:
                 raise self._misfit(argument, len(parts))
             parts.append(part)
-        self._buffer.raw = b"".join(parts)
-        return self._pointers
+        return b"".join(parts)
 
     def _misfit(self, argument: Any, at: int) -> TypeError:
         what = argument if isinstance(argument, int | float) else type(argument).__name__
@@ -93,6 +100,8 @@ def _bfloat16(argument: Any, size: int) -> bytes:
 
 
 def _pointer(argument: Any, size: int) -> bytes:
+    if isinstance(argument, Address):
+        return argument.offset.to_bytes(8, "little", signed=True)
     if isinstance(argument, Tensor):
         return argument.data_ptr().to_bytes(8, "little")
     if argument is None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from bakeoff.harness.cuda import kinds
 from bakeoff.harness.cuda.driver import Module, gpu_of
 from bakeoff.harness.cuda.source import CompileError, Defines, Source
+from bakeoff.harness.plans import Buffer
 
 _OPTIONS = {"std": "c++17", "lineinfo": True, "device_as_default_execution_space": True}
 
@@ -28,7 +29,7 @@ class Program(Source):
         super().__init__(*args, **options)
         self._modules: dict[tuple[Any, ...], Module] = {}
 
-    def load(self, tensor: Tensor, /, **defines: int | str) -> Module:
+    def load(self, tensor: Tensor | Buffer, /, **defines: int | str) -> Module:
         """The kernels, compiled with these macros, on the GPU that holds `tensor`."""
         key = (tensor.get_device(), *defines.items())
         module = self._modules.get(key)
@@ -44,6 +45,8 @@ class Program(Source):
         return None
 
     def build(self, arch: str, defines: Defines) -> Path:
+        if reason := self.unavailable():
+            raise CompileError(self.path, f"error: {reason}")
         recipe = [arch, dict(defines), _OPTIONS, _nvrtc_version()]
         return self._cached(".cubin", recipe, lambda target: target.write_bytes(self._compile(arch, defines)))
 

@@ -1,9 +1,5 @@
-"""A CUDA source file, and the disk cache of what is compiled from it."""
+"""A CUDA source file, with the headers that it includes."""
 
-import fcntl
-import hashlib
-import json
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import ClassVar
 
-from bakeoff.harness.core import InvalidArgument, off_the_clock
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.build_cache import cached_file
 from bakeoff.harness.core.source_hash import SourceFiles
 
 Defines = Mapping[str, int | str]
@@ -27,14 +24,10 @@ class CompileError(RuntimeError):
         super().__init__(f"{path.name} does not compile: {first.strip()}\n{log}")
 
 
-def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("BAKEOFF_CACHE") or caches / "bakeoff")
-
-
 class Source(SourceFiles):
     """`ahead` lists the sets of macros that `bakeoff compile` builds. Any other is built on first use."""
 
+    launcher = "cuda"
     declared: ClassVar[list["Source"]] = []
 
     def __init__(self, path: str | PathLike[str], *, ahead: Iterable[Defines] = ({},)) -> None:
@@ -75,15 +68,4 @@ class Source(SourceFiles):
 
     def _cached(self, suffix: str, recipe: Sequence[object], compile: Callable[[Path], object]) -> Path:
         """`recipe` is all that the result depends on besides the text. `compile` writes the file it is given."""
-        digest = hashlib.sha256(json.dumps([self.texts(), recipe], sort_keys=True).encode()).hexdigest()
-        target = cache_folder() / f"{self.path.stem}-{digest[:20]}{suffix}"
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_suffix(".partial")
-            with off_the_clock(), target.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # several processes may want it at once
-                if not target.exists():
-                    compile(partial)
-                    partial.replace(target)
-                    target.with_suffix(".lock").unlink(missing_ok=True)
-        return target
+        return cached_file(self.path.stem, suffix, [self.texts(), recipe], compile)

@@ -1,5 +1,6 @@
 """Whether a tree was fitted on this hardware and to this code."""
 
+import importlib
 import warnings
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import torch
 from bakeoff.harness.core import BASELINE, REGISTRY
 from bakeoff.harness.core.errors import StaleTable
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.core.plugins import load_plugins
+from bakeoff.harness.core.plugins import BUILT_IN, load_plugins
 from bakeoff.harness.machine.environment import hardware_name
 from bakeoff.harness.tables.tree import Tree
 
@@ -19,7 +20,9 @@ def hardware_here(device: torch.device) -> str:
 
 def misfits(tree: Tree, hardware: str | None) -> list[str]:
     """Only the variants that this process has registered can be compared with the tree's."""
-    load_plugins()
+    importlib.import_module(BUILT_IN)
+    if any((tree.op.name, name) not in REGISTRY.variants for name in tree.names):
+        load_plugins()  # which reads the metadata of every installed package
     fitted_on, problems = hardware_of(tree.environment), []
     if hardware not in (None, fitted_on):
         problems.append(f"was fitted on {fitted_on}, and this is {hardware}")

@@ -8,22 +8,44 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from bakeoff.harness.core.bits import bits as as_integers
+from bakeoff.harness.core.numba_cache import follow_imports
 from bakeoff.variants.common import cpu
-from bakeoff.variants.common.cpu import Array, Geometry, order_key, output_offset, row_offset
 from bakeoff.variants.common.rows import resized, rows_of
 
-MAX_N = 2**31
+follow_imports("bakeoff.variants.")
+
+Array = NDArray[Any]
+
 # Rows are packed, sorted and unpacked this many words at a time, which stay in the cache in between.
 _BATCH_WORDS = 2**15
 # Handing work to a Python thread takes some tens of microseconds.
 _LEAST_ELEMENTS_PER_THREAD = 2**14
+
+
+class Geometry(NamedTuple):
+    """`Rows`, in a form that numba takes."""
+
+    rows: int
+    n: int
+    step: int
+    inner: int
+    sizes: Array
+    strides: Array
+
+
+def _flat_bits(x: Tensor) -> Array:
+    """The memory from the first element of `x` to its last. `.numpy()` would forbid resizing the tensor."""
+    span = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return np.from_dlpack(as_integers(x.detach().as_strided([span], [1])))
 
 
 def rank(x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool) -> tuple[Tensor, Tensor]:
@@ -31,7 +53,7 @@ def rank(x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool) -> tup
     shape = resized(x.shape, dim, k)
     values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
     if values.numel():
-        job = _Job(x, dim, k, larger_first, in_order, cpu.flat_bits(values), cpu.flat_bits(indices))
+        job = _Job(x, dim, k, larger_first, in_order, _flat_bits(values), _flat_bits(indices))
         count, threads = (
             job.rows.rows,
             max(1, min(torch.get_num_threads(), x.numel() // _LEAST_ELEMENTS_PER_THREAD)),
@@ -49,8 +71,9 @@ def rank(x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool) -> tup
 
 class _Job:
     def __init__(self, x: Tensor, dim: int, k: int, larger_first: bool, in_order: bool, *outputs: Array) -> None:
-        self.bits, self.rows = cpu.flat_bits(x), cpu.geometry(rows_of(x.shape, x.stride(), dim))
-        self.order = cpu.order(x, larger_first)
+        rows, self.bits = rows_of(x.shape, x.stride(), dim), _flat_bits(x)
+        self.rows = Geometry(rows.count, rows.n, rows.step, rows.inner, np.array(rows.sizes), np.array(rows.strides))
+        self.order = tuple(map(self.bits.dtype.type, cpu.order(x.dtype, larger_first)))
         self.k, self.outputs = k, outputs
         self.wide = x.itemsize == 8
         self.in_order = in_order or self.wide
@@ -105,6 +128,35 @@ def _together(jobs: Sequence[Callable[[], None]]) -> None:
     jobs[0]()
     for other in others:
         other.result()
+
+
+@numba.njit(inline="always")
+def row_offset(rows: Geometry, row: int) -> int:
+    last = len(rows.sizes) - 1
+    offset = 0
+    for d in range(last):
+        offset += row % rows.sizes[d] * rows.strides[d]
+        row //= rows.sizes[d]
+    return offset + row * rows.strides[last]
+
+
+@numba.njit(inline="always")
+def output_offset(rows: Geometry, row: int, length: int) -> int:
+    """Where a row starts in a contiguous output whose dim has this length. Its step there is `inner`."""
+    return row * length if rows.inner == 1 else row + row // rows.inner * rows.inner * (length - 1)
+
+
+@numba.njit(inline="always")
+def order_key(bits: Any, infinity: Any, flip: Any, like: Array) -> Any:
+    """A signed key of the element's width, which keeps loops over it vectorised. The smaller ranks ahead.
+
+    `flip` is -1 where larger values rank ahead, and else 0.
+    """
+    narrow = like.dtype.type
+    top = narrow(np.iinfo(like.dtype).max)
+    magnitude = narrow(bits & top)
+    key = top if magnitude > infinity else narrow(-magnitude) if bits < 0 else magnitude
+    return narrow((key if infinity else bits) ^ flip)
 
 
 @numba.njit(nogil=True, cache=True)

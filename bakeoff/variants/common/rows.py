@@ -1,12 +1,11 @@
-"""The geometry of a tensor's rows, for CUDA kernels (device/rows.cuh) and numba ones."""
+"""The geometry of a tensor's rows, for CUDA kernels (device/rows.cuh) and CPU ones (host/rows.py)."""
 
 import math
-import struct
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+
+from bakeoff.harness.plans import Buffer, Struct
 
 OUTER_DIMS = 5
 DTYPE_NAMES = {
@@ -15,31 +14,35 @@ DTYPE_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Rows:
+ROWS = Struct(
+    count="int64",
+    step="int64",
+    inner="int64",
+    dims="int64",
+    sizes=f"int64[{OUTER_DIMS}]",
+    strides=f"int64[{OUTER_DIMS}]",
+)
+
+
+class Rows(NamedTuple):
     """Rows are numbered as in a contiguous tensor. `sizes` and `strides` run from the innermost outward."""
 
-    count: int
+    count: int  # type: ignore[assignment]  # it hides a tuple's method
     n: int
     step: int
     inner: int
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
 
-    @cached_property
+    @property
     def packed(self) -> bytes:
-        unused = (0,) * (OUTER_DIMS - len(self.sizes))
-        fields = (
-            self.count,
-            self.step,
-            self.inner,
-            len(self.sizes),
-            *self.sizes,
-            *unused,
-            *self.strides,
-            *unused,
-        )
-        return struct.pack(f"{len(fields)}q", *fields)
+        dims = len(self.sizes)
+        sizes, strides = self.sizes + (0,) * (OUTER_DIMS - dims), self.strides + (0,) * (OUTER_DIMS - dims)
+        return ROWS(count=self.count, step=self.step, inner=self.inner, dims=dims, sizes=sizes, strides=strides)
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        return self.count, self.n, self.step, self.inner, len(self.sizes), *self.sizes, *self.strides
 
     @property
     def side_by_side(self) -> bool:
@@ -47,23 +50,22 @@ class Rows:
         return self.sizes[0] > 1 and 0 < self.strides[0] < self.step
 
 
-@lru_cache(maxsize=4096)
 def rows_of(shape: tuple[int, ...], strides: tuple[int, ...], dim: int) -> Rows:
-    merged: list[tuple[int, int]] = []
-    for axis in reversed(range(len(shape))):
-        size, stride = shape[axis], strides[axis]
-        if axis == dim or size == 1:
+    sizes: list[int] = []
+    outer_strides: list[int] = []
+    for axis in range(len(shape) - 1, -1, -1):
+        if axis == dim or shape[axis] == 1:
             continue
-        if merged and stride == math.prod(merged[-1]):
-            merged[-1] = (size * merged[-1][0], merged[-1][1])
+        if sizes and strides[axis] == sizes[-1] * outer_strides[-1]:
+            sizes[-1] *= shape[axis]
         else:
-            merged.append((size, stride))
-    sizes, outer_strides = zip(*(merged or [(1, 0)]), strict=True)
-    step = strides[dim] if shape[dim] > 1 else 1
-    return Rows(math.prod(sizes), shape[dim], step, math.prod(shape[dim + 1 :]), sizes, outer_strides)
+            sizes.append(shape[axis])
+            outer_strides.append(strides[axis])
+    step, inner = strides[dim] if shape[dim] > 1 else 1, math.prod(shape[dim + 1 :])
+    return Rows(math.prod(sizes), shape[dim], step, inner, tuple(sizes) or (1,), tuple(outer_strides) or (0,))
 
 
-def with_rows(x: Tensor, dim: int) -> tuple[Tensor, Rows]:
+def with_rows(x: Buffer, dim: int) -> tuple[Buffer, Rows]:
     """`x` and its rows. Only a layout too tangled for `Rows`, which takes rank 7 or more, is copied."""
     rows = rows_of(x.shape, x.stride(), dim)
     return (x, rows) if len(rows.sizes) <= OUTER_DIMS else with_rows(x.contiguous(), dim)

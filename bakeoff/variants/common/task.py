@@ -1,15 +1,14 @@
 """A call of top-k or sort as the kernels see it (device/task.cuh)."""
 
-import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case
-from bakeoff.variants.common.rows import DTYPE_NAMES, resized, with_rows
+from bakeoff.harness.plans import Buffer
+from bakeoff.variants.common.rows import DTYPE_NAMES, ROWS, resized, with_rows
 
 # An item's index has 32 bits, with room to spare for the positions that a last tile pads. A grid has 31.
 MAX_N = 2**32 - 2**20
@@ -17,8 +16,10 @@ MAX_BLOCKS = 2**31 - 1
 # Warp reductions in one instruction came with sm_80.
 OLDEST_CAPABILITY = (8, 0)
 
-_HEAD = struct.Struct("QQQqII")
-_LISTS = struct.Struct("QQI4x")
+TASK = cuda.Struct(x="pointer", values="pointer", indices="pointer", flip="int64", n="uint32", k="uint32", rows=ROWS)
+LISTS = cuda.Struct(items="pointer", counts="pointer", length="uint32")
+
+Outputs = tuple[Buffer, Buffer]
 
 
 def no_kernels() -> str | None:
@@ -47,35 +48,39 @@ def beside(module_file: str) -> Path:
 
 
 class Task:
-    """Allocates the outputs. Kernels then rank each row of `x` and write its first `k` items."""
+    """Allocates the outputs. Kernels then rank each row of `x` and write its first `k` items.
 
-    def __init__(self, x: Tensor, dim: int, k: int, larger_first: bool) -> None:
-        self.x, self.rows = with_rows(x, dim)
-        self.dim, self.n, self.k, self.larger_first = dim, self.rows.n, k, larger_first
+    With `dense`, the outputs have the shape (rows, k) whatever `dim` is.
+    """
+
+    def __init__(self, x: Buffer, dim: int, k: int, larger_first: bool, dense: bool = False) -> None:
+        self.x, rows = with_rows(x, dim)
+        self.rows, shape = (rows._replace(inner=1), [rows.count, k]) if dense else (rows, resized(x.shape, dim, k))
+        self.dim, self.n, self.k, self.larger_first = dim, rows.n, k, larger_first
         self.dtype = DTYPE_NAMES[x.dtype]
         self.item_bytes = item_bytes(x.itemsize)
         self.gpu = cuda.gpu_of(x)
-        shape = resized(x.shape, dim, k)
         self.outputs = values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
-        self.is_empty = not (k and self.rows.count)
-        head = _HEAD.pack(self.x.data_ptr(), values.data_ptr(), indices.data_ptr(), -larger_first, self.n, k)
-        self.packed = head + self.rows.packed
+        self.is_empty = not (k and rows.count)
+        self.packed = TASK(
+            x=self.x, values=values, indices=indices, flip=-larger_first, n=self.n, k=k, rows=self.rows.packed
+        )
 
     def load(self, program: cuda.Program, **defines: int) -> cuda.Module:
         return program.load(self.x, DTYPE=self.dtype, **defines)
 
-    def workspace(self, size: int) -> Tensor:
-        """Uninitialised bytes. torch's allocator makes them safe across streams and under graph capture."""
+    def workspace(self, size: int) -> Buffer:
+        """Uninitialised bytes."""
         return self.x.new_empty(size, dtype=torch.uint8)
 
-    def new_items(self, length: int) -> Tensor:
+    def new_items(self, length: int) -> Buffer:
         return self.workspace(self.rows.count * length * self.item_bytes)
 
 
 class Lists:
     """What is to be sorted in each row: `length` items left by an earlier kernel, or else the row itself."""
 
-    def __init__(self, length: int, items: Tensor | None = None, counts: Tensor | None = None) -> None:
+    def __init__(self, length: int, items: Buffer | None = None, counts: Buffer | None = None) -> None:
         self.length, self.items, self.counts = length, items, counts
         self.follows_kernel = items is not None
-        self.packed = _LISTS.pack(*(0 if at is None else at.data_ptr() for at in (items, counts)), length)
+        self.packed = LISTS(items=items, counts=counts, length=length)

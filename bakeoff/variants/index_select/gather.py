@@ -1,15 +1,13 @@
 """A CUDA gather that follows the strides, with the widest loads that the layout allows."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
-from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, resized, with_rows
 from bakeoff.variants.common.task import beside, no_kernels
@@ -25,23 +23,24 @@ _STREAMING_WITHIN_BYTES, _STREAMED_FROM, _MOST_STREAMED = 32, 1024, 32768
 
 
 @variant("index_select", devices="cuda", unavailable=no_kernels)
-def vector_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
+@planned
+def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
     x, rows = with_rows(x, dim)
-    index, count = index.to(torch.int64).contiguous().view(-1), index.numel()
+    index, count = index.to(torch.int64).contiguous(), index.numel()
     shape = resized(x.shape, dim, count)
     if not count * rows.count:
         return x.new_empty(shape)
     if not rows.n:
         raise IndexError("index_select: an index is out of range, since the dim is empty")
 
-    def launch(kernel: str, size: int, rows: Rows, blocks: int, shape: Sequence[int]) -> Tensor:
+    def launch(kernel: str, size: int, rows: Rows, blocks: int, shape: Sequence[int]) -> Buffer:
         out = x.new_empty(shape)
         PROGRAM.load(x, BYTES=size).launch(kernel, blocks, _THREADS, x, out, index, rows.packed, rows.n, count)
         return out
 
     one_run = 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0
     if one_run and (rows.side_by_side or rows.step == 0 or rows.n == 1):
-        size, units = _in_widest_units(rows, x.itemsize, math.gcd(x.data_ptr(), 16))
+        size, units = _in_widest_units(rows, x.itemsize, x.alignment)
         tiles = divide_up(count * units.inner, _THREADS * (4 if size == 16 else 8))
         return launch("gather_slices", size, units, units.count // units.inner * tiles, shape)
 
@@ -56,19 +55,19 @@ def vector_gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
     blocks = batches * divide_up(rows.count, 2)
     if rows.inner == 1 or not large:
         return launch("gather_two_rows", x.itemsize, rows, blocks, shape)
-    dense = launch("gather_two_rows", x.itemsize, dataclasses.replace(rows, inner=1), blocks, (rows.count, count))
+    dense = launch("gather_two_rows", x.itemsize, rows._replace(inner=1), blocks, (rows.count, count))
     return transpose.from_rows(dense, shape, dim)
 
 
-def _streams(x: Tensor, rows: Rows, count: int) -> bool:
+def _streams(x: Buffer, rows: Rows, count: int) -> bool:
     """Whether to read whole rows: dense and aligned ones, enough to fill the device, with few lines unwanted."""
-    aligned = x.data_ptr() % 16 == 0 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
+    aligned = x.alignment == 16 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
     wanted = _STREAMED_FROM <= count <= _MOST_STREAMED and count * _STREAMING_WITHIN_BYTES >= rows.n * x.itemsize
     return aligned and wanted and rows.step == rows.inner == 1 and rows.count >= cuda.gpu_of(x).multiprocessors
 
 
-def _gather_streamed(x: Tensor, rows: Rows, index: Tensor, out: Tensor) -> Tensor:
-    count, each = len(index), 16 if x.itemsize <= 4 else 8
+def _gather_streamed(x: Buffer, rows: Rows, index: Buffer, out: Buffer) -> Buffer:
+    count, each = index.numel(), 16 if x.itemsize <= 4 else 8
     threads = min(max(power_of_two_from(divide_up(count, each)), _THREADS), 1024)
     # A multiprocessor holds 1024 of these threads, and each block gets its share of the memory.
     room = (cuda.gpu_of(x).shared_bytes - 4096) * threads // 1024 // 16
@@ -80,7 +79,6 @@ def _gather_streamed(x: Tensor, rows: Rows, index: Tensor, out: Tensor) -> Tenso
     return out
 
 
-@lru_cache(maxsize=1024)
 def _in_widest_units(rows: Rows, itemsize: int, alignment: int) -> tuple[int, Rows]:
     """The most bytes that can be moved at once, and the rows counted in units of that size."""
     if rows.strides[0] != 1:

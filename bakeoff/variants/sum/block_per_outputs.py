@@ -1,9 +1,8 @@
 """The design before pytorch PR 9214: one block for every 32 outputs."""
 
-from torch import Tensor
-
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import DTYPE_NAMES, divide_up, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
 from bakeoff.variants.sum.contract import result_dtype, without
@@ -12,7 +11,8 @@ PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 
 
 @variant("sum", devices="cuda", unavailable=no_kernels)
-def block_per_outputs(x: Tensor, dim: int) -> Tensor:
+@planned
+def block_per_outputs(x: Buffer, dim: int) -> Buffer:
     x, rows = with_rows(x, dim)
     out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
     module = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype])

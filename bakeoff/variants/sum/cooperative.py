@@ -1,15 +1,10 @@
 """Several blocks for each tile of outputs, as in pytorch PR 9214, with vector loads at any width."""
 
 import math
-import struct
-from functools import lru_cache
-from typing import NamedTuple
-
-from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
-from bakeoff.variants.common import counters
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
@@ -27,34 +22,30 @@ _ACROSS = 16
 # Sums up to this long are left to single threads, and so are longer ones if that fills the device.
 _SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
 _SHORT_TILE_VECTORS = 1024
-_GEOMETRY = struct.Struct("4q6I")
-
-
-class _Plan(NamedTuple):
-    kernel: str
-    blocks: int
-    threads: int
-    tickets: int  # 0 where no tile is shared
-    staged: int
-    geometry: bytes
+PLAN = cuda.Struct(
+    **dict.fromkeys(["staging", "tickets"], "pointer"),
+    **dict.fromkeys(["n", "width", "column_step", "passes"], "int64"),
+    **dict.fromkeys(["tile_width", "tiles", "splits", "across", "down", "flat"], "uint32"),
+)
 
 
 @variant("sum", devices="cuda", unavailable=no_kernels)
-def cooperative(x: Tensor, dim: int) -> Tensor:
+@planned
+def cooperative(x: Buffer, dim: int) -> Buffer:
     x, rows = with_rows(x, dim)
     out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
     if not rows.count:
         return out
     module, multiprocessors = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), cuda.gpu_of(x).multiprocessors
     vector = 16 // x.itemsize
-    aligned = x.data_ptr() % 16 == 0 and math.gcd(rows.step, *rows.strides[1:]) % vector == 0
+    aligned = x.alignment == 16 and math.gcd(rows.step, *rows.strides[1:]) % vector == 0
     whole_vectors = aligned and rows.strides[0] == 1 and rows.sizes[0] % vector == 0
 
     filling = rows.side_by_side and rows.count >= _THREADS_PER_MULTIPROCESSOR * multiprocessors * 4
     if rows.n <= (_LONGEST_FOR_ONE_THREAD if filling else _SHORT):
         groups, group = rows.count // rows.inner, rows.n * rows.inner
         groups_each = _SHORT_TILE_VECTORS // max(group, 1) * vector  # so that every tile starts aligned
-        if group and groups_each and not whole_vectors and x.is_contiguous() and x.data_ptr() % 16 == 0:
+        if group and groups_each and not whole_vectors and x.is_contiguous() and x.alignment == 16:
             sizes = groups, rows.n, rows.inner, groups_each
             module.launch("sum_short_groups", divide_up(groups, groups_each), 256, x, out, *sizes)
             return out
@@ -62,18 +53,12 @@ def cooperative(x: Tensor, dim: int) -> Tensor:
         module.launch(kernel, divide_up(rows.count, 256 * each), 256, x, out, rows.packed, rows.n)
         return out
 
-    plan = _plan(rows, vector, aligned, multiprocessors)
-    buffers = bytes(16)
-    if plan.tickets:
-        staging = x.new_empty(plan.staged, dtype=accumulator_dtype(x.dtype))
-        tickets = counters.zeroed(x, plan.tickets)
-        buffers = struct.pack("QQ", staging.data_ptr(), tickets.data_ptr())
-    module.launch(plan.kernel, plan.blocks, plan.threads, x, out, rows.packed, buffers + plan.geometry)
+    _sum_tiles(module, x, out, rows, aligned)
     return out
 
 
-@lru_cache(maxsize=1024)
-def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan:
+def _sum_tiles(module: cuda.Module, x: Buffer, out: Buffer, rows: Rows, aligned: bool) -> None:
+    vector = 16 // x.itemsize
     width, column_step = (rows.sizes[0], rows.strides[0]) if rows.side_by_side else (1, 1)
     flat = column_step == 1 and rows.step == width <= _WIDEST_FLAT
     if not flat and (column_step != 1 or rows.step < width or width < vector):
@@ -99,17 +84,25 @@ def _plan(rows: Rows, vector: int, aligned: bool, multiprocessors: int) -> _Plan
 
     tiles = divide_up(width, tile_width)
     jobs = rows.count // width * tiles
-    splits = _splits(jobs, passes // _FEWEST_PASSES, multiprocessors * _THREADS // threads)
+    splits = _splits(jobs, passes // _FEWEST_PASSES, module.gpu.multiprocessors * _THREADS // threads)
     passes_each = divide_up(passes, splits)
     splits = divide_up(passes, passes_each)
-    return _Plan(
-        "sum_vector_tiles" if vector > 1 else "sum_scalar_tiles",
-        jobs * splits,
-        threads,
-        jobs if splits > 1 else 0,
-        jobs * splits * tile_width,
-        _GEOMETRY.pack(rows.n, width, column_step, passes_each, tile_width, tiles, splits, across, down, flat),
+    plan = PLAN(
+        staging=x.new_empty(jobs * splits * tile_width, dtype=accumulator_dtype(x.dtype)) if splits > 1 else None,
+        tickets=x.new_counters(jobs) if splits > 1 else None,
+        n=rows.n,
+        width=width,
+        column_step=column_step,
+        passes=passes_each,
+        tile_width=tile_width,
+        tiles=tiles,
+        splits=splits,
+        across=across,
+        down=down,
+        flat=flat,
     )
+    kernel = "sum_vector_tiles" if vector > 1 else "sum_scalar_tiles"
+    module.launch(kernel, jobs * splits, threads, x, out, rows.packed, plan)
 
 
 def _splits(jobs: int, most: int, seats: int) -> int:

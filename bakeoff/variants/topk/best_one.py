@@ -1,12 +1,10 @@
 """k = 1, as a reduction in one launch."""
 
-from torch import Tensor
-
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
-from bakeoff.variants.common import counters
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import divide_up, power_of_two_from
-from bakeoff.variants.common.task import Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 4
@@ -15,7 +13,8 @@ _BYTES_IN_FLIGHT = 64
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=lambda case: fits_kernels(case) and case.k == 1)
-def best_one(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+@planned
+def best_one(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)
     if task.is_empty:
         return task.outputs
@@ -24,6 +23,6 @@ def best_one(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[
     wanted = max(task.gpu.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // rows, 1)
     chunk = divide_up(task.n, wanted * threads * each) * threads * each
     chunks = divide_up(task.n, chunk)
-    shared = (task.new_items(chunks), counters.zeroed(x, rows)) if chunks > 1 else (None, None)
+    shared = (task.new_items(chunks), x.new_counters(rows)) if chunks > 1 else (None, None)
     task.load(PROGRAM).launch("find_best", rows * chunks, threads, task.packed, *shared, chunk)
     return task.outputs

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import cub_call, ordering
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.common.rows import DTYPE_NAMES
-from bakeoff.variants.common.task import Lists, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 # DeviceBatchedTopK picks its kernel by a bound on n that is fixed at compile time, so a tight one matters.
 # The last is its limit, and needs thread block clusters.
@@ -50,6 +51,12 @@ def cub(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tenso
 
 def _in_order(values: Tensor, indices: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
     """By our sort: DeviceTopK has no sorted mode, and DeviceBatchedTopK has one for small k alone."""
+    values, order = _sorted_rows(values, largest)
+    return values, indices.gather(-1, order)
+
+
+@planned
+def _sorted_rows(values: Buffer, largest: bool) -> Outputs:
     task = Task(values, values.ndim - 1, values.shape[-1], largest)
     ordering.order(task, Lists(task.n))
-    return task.outputs[0], indices.gather(-1, task.outputs[1])
+    return task.outputs

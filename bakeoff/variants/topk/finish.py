@@ -1,6 +1,5 @@
 """The block that makes a row's top k out of its survivors (finish.cu)."""
 
-import struct
 from functools import cache
 
 from bakeoff.harness import cuda
@@ -11,7 +10,7 @@ from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 SAMPLES_EACH = 4
 SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(1024, 4), Shape(512, 16), Shape(1024, 16)]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
-_SAMPLING = struct.Struct("III")
+SAMPLING = cuda.Struct(count="uint32", rank="uint32", slack="uint32")
 
 
 @cache
@@ -27,7 +26,7 @@ def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple
         shape.threads,
         task.packed,
         lists.packed,
-        _SAMPLING.pack(*sampling),
+        SAMPLING(count=sampling[0], rank=sampling[1], slack=sampling[2]),
         sorted,
         shared=shape.block_sort_bytes(task.x.itemsize),
         overlap=lists.follows_kernel,

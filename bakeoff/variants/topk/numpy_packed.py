@@ -3,9 +3,11 @@
 from torch import Tensor
 
 from bakeoff.harness.core import variant
-from bakeoff.variants.common import packed
+from bakeoff.variants.common import cpu
 
 
-@variant("topk", devices="cpu", supports=lambda case: case.n <= packed.MAX_N)
+@variant("topk", devices="cpu", supports=lambda case: case.n <= cpu.MAX_N)
 def numpy_packed(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+    from bakeoff.variants.common import packed  # only now, since it imports numba
+
     return packed.rank(x, dim, k, largest, in_order=sorted)

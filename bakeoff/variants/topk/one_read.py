@@ -1,15 +1,14 @@
 """Long rows: sample, filter in one read, then select exactly among the survivors."""
 
-import struct
+import math
 from functools import lru_cache
-
-from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
-from bakeoff.variants.common import counters, ordering
+from bakeoff.harness.plans import Buffer, planned
+from bakeoff.variants.common import ordering
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
-from bakeoff.variants.common.task import Lists, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk import finish
 from bakeoff.variants.topk.sampling import Estimate, estimate
 
@@ -25,7 +24,10 @@ _BLOCKS_PER_MULTIPROCESSOR = 6
 _SAMPLE_NS, _SURVIVOR_NS = (0.025, 2.0), (0.025, 1.2)
 # Below this length, a row does not repay the three blocks that it gets here.
 _SHORTEST = 64
-_PLAN = struct.Struct("5Q5I4x")
+PLAN = cuda.Struct(
+    **dict.fromkeys(["bounds", "leaders", "tickets", "counts", "survivors"], "pointer"),
+    **dict.fromkeys(["capacity", "samples", "groups", "rank", "slack"], "uint32"),
+)
 
 
 def _share(samples: int, rows: int) -> int:
@@ -37,16 +39,15 @@ def _share(samples: int, rows: int) -> int:
 def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate | None:
     """The sample that costs least, together with its survivors. None if k is too near n for any to be safe."""
 
-    def nanoseconds(found: Estimate) -> float:
-        blocks = min(found.samples, _MOST_GROUPS) // _share(found.samples, rows)
-        sampling = max(rows * found.samples * _SAMPLE_NS[0], found.samples / blocks * _SAMPLE_NS[1])
-        alone = _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
-        return sampling + found.likely * max(rows * _SURVIVOR_NS[0], alone)
-
-    risk = min(_MOST_RISK, _RISK_TIMES_N / n)
-    sizes = (2**power for power in range(5, 20) if 2**power <= n // 2)
-    estimates = (estimate(n, k, samples, risk, min(samples, _MOST_GROUPS)) for samples in sizes)
-    return min(filter(None, estimates), key=nanoseconds, default=None)
+    risk, best, least_ns = min(_MOST_RISK, _RISK_TIMES_N / n), None, math.inf
+    for samples in (2**power for power in range(5, 20) if 2**power <= n // 2):
+        groups = min(samples, _MOST_GROUPS)
+        sampling_ns = max(rows * samples * _SAMPLE_NS[0], samples / (groups // _share(samples, rows)) * _SAMPLE_NS[1])
+        if sampling_ns < least_ns and (found := estimate(n, k, samples, risk, groups)):
+            alone = _SURVIVOR_NS[1] * (1 if found.likely <= block_capacity else 3) if k <= block_capacity else 0.05
+            if (total_ns := sampling_ns + found.likely * max(rows * _SURVIVOR_NS[0], alone)) < least_ns:
+                best, least_ns = found, total_ns
+    return best
 
 
 def _supports(case: Case) -> bool:
@@ -54,7 +55,8 @@ def _supports(case: Case) -> bool:
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [32, 64]})
-def one_read(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int) -> tuple[Tensor, Tensor]:
+@planned
+def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int) -> Outputs:
     """`chunk_kb` is the most of a row that one block reads."""
     task = Task(x, dim, k, largest)
     if task.is_empty:
@@ -70,13 +72,19 @@ def one_read(x: Tensor, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
 
     survivors, counts = task.new_items(sample.most), task.workspace(4 * rows)
     bounds = task.new_items(1 + groups * (sampling_blocks > 1))
-    tickets = counters.zeroed(x, rows) if sampling_blocks > 1 else counts
-    leaders = bounds.data_ptr() + rows * task.item_bytes
-    buffers = bounds.data_ptr(), leaders, tickets.data_ptr(), counts.data_ptr(), survivors.data_ptr()
-    arguments = (
-        task.packed,
-        _PLAN.pack(*buffers, sample.most, sample.samples, groups, sample.rank, sample.slack),
+    plan = PLAN(
+        bounds=bounds,
+        leaders=bounds.past(rows * task.item_bytes),
+        tickets=x.new_counters(rows) if sampling_blocks > 1 else counts,
+        counts=counts,
+        survivors=survivors,
+        capacity=sample.most,
+        samples=sample.samples,
+        groups=groups,
+        rank=sample.rank,
+        slack=sample.slack,
     )
+    arguments = task.packed, plan
 
     module = task.load(PROGRAM)
     module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)

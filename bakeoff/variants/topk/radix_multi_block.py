@@ -1,20 +1,21 @@
 """Radix select with many blocks for each row, in the manner of RAFT's AIR top-k."""
 
-import struct
-
 import torch
-from torch import Tensor
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import divide_up
-from bakeoff.variants.common.task import Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.radix_single_block import block_for
 from bakeoff.variants.topk.winners import finish, list_for_winners
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 
-_PLAN = struct.Struct("QQQQIII4x")
+PLAN = cuda.Struct(
+    **dict.fromkeys(["progress", "histograms", "buffers", "winners"], "pointer"),
+    **dict.fromkeys(["capacity", "chunks", "digit_bits"], "uint32"),
+)
 _PROGRESS_BYTES, _HISTOGRAM_BYTES = 64, 4 * 2048
 # A block's share of a row: enough to pay for merging its histogram, and little enough to balance the load.
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 4096, 262144
@@ -24,7 +25,8 @@ _BUFFER_SHARE = 16
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=fits_kernels)
-def radix_multi_block(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+@planned
+def radix_multi_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)
     if task.is_empty:
         return task.outputs
@@ -36,9 +38,15 @@ def radix_multi_block(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) 
     counters = x.new_zeros(rows * (_PROGRESS_BYTES + _HISTOGRAM_BYTES * (chunks > 1)), dtype=torch.uint8)
     capacity = n // _BUFFER_SHARE
     buffers, winners = task.new_items(2 * capacity), list_for_winners(task, sorted)
-    histograms = counters.data_ptr() + rows * _PROGRESS_BYTES
-    lists = 0 if winners is None else winners.data_ptr()
-    plan = _PLAN.pack(counters.data_ptr(), histograms, buffers.data_ptr(), lists, capacity, chunks, digit_bits)
+    plan = PLAN(
+        progress=counters,
+        histograms=counters.past(rows * _PROGRESS_BYTES),
+        buffers=buffers,
+        winners=winners,
+        capacity=capacity,
+        chunks=chunks,
+        digit_bits=digit_bits,
+    )
 
     module = task.load(PROGRAM)
     for number in range(divide_up(8 * x.itemsize, digit_bits) + 1):

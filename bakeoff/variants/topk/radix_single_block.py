@@ -1,11 +1,10 @@
 """Radix select with one block for each row."""
 
-from torch import Tensor
-
 from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import power_of_two_from
-from bakeoff.variants.common.task import Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.winners import finish, list_for_winners
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
@@ -17,7 +16,8 @@ def block_for(n: int, most_threads: int) -> tuple[int, int]:
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=fits_kernels)
-def radix_single_block(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+@planned
+def radix_single_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)
     if task.is_empty:
         return task.outputs

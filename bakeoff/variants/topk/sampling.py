@@ -4,7 +4,6 @@ Positions are sampled at random, one from each of equal strata, and ties are spl
 survivors has the same tail bounds for every input: those of a binomial, by Chernoff's inequality.
 """
 
-import bisect
 import math
 from typing import NamedTuple
 
@@ -23,8 +22,7 @@ def estimate(n: int, k: int, samples: int, risk: float, groups: int | None = Non
     With `groups`, only the best sample of each of that many groups is ranked.
     """
     surprise = -math.log(risk) / samples
-    ranks = range(math.ceil(samples * k / n), samples + 1)
-    rank = ranks.start + bisect.bisect_left(ranks, surprise, key=lambda r: _divergence(r / samples, k / n))
+    rank = math.ceil(samples * _surprising(k / n, surprise, seen_varies=True))
     slack = rank // 16
     passing: float = rank + slack + 1
     if groups is not None and groups < samples:
@@ -34,12 +32,26 @@ def estimate(n: int, k: int, samples: int, risk: float, groups: int | None = Non
         passing = -groups * math.log1p(-passing / groups) + 3 * passing / math.sqrt(groups)
     if passing >= samples:
         return None
-    counts = range(math.ceil(n * passing / samples), n)
-    most = counts.start + bisect.bisect_left(counts, surprise, key=lambda m: _divergence(passing / samples, m / n))
-    return Estimate(samples, rank, slack, counts.start, most)
+    most = math.ceil(n * _surprising(passing / samples, surprise, seen_varies=False))
+    return Estimate(samples, rank, slack, math.ceil(n * passing / samples), min(most, n))
 
 
-def _divergence(seen: float, expected: float) -> float:
-    """Kullback-Leibler, between two coins."""
-    sides = ((seen, expected), (1 - seen, 1 - expected))
-    return sum(p * math.log(p / q) if q else math.inf for p, q in sides if p > 0)
+def _surprising(share: float, surprise: float, seen_varies: bool) -> float:
+    """The share above this one at which the Kullback-Leibler divergence of two coins reaches `surprise`.
+
+    One coin has the given share: the expected one if `seen_varies`, and else the one seen. The divergence is convex,
+    so Newton's method closes in from above. It gives 1 if there is no such share.
+    """
+    if share >= 1 or (seen_varies and -math.log(share) <= surprise):
+        return 1.0
+    # Bernstein's and Chernoff's looser bounds start it just above the answer.
+    spread = surprise / 3 if seen_varies else surprise
+    other = min(share + spread + math.sqrt(spread**2 + 2 * share * surprise), 1 - 1e-12)
+    while True:
+        seen, expected = (other, share) if seen_varies else (share, other)
+        heads, tails = math.log(seen / expected), math.log1p((expected - seen) / (1 - expected))
+        slope = heads - tails if seen_varies else (expected - seen) / (expected * (1 - expected))
+        change = (seen * heads + (1 - seen) * tails - surprise) / slope
+        if change < 1e-13 * other:
+            return other
+        other -= change

@@ -1,12 +1,11 @@
 """Short rows, held in the registers of a warp or of part of one."""
 
-from torch import Tensor
-
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
+from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.ordering import registers
 from bakeoff.variants.common.rows import divide_up
-from bakeoff.variants.common.task import Lists, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 # (lanes for a row, keys for a lane)
 _SHAPES = [(8, 8), (8, 16), (16, 16), (32, 16), (32, 32)]
@@ -25,7 +24,8 @@ def _selectable(case: Case) -> bool:
 
 
 @variant("topk", devices="cuda", unavailable=no_kernels, supports=_selectable)
-def warp_select(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+@planned
+def warp_select(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     """Bisects for the k-th key."""
     task = Task(x, dim, k, largest)
     if not task.is_empty:
@@ -48,7 +48,8 @@ def warp_select(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tup
     unavailable=no_kernels,
     supports=lambda c: fits_kernels(c) and c.n <= registers.LONGEST,
 )
-def warp_sort(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+@planned
+def warp_sort(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     """Sorts the whole row, and writes its front."""
     task = Task(x, dim, k, largest)
     if not task.is_empty:

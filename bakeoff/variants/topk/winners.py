@@ -1,17 +1,16 @@
 """Where a kernel that finds the winners in no order leaves them."""
 
-from torch import Tensor
-
+from bakeoff.harness.plans import Buffer
 from bakeoff.variants.common import ordering
-from bakeoff.variants.common.task import Lists, Task
+from bakeoff.variants.common.task import Lists, Outputs, Task
 
 
-def list_for_winners(task: Task, sorted: bool) -> Tensor | None:
+def list_for_winners(task: Task, sorted: bool) -> Buffer | None:
     """None where they can go straight to the outputs."""
     return task.new_items(task.k) if sorted and task.k > 1 else None
 
 
-def finish(task: Task, winners: Tensor | None) -> tuple[Tensor, Tensor]:
+def finish(task: Task, winners: Buffer | None) -> Outputs:
     if winners is not None:
         ordering.order(task, Lists(task.k, winners))
     return task.outputs

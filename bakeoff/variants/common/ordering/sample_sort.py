@@ -1,7 +1,5 @@
 """Lists of up to a few million items: a sample sort in three launches."""
 
-import struct
-
 from bakeoff.harness import cuda
 from bakeoff.variants.common.ordering.block import SHAPES, Shape, largest_shape
 from bakeoff.variants.common.rows import divide_up
@@ -10,7 +8,9 @@ from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 # Buckets are planned half full. With 32 samples each, about 4 in a million overflow into the slow path.
 _FILL = 2
 _OVERSAMPLING = 32
-_PLAN = struct.Struct("QQQIII4x")
+PLAN = cuda.Struct(
+    splitters="pointer", grouped="pointer", starts="pointer", buckets="uint32", tiles="uint32", oversampling="uint32"
+)
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES[1:]))
 
 
@@ -29,7 +29,9 @@ def order(task: Task, lists: Lists, oversampling: int = _OVERSAMPLING) -> None:
     buckets = divide_up(lists.length, shape.capacity // _FILL)
     splitters, grouped = task.new_items(buckets), task.new_items(lists.length)
     starts = task.workspace(rows * tiles * (buckets + 1) * 2)
-    plan = _PLAN.pack(splitters.data_ptr(), grouped.data_ptr(), starts.data_ptr(), buckets, tiles, oversampling)
+    plan = PLAN(
+        splitters=splitters, grouped=grouped, starts=starts, buckets=buckets, tiles=tiles, oversampling=oversampling
+    )
 
     module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task.x.itemsize)
     arguments = shape.threads, task.packed, lists.packed, plan

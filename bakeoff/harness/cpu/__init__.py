@@ -1,0 +1,9 @@
+"""Compiles, caches and launches our CPU kernels, as steps of a plan.
+
+numba compiles a kernel once, to machine code that needs nothing of numba's. It then runs on torch's own threads.
+"""
+
+from bakeoff.harness.cpu.program import Program
+from bakeoff.harness.cpu.team import threads_for
+
+__all__ = ["Program", "threads_for"]

@@ -1,0 +1,11 @@
+"""Launch plans: a variant's allocations and launches, worked out once for a call's metadata and then replayed.
+
+`planned` runs the variant on `Buffer`s, which stand for its tensors. A `Recorder` collects the steps, and gives a
+`Plan`. The native routine in launcher.ll puts a call's addresses into the steps and runs them.
+"""
+
+from bakeoff.harness.plans.buffers import RECORDER, Address, Buffer, Recorder
+from bakeoff.harness.plans.planned import Planned, planned
+from bakeoff.harness.plans.structs import Struct
+
+__all__ = ["RECORDER", "Address", "Buffer", "Planned", "Recorder", "Struct", "planned"]
