@@ -246,6 +246,14 @@ def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, mon
         bakeoff.use_table()
 
 
+@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
+def test_a_small_sort_is_planned_once_its_shape_comes_again(answered):
+    for shape, by_kernel in [((50, 61), [0, 1, 2]), ((500, 61), [1, 2, 3])]:
+        answered.clear()
+        x = distinct(*shape)
+        assert [(assert_close(bakeoff.sort(x), x.sort()), answered[True])[1] for _ in range(3)] == by_kernel
+
+
 def test_importing_the_drop_ins_loads_and_compiles_nothing_heavy():
     script = """if True:
         import sys, torch, bakeoff

@@ -78,8 +78,32 @@ def test_a_gain_within_noise_keeps_the_fallback(fitted):
 def test_far_from_the_measured_cases_it_falls_back(fitted):
     table = fitted(modelled(CASES, {"torch": lambda c: 1000, "mine": lambda c: 10}))
     assert table.choose(meta(8, 2**20), 5) == "mine"
-    far = [meta(8, 2**24), meta(2**14, 99), meta(8, 2), meta(99, 8).T, meta(0, 99), meta(), meta(8, 99).half()]
+    far = [meta(8, 2), meta(99, 8).T, meta(0, 99), meta(), meta(8, 99).half()]
     assert {table.choose(x, 1) for x in [*far, meta(8, 99, dtype=torch.uint8)]} == {"torch"}
+
+
+def test_a_clear_winner_carries_on_within_its_limits(fitted, tmp_path):
+    def mine(case):
+        return 10 if case.n > 1000 else 850  # on short rows the gain is slight
+
+    supports = {"mine": lambda case: case.n <= 2**30}
+    models = {"torch": lambda case: 1000, "mine": mine, "spare": lambda case: 900 if case.n > 1000 else 700}
+    bakeoff.save_table(fitted(modelled(CASES, models, supports), supports), tmp_path / "table.json")
+    table = bakeoff.load_table(tmp_path / "table.json")
+    calls = {(8, 99): "spare", (2**20, 99): "spare", (8, 2**30): "mine", (2**20, 2**12): "mine", (8, 2**31): "torch"}
+    assert {shape: table.choose(meta(*shape), 1) for shape in calls} == calls
+    assert {shape: table.trees[0].choose_for(case("topk", list(shape), k=1)) for shape in calls} == calls
+    assert "and carries on to larger n, rows" in bakeoff.export(table, "markdown")
+
+    slight = fitted(modelled(CASES, {"torch": lambda case: 1000, "mine": lambda case: 850}))
+    assert [slight.choose(meta(8, n), 1) for n in (2**20, 2**24)] == ["mine", "torch"]
+
+
+def test_a_table_of_format_3_opens():
+    """Never regenerate the fixture: every later version must read this very file."""
+    table = bakeoff.load_table(ROOT / "tests" / "fixtures" / "table-format-3.json")
+    assert [table.choose(meta(rows, 4096), 0) for rows in (64, 2**20)] == ["mine", "mine"]
+    assert table.choose(meta(64, 2**20), 0) == "torch"
 
 
 def test_limits_hold_where_no_case_showed_them(fitted):
@@ -197,7 +221,7 @@ def edited(change):
         (lambda path: path.write_text(path.read_text()[:500]), "damaged"),
         (lambda path: path.write_text('{"name": "my settings"}'), "not a .*dispatch table"),
         (lambda path: path.write_bytes(b"\xff\x00SQLite"), "not"),
-        (edited(lambda data: data.update(version=3)), "format version 3"),
+        (edited(lambda data: data.update(version=4)), "format version 4"),
         (edited(lambda data: data["trees"][0].pop("root")), "damaged"),
         (edited(lambda data: data["trees"][0].update(root={"use": "ghost"})), "ghost"),
         (edited(lambda data: data["trees"][0].update(measured="exit()")), "not a condition"),

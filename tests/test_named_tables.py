@@ -145,18 +145,18 @@ def test_a_fit_finds_rules_in_the_ops_own_sizes(tmp_path):
     table = fitted(tmp_path, modelled(list(cases), models))
     bakeoff.save_table(table, tmp_path / "table.json")
     table = bakeoff.load_table(tmp_path / "table.json")
-    assert json.loads((tmp_path / "table.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "table.json").read_text())["version"] == 3
     assert table.trees[0].quality["held_out"]["regret_geomean"] < 1.1 and "True é" in summary(table)
 
     x, w = meta(512, 1024), meta(512)
     assert table.choose(meta(8, 64), meta(32)) == "small"
     assert table.choose(x, w, 1e-5, WORDS[1], False, "ignored") == table.choose(w=w, x=x) == "dense"
     assert table.choose(x, meta(1024)[::2]) == table.choose(x, w, mode=WORDS[2]) == "torch"
+    assert table.choose(meta(2**20, 1024), w) == "dense"
     not_measured = [
         table.choose(x, w, causal=True),
         table.choose(x, w, backward=True),
         table.choose(x.bfloat16(), w.bfloat16()),
-        table.choose(meta(2**20, 1024), w),
     ]
     not_declared = [table.choose(x, w.half()), table.choose(meta(8, 62), meta(31)), table.choose(x, w, mode="other")]
     assert set(not_measured + not_declared) == {"torch"}
@@ -199,7 +199,7 @@ def test_an_inconclusive_result_wins_nothing(tmp_path):
     results = [result for one in cases for result in (ok(one, "torch", 1000), unsure(one, "hollow", 1))]
     results += [unsure(one, "mine", 1) if at == 0 else ok(one, "mine", 100) for at, one in enumerate(cases)]
     table = fitted(tmp_path, results)
-    assert table.trees[0].root == Leaf("mine", len(cases))
+    assert [(leaf.variant, leaf.cases) for leaf in table.trees[0].leaves] == [("mine", len(cases))]
     assert table.trees[0].quality["left_out"] == {"hollow": "its results are all inconclusive"}
     frame = bakeoff.load(tmp_path / "run.db")
     assert bakeoff.regrets(frame, table)["regret"].max() == 1

@@ -27,13 +27,13 @@ def list_command(setup: Setup) -> None:
 
 
 @click.command("compile")
-@click.option("--arch", "archs", multiple=True, metavar="sm_NN", help="Repeats.  [default: this machine's GPU]")
+@click.option("--arch", "archs", multiple=True, metavar="sm_NN|cpu", help="Repeats.  [default: this machine's]")
 @click.option("--only", multiple=True, metavar="TEXT", help="Only what has TEXT in its file or settings. Repeats.")
 @click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Compile its kernels too.")
 def compile_command(archs: tuple[str, ...], only: tuple[str, ...], plugins: tuple[str, ...]) -> None:
-    """Compile the CUDA kernels ahead of time. With --arch it needs no GPU."""
+    """Compile the CUDA and CPU kernels ahead of time. With --arch it needs no GPU."""
+    from bakeoff.cli.compiling import compile_ahead
     from bakeoff.harness.core.plugins import load_plugins
-    from bakeoff.harness.cuda.ahead import compile_ahead
 
     load_plugins(plugins)
     failures = compile_ahead(archs, only, lambda line: click.echo(line, err=True))

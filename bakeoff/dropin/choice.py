@@ -137,4 +137,4 @@ def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner 
         tree = table and table.find(op, mode, device.type, hardware)
         rules.append(Rules(table, tree, device, hardware) if table and tree and kernels_load() else None)
     either = rules[0] or rules[-1]
-    return Planner(rules, either.tree.op) if either else None
+    return Planner(rules, either.tree.op, device) if either else None

@@ -43,7 +43,11 @@ def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     if not address:
         return None
     try:
-        run = choice.runs.get(situation) or choice.runs.setdefault(situation, _prepared(choice, x, index))
+        if (run := choice.runs.get(situation)) is None:
+            if choice.awaits_a_repeat:
+                choice.awaits_a_repeat = False
+                return None
+            run = choice.runs[situation] = _prepared(choice, x, index)
         return run(x) if index is None else run(x, index)
     except _NO_FAULT_OF_THE_KERNEL:
         return None

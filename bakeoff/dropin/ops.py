@@ -148,7 +148,7 @@ def sum(
         return torch.sum(input, dims, keepdim, dtype=dtype, out=out)
     if (
         not is_dynamo_compiling()  # the compiler can fuse torch's
-        and (choice := choice_for("sum", input, tuple(dims) if type(dims) in (tuple, list) else (dims,)))
+        and (choice := choice_for("sum", input, (dims,) if type(dims) is int else _listed(dims)))
         and type(keepdim) is bool
         and not _is_any_autocast_enabled()  # which may widen the result
         and (total := launch(choice, input)) is not None
@@ -156,6 +156,10 @@ def sum(
         total = total.unsqueeze_(choice.dim) if keepdim else total
         return Summed.apply(input, choice.dim, keepdim, (total,)) if is_tracked(input) else total
     return torch.sum(input, dims) if keepdim is False else torch.sum(input, dims, keepdim)
+
+
+def _listed(dims: object) -> tuple[Any, ...]:
+    return tuple(dims) if isinstance(dims, tuple | list) else ()
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -19,6 +19,14 @@ from bakeoff.harness.tables.tree import Tree
 # A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
 # the last winners takes two more ops, which a small input does not repay.
 _MOST_SHARE_OF_KTH, _FEWEST_FOR_KTH = 1 / 32, 4096
+# Planning a new shape takes 100 us or more, which one call with fewer outputs than this does not win back.
+# Under a shipped table, such a shape goes to torch until it comes again. Only these ops give the same bits either way.
+_FEWEST_TO_PLAN_AT_ONCE = {
+    ("sort", "cpu"): 2**12,
+    ("sort", "cuda"): 2**21,
+    ("index_select", "cpu"): 2**18,
+    ("index_select", "cuda"): 2**25,
+}
 
 
 def is_capturing(device: int) -> bool:
@@ -35,6 +43,7 @@ class Choice:
     __slots__ = (
         "_variants",
         "arguments",
+        "awaits_a_repeat",
         "circumstance",
         "dim",
         "is_unordered",
@@ -56,6 +65,7 @@ class Choice:
             self.circumstance = partial(is_capturing, device)
         self.runs: dict[Any, Callable[..., Any]] = {}
         self.types: tuple[type, ...] = ()  # of the caller's arguments
+        self.awaits_a_repeat = False  # whether the first call is left to torch
         self.is_unordered = False  # whether winners come in the order in which threads find them
 
     def variant_for(self, x: Tensor) -> Variant | None:
@@ -74,11 +84,13 @@ def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, boo
 class Planner:
     """`rules` are for eager calls and, on a CUDA device, for graphs."""
 
-    def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
+    def __init__(self, rules: Sequence["Rules | None"], op: Signature, device: torch.device) -> None:
         self._rules, self._dim_at, self._is_topk = rules, places(op)[0], op.name == "topk"
         args = {arg.name: arg for arg in op.args}
         self._counts = [(at, args[key]) for at, (_, key) in enumerate(op.call) if key in args and args[key].is_count]
         self._alignments = (True, False) if any(one and one.minds_alignment for one in rules) else (True,)
+        is_shipped = rules[0] is not None and rules[0].is_shipped
+        self._fewest_at_once = _FEWEST_TO_PLAN_AT_ONCE.get((op.name, device.type), 0) if is_shipped else 0
         self.types = tuple(int if key == "dim" or args[key].is_count else bool for _, key in op.call)
 
     def choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
@@ -90,11 +102,16 @@ class Planner:
             if not 0 < arguments[place] <= arg.most(shape[dim]):
                 return None
         call = shape, x.stride(), dim, dtype_name(x.dtype), arguments
-        variants = [[one and one.variant(*call, aligned) for one in self._rules] for aligned in self._alignments]
+        variants = [
+            [one.variant(*call, aligned) if one else None for one in self._rules] for aligned in self._alignments
+        ]
         if not any(map(any, variants)):
             return None
         choice = Choice(variants, x.get_device(), dim, (*arguments[:at], dim, *arguments[at + 1 :]))
         choice.is_unordered = self._is_topk and not arguments[-1]
+        length = arguments[self._counts[0][0]] if self._counts else shape[dim]
+        if x.numel() // shape[dim] * length < self._fewest_at_once:
+            choice.awaits_a_repeat = x.is_cpu or not is_capturing(x.get_device())
         return choice
 
 
@@ -110,6 +127,7 @@ class Rules:
         staleness.warn(table.source, tree.op.name, problems)
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
         self._choose, self._args_of = chooser(tree), places(tree.op)[1]
+        self.is_shipped = staleness.is_shipped(table.source)
         self._dtypes = set(map(str, tree.op.dtypes))
         self.minds_alignment = tree.minds_alignment or self._is_stale
 

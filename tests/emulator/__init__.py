@@ -101,7 +101,7 @@ class EmulatedGpu(driver.Gpu):
         ctypes.memset(tensor.data_ptr(), 0xA5, tensor.nbytes)
         return tensor
 
-    def load(self, program, defines):
+    def prepare(self, program, defines):
         names = KERNEL.findall(program.texts()[0])
         source = f'#include "{HEADER}"\n#include "{program.path}"\n{KINDS}'
         source += "".join(f"EMULATE({n})\nKINDS_OF({n})\n" for n in names)
@@ -111,7 +111,10 @@ class EmulatedGpu(driver.Gpu):
             subprocess.run(["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True)
 
         recipe = [HEADER.read_text(), KINDS, FLAGS, macros]
-        path = program._cached(".so", recipe, compile)
+        return program._cached(".so", recipe, compile), names
+
+    def load(self, program, defines):
+        path, names = self.prepare(program, defines)
         library, kinds = ctypes.CDLL(path), {}
         for name in names:
             kinds_of = library[f"kinds_of_{name}"]

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 # Without numba's runtime, a check for division by zero, or a way to be called from Python.
@@ -15,15 +16,17 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "
 jit = numba.njit(**_OPTIONS)
 inline = numba.njit(**_OPTIONS, forceinline=True)
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 
-class Pointer(Generic[T]):
+class Pointer(Protocol[T]):
     """For annotations. A pointer can be indexed, and `pointer + count` points that many elements further."""
 
-    __getitem__: Callable[[int], Any]
-    __setitem__: Callable[[int, Any], None]
-    __add__: Callable[[int], "Pointer[T]"]
+    def __getitem__(self, at: int) -> Any: ...
+
+    def __setitem__(self, at: int, value: Any) -> None: ...
+
+    def __add__(self, count: int) -> "Pointer[T]": ...
 
 
 class Kernel(NamedTuple):

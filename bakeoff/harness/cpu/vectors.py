@@ -230,7 +230,7 @@ def load_strided(_: Any, pointer: Any, step: Any, count: Any) -> Any:
         kind = ir.FunctionType(context.get_value_type(vector), [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(builder.module, kind, f"load_strided_{pointer.dtype}")
         if function.is_declaration:
-            # Inlined, its address arithmetic is hoisted into the dense path of a loop, which then takes ten times as long.
+            # Inlined, its address arithmetic is hoisted into a loop's dense path, and slows that several times.
             function.linkage = "internal"
             function.attributes.add("noinline")
             _define_strided_load(function)

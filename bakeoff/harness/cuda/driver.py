@@ -108,6 +108,9 @@ class Gpu:
             return _empty_strided_cuda(shape, strides, dtype)
         return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", self.index))
 
+    def prepare(self, program: Source, defines: Defines) -> None:
+        program.prepare(self.arch, defines)
+
     def load(self, program: Source, defines: Defines) -> Module:
         cubin = program.build(self.arch, defines).read_bytes()
         return self.module(cubin, program.path.name, program.parameter_kinds(self.arch, defines))

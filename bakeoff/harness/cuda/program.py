@@ -1,6 +1,7 @@
 """Device code, compiled by NVRTC. It needs no CUDA toolkit, and compiling needs no GPU."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,13 @@ class Program(Source):
         if module is None:
             module = self._modules[key] = gpu_of(tensor).load(self, defines)
         return module
+
+    def compile_meanwhile(self, tensor: Tensor | Buffer, /, **defines: int | str) -> None:
+        """Start on what `load` will need, in another thread, so that a first call compiles several programs at once."""
+        if (tensor.get_device(), *defines.items()) not in self._modules:
+            pool = ThreadPoolExecutor(1)
+            pool.submit(gpu_of(tensor).prepare, self, defines)  # if that fails, `load` tries again and says why
+            pool.shutdown(wait=False)
 
     def unavailable(self) -> str | None:
         try:

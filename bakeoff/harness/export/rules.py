@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator, Sequence
 
 from bakeoff.harness.core import NamedSignature
-from bakeoff.harness.fitting.summary import quality_lines
-from bakeoff.harness.rules.conditions import negated
+from bakeoff.harness.fitting.summary import carrying_on, quality_lines
+from bakeoff.harness.rules.conditions import all_of, negated
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 from bakeoff.harness.tables.program import MARK
 from bakeoff.harness.tables.tree import Tree
@@ -25,6 +25,7 @@ def _section(tree: Tree) -> Iterator[str]:
     if isinstance(tree.op, NamedSignature):
         yield style.text(f"A call gets {tree.last_resort} unless, as the op declares, {tree.facts.declared}.")
     yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
+    yield from map(style.text, carrying_on(tree))
     rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
     yield style.table(Table(["when", "variant", "cases"], rules, left={0, 1}))
     yield style.text(f"A call past the limits of its variant gets the first of these that takes it: {_chain(tree)}.")
@@ -42,8 +43,13 @@ def csv_text(trees: Sequence[Tree]) -> str:
         leading = [tree.op.name, tree.environment["hardware"], tree.environment["timer"], tree.mode]
         rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
         undeclared = [(negated(tree.facts.declared), tree.last_resort, 0)] * isinstance(tree.op, NamedSignature)
+        larger = [
+            (all_of(tree.range_without(leaf.carries_on), path, tree.limits(leaf.variant)), leaf.variant, 0)
+            for path, leaf in tree.rules()
+            if leaf.carries_on
+        ]
         reduced = tree.reduced_precisions
-        for condition, name, cases in [*undeclared, (negated(tree.measured), tree.fallback, 0), *rules]:
+        for condition, name, cases in [*undeclared, *larger, (negated(tree.measured), tree.fallback, 0), *rules]:
             limits, code = tree.limits(name), tree.variants[name].source_hash if name in tree.variants else ""
             past = "" if limits == "True" else tree.last_resort if name == tree.fallback else _chain(tree)
             cells = [*leading, _when(condition), name, cases, _when(limits), past, code]

@@ -34,6 +34,15 @@ def conclusive(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["status"] != Status.INCONCLUSIVE]
 
 
+def eager_us(device_us: Any, host_us: Any) -> Any:
+    """The host queues launches while the device runs earlier ones, so a call costs about the longer of the two times.
+
+    Where they are alike it costs more, as in a program that waits for the result. On an H100 this came within about
+    10% of such waits, where the plain sum was up to 40% over.
+    """
+    return np.hypot(device_us, host_us)
+
+
 @dataclass(frozen=True)
 class Costs:
     """Matrices have a row for each case and a column for each variant. The fallback's column is the first."""
@@ -70,7 +79,9 @@ class Costs:
             host_us = matrix(rows["host_us"].fillna(0))
         else:
             host_us, failed = np.zeros(1), failed | (rows["host_us"] == 0)  # it waits for the device
-        us, low, high = (matrix(rows[name].mask(failed)) + host_us for name in ("time_us", "low_us", "high_us"))
+        us, low, high = (
+            eager_us(matrix(rows[name].mask(failed)), host_us) for name in ("time_us", "low_us", "high_us")
+        )
         handicapped = us * _LEAST_GAIN + _LEAST_EAGER_GAIN_US * (mode == EAGER)
         noisy = matrix(is_noisy(rows), False)
         within_noise = (high >= low[:, :1]) | noisy | noisy[:, :1]

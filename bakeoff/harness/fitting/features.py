@@ -1,21 +1,21 @@
-"""The quantities that a tree may split on, and the range of calls that it may answer for."""
+"""The quantities that a tree may split on."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bakeoff.harness.core import NamedSignature, Signature
 from bakeoff.harness.fitting.costs import Array
-from bakeoff.harness.rules.conditions import Facts, all_of, holds, negated, one_of
+from bakeoff.harness.rules.conditions import Facts, holds, negated, one_of
 from bakeoff.harness.rules.facts import call_facts, contiguity_names
 
 # A size more than this many times beyond the measured ones is far outside the range.
-_REACH = 4
+REACH = 4
 # Rules are evaluated in 64 bits in C++.
-_LARGEST = 2**62
+LARGEST = 2**62
 
 
 class Features:
@@ -32,7 +32,7 @@ class Features:
         """An empty row counts as one element long here. A tree never answers for one."""
         together = f"[{', '.join(self.names)}]"
         filled = (one | {"n": 1} if self._has_dim and not one["n"] else one for one in known)
-        return np.clip(np.array([holds(together, one) for one in filled], float), -_LARGEST, _LARGEST)
+        return np.clip(np.array([holds(together, one) for one in filled], float), -LARGEST, LARGEST)
 
     def threshold(self, column: int, below: float, above: float) -> float:
         """The roundest number from `below` up to, but not including, `above`."""
@@ -55,7 +55,7 @@ class Features:
 
 def _along_dim(op: Signature) -> tuple[list[str], list[str]]:
     """The amounts and the conditions."""
-    counts = _counts(op)
+    counts = counts_of(op)
     amounts = ["n", "rows", *counts, "elements", "itemsize", "elements * itemsize", "stride", "inner"]
     amounts += [*(f"{name} / n" for name in counts), *(f"rows * {name}" for name in counts), "n * itemsize"]
     options = [(arg.name, choice) for arg in op.visible_args for choice in arg.choices if choice is not False]
@@ -65,58 +65,25 @@ def _along_dim(op: Signature) -> tuple[list[str], list[str]]:
 def _of_named(op: NamedSignature, known: Sequence[Facts]) -> tuple[list[str], list[str]]:
     """Only sizes that vary are multiplied and divided. With a fixed one, that would say nothing new."""
     kinds = {one.name: one.kind for one in call_facts(op).parameters}
-    varying = [size for size in op.sizes if len(_seen(size.name, known)) > 1]
-    most = {size.name: _seen(size.name, known)[-1] * _REACH for size in varying}
+    varying = [size for size in op.sizes if len(seen(size.name, known)) > 1]
+    most = {size.name: seen(size.name, known)[-1] * REACH for size in varying}
     of_inputs = (tuple(name for name in most if name in spec.axes) for spec in op.inputs)
     larger = (group for group in (*of_inputs, tuple(most)) if len(group) > 2)
     groups = dict.fromkeys([*itertools.combinations(most, 2), *larger])
-    products = [" * ".join(group) for group in groups if math.prod(most[name] for name in group) < _LARGEST]
+    products = [" * ".join(group) for group in groups if math.prod(most[name] for name in group) < LARGEST]
     ratios = [f"{a.name} / {b.name}" for a, b in itertools.combinations(varying, 2) if b.least]
     numbers = [arg.name for arg in op.args if kinds[arg.name] in ("int", "float")]
     amounts = [*op.size_names, *numbers, *products, "elements", *ratios, "itemsize", "elements * itemsize"]
     amounts += [f"{name} * itemsize" for name in most]
     flags = [arg.name for arg in op.args if kinds[arg.name] == "bool"]
     words = [arg.name for arg in op.args if kinds[arg.name] in ("word", "dtype")]
-    choices = [one_of(name, [word]) for name in words for word in _seen(name, known)]
+    choices = [one_of(name, [word]) for name in words for word in seen(name, known)]
     return amounts, [*flags, *choices, *contiguity_names(op).values()]
 
 
-def measured_range(op: Signature, known: Sequence[Facts]) -> str:
-    """Sizes near the measured ones, in a measured dtype, and strided or dense as some measured case was."""
-    dtypes = [str(dtype) for dtype in op.dtypes if any(one["dtype"] == str(dtype) for one in known)]
-    bounds = _named_bounds(op, known) if isinstance(op, NamedSignature) else _bounds_along_dim(op, known)
-    return all_of(*bounds, one_of("dtype", dtypes))
-
-
-def _named_bounds(op: NamedSignature, known: Sequence[Facts]) -> Iterator[str]:
-    """A float that may have any value, such as an epsilon, is left free."""
-    free = {arg.name for arg in op.args if arg.any_value}
-    kinds = {one.name: one.kind for one in call_facts(op).parameters if one.name not in ("dtype", "aligned")}
-    for name, kind in (kinds | {"elements": "int"}).items():
-        seen = _seen(name, known)
-        if kind == "bool":
-            yield "True" if len(seen) > 1 else name if seen[0] else negated(name)
-        elif kind == "int" and name in (*op.size_names, *free, "elements"):
-            yield f"{name} >= {max(seen[0] // _REACH, 1) if seen[0] > 0 else seen[0]}"
-            yield f"{name} <= {min(seen[-1] * _REACH, _LARGEST) if seen[-1] > 0 else seen[-1]}"
-        elif not (kind == "float" and name in free):
-            yield one_of(name, seen)
-
-
-def _seen(name: str, known: Sequence[Facts]) -> list[Any]:
+def seen(name: str, known: Sequence[Facts]) -> list[Any]:
     return sorted({one[name] for one in known})
 
 
-def _bounds_along_dim(op: Signature, known: Sequence[Facts]) -> list[str]:
-    bounds = []
-    for name in ["n", "rows", *_counts(op), "elements"]:
-        sizes = [one[name] for one in known]
-        bounds += [f"{name} >= {max(min(sizes) // _REACH, 1)}", f"{name} <= {max(sizes) * _REACH}"]
-    for condition in ("stride == 1", "inner == 1"):
-        if len(seen := {holds(condition, one) for one in known}) == 1:
-            bounds.append(condition if True in seen else negated(condition))
-    return bounds
-
-
-def _counts(op: Signature) -> list[str]:
+def counts_of(op: Signature) -> list[str]:
     return [arg.name for arg in op.visible_args if arg.is_count]

@@ -12,7 +12,7 @@ from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.variants import spellings
 from bakeoff.harness.fitting import quality
-from bakeoff.harness.fitting.costs import Costs, conclusive
+from bakeoff.harness.fitting.costs import Costs, conclusive, eager_us
 from bakeoff.harness.fitting.learning import Learner
 from bakeoff.harness.rules.conditions import all_of, one_of
 from bakeoff.harness.rules.facts import call_facts
@@ -46,7 +46,7 @@ class Problem:
     def baseline_us(self) -> dict[str, float]:
         own = conclusive(self.rows[(self.rows["variant"] == BASELINE) & ~is_noisy(self.rows)])
         host_us = own["host_us"].fillna(0) * (self.learner.mode == EAGER)
-        return dict(zip(own["case"], own["time_us"] + host_us, strict=True))
+        return dict(zip(own["case"], eager_us(own["time_us"], host_us), strict=True))
 
 
 def fit(

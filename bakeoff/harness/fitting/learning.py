@@ -8,8 +8,9 @@ import numpy as np
 
 from bakeoff.harness.core import Signature
 from bakeoff.harness.fitting.costs import FORBIDDEN, Array, Costs
-from bakeoff.harness.fitting.features import Features, measured_range
+from bakeoff.harness.fitting.features import Features
 from bakeoff.harness.fitting.growth import Branch, Grower
+from bakeoff.harness.fitting.reach import measured_range, with_winners_carrying_on
 from bakeoff.harness.tables.tree import Entry, Leaf, Node, Split, Tree
 
 _MOST_UNDERSTUDIES = 2
@@ -41,7 +42,7 @@ class Learner:
 
         named = {leaf.variant for leaf, _, _ in root.leaves(features.values, np.arange(len(firsts)))} - {0}
         needed = any(self.variants[costs.names[column]].limits != "True" for column in named)
-        return Tree(
+        tree = Tree(
             self.op,
             self.environment,
             self.mode,
@@ -51,6 +52,7 @@ class Learner:
             measured_range(self.op, costs.known),
             node(root, np.arange(len(firsts))),
         )
+        return with_winners_carrying_on(tree, costs)
 
 
 def _thinned(firsts: Array, weights: Array, loss: Array) -> tuple[Array, Array, Array]:

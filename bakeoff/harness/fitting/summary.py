@@ -13,14 +13,21 @@ def summary(table: Table) -> str:
     style, parts = tables.Style(), []
     for tree in table.trees:
         rules = [
-            ["throughout that range" if condition == "True" else condition, leaf.variant, str(leaf.cases)]
+            [leaf.variant, str(leaf.cases), "throughout that range" if condition == "True" else condition]
             for condition, leaf in tree.rules()
         ]
         heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
         reach = f"Calls get {tree.fallback} outside the measured range, which is {tree.measured}."
-        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach])))
-        parts.append(style.table(tables.Table(["variant", "cases", "when"], [r[1:] + r[:1] for r in rules], {0, 2})))
+        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach, *carrying_on(tree)])))
+        parts.append(style.table(tables.Table(["variant", "cases", "when"], rules, {0, 2})))
     return "\n\n".join(parts) + "\n"
+
+
+def carrying_on(tree: Tree) -> Iterator[str]:
+    for condition, leaf in tree.rules():
+        if leaf.carries_on:
+            where = "" if condition == "True" else f" where {condition}"
+            yield f"{leaf.variant} clearly wins{where}, and carries on to larger {', '.join(leaf.carries_on)}."
 
 
 def quality_lines(tree: Tree) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.rules.conditions import negated, terms
 from bakeoff.harness.rules.facts import CallFacts, Parameter
 from bakeoff.harness.tables.tree import GRAPH, Leaf, Node, Tree
 
@@ -106,6 +107,15 @@ def _statements(tree: Tree) -> list[Statement]:
             return Want(node.variant)
         return If(node.condition, [descend(node.yes)], [descend(node.no)])
 
+    def carry_on(node: Node) -> list[Statement]:
+        """For a call that is larger than the measured ones."""
+        if isinstance(node, Leaf):
+            within = [term for term in terms(tree.range_without(node.carries_on)) if term not in checked]
+            taken = If(tree.limits(node.variant), [Return(node.variant)])
+            return [If(" and ".join(within) or "True", [taken])] if node.carries_on else []
+        yes, no = carry_on(node.yes), carry_on(node.no)
+        return [If(node.condition, yes, no)] if yes else [If(negated(node.condition), no)] if no else []
+
     def if_taken(names: Iterable[str]) -> list[Statement]:
         """Up to the first that takes every call."""
         statements: list[Statement] = []
@@ -115,8 +125,11 @@ def _statements(tree: Tree) -> list[Statement]:
             statements.append(If(tree.limits(name), [Return(name)]))
         return statements
 
-    named = [name for name in dict.fromkeys(leaf.variant for _, leaf in tree.rules()) if name != tree.fallback]
+    named = [name for name in dict.fromkeys(leaf.variant for leaf in tree.leaves) if name != tree.fallback]
     inside = [descend(tree.root), *(If(tree.limits(name), [Return(name)], wanted=name) for name in named)]
     if tree.understudies:
         inside.append(If("True", if_taken(tree.understudies), wanted=tree.fallback, differs=True))
-    return [*([If(tree.measured, inside)] if named else []), *if_taken([tree.fallback, BASELINE])]
+    widest = tree.range_without(tree.open_sizes)
+    checked = terms(widest)
+    larger = [If(widest, carry_on(tree.root))] if tree.open_sizes else []
+    return [*([If(tree.measured, inside, larger)] if named else []), *if_taken([tree.fallback, BASELINE])]

@@ -1,15 +1,20 @@
 """Whether a tree was fitted on this hardware and to this code."""
 
 import importlib
+import json
 import warnings
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
 
 from bakeoff.harness.core import BASELINE, REGISTRY
+from bakeoff.harness.core.build_cache import cached_file
 from bakeoff.harness.core.errors import StaleTable
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.plugins import BUILT_IN, load_plugins
+from bakeoff.harness.core.source_hash import digest
 from bakeoff.harness.machine.environment import hardware_name
 from bakeoff.harness.tables.tree import Tree
 
@@ -26,15 +31,42 @@ def misfits(tree: Tree, hardware: str | None) -> list[str]:
     fitted_on, problems = hardware_of(tree.environment), []
     if hardware not in (None, fitted_on):
         problems.append(f"was fitted on {fitted_on}, and this is {hardware}")
-    here = (REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE)
-    if changed := [v.name for v in here if v and not v.has_hash(tree.variants[v.name].source_hash)]:
+    if changed := _changed(tree):
         problems.append(f"was fitted before a change to {', '.join(changed)}")
     return problems
 
 
+def _changed(tree: Tree) -> list[str]:
+    """Hashing our own variants parses dozens of files, so the answer is cached for as long as their bytes stay."""
+    here = (REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE)
+    stored = {variant: tree.variants[variant.name].source_hash for variant in here if variant}
+
+    def by_hashing() -> list[str]:
+        return [variant.name for variant, code in stored.items() if not variant.has_hash(code)]
+
+    if stored and all(str(getattr(one.function, "__module__", "")).startswith(f"{BUILT_IN}.") for one in stored):
+        recipe = [_package_digest(), tree.op.name, {variant.name: code for variant, code in stored.items()}]
+        with suppress(OSError):
+            path = cached_file("changed", ".json", recipe, lambda target: target.write_text(json.dumps(by_hashing())))
+            return json.loads(path.read_text())
+    return by_hashing()
+
+
+@cache
+def _package_digest() -> str:
+    package = Path(__file__).parents[2]
+    folders = ("variants", "harness/core", "harness/cpu", "harness/cuda", "harness/plans")
+    paths = (path for folder in folders for path in (package / folder).rglob("*.*") if path.suffix != ".pyc")
+    return digest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
+
+
+def is_shipped(source: str) -> bool:
+    return Path(source).parent == Path(__file__).parents[2] / "dropin" / "tables"
+
+
 def warn(source: str, op: str, problems: list[str]) -> None:
     if problems:
-        spec = f"{op.replace('_', '-')}-random" if Path(source).parent.name == "tables" else "SPEC"
+        spec = f"{op.replace('_', '-')}-random" if is_shipped(source) else "SPEC"
         warnings.warn(
             f"{source}, for {op}, {', and '.join(problems)}. To refit, run `bakeoff tune {spec} --budget 300 "
             "--out table.json`, and use that file or name it in BAKEOFF_TABLE.",

@@ -18,8 +18,8 @@ from bakeoff.harness.rules.validity import require_valid
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
 
-# Version 2 adds ops with named sizes. A table without any is written as version 1.
-FORMAT, FORMAT_VERSION = "bakeoff table", 2
+# Version 2 adds ops with named sizes, and 3 leaves that carry on. A table is written in the first that can hold it.
+FORMAT, FORMAT_VERSION = "bakeoff table", 3
 _MOST_BYTES = 2**26
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"bakeoff table"')
 
@@ -62,7 +62,9 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
     """It replaces an earlier table, but no other file."""
     path = Path(path)
     require_room_for_table(path)
-    version = FORMAT_VERSION if any(isinstance(tree.op, NamedSignature) for tree in table.trees) else 1
+    version = max(
+        (3 if tree.open_sizes else 1 + isinstance(tree.op, NamedSignature) for tree in table.trees), default=1
+    )
     data = {"format": FORMAT, "version": version, "trees": list(map(_tree_data, table.trees))}
     write_whole(path, json.dumps(data, indent=1, allow_nan=False) + "\n")
 
@@ -70,7 +72,9 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
 def _tree_data(tree: Tree) -> dict[str, Any]:
     def node_data(node: Node) -> dict[str, Any]:
         if isinstance(node, Leaf):
-            return {"use": node.variant, "cases": node.cases}
+            return {"use": node.variant, "cases": node.cases} | (
+                {"carries_on": node.carries_on} if node.carries_on else {}
+            )
         return {"if": node.condition, "then": node_data(node.yes), "else": node_data(node.no)}
 
     variants = {
@@ -126,7 +130,8 @@ def _tree(data: dict[str, Any]) -> Tree:
 
     def node(found: dict[str, Any], depth: int) -> Node:
         if "use" in found:
-            return Leaf(listed(found["use"]), _typed(found.get("cases", 0), int))
+            sizes = tuple(require_valid(size, facts) for size in _typed(found.get("carries_on", []), list))
+            return Leaf(listed(found["use"]), _typed(found.get("cases", 0), int), sizes)
         if depth == MOST_DEPTH:
             raise InvalidArgument(f"has a tree that is more than {MOST_DEPTH} deep")
         return Split(require_valid(found["if"], facts), node(found["then"], depth + 1), node(found["else"], depth + 1))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, Case, NamedSignature, Signature
 from bakeoff.harness.core.hardware import hardware_of
-from bakeoff.harness.rules.conditions import Facts, all_of, compiled, holds, negated
+from bakeoff.harness.rules.conditions import Facts, all_of, compiled, holds, negated, terms
 from bakeoff.harness.rules.facts import CallFacts, call_facts
 
 EAGER, GRAPH = MODES = ("eager", "graph")
@@ -22,6 +22,7 @@ MOST_DEPTH = 40
 class Leaf:
     variant: str
     cases: int = 0  # of the fit
+    carries_on: tuple[str, ...] = ()  # the sizes in which it holds past the top of the measured range
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """A call outside `measured` gets the fallback. One past the limits of its leaf's variant gets the first
-    understudy that takes it, and else the fallback. One past the fallback's own limits gets the baseline.
-    One that the op does not declare gets the last resort."""
+    """A call outside `measured` gets the fallback, unless its leaf carries on that far. One past the limits of its
+    leaf's variant gets the first understudy that takes it, and else the fallback. One past the fallback's own limits
+    gets the baseline. One that the op does not declare gets the last resort."""
 
     op: Signature
     environment: Mapping[str, Any]
@@ -74,16 +75,31 @@ class Tree:
         if not self.facts.is_declared(known):
             return self.last_resort
         wanted: tuple[str, ...] = (self.fallback,)
-        if holds(self.measured, known):
+        if holds(self.range_without(self.open_sizes), known):
             node = self.root
             while isinstance(node, Split):
                 node = node.yes if holds(node.condition, known) else node.no
-            if node.variant != self.fallback:
+            if node.variant != self.fallback and holds(self.measured, known):
                 wanted = (node.variant, *self.understudies, self.fallback)
+            elif holds(self.range_without(node.carries_on), known):
+                wanted = (node.variant, self.fallback)
         for name in wanted:
             if name == BASELINE or (holds(self.variants[name].limits, known) and usable(name)):
                 return name
         return BASELINE
+
+    def range_without(self, sizes: tuple[str, ...]) -> str:
+        """The measured range, without its upper bounds on these sizes."""
+        return _without_upper_bounds(self.measured, sizes) if sizes else self.measured
+
+    @cached_property
+    def open_sizes(self) -> tuple[str, ...]:
+        """Those in which some leaf carries on."""
+        return tuple(dict.fromkeys(size for leaf in self.leaves for size in leaf.carries_on))
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return [node for node in _nodes(self.root) if isinstance(node, Leaf)]
 
     def rules(self) -> Iterator[tuple[str, Leaf]]:
         """Each leaf, with the condition that leads to it."""
@@ -100,7 +116,7 @@ class Tree:
     @property
     def names(self) -> list[str]:
         """Every variant that it can pick, the fallback first."""
-        leaves = sorted(leaf.variant for _, leaf in self.rules())
+        leaves = sorted(leaf.variant for leaf in self.leaves)
         return list(dict.fromkeys([self.fallback, self.last_resort, *leaves, *self.understudies]))
 
     @property
@@ -118,8 +134,22 @@ class Tree:
 
     @cached_property
     def minds_alignment(self) -> bool:
-        conditions = [self.measured, *(condition for condition, _ in self.rules()), *map(self.limits, self.names)]
+        splits = (node.condition for node in _nodes(self.root) if isinstance(node, Split))
+        conditions = [self.measured, *splits, *map(self.limits, self.names)]
         return any("aligned" in compiled(condition).co_names for condition in conditions)
 
     def limits(self, name: str) -> str:
         return "True" if name == BASELINE else self.variants[name].limits
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Split):
+        yield from _nodes(node.yes)
+        yield from _nodes(node.no)
+
+
+@lru_cache(maxsize=1024)
+def _without_upper_bounds(condition: str, sizes: tuple[str, ...]) -> str:
+    bounds = tuple(f"{size} <= " for size in sizes)
+    return all_of(*(term for term in terms(condition) if not term.startswith(bounds)))

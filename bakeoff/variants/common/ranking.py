@@ -1,11 +1,13 @@
 """Plans top-k and sort on a CPU: select by a running threshold, then sort. ranking_kernels.py has the kernels."""
 
+from typing import Any, NamedTuple
+
 import torch
 
 from bakeoff.harness import cpu
 from bakeoff.harness.plans import Buffer
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, new_keys, order
-from bakeoff.variants.common.rows import divide_up, resized, rows_of
+from bakeoff.variants.common.rows import Rows, divide_up, resized, rows_of
 
 PROGRAM = cpu.Program("bakeoff.variants.common.ranking_kernels", ahead=KEYED_TYPES)
 SHORT_ROWS = cpu.Program("bakeoff.variants.common.short_rows_kernels", ahead=KEYED_TYPES)
@@ -25,70 +27,89 @@ _IN_LANES_BYTES, _IN_LANES_BYTES_PER_WINNER, _MOST_IN_LANES_BYTES = 192, 16, 640
 _LINE_BYTES, _MOST_TILE_ELEMENTS = 64, 2**22
 
 
+class _Call(NamedTuple):
+    x: Buffer
+    rows: Rows
+    source: tuple[Any, ...]  # the arguments with which every kernel starts
+    outputs: tuple[Buffer, Buffer]
+    k: int
+    in_order: bool
+
+
 def rank(x: Buffer, dim: int, k: int, larger_first: bool, in_order: bool) -> tuple[Buffer, Buffer]:
     """The first k of each row, as values and indices. If k is the whole row and `in_order`, it is a stable sort."""
-    shape = resized(x.shape, dim, k)
+    shape, rows = resized(x.shape, dim, k), rows_of(x.shape, x.stride(), dim)
     outputs = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
-    rows = rows_of(x.shape, x.stride(), dim)
     if not (k and rows.count):
         return outputs
-    source = x, rows.words, *order(x.dtype, larger_first)
-    key_bytes, in_lanes = rows.n * max(x.itemsize, 4), max(_IN_LANES_BYTES, _IN_LANES_BYTES_PER_WINNER * k)
-    if (
-        key_bytes <= min(in_lanes, _MOST_IN_LANES_BYTES)
-        and min(rows.sizes[0], rows.inner if rows.inner > 1 else 8) >= 8
-    ):
-        parts = min(cpu.threads_for(x.numel() * _WINNER_WORK // 3, _LEAST_WORK), divide_up(rows.count, _LANES))
-        room = divide_up(rows.n, 4) * 4 + _APART // _LANES
-        size = parts * room * _LANES
-        scratch = new_keys(x, size), x.new_empty(size), *(x.new_empty(size, dtype=torch.int32) for _ in range(2))
-        SHORT_ROWS.load(**keyed_types(x.dtype)).launch("rank_in_lanes", parts, *source, *outputs, k, room, *scratch)
-        return outputs
-    module = PROGRAM.load(**keyed_types(x.dtype))
+    call = _Call(x, rows, (x, rows.words, *order(x.dtype, larger_first)), outputs, k, in_order)
     threads = cpu.threads_for(rows.count * (rows.n + _ROW_WORK + _WINNER_WORK * k), _LEAST_WORK)
-    whole_rows = min(threads, rows.count)
     # Whole rows may leave threads idle for a third of the time or more.
     shares_rows = rows.n >= _SHORTEST_SHARED and 2 * divide_up(rows.count, threads) * threads >= 3 * rows.count
     segments = min(threads, rows.n // (_SHORTEST_SEGMENT_IN_K * k))
+    in_lanes_bytes = min(max(_IN_LANES_BYTES, _IN_LANES_BYTES_PER_WINNER * k), _MOST_IN_LANES_BYTES)
+    fills_lanes = rows.sizes[0] >= _LANES // 2 and not 1 < rows.inner < _LANES // 2
 
-    if shares_rows and threads > 1 and k == rows.n and in_order:
-        threads = min(threads, _SAMPLES // 8)
-        room = _room(rows.n + 2 * _LANES * threads)
-        scratch = room, _lists(x, room), _bins(x, threads), x, _lists(x, threads * (_SAMPLES + 2 * _LANES))
-        for row in range(rows.count):
-            module.launch("sort_by_ranges", threads, *source, *outputs, row, *scratch)
-    elif shares_rows and segments > whole_rows:
-        groups, chunk, longest = _filtering(divide_up(rows.n, segments), k, x.itemsize)
-        room = _room(max(longest, segments * k))
-        scratch = room, _lists(x, segments * room), _bins(x, segments)
-        leaders, candidates = (
-            new_keys(x, segments * (groups + _APART)),
-            x.new_empty(rows.count, segments, k, dtype=torch.int32),
-        )
-        module.launch("select_in_segments", segments, *source, k, *scratch, groups, chunk, leaders, candidates)
-        parts = min(whole_rows, cpu.threads_for(rows.count * segments * k * _WINNER_WORK, _LEAST_WORK))
-        module.launch("rank_candidates", parts, *source, *outputs, k, in_order, *scratch, x, candidates, segments * k)
+    if rows.n * max(x.itemsize, 4) <= in_lanes_bytes and fills_lanes:
+        _in_lanes(call)
+    elif shares_rows and threads > 1 and k == rows.n and in_order:
+        _by_ranges(call, min(threads, _SAMPLES // 8))
+    elif shares_rows and segments > rows.count:
+        _by_segments(call, segments)
     else:
-        parts, (groups, chunk, longest) = whole_rows, _filtering(rows.n, k, x.itemsize)
-        room, tile = _room(longest), 1
-        if rows.side_by_side or (rows.inner > 1 and rows.step == 1):
-            tile = min(_LINE_BYTES // min(x.itemsize, 4), divide_up(rows.count, parts), _MOST_TILE_ELEMENTS // rows.n)
-            tile = max(tile, 1)
-        # An odd number of cache lines, so that a tile's rows fall into different sets.
-        pitch = (divide_up(rows.n * x.itemsize, _LINE_BYTES) | 1) * _LINE_BYTES // x.itemsize
-        copied = parts * tile * (tile > 1)
-        module.launch(
-            "rank_rows",
-            parts,
-            *source,
-            *(*outputs, k, in_order),
-            *(room, _lists(x, parts * room), _bins(x, parts)),
-            *(groups, chunk, new_keys(x, parts * (groups + _APART))),
-            *(tile, pitch, x.new_empty(copied * pitch * (rows.step != 1))),
-            x.new_empty(copied * (k | _LANES) * (rows.inner != 1), dtype=torch.int32),
-            x.new_empty(parts, tile + _APART, dtype=torch.int64),
-        )
+        _by_rows(call, min(threads, rows.count))
     return outputs
+
+
+def _in_lanes(call: _Call) -> None:
+    x, rows, source, outputs, k, _ = call
+    parts = min(cpu.threads_for(x.numel() * _WINNER_WORK // 3, _LEAST_WORK), divide_up(rows.count, _LANES))
+    room = divide_up(rows.n, 4) * 4 + _APART // _LANES
+    size = parts * room * _LANES
+    scratch = new_keys(x, size), x.new_empty(size), *(x.new_empty(size, dtype=torch.int32) for _ in range(2))
+    SHORT_ROWS.load(**keyed_types(x.dtype)).launch("rank_in_lanes", parts, *source, *outputs, k, room, *scratch)
+
+
+def _by_ranges(call: _Call, parts: int) -> None:
+    x, rows, source, outputs, *_ = call
+    room = _room(rows.n + 2 * _LANES * parts)
+    scratch = room, _lists(x, room), _bins(x, parts), x, _lists(x, parts * (_SAMPLES + 2 * _LANES))
+    for row in range(rows.count):
+        PROGRAM.load(**keyed_types(x.dtype)).launch("sort_by_ranges", parts, *source, *outputs, row, *scratch)
+
+
+def _by_segments(call: _Call, segments: int) -> None:
+    x, rows, source, outputs, k, in_order = call
+    groups, chunk, longest = _filtering(divide_up(rows.n, segments), k, x.itemsize)
+    module, room = PROGRAM.load(**keyed_types(x.dtype)), _room(max(longest, segments * k))
+    scratch = room, _lists(x, segments * room), _bins(x, segments)
+    leaders = new_keys(x, segments * (groups + _APART))
+    candidates = x.new_empty(rows.count, segments, k, dtype=torch.int32)
+    module.launch("select_in_segments", segments, *source, k, *scratch, groups, chunk, leaders, candidates)
+    parts = min(rows.count, cpu.threads_for(rows.count * segments * k * _WINNER_WORK, _LEAST_WORK))
+    module.launch("rank_candidates", parts, *source, *outputs, k, in_order, *scratch, x, candidates, segments * k)
+
+
+def _by_rows(call: _Call, parts: int) -> None:
+    x, rows, source, outputs, k, in_order = call
+    groups, chunk, longest = _filtering(rows.n, k, x.itemsize)
+    room, tile = _room(longest), 1
+    if rows.side_by_side or (rows.inner > 1 and rows.step == 1):
+        fitting = min(_LINE_BYTES // min(x.itemsize, 4), _MOST_TILE_ELEMENTS // rows.n)
+        tile = max(min(fitting, divide_up(rows.count, parts)), 1)
+    # An odd number of cache lines, so that a tile's rows fall into different sets.
+    pitch = (divide_up(rows.n * x.itemsize, _LINE_BYTES) | 1) * _LINE_BYTES // x.itemsize
+    copied = parts * tile * (tile > 1)
+    PROGRAM.load(**keyed_types(x.dtype)).launch(
+        "rank_rows",
+        parts,
+        *(*source, *outputs, k, in_order),
+        *(room, _lists(x, parts * room), _bins(x, parts)),
+        *(groups, chunk, new_keys(x, parts * (groups + _APART))),
+        *(tile, pitch, x.new_empty(copied * pitch * (rows.step != 1))),
+        x.new_empty(copied * (k | _LANES) * (rows.inner != 1), dtype=torch.int32),
+        x.new_empty(parts, tile + _APART, dtype=torch.int64),
+    )
 
 
 def _filtering(n: int, k: int, itemsize: int) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""The CPU kernel for short rows, of ranking.py. A row lies in each SIMD lane, so there is nothing to pay for each row."""
+"""The CPU kernel for short rows, of ranking.py. A row lies in each SIMD lane, so a row has no overhead of its own."""
 
 from typing import Any
 

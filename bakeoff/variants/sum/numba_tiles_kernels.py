@@ -1,4 +1,4 @@
-"""The kernels of numba_tiles.py. With several splits of the dim, they leave `partial[split][output]` for `add_splits`."""
+"""The kernels of numba_tiles.py. If the dim is split, they leave `partial[split][output]` for `add_splits`."""
 
 from typing import Any, TypeVar
 

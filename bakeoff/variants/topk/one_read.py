@@ -86,6 +86,10 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
     )
     arguments = task.packed, plan
 
+    roomy = min(sample.most, (sample.likely + sample.most) // 2)
+    finisher = next((shape for shape in shapes if shape.capacity >= roomy), shapes[-1])
+    if k <= finisher.capacity:
+        finish.PROGRAM.compile_meanwhile(x, DTYPE=task.dtype, **finisher.defines)
     module = task.load(PROGRAM)
     module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)
     if task.rows.side_by_side:
@@ -101,8 +105,7 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
         module.launch("repair_lists", rows, _SAMPLERS, *arguments, overlap=True)
         ordering.order(task, lists)
     else:
-        roomy = min(sample.most, (sample.likely + sample.most) // 2)
-        finish.launch(task, next((s for s in shapes if s.capacity >= roomy), shapes[-1]), lists, sorted)
+        finish.launch(task, finisher, lists, sorted)
     return task.outputs
 
 

@@ -1,7 +1,7 @@
 """Finds the best k of a row, in no order.
 
 The row's elements are dealt into 2k groups in turn. The k-th best of the groups' leaders is a bound that the k best
-elements meet, and that only about 1.4k do, whether the row is random, sorted or tied. A long row goes a chunk at a time,
+elements meet, and only about 1.4k do, whether the row is random, sorted or tied. A long row goes a chunk at a time,
 so that it is read from memory once, and each chunk tightens the bound.
 """
 

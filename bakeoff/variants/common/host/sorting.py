@@ -1,7 +1,7 @@
 """Puts a list of items in order, stably: a short one by counting, and a long one by a radix sort.
 
 The radix sort moves words that hold 32 bits of a key above its index. It takes only the bits in which the keys differ,
-so a small range costs fewer passes. If those are more than 32, each run that agrees on the leading ones is sorted again.
+so a small range costs fewer passes. If those are more than 32, each run of equal leading bits is sorted again.
 """
 
 from typing import Any, NamedTuple

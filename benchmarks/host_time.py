@@ -1,0 +1,97 @@
+"""What a drop-in costs the host, beside torch's own ops, and what the first call of a process costs.
+
+python -m benchmarks.host_time
+
+Without a GPU, the CUDA kernels go to the tests' stand-in driver, which returns at once. That leaves out the driver's
+own time for each launch, and shows the rest.
+"""
+
+import ctypes
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+
+import bakeoff
+from bakeoff.dropin.choice import tables_in_front
+from tests.made_up import forced
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+# Few enough calls for the launch queue to hold them, so that the host never waits for the device.
+CALLS, ROUNDS = 200, 40
+FIRST_CALL = """
+import time, torch
+x = torch.randn(8, 128_256, device="{device}")
+x.sum().item()
+start = time.perf_counter()
+import bakeoff
+bakeoff.topk(x, 50).values[0, 0].item()
+print(time.perf_counter() - start)
+"""
+
+
+def host_us(**calls):
+    """Each function takes a number that is new at every call. They take turns."""
+    times = {name: [] for name in calls}
+    for round in range(ROUNDS + 1):
+        for name, call in calls.items():
+            numbers = range(round * CALLS, (round + 1) * CALLS)
+            if ON_GPU:
+                torch.cuda.synchronize()
+            start = time.perf_counter()
+            for number in numbers:
+                call(number)
+            times[name].append((time.perf_counter() - start) * 1e6 / CALLS)
+    return {name: statistics.median(own[1:]) for name, own in times.items()}
+
+
+def show(title, times):
+    print(f"{title}: " + ", ".join(f"{name.replace('_', ' ')} {us:.1f} us" for name, us in times.items()), flush=True)
+
+
+def use_the_stand_in():
+    from tests import emulator
+
+    emulator.pose_as_cuda("sum", "cooperative")
+    emulator.pose_as_cuda("topk", "warp_select", "one_read[chunk_kb=32]")
+    gpu = bakeoff.cuda.gpu_of(torch.empty(0))
+    gpu.empty, gpu.stream, gpu.multiprocessors = torch._C._dynamo.guards._empty_strided_cpu, int, 132
+    ctypes.c_bool.in_dll(emulator.stand_in_driver(), "runs_kernels").value = False
+
+
+def main():
+    if not ON_GPU:
+        use_the_stand_in()
+    small, long = torch.randn(4, 64, device=DEVICE), torch.randn(1, 60_000, device=DEVICE)
+    pool = torch.randn(2, 60_000, device=DEVICE)
+    views = [pool[:, : 20_000 + number] for number in range((ROUNDS + 1) * CALLS)]
+
+    with tables_in_front([forced({"sum": "cooperative", "topk": "warp_select"}, DEVICE)], alone=True):
+        calls = {"bakeoff.sum": lambda _: bakeoff.sum(small, 0), "bakeoff.topk": lambda _: bakeoff.topk(small, 8)}
+        show("One launch", host_us(**{"torch.sum": lambda _: torch.sum(small, 0)}, **calls))
+        show("A new shape, planned for one launch", host_us(**{"bakeoff.sum": lambda at: bakeoff.sum(views[at], 0)}))
+    with tables_in_front([forced({"topk": "one_read[chunk_kb=32]"}, DEVICE)], alone=True):
+        show("Three launches", host_us(**{"bakeoff.topk": lambda _: bakeoff.topk(long, 50)}))
+        show("A new shape, planned for three", host_us(**{"bakeoff.topk": lambda at: bakeoff.topk(views[at], 50)}))
+    with tables_in_front([forced({"sum": "cooperative"}, DEVICE, measured="rows > 1000000")], alone=True):
+        calls = {"torch.sum": lambda _: torch.sum(small, 0), "bakeoff.sum": lambda _: bakeoff.sum(small, 0)}
+        show("Handed to torch", host_us(**calls))
+        views = [pool.as_strided((2, 8), (8 + number, 1)) for number in range(1, len(views) + 1)]
+        calls = {"torch.sum": lambda at: torch.sum(views[at], 0), "bakeoff.sum": lambda at: bakeoff.sum(views[at], 0)}
+        show("A new shape, handed to torch", host_us(**calls))
+
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-W", "ignore", "-c", FIRST_CALL.format(device=DEVICE)]
+        cold, *warm = (
+            float(subprocess.check_output(command, env=os.environ | {"BAKEOFF_CACHE": cache})) for _ in range(4)
+        )
+    print(f"The first top-k on {DEVICE}, with the import: {cold:.2f} s cold, {statistics.median(warm):.2f} s warm")
+
+
+if __name__ == "__main__":
+    main()
