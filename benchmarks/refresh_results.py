@@ -48,12 +48,13 @@ WALL_SORT = "torch in_registers one_block sample_sort"
 SORT = f"{WALL_SORT} merge_path[block=256,work=8]"
 SUM, SELECT = "torch cooperative", "torch vector_gather"
 RADIX = "radix_single_block radix_multi_block"
-ON_CPU = "torch numba_threshold numba_network numpy_packed numba_merge_path numba_tiles numba_gather"
+ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
 ANYWHERE = "sort_slice divide_conquer divide_conquer_any"
 RANDOM = "topk-random sort-random sum-random index-select-random"
 
 RUNS = {
     "h100-topk-named": Run("topk-named", f"{TOPK} one_read {RADIX} cub {ANYWHERE}"),
+    "h100-topk-decode": Run("topk-decode", f"{TOPK} cub"),
     "h100-topk-unsorted": Run("topk-named", f"{TOPK} one_read cub", "sorted=false"),
     "h100-topk-patterns": Run("topk-patterns", TOPK),
     "h100-topk-random": Run("topk-random", TOPK),
@@ -65,7 +66,6 @@ RUNS = {
     "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
     "h100-index-select-random": Run("index-select-random", SELECT),
     "h100-wide": Run("benchmarks/specs/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
-    # torch's sort overlaps its many launches with their work, which adding host and device time does not allow for.
     "h100-sort-wall": Run("sort-random benchmarks/specs/h100-sort-wide.toml", WALL_SORT, timer="wall"),
     "h100-topk-fresh": Run("topk-random", f"{TOPK} one_read {RADIX}", seed=1, every=4),
     "h100-sort-fresh": Run("sort-random", f"{SORT} merge_path", seed=1, every=3),
@@ -73,7 +73,7 @@ RUNS = {
     "h100-dropin-named": Run("topk-named sort-named sum-named index-select-named", "torch dropin"),
     "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=3, every=2, timer="wall"),
     "cpu-topk-quick": Run("topk-quick", f"torch numba_threshold numba_network numpy_packed {ANYWHERE}"),
-    "cpu-sort-quick": Run("sort-quick", "torch numpy_packed numba_merge_path"),
+    "cpu-sort-quick": Run("sort-quick", "torch numba_radix numpy_packed numba_merge_path"),
     "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),
     "cpu-index-select-quick": Run("index-select-quick index-select-large", "torch numba_gather contiguous_first"),
     "cpu-wide": Run("benchmarks/specs/cpu-wide.toml", ON_CPU),

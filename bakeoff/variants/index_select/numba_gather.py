@@ -17,7 +17,7 @@ PROGRAM = cpu.Program(
 # Where the dim is the dense one, this many rows are gathered together: a cache line of float32 output.
 _ROWS_TOGETHER = 16
 # A thread is woken for this many bytes. A scattered element costs as much as this many.
-_LEAST_BYTES, _SCATTERED_BYTES = 2**17, 16
+_LEAST_BYTES, _SCATTERED_BYTES = 2**16, 8
 
 
 @variant("index_select", devices="cpu", dtypes=DTYPES, accepts=["index_dtype", "index_layout"])
@@ -38,5 +38,8 @@ def numba_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         together = run if rows.side_by_side else min(run, _ROWS_TOGETHER)
         element_bytes = x.itemsize + _SCATTERED_BYTES / (run if rows.strides[0] == 1 else 1)
         threads = cpu.threads_for(int(out.numel() * element_bytes), _LEAST_BYTES)
-        module.launch("gather", threads, x, rows.words, *chosen, run, together, out)
+        if rows.step == rows.inner == len(rows.sizes) == chosen[1] == 1 and rows.count >= 4 * threads:
+            module.launch("gather_last_dim", threads, x, rows.words, index, count, out)
+        else:
+            module.launch("gather", threads, x, rows.words, *chosen, run, together, out)
     return out

@@ -26,6 +26,31 @@ def check_index(part: int, parts: int, index: Pointer[Index], index_step: int, c
 
 
 @Kernel
+def gather_last_dim(
+    part: int,
+    parts: int,
+    x: Pointer[Element],
+    geometry: Pointer[int64],
+    index: Pointer[Index],
+    count: int,
+    out: Pointer[Element],
+) -> None:
+    """For dense, evenly spaced rows and a dense index. Four rows share each load of an index."""
+    rows = rows_at(geometry)
+    (row, end), across = share(rows.total, part, parts), rows.strides[0]
+    while row + 4 <= end:
+        source, target = x + row * across, out + row * count
+        for at in range(count):
+            column = source + index[at]
+            a, b, c, d = column[0], column[across], column[2 * across], column[3 * across]
+            target[at], target[count + at], target[2 * count + at], target[3 * count + at] = a, b, c, d
+        row += 4
+    for last in range(row, end):
+        for at in range(count):
+            out[last * count + at] = x[last * across + index[at]]
+
+
+@Kernel
 def gather(
     part: int,
     parts: int,
