@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.worker import Setup, Worker
 from tests.helpers import CPU, case, check, check_bit_for_bit
 
 PATTERNS = ["normal", "ties", "equal", "ascending", "descending", "sawtooth", "special", "late"]
@@ -58,3 +59,10 @@ def test_bytes_and_other_forms_of_an_index():
         check_bit_for_bit("numba_radix", case("sort", [40, 100], dtype=dtype, values="bits"), CPU)
     forms = {"index_dtype": "int32", "index_layout": "stepped"}
     check("numba_gather", case("index_select", [50, 70], dim=0, indices=90, dtype="uint8", **forms))
+
+
+def test_a_worker_runs_the_kernels_on_all_its_threads(write):
+    plugin = write("threads.py", "from bakeoff.harness import cpu\nprint('threads', cpu.threads_for(100, 1))")
+    with Worker(Setup("cpu", (plugin,), threads=3)) as worker:
+        worker.start()
+        assert "threads 3" in worker.take_output()

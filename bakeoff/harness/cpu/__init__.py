@@ -4,6 +4,6 @@ numba compiles a kernel once, to machine code that needs nothing of numba's. It 
 """
 
 from bakeoff.harness.cpu.program import Program
-from bakeoff.harness.cpu.team import threads_for
+from bakeoff.harness.cpu.team import allow_threads_after_the_fork, threads_for
 
-__all__ = ["Program", "threads_for"]
+__all__ = ["Program", "allow_threads_after_the_fork", "threads_for"]

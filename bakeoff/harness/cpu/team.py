@@ -37,6 +37,12 @@ def _after_a_fork() -> None:
 os.register_at_fork(after_in_child=_after_a_fork)
 
 
+def allow_threads_after_the_fork() -> None:
+    """For a child whose parent is known never to have started OpenMP's threads."""
+    global _is_forked
+    _is_forked = False
+
+
 @cache
 def _linked(name: str) -> int:
     """A function from the libraries that torch is linked to. Every OpenMP runtime has GNU's entry points."""

@@ -16,6 +16,7 @@ import traceback
 import warnings
 
 from bakeoff.harness.core.plugins import BUILT_IN
+from bakeoff.harness.cpu import allow_threads_after_the_fork
 from bakeoff.harness.worker import jobs
 from bakeoff.harness.worker.channel import PROTOCOL, Channel
 
@@ -46,6 +47,7 @@ def main(descriptor: int) -> None:
 
 def _work(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
+    allow_threads_after_the_fork()
     try:
         jobs.serve(Channel(socket.socket(fileno=descriptor)))
     except BaseException:
