@@ -17,8 +17,17 @@ if TYPE_CHECKING:
     from bakeoff.dropin import sum as sum
     from bakeoff.dropin import topk as topk
     from bakeoff.dropin import use_table as use_table
+    from bakeoff.dropin.dispatcher import dispatcher as dispatcher
     from bakeoff.harness import cuda as cuda
     from bakeoff.harness import plot as plot
+    from bakeoff.harness.api.comparing import compare as compare
+    from bakeoff.harness.api.fuzzing import fuzz as fuzz
+    from bakeoff.harness.api.gating import gate as gate
+    from bakeoff.harness.api.profiling import profile as profile
+    from bakeoff.harness.api.sweeping import report as report
+    from bakeoff.harness.api.sweeping import sweep as sweep
+    from bakeoff.harness.api.testing import assert_correct as assert_correct
+    from bakeoff.harness.api.tuning import tune as tune
     from bakeoff.harness.core import Arg as Arg
     from bakeoff.harness.core import Case as Case
     from bakeoff.harness.core import InvalidArgument as InvalidArgument
@@ -35,7 +44,6 @@ if TYPE_CHECKING:
     from bakeoff.harness.fitting.fit import fit as fit
     from bakeoff.harness.fitting.regrets import regrets as regrets
     from bakeoff.harness.fuzz.replay import replay as replay
-    from bakeoff.harness.fuzz.testing import assert_correct as assert_correct
     from bakeoff.harness.plans import planned as planned
     from bakeoff.harness.runs.frame import load as load
     from bakeoff.harness.tables.table_file import load_table as load_table
@@ -54,10 +62,14 @@ _HOMES = {
     "StaleTable": "harness.core",
     "WrongResult": "harness.core",
     "argsort": "dropin",
-    "assert_correct": "harness.fuzz.testing",
+    "assert_correct": "harness.api.testing",
+    "compare": "harness.api.comparing",
     "cuda": "harness.cuda",
+    "dispatcher": "dropin.dispatcher",
     "export": "harness.export.render",
     "fit": "harness.fitting.fit",
+    "fuzz": "harness.api.fuzzing",
+    "gate": "harness.api.gating",
     "index_select": "dropin",
     "kthvalue": "dropin",
     "load": "harness.runs.frame",
@@ -67,14 +79,18 @@ _HOMES = {
     "op": "harness.core",
     "planned": "harness.plans",
     "plot": "harness.plot",
+    "profile": "harness.api.profiling",
     "reference": "harness.core.declaration",
     "regrets": "harness.fitting.regrets",
     "replay": "harness.fuzz.replay",
+    "report": "harness.api.sweeping",
     "routed": "dropin",
     "save_table": "harness.tables.table_file",
     "sort": "dropin",
     "sum": "dropin",
+    "sweep": "harness.api.sweeping",
     "topk": "dropin",
+    "tune": "harness.api.tuning",
     "use_table": "dropin",
     "variant": "harness.core",
 }

@@ -32,7 +32,7 @@ def worker():
 
 def space(worker, op, variants=("torch",), pins=(), spec=None):
     catalogue = worker.catalogue()
-    steering = Steering.read(catalogue.signature(op), catalogue.ops, dict(pins), spec, 0)
+    steering = Steering.read(catalogue.signature(op), catalogue.ops, dict(pins), spec and [spec], 0)
     return space_of(worker, catalogue.signature(op), variants, steering)
 
 

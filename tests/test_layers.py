@@ -30,7 +30,8 @@ LAYERS = """
     harness.report
     harness.fuzz
     harness.gate
-    harness.tuning
+    harness.tuning harness.profiling
+    harness.api
     variants
     dropin
     cli

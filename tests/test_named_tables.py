@@ -354,7 +354,7 @@ def test_tune_narrows_a_boundary_that_the_spec_leaves_open(tmp_path, monkeypatch
     sweep = ModelledSweep(tmp_path / "run.db", {"torch": lambda c: 1000, "mine": lambda c: 100 if c.d < 90 else 9000})
     monkeypatch.setattr(tune, "time", sweep)
     cases = [GATED.case({"rows": 16, "d": d}) for d in (48, 200)]
-    tune.Tuner(sweep, {"gated": GATED}, (), "torch", 8, False, 0).run(cases, deadline=50)
+    tune.Tuner(sweep, {"gated": GATED}, 0).run(cases, deadline=50)
     frame = bakeoff.load(sweep.out)
     assert frame["case"].nunique() > 40 and not (frame["d"] % 2).any()
     table = bakeoff.fit(frame)

@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize("name", ["tour", "claims"])
+@pytest.mark.parametrize("name", ["tour", "tuning", "claims"])
 def test_a_notebook_runs_and_is_stored_with_its_figures(name, monkeypatch, tmp_path):
     def figures():
         return sum("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))

@@ -99,7 +99,7 @@ def test_numba_runs_the_edited_helper(copy):
 from bakeoff.variants.common.packed import rank
 print(rank(torch.tensor([2.0, 1.0, 3.0]), 0, 3, False, True)[1].tolist())"""
     assert copy(script) == [1, 0, 2]
-    assert copy(script, ("variants/common/cpu.py", "else bits) ^ flip)", "else bits) ^ ~flip)")) == [2, 0, 1]
+    assert copy(script, ("variants/common/packed.py", "else bits) ^ flip)", "else bits) ^ ~flip)")) == [2, 0, 1]
 
 
 def test_older_hashes_hold_for_the_variants_that_behave_as_then():

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bakeoff import __version__
-from bakeoff.cli import dispatch, fuzz, gate, kernels, programs, sweeps
+from bakeoff.cli import dispatch, fuzz, gate, kernels, profile, programs, sweeps
 from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import WorkerLost, WorkerMoved
@@ -43,7 +43,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(kernels.list_command, sweeps.sweep, sweeps.show, sweeps.report, fuzz.fuzz, gate.gate),
+        *(kernels.list_command, sweeps.sweep, sweeps.show, sweeps.report, profile.profile, fuzz.fuzz, gate.gate),
         *(dispatch.fit, dispatch.tune, dispatch.export, programs.record, programs.run, kernels.compile_command),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

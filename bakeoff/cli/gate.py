@@ -1,6 +1,5 @@
 """`gate`."""
 
-import functools
 import shlex
 import sys
 from pathlib import Path
@@ -10,10 +9,7 @@ import click
 from click.core import ParameterSource
 
 from bakeoff.cli import options
-from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.gate import FORMATS
-from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.worker import Setup
 
 
 def _share(text: str) -> float:
@@ -45,8 +41,8 @@ def _command(context: click.Context, replaced: dict[str, str]) -> str:
 )
 @click.option("--candidate", metavar="SIDE", help="The same.  [default: the working tree]")
 @click.option("--threshold", type=_share, default="0.05", show_default=True, metavar="SHARE", help="A regression.")
-@click.option("--accept", "accept_file", type=Path, metavar="FILE", help="Known regressions, with their reasons.")
-@click.option("--host-time", "gates_host", is_flag=True, help="Gate on the host's time too, under a device's timer.")
+@click.option("--accept", type=Path, metavar="FILE", help="Known regressions, with their reasons.")
+@click.option("--host-time", is_flag=True, help="Gate on the host's time too, under a device's timer.")
 @click.option("--relative", is_flag=True, help="Compare stored runs as ratios to torch, as other hardware needs.")
 @click.option("--budget", type=options.seconds, metavar="SECONDS", help="When to give up on undecided cases.")
 @click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True, help="Of standard output.")
@@ -58,34 +54,17 @@ def _command(context: click.Context, replaced: dict[str, str]) -> str:
 @options.variant
 @options.seed
 @options.with_worker
-def gate(
-    specs: tuple[str, ...],
-    baseline: str,
-    candidate: str | None,
-    format: str,
-    markdown: Path | None,
-    junit: Path | None,
-    settings: tuple[str, ...],
-    seed: int,
-    setup: Setup,
-    **rest: Any,
-) -> None:
+def gate(specs: tuple[str, ...], format: str, **rest: Any) -> None:
     """Did a change make any case of SPEC slower, or wrong?"""
-    from bakeoff.harness.gate.render import is_gate_output, render
-    from bakeoff.harness.gate.run import Gate
+    from bakeoff.harness.api.gating import gate
+    from bakeoff.harness.gate.render import render
 
-    overrides = parse_overrides(settings)
-    files = {kind: path for kind, path in {"markdown": markdown, "junit": junit}.items() if path}
-    for path in files.values():
-        require_replaceable(path, "a gate's output", is_gate_output)
-    read = functools.partial(read_specs, specs, seed=seed, overrides=overrides)
-    asked = Gate(read, seed=seed, say=options.say, **rest)
+    def command(result: Any) -> str:
+        sides = zip(("baseline", "candidate"), result.origins, strict=True)
+        pinned = {name: f"git:{origin.commit}" for name, origin in sides if origin.label.startswith("git:")}
+        return _command(click.get_current_context(), pinned)
+
     with options.unwinding_on_termination():
-        result = asked.run(baseline, candidate, setup)
-    sides = zip(("baseline", "candidate"), result.origins, strict=True)
-    pinned = {name: f"git:{origin.commit}" for name, origin in sides if origin.label.startswith("git:")}
-    result.command = _command(click.get_current_context(), pinned)
+        result = gate(specs, command=command, **rest)
     click.echo(render(result, format), nl=False)
-    for kind, path in files.items():
-        write_whole(path, render(result, kind))
     sys.exit(options.EXIT_FINDING if result.failed else options.EXIT_UNDECIDED if result.undecided else 0)

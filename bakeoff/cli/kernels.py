@@ -1,21 +1,22 @@
 """`list` and `compile`."""
 
 import sys
+from typing import Any, cast
 
 import click
 
 from bakeoff.cli import options
+from bakeoff.harness.api.session import Where, pool_of, session
 from bakeoff.harness.show.tables import Style, Table
 from bakeoff.harness.specs import built_in_specs
-from bakeoff.harness.worker import Setup, Worker
 
 
 @click.command("list")
 @options.with_worker
-def list_command(setup: Setup) -> None:
+def list_command(**where: Any) -> None:
     """List the ops, their variants and the built-in specs."""
-    with Worker(setup) as worker:
-        catalogue = worker.catalogue()
+    with session(pool_of(cast(Where, where))) as at:
+        catalogue = at.workers[0].catalogue()
     rows = [
         [v.op, v.name, ", ".join(v.devices or ["any"]), f"unavailable: {v.obstacle}" if v.obstacle else "ready"]
         for v in sorted(catalogue.variants, key=lambda variant: variant.op)

@@ -1,19 +1,15 @@
 """What the commands share: exit codes, progress lines and options."""
 
-import functools
 import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
-from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.timing import TIMERS
-from bakeoff.harness.worker import Setup
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 
 EXIT_FINDING, EXIT_BAD_INPUT, EXIT_UNDECIDED, EXIT_INTERRUPTED = 1, 2, 3, 130
@@ -55,40 +51,32 @@ def unwinding_on_termination() -> Iterator[None]:
 
 
 def _with_setup(command: Command) -> Command:
-    @click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Load variants from a file. Repeats.")
-    @click.option("--python", metavar="PATH", help="The interpreter of the worker's environment.")
-    @click.option("--threads", type=click.IntRange(1, 4096), help="CPU threads.  [default: torch's]")
-    @click.option("--verbose", is_flag=True, help="Pass on what the worker prints.")
-    @functools.wraps(command)
-    def wrapped(device: str | None = None, **options: Any) -> None:
-        where = {name: options.pop(name) for name in ("plugins", "python", "threads", "verbose")}
-        command(setup=Setup(device, **where), **options)
-
-    return wrapped
+    for option in (
+        click.option("--verbose", is_flag=True, help="Pass on what the worker prints."),
+        click.option("--threads", type=click.IntRange(1, 4096), help="CPU threads.  [default: torch's]"),
+        click.option("--python", metavar="PATH", help="The interpreter of the worker's environment."),
+        click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Load variants from a file. Repeats."),
+    ):
+        command = option(command)
+    return command
 
 
 def with_worker(command: Command) -> Command:
-    """The options that say where variants run. The command gets them as `setup`."""
+    """The options that say where variants run, under the names that the Python API has for them."""
     return click.option("--device", help=_DEVICE_HELP.format(""))(_with_setup(command))
 
 
 def with_pool(command: Command) -> Command:
-    """As `with_worker`, for a command that can use several. It gets them as `pool`."""
-
-    @click.option("--device", "devices", multiple=True, help=_DEVICE_HELP.format(" Repeats, for a worker on each."))
-    @click.option("--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster; `local` starts one.")
-    @_with_setup
-    @functools.wraps(command)
-    def wrapped(setup: Setup, devices: tuple[str, ...], ray: str | None, **options: Any) -> None:
-        command(pool=Pool(setup, devices, ray), **options)
-
-    return wrapped
+    """As `with_worker`, for a command that can use several."""
+    ray = click.option("--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster; `local` starts one.")
+    devices = click.option("--device", multiple=True, help=_DEVICE_HELP.format(" Repeats, for a worker on each."))
+    return devices(ray(_with_setup(command)))
 
 
-variant = click.option("--variant", "names", multiple=True, metavar="NAME", help="Only this variant. Repeats.")
+variant = click.option("--variant", "variants", multiple=True, metavar="NAME", help="Only this variant. Repeats.")
 seed = click.option("--seed", type=click.IntRange(0, 2**62), default=0, metavar="N", help="Draws shapes and data.")
 timer = click.option("--timer", type=click.Choice(TIMERS), help="[default: cold on an accelerator, wall on a CPU]")
-settings = click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key in every case.")
+settings = click.option("--set", multiple=True, metavar="KEY=VALUE", help="Override a key in every case.")
 retake_noisy = click.option("--retake-noisy", is_flag=True, help="Measure the cases with a noisy time again.")
 timeout = click.option(
     "--timeout",

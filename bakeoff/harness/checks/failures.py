@@ -31,6 +31,8 @@ def classify(error: BaseException, device: Device) -> tuple[Status, str]:
         raise error
     if isinstance(error, Unsupported):
         return Status.UNSUPPORTED, str(error)
+    if type(error).__name__ == "OutOfResources":  # Triton's, for a setting that is too large for this GPU
+        return Status.UNSUPPORTED, _first_line(error)
     if is_out_of_memory(error):
         raise Spent(Status.OOM, _first_line(error))
     if isinstance(error, WrongResult):

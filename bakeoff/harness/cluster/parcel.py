@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.worker.carrier import SUFFIX
 
-SUFFIXES = (".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc", ".ptx", ".so", ".json", ".toml")
+SUFFIXES = (".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc", ".ptx", ".so", ".json", ".toml", SUFFIX)
 _MOST_FILES, _MOST_BYTES = 20_000, 2**27
 
 

@@ -82,20 +82,37 @@ def reference(
         op = getattr(function, "__name__", "") if name is None else name
         if not re.fullmatch(r"[\w.-]+", str(op)):
             raise InvalidArgument(f"{op!r} cannot be the name of an op; give one with name=")
-        with located(f"the declaration of {op}"):
-            signature = _signature(op, declared, args or {}, sizes or {}, where, dtypes, backward, flops)
-            parameters, by_keyword, defaults = _parameters(function, signature, args or {})
-            signature = dataclasses.replace(signature, parameters=parameters)
-            _require_known_names(signature)
-            makers = _makers(declared, signature)
-            require_satisfiable(signature)
+        declaration = declared_op(op, function, declared, args, sizes, where, dtypes, backward, flops, oracle)
         old = REGISTRY.ops.get(op)
         if old is not None and not (isinstance(old, ReferenceOp) and is_redefinition(old.function, function)):
             raise InvalidArgument(f"there already is an op named {op!r}; give this one another with name=")
-        REGISTRY.ops[op] = ReferenceOp(signature, function, by_keyword, defaults, makers, oracle)
+        REGISTRY.ops[op] = declaration
         return variant(op, name=BASELINE)(function)
 
     return register
+
+
+def declared_op(
+    name: str,
+    function: Callable[..., Any],
+    inputs: Mapping[str, Input],
+    args: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Sequence[int] | int] | None = None,
+    where: str | Iterable[str] = (),
+    dtypes: object = _DEFAULT_DTYPES,
+    backward: str | Iterable[str] = (),
+    flops: str | int | None = None,
+    oracle: Oracle | None = None,
+) -> ReferenceOp:
+    """The op that `reference` would register."""
+    with located(f"the declaration of {name}"):
+        signature = _signature(name, inputs, args or {}, sizes or {}, where, dtypes, backward, flops)
+        parameters, by_keyword, defaults = _parameters(function, signature, args or {})
+        signature = dataclasses.replace(signature, parameters=parameters)
+        _require_known_names(signature)
+        makers = _makers(inputs, signature)
+        require_satisfiable(signature)
+    return ReferenceOp(signature, function, by_keyword, defaults, makers, oracle)
 
 
 def _signature(

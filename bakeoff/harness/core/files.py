@@ -58,6 +58,14 @@ def require_replaceable(path: Path, what: str, is_one: Callable[[bytes], bool]) 
         raise InvalidArgument(f"{path}: cannot be read: {error.strerror}") from None
 
 
+def make_folder(path: Path | None) -> None:
+    try:
+        if path is not None:
+            path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidArgument(f"{path}: cannot be made a folder: {error.strerror}") from None
+
+
 def write_whole(path: Path, text: str) -> None:
     """A write that fails, as on a full disk, leaves an earlier file as it was."""
     try:

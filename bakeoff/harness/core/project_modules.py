@@ -21,6 +21,12 @@ def is_library(module: ModuleType) -> bool:
     return "site-packages" in path.parts or any(map(path.is_relative_to, _LIBRARY_FOLDERS))
 
 
+def is_interactive(function: object) -> bool:
+    """Whether it was defined in a notebook or at a prompt, and so lies in no file."""
+    function = getattr(function, "func", function)
+    return getattr(function, "__module__", None) == "__main__" and not hasattr(sys.modules["__main__"], "__file__")
+
+
 @cache
 def source_of(module: ModuleType) -> bytes:
     """As it was when first asked for, since a later edit does not reach the code that runs."""

@@ -1,7 +1,6 @@
 """The ops and variants of this process, and the two functions that add to them."""
 
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -12,6 +11,8 @@ from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.dtypes import STANDARD, DType, parse_dtypes
 from bakeoff.harness.core.errors import InvalidArgument, located, unknown
 from bakeoff.harness.core.ops import Arguments, Op, Oracle, Output, ReferenceOp
+from bakeoff.harness.core.params import Params, settings_of, with_setting
+from bakeoff.harness.core.project_modules import is_interactive
 from bakeoff.harness.core.signature import Arg, Signature, require_free_name
 from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.core.variants import KnownFault, Variant
@@ -66,9 +67,9 @@ def variant(
     op: str,
     *,
     name: str | None = None,
-    supports: Callable[[Case], bool] = lambda case: True,
+    supports: Callable[..., bool] = lambda case: True,
     devices: str | Iterable[str] | None = None,
-    params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None,
+    params: Params = None,
     unavailable: Callable[[], str | None] = lambda: None,
     known_faults: Iterable[KnownFault] = (),
     sources: Iterable[str | PathLike[str]] = (),
@@ -78,9 +79,12 @@ def variant(
 ) -> Callable[[F], F]:
     """Register the decorated function as an implementation of `op`.
 
-    supports:     whether it takes a case; the others get the status `unsupported`
+        @bakeoff.variant("sum", params={"block": [64, 256]}, supports=lambda case, block: case.n >= block)
+        def mine(x, dim, block): ...
+
+    supports:     whether it takes a case; the others get the status `unsupported`. It gets the params that it names.
     devices:      the device types that it runs on, such as "cuda"; by default all
-    params:       keyword arguments; one variant for each combination, or for each dict of a list
+    params:       keyword arguments; one variant for each combination, or for each dict or triton.Config of a list
     unavailable:  returns why it cannot run on this machine, or None
     known_faults: failures that are on record, and so no finding
     sources:      further files whose change makes its stored times stale
@@ -93,7 +97,7 @@ def variant(
     device_types = None if devices is None else (devices,) if isinstance(devices, str) else tuple(devices)
     faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
     taken = None if dtypes is None else parse_dtypes(dtypes)
-    judged_at = _parse_precision(precision)
+    judged_at = parse_precision(precision)
     accepted = (accepts,) if isinstance(accepts, str) else tuple(accepts)
     for path in files:
         if not path.is_file():
@@ -103,8 +107,13 @@ def variant(
         family = getattr(function, "__name__", None) if name is None else name
         if not (isinstance(family, str) and family.strip() and family.isprintable()):
             raise InvalidArgument(f"a variant's name must be one line of text, not {family!r}")
-        for setting in _settings(params):
-            new = Variant(op, family, function, setting, supports, device_types, unavailable, faults, files)
+        if is_interactive(function):  # a cell that is run again replaces what it had registered
+            for earlier in REGISTRY.variants_of(op):
+                if earlier.family == family and not earlier.is_built_in:
+                    del REGISTRY.variants[op, earlier.name]
+        for setting in settings_of(params, function):
+            takes = with_setting(supports, setting)
+            new = Variant(op, family, function, setting, takes, device_types, unavailable, faults, files)
             new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted)
             old = REGISTRY.variants.get((op, new.name))
             while old is not None and not is_redefinition(old.function, function) and new.is_namesake(old):
@@ -118,7 +127,7 @@ def variant(
     return register
 
 
-def _parse_precision(precision: object) -> str | None:
+def parse_precision(precision: object) -> str | None:
     if precision is None:
         return None
     if str(precision).lower() == "tf32":
@@ -130,19 +139,10 @@ def _parse_precision(precision: object) -> str | None:
     return str(dtype)
 
 
-def _settings(params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None) -> list[Any]:
-    if params is None:
-        return [{}]
-    if not isinstance(params, Mapping):
-        return [dict(setting) for setting in params]
-    for key, values in params.items():
-        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
-            raise InvalidArgument(f"params[{key!r}] must be a list of settings, not {values!r}")
-    return [dict(zip(params, values, strict=True)) for values in itertools.product(*params.values())]
-
-
 def is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
     """Whether the same `def` ran again, as it does when a module is reloaded."""
+    if is_interactive(old) and is_interactive(new) and old is not new:
+        return True
     old, new = inspect.unwrap(old), inspect.unwrap(new)
     if not (inspect.isfunction(old) and inspect.isfunction(new)) or old.__code__ is new.__code__:
         return False
@@ -178,7 +178,7 @@ def op(
     deterministic: whether every call on one input must return the same bits
     dtypes_on_request: further dtypes, which reach only the baseline and the variants that list them
     """
-    if name in REGISTRY.ops:
+    if name in REGISTRY.ops and not (is_interactive(oracle) and is_interactive(REGISTRY.ops[name].oracle)):
         raise InvalidArgument(f"there already is an op named {name!r}")
     args = tuple(args)
     keys = ["dim", *(arg.name for arg in args if not arg.on_request)]

@@ -46,7 +46,7 @@ class Digests(NamedTuple):
 
 
 def source_hash(
-    function: Callable[..., Any], sources: Iterable[Path], *, salt: str, params: Iterable[object] = ()
+    function: Callable[..., Any] | None, sources: Iterable[Path], *, salt: str, params: Iterable[object] = ()
 ) -> str:
     """Covers the function's module, the project's modules that it imports, their CUDA files and launcher, `sources`,
     and the project's code among `params`.
@@ -80,6 +80,8 @@ def _combined(salt: str, parts: set[str]) -> str:
 
 
 def _home(function: Any) -> ModuleType | None:
+    if isinstance(function, ModuleType):
+        return function
     function = inspect.unwrap(getattr(function, "func", function))
     home = sys.modules.get(getattr(function, "__module__", None) or "")
     return home if home is not None and is_python(home) else None

@@ -11,6 +11,7 @@ from typing import Any
 from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.dtypes import DType
 from bakeoff.harness.core.labels import label
+from bakeoff.harness.core.project_modules import is_interactive
 from bakeoff.harness.core.source_hash import content_hash, source_hash
 
 
@@ -42,6 +43,11 @@ class Variant:
     precision: str | None = None
     number: int = 1  # among those whose params differ and have the same labels, as two lambdas do
     accepts: tuple[str, ...] = ()  # of its op's arguments on request
+    is_registered: bool = True  # or else a function that was passed to one call of the Python API
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.is_registered and str(getattr(self.function, "__module__", "")).startswith("bakeoff.variants.")
 
     @cached_property
     def name(self) -> str:
@@ -57,10 +63,16 @@ class Variant:
 
     @cached_property
     def source_hash(self) -> str:
+        if not self.is_registered or is_interactive(self.function):  # no file has all that it depends on
+            from bakeoff.harness.core.pickling import fingerprint
+
+            return source_hash(None, self.sources, salt=self.name + fingerprint((self.function, dict(self.params))))
         return source_hash(self.function, self.sources, salt=self.name, params=self.params.values())
 
     @cached_property
     def content_hash(self) -> str:
+        if not self.is_registered or is_interactive(self.function):
+            return self.source_hash
         return content_hash(self.function, self.sources, salt=self.name)
 
     def has_hash(self, stored: str) -> bool:

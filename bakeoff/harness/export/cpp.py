@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.export.cpp_expressions import (
@@ -25,6 +26,8 @@ _TYPES = {
     "word": "std::string_view",
     "dtype": "DType",
 }
+
+_CONVERSIONS: dict[str, Any] = {"bool": bool, "int": int, "float": float, "word": str}
 
 _HEAD = f"""\
 // {MARK}. Each function names the variant for a call. Needs C++17.
@@ -71,6 +74,7 @@ class _Writer:
         lines = [
             f"enum class {self.type} {{ {', '.join(self.constants.values())} }};",
             f"inline constexpr const char* k{self.type}Names[] = {{{', '.join(map(literal, self.constants))}}};",
+            *self._params(),
             "",
             *(f"// {line}" for line in function.provenance),
             f"constexpr {self.type} choose_{function.stem}(\n    " + ",\n    ".join(parameters) + ") {",
@@ -83,6 +87,22 @@ class _Writer:
             "}\n",
         ]
         return "\n".join(lines)
+
+    def _params(self) -> Iterator[str]:
+        """A struct for each variant, in the enum's order. A param that a variant lacks is zero or empty."""
+        settings = list(self.function.params.values())
+        kinds = {key: _kind([one[key] for one in settings if key in one]) for setting in settings for key in setting}
+        if not kinds:
+            return
+        members = {key: identifier(key) if key.isascii() else f"param_{at}" for at, key in enumerate(kinds)}
+        yield f"struct {self.type}Params {{ {' '.join(f'{_TYPES[kinds[key]]} {members[key]};' for key in kinds)} }};"
+        yield f"inline constexpr {self.type}Params k{self.type}Params[] = {{"
+        for setting in settings:
+            values = (
+                literal(_CONVERSIONS[kind](setting[key])) if key in setting else "{}" for key, kind in kinds.items()
+            )
+            yield f"    {{{', '.join(values)}}},"
+        yield "};"
 
     def _definition(self, name: str, text: str) -> Iterator[str]:
         value = self.cpp.expression(parse(text))
@@ -119,6 +139,11 @@ class _Writer:
             return self.cpp.expression(condition)
         wanted = f"wanted_ {'!=' if statement.differs else '=='} {self._variant(statement.wanted)}"
         return wanted if statement.condition == "True" else f"{wanted} && {self.cpp.operand(condition)}"
+
+
+def _kind(values: Sequence[object]) -> str:
+    types = {type(value) if not isinstance(value, int) or abs(value) < 2**63 else str for value in values}
+    return "bool" if types == {bool} else "int" if types == {int} else "float" if types <= {int, float} else "word"
 
 
 def _declarations(parameter: Parameter) -> Iterator[str]:

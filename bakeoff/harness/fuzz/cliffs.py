@@ -94,8 +94,8 @@ class CliffSearch:
             spent[variant] += time.monotonic() - start
 
     @property
-    def found(self) -> bool:
-        return bool(self.cliffs or self.failures)
+    def findings(self) -> list[object]:
+        return [*self.cliffs.values(), *self.failures.values()]
 
     @property
     def unchecked(self) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Signature
+from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.trial import Trial
@@ -35,7 +35,7 @@ if __name__ == "__main__":
 """
 
 
-@dataclass
+@dataclass(repr=False)
 class Finding:
     """`regions` holds the smallest trial, then other small ones that seem to show the same fault."""
 
@@ -47,6 +47,22 @@ class Finding:
     @property
     def failure(self) -> Failure:
         return self.regions[0].failure
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status
+
+    @property
+    def message(self) -> str:
+        return self.failure.message
+
+    @property
+    def case(self) -> Case:
+        """The smallest that shows the fault."""
+        return self.trials[0].case
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
 
     @property
     def is_stateful(self) -> bool:

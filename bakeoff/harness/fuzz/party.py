@@ -55,8 +55,9 @@ class Party:
                 first.runner.tally[name].update(tally)
 
     @property
-    def found(self) -> bool:
-        return self._hunts[0].found
+    def findings(self) -> list[Finding]:
+        """Known faults aside."""
+        return [finding for finding in self._hunts[0].findings if not finding.failure.known]
 
     @property
     def unchecked(self) -> list[str]:

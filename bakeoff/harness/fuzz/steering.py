@@ -1,6 +1,6 @@
 """What `--set` and `--spec` ask of a search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,15 +17,20 @@ class Steering:
 
     @classmethod
     def read(
-        cls, op: Signature, ops: Mapping[str, Signature], given: Mapping[str, Any], spec: str | None, seed: int
+        cls,
+        op: Signature,
+        ops: Mapping[str, Signature],
+        given: Mapping[str, Any],
+        specs: Sequence[Any] | None,
+        seed: int,
     ) -> "Steering":
         with located("--set"):
             pins = _pins(op, given)
-        if spec is None:
+        if specs is None:
             return cls(pins)
-        cases = tuple(case for case in read_specs([spec], ops, seed=seed, overrides=pins) if case.op == op.name)
+        cases = tuple(case for case in read_specs(specs, ops, seed=seed, overrides=pins) if case.op == op.name)
         if not cases:
-            raise InvalidArgument(f"{spec}: holds no case of {op.name}")
+            raise InvalidArgument(f"{', '.join(map(str, specs))}: holds no case of {op.name}")
         return cls(pins, cases)
 
 

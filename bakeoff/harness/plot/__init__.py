@@ -3,13 +3,17 @@
 from bakeoff.harness.plot.curves import time_against_n
 from bakeoff.harness.plot.dispatch import regret
 from bakeoff.harness.plot.maps import speedup_map, winner_map
+from bakeoff.harness.plot.params import params_map
 from bakeoff.harness.plot.rates import error_against_speedup, throughput
+from bakeoff.harness.plot.roofline import roofline
 from bakeoff.harness.plot.spreads import peak_memory, speedups
 
 __all__ = [
     "error_against_speedup",
+    "params_map",
     "peak_memory",
     "regret",
+    "roofline",
     "speedup_map",
     "speedups",
     "throughput",

@@ -11,16 +11,30 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.show.summary import precision_of
+from bakeoff.harness.show.summary import fastest, precision_of
 
 # Okabe and Ito's colours for the colour-blind, with olive for a yellow too faint on white. Markers go further.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933")
 _MARKERS = "os^DvP<>hp"
 # With this one, the built-in variants that are usually drawn together differ in colour.
 _SALT = 7267
-_LEGEND_LINE_INCHES = 0.18
+_LEGEND_LINE_INCHES, _LEGEND_LETTER_INCHES = 0.18, 0.07
+MOST_DRAWN = 14
+OTHERS: dict[str, Any] = {"color": "#bbbbbb", "marker": "."}
 FAILURE: dict[str, Any] = {"marker": "x", "color": "black", "linewidths": 1.2, "zorder": 5}
 NOT_RUN = [*FAULTS, "oom"]
+
+
+def leading(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of as many variants as a legend can tell apart: the baseline, those that win most, then the fastest."""
+    if frame["variant"].nunique() <= MOST_DRAWN:
+        return frame
+    slowness = (frame["time_us"] / frame.groupby("case")["time_us"].transform("min")).groupby(frame["variant"]).median()
+    baseline = frame.attrs.get("baseline", BASELINE)
+    names = list(
+        dict.fromkeys([baseline, *fastest(frame)["variant"].value_counts().index, *slowness.sort_values().index])
+    )
+    return frame[frame["variant"].isin(names[:MOST_DRAWN])]
 
 
 def look(frame: pd.DataFrame, variant: str) -> dict[str, Any]:
@@ -55,6 +69,7 @@ def canvas(frame: pd.DataFrame, title: str, *, height: float = 4.8) -> tuple[Fig
             raise InvalidArgument(f"these rows hold more than one {column}; select one, since times are never pooled")
     figure = Figure(figsize=(9, height), layout="constrained")
     axes, first = figure.subplots(), frame.iloc[0]
+    title = title.replace(f"over {BASELINE}", f"over {frame.attrs.get('baseline', BASELINE)}")
     figure.suptitle(as_text(f"{title}\n{first['op']} on {first['hardware']}, {first['timer']} timer"), fontsize=10)
     axes.grid(color="#e4e4e4", linewidth=0.6)
     axes.set_axisbelow(True)
@@ -68,7 +83,10 @@ def legend(axes: Axes) -> None:
         figure = axes.get_figure(root=True)
         assert figure is not None
         figure.set_figheight(max(figure.get_figheight(), 1.5 + _LEGEND_LINE_INCHES * entries))
-        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+        texts = axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8).get_texts()
+        figure.set_figwidth(
+            max(figure.get_figwidth(), 6.5 + _LEGEND_LETTER_INCHES * max(len(t.get_text()) for t in texts))
+        )
 
 
 def label(own: pd.DataFrame) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bakeoff.harness.core.case import sizes_of
-from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, canvas, label, legend, look
+from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, canvas, label, leading, legend, look
 from bakeoff.harness.plot.sizes import placed
 from bakeoff.harness.runs.frame import case_of
 
@@ -22,9 +22,11 @@ def time_against_n(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
     cases = frame.drop_duplicates("case")
     others = {tuple((sizes_of(case_of(key)) | {x: 0}).values()) for key in cases["case"]}
     line = "-" if cases["x"].is_unique and len(others) == 1 else ""
-    timed = frame.dropna(subset="time_us").sort_values("x")
+    timed = leading(frame).dropna(subset="time_us").sort_values("x")
     for variant, own in timed.groupby("variant"):
-        style: dict[str, Any] = {"linestyle": line, "markersize": 4, "linewidth": 1} | look(frame, variant)
+        style: dict[str, Any] = {"linestyle": line, "markersize": 4 if len(cases) < 150 else 2, "linewidth": 1} | look(
+            frame, variant
+        )
         axes.plot(own["x"], own["time_us"], label=label(own), **style)
         # One broken line draws a large run's intervals many times faster than `errorbar` does.
         ends = own[["low_us", "high_us"]].assign(gap=np.nan).to_numpy().ravel()

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 
 from bakeoff.harness.core import BASELINE
 from bakeoff.harness.core.errors import unknown
-from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, canvas, label, legend, look
+from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, OTHERS, canvas, label, leading, legend, look
 from bakeoff.harness.plot.dispatch import shade_regions
 from bakeoff.harness.plot.sizes import placed
 from bakeoff.harness.runs.noise import unsettled_cases, with_steady_speedups
@@ -27,7 +27,11 @@ def winner_map(
     figure, axes = canvas(frame, "The fastest variant")
     frame, x, y = placed(frame, x, y)
     winners = fastest(frame)
-    for variant, won in winners.groupby("variant"):
+    is_named = winners["variant"].isin(leading(frame)["variant"])
+    if len(rest := winners[~is_named]):
+        name = f"{rest['variant'].nunique()} others ({len(rest)})"
+        axes.scatter(rest["x"], rest["y"], s=_size(winners), label=name, linewidths=0, **OTHERS)
+    for variant, won in winners[is_named].groupby("variant"):
         name = f"{label(won)} ({len(won)})"
         axes.scatter(won["x"], won["y"], s=_size(winners), label=name, linewidths=0, **look(frame, variant))
     if len(noisy := frame[frame["case"].isin(unsettled_cases(frame))].drop_duplicates("case")):

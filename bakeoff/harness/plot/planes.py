@@ -19,18 +19,19 @@ class RowsPlane:
     cells = 120
 
     def __init__(self, op: Signature, cases: Sequence[Case], x: str, y: str) -> None:
-        if {x, y} != {"n", "rows"}:
-            raise InvalidArgument(f"the regions of a table for {op.name} are drawn over n and rows only")
+        if not {x, y} <= {"n", "rows", *(arg.name for arg in op.args if arg.is_count)}:
+            raise InvalidArgument(f"the regions of a table for {op.name} are drawn over n, rows and its counts only")
         cases = sorted(cases, key=lambda case: case.dim < len(case.shape) - 1)
         settings = {arg.name: _usual(cases, arg.name, arg.is_count) for arg in op.args if not arg.on_request}
         self.typical = cases[len(cases) // 2].replace(dtype=_usual(cases, "dtype"), layout=Case.layout, **settings)
         self._counts = [arg for arg in op.args if arg.is_count]
-        self._n_is_across = x == "n"
+        self._axes, self._sizes = (x, y), {name: _usual(cases, name, True) for name in ("n", "rows")}
 
     def case_at(self, across: int, up: int) -> Case:
-        typical, (n, rows) = self.typical, (across, up) if self._n_is_across else (up, across)
+        typical, sizes = self.typical, self._sizes | dict(zip(self._axes, (across, up), strict=True))
+        n, rows = sizes["n"], sizes["rows"]
         shape, dim = ((n, rows), 0) if typical.dim < len(typical.shape) - 1 else ((rows, n), 1)
-        fitting = {arg.name: min(getattr(typical, arg.name), arg.most(n)) for arg in self._counts}
+        fitting = {arg.name: min(sizes.get(arg.name, getattr(typical, arg.name)), arg.most(n)) for arg in self._counts}
         return typical.replace(shape=shape, dim=dim, **fitting)
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bakeoff.harness.core import BASELINE, InvalidArgument
-from bakeoff.harness.plot.canvas import canvas, label, legend, look, plain_ticks
+from bakeoff.harness.plot.canvas import canvas, label, leading, legend, look, plain_ticks
 from bakeoff.harness.plot.sizes import ELEMENTS, placed
 from bakeoff.harness.runs.noise import with_steady_speedups
 
@@ -16,7 +16,7 @@ def throughput(frame: pd.DataFrame, *, x: str = ELEMENTS) -> Figure:
     figure, axes = canvas(frame, "Throughput")
     frame, x, _ = placed(frame, x)
     column, unit = ("tflop_per_s", "TFLOP/s") if frame["tflop_per_s"].notna().any() else ("gb_per_s", "GB/s")
-    timed = frame.dropna(subset=column)
+    timed = leading(frame).dropna(subset=column)
     for variant, own in timed.groupby("variant"):
         axes.scatter(own["x"], own[column], s=40, label=label(own), linewidths=0, **look(frame, variant))
     axes.set(xscale="log" if (timed["x"] > 0).any() else "linear", xlabel=x, ylabel=unit, ylim=(0, None))
@@ -29,7 +29,7 @@ def error_against_speedup(frame: pd.DataFrame) -> Figure:
     figure, axes = canvas(frame, f"Error against speed-up over {BASELINE}")
     if frame["error_ulps"].isna().all():
         raise InvalidArgument("these rows have no measured error; only an op from a reference has one")
-    judged = with_steady_speedups(frame).dropna(subset=["error_ulps", "speedup"])
+    judged = with_steady_speedups(leading(frame)).dropna(subset=["error_ulps", "speedup"])
     for variant, own in judged.groupby("variant"):
         style: dict[str, Any] = {"s": 40, "alpha": 0.8, "linewidths": 0} | look(frame, variant)
         axes.scatter(own["speedup"], own["error_ulps"], label=label(own), **style)

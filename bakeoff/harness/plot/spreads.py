@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bakeoff.harness.core import BASELINE
-from bakeoff.harness.plot.canvas import NOT_RUN, canvas, label, look, plain_ticks
+from bakeoff.harness.plot.canvas import NOT_RUN, canvas, label, leading, look, plain_ticks
 from bakeoff.harness.plot.sizes import placed
 from bakeoff.harness.runs.noise import with_steady_speedups
 from bakeoff.harness.specs.sizes import REGULAR
@@ -17,6 +17,7 @@ from bakeoff.harness.specs.sizes import REGULAR
 
 def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
     """Regular values of the size `x` (powers of two and ten) lie above each line, and the others below it."""
+    frame = leading(frame)
     figure, axes = canvas(frame, f"Speed-up over {BASELINE}; a bar marks the median", height=_height(frame))
     frame, x, _ = placed(with_steady_speedups(frame), x)
     for place, own in enumerate(_lines(axes, frame, "speedup", best_first=False)):
@@ -36,6 +37,7 @@ def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
 
 def peak_memory(frame: pd.DataFrame) -> Figure:
     """Outputs included. Calls that hold under a kilobyte are drawn at one."""
+    frame = leading(frame)
     figure, axes = canvas(frame, "Peak memory; a bar marks the median", height=_height(frame))
     megabytes = frame.assign(megabytes=frame["peak_bytes"].astype(float).clip(lower=1000) / 1e6)
     for place, own in enumerate(_lines(axes, megabytes, "megabytes", best_first=True)):

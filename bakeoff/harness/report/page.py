@@ -3,7 +3,7 @@
 import base64
 import io
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bakeoff.harness import plot
-from bakeoff.harness.core import BASELINE
+from bakeoff.harness.core import Status
 from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.plot.canvas import MOST_DRAWN
+from bakeoff.harness.plot.params import families
+from bakeoff.harness.plot.sizes import placed, varying_sizes
 from bakeoff.harness.runs.frame import case_of, is_named
-from bakeoff.harness.show.render import Section, case_table, sections, summary_table
+from bakeoff.harness.show.render import Section, case_table, sections, summary_tables
 from bakeoff.harness.show.tables import Table
 from bakeoff.harness.tables.table import Table as DispatchTable
 from bakeoff.harness.tables.tree import MODES
@@ -24,6 +27,7 @@ from bakeoff.harness.tables.tree import MODES
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
 _MOST_ROWS = 10_000
+_MOST_FURTHER_SIZES, _MOST_FAMILIES = 3, 4
 _TITLE = b"<title>bakeoff report</title>"
 
 
@@ -34,32 +38,45 @@ def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = N
         Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
     parts = [_part(section, frame.attrs, table) for section in sections(frame)]
-    write_whole(out, page.render(parts=parts, cliff=_CLIFF))
+    write_whole(out, page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN))
 
 
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:
     rows, plotted = section.rows, section.rows.copy(deep=False)
-    plotted.attrs = {key: attrs[key] for key in ("variants", "environments")}
+    plotted.attrs = {key: attrs[key] for key in ("variants", "environments", "baseline") if key in attrs}
     covered = table and any(table.find(section.op, mode, section.environment["device"]) for mode in MODES)
     figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
     figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
-    drawn: list[Callable[..., Figure]] = [plot.speedup_map, plot.speedups, plot.time_against_n, plot.peak_memory]
-    if is_named(rows):
-        drawn[2:2] = [*([plot.error_against_speedup] if rows["error_ulps"].notna().any() else []), plot.throughput]
-    figures |= {draw.__name__.replace("_", " "): draw(plotted) for draw in drawn}
-    cliffs = rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != BASELINE)]
+    figures["speedup map"] = plot.speedup_map(plotted)
+    # The maps and the first figure of times take two sizes. Each further one that varies gets its own.
+    _, across, up = placed(rows)
+    further = [name for name in varying_sizes(rows) if name not in (across, up)][:_MOST_FURTHER_SIZES]
+    figures |= {f"winner map over {name}": plot.winner_map(plotted, x=across, y=name) for name in further}
+    figures["speedups"] = plot.speedups(plotted)
+    figures |= {f"params of {name}": plot.params_map(plotted, name) for name in families(rows)[:_MOST_FAMILIES]}
+    if rows["error_ulps"].notna().any():
+        figures["error against speedup"] = plot.error_against_speedup(plotted)
+    figures["roofline"] = plot.roofline(plotted)
+    figures |= {"throughput": plot.throughput(plotted)} if is_named(rows) else {}
+    figures |= {f"time against {name}": plot.time_against_n(plotted, x=name) for name in (across, *further)}
+    figures["peak memory"] = plot.peak_memory(plotted)
+    taken = rows[(rows["status"] != Status.UNSUPPORTED) | (rows["message"] != "")]
+    cliffs = rows[(rows["speedup"] <= 1 / _CLIFF) & (rows["variant"] != section.baseline)]
     settings = [[key, str(value)] for key, value in section.environment.items() if value is not None]
     return {
         "title": section.title,
         "conditions": section.conditions,
-        "summary": summary_table(rows),
+        "finding": section.finding,
+        "baseline": section.baseline,
+        "summaries": list(summary_tables(section)),
+        "left_out": rows["variant"].nunique() - MOST_DRAWN,
         "notices": section.notices,
         "figures": {name: _png(figure) for name, figure in figures.items()},
-        "cliffs": case_table(cliffs[:_MOST_ROWS], label_each=True),
+        "cliffs": case_table(section, cliffs[:_MOST_ROWS], label_each=True),
         "cliff_count": len(cliffs),
         "failures": list(_failures(section)),
-        "cases": case_table(rows[:_MOST_ROWS], label_each=True),
-        "case_count": len(rows),
+        "cases": case_table(section, taken[:_MOST_ROWS], label_each=True),
+        "case_count": len(taken),
         "environment": Table(["setting", "value"], settings, left={0, 1}),
     }
 

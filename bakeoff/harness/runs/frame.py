@@ -9,6 +9,7 @@ import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
 from bakeoff.harness.core.case import shape_text
+from bakeoff.harness.core.params import params_of
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.timing.statistics import NOISY_SPREAD
 
@@ -63,6 +64,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     for key in ("hardware", "timer"):
         frame[key] = _of_each(frame, environments, key)
     frame = _with_cases(_with_ratios(frame, environments), {key: cases[key] for key in frame["case"].unique()})
+    frame = _with_params(frame)
     frame.attrs = {
         "environments": environments,
         "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
@@ -137,6 +139,17 @@ def _with_cases(frame: pd.DataFrame, cases: dict[str, Case]) -> pd.DataFrame:
     return merged[["op", "variant", *leading, *_RESULT_COLUMNS]]
 
 
+def _with_params(frame: pd.DataFrame) -> pd.DataFrame:
+    """A last column for each param, named "param.block" if `block` is taken."""
+    codes, names = pd.factorize(frame["variant"])
+    settings = [params_of(name) for name in names]
+    columns = {
+        f"param.{key}" if key in frame else key: _column([setting.get(key) for setting in settings]).array.take(codes)
+        for key in dict.fromkeys(key for setting in settings for key in setting)
+    }
+    return pd.concat([frame, pd.DataFrame(columns, frame.index)], axis=1) if columns else frame
+
+
 def _cells(case: Case) -> dict[str, Any]:
     cells = {"dtype": str(case.dtype), "layout": case.layout, "values": case.values, "seed": case.seed}
     if not case.is_named:
@@ -146,4 +159,6 @@ def _cells(case: Case) -> dict[str, Any]:
 
 def _column(cells: list[Any]) -> pd.Series:
     """Where only some ops have the column, whole numbers and flags keep their type beside the gaps."""
+    if len({type(cell) for cell in cells} - {type(None), int, float}) > 1 or any(type(cell) is tuple for cell in cells):
+        return pd.Series(cells, dtype=object)
     return pd.Series(pd.array(cells) if None in cells else cells)

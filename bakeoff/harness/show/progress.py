@@ -1,7 +1,11 @@
-"""A sweep's progress bar, on standard error."""
+"""A sweep's progress: a bar on standard error, or in a notebook one in the cell's output."""
 
-from collections.abc import Sequence
-from typing import Self
+import html
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
 
 from rich import progress as bars
 from rich.console import Console
@@ -17,11 +21,26 @@ from bakeoff.harness.sweep import Progress
 _LOG_LINES = 10
 
 
+def _notebook() -> Any:
+    """IPython's module for display, if this process is a notebook's kernel."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return sys.modules.get("IPython.display") if hasattr(shell, "kernel") else None
+
+
+def speaker(is_heard: bool) -> Callable[[str], None]:
+    """What says a line on standard error."""
+    return (lambda line: print(Style().text(line), file=sys.stderr, flush=True)) if is_heard else lambda line: None
+
+
+def progress_for(is_heard: bool) -> AbstractContextManager[Progress]:
+    return (NotebookBar() if _notebook() else SweepBar()) if is_heard else nullcontext(Progress())
+
+
 class Findings(Progress):
     """Says nothing but the findings."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True)
+        self._console = Console(stderr=True, force_jupyter=False, force_terminal=False if _notebook() else None)
 
     def recorded(self, result: Result) -> None:
         if result.status in FAULTS and not result.known_fault:
@@ -29,6 +48,30 @@ class Findings(Progress):
 
     def _say(self, text: str) -> None:
         self._console.print(Style().text(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class NotebookBar(Findings):
+    """Plain HTML, which needs no widget extension. It is gone once the sweep has ended."""
+
+    def __enter__(self) -> Self:
+        self._display, self._drawn = _notebook().display({"text/plain": ""}, raw=True, display_id=True), 0.0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._display.update({"text/plain": ""}, raw=True)
+
+    def note(self, text: str) -> None:
+        self._say(text)
+
+    def begin(self, cases: Sequence[Case]) -> None:
+        self._total, self._started = len(cases), 0
+
+    def measuring(self, case: Case) -> None:
+        self._started += 1
+        if time.monotonic() - self._drawn > 0.5:
+            self._drawn, words = time.monotonic(), f"case {self._started} of {self._total}: {case}"
+            bar = f'<progress value="{self._started - 1}" max="{self._total}"></progress> {html.escape(words)}'
+            self._display.update({"text/html": bar, "text/plain": words}, raw=True)
 
 
 class SweepBar(Findings):

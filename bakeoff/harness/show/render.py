@@ -4,26 +4,35 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.core import BASELINE
+from bakeoff.harness.core import BASELINE, Status
 from bakeoff.harness.runs.frame import case_of, column_of, is_named
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
+from bakeoff.harness.show.finding import finding
+from bakeoff.harness.show.labels import Labels
 from bakeoff.harness.show.summary import summarise
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 
+# A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
+_MOST_ROWS, _MOST_VARIANTS = 200, 20
 
-def render(frame: pd.DataFrame, format: str, *, summary_only: bool = False) -> str:
+
+def render(
+    frame: pd.DataFrame, format: str, *, summary_only: bool = False, whole: bool = False, width: int | None = None
+) -> str:
+    """CSV and JSON are always whole. `width` is for the plain table."""
     if format == "json":
         return _json(frame) + "\n"
     if format == "csv":
         return _csv(frame.drop(columns=["case", "samples_us"]))
     if frame.empty:
         return "The run holds no results yet.\n"
-    return "\n\n".join(_paragraphs(sections(frame), Style(markdown=format == "markdown"), summary_only)) + "\n"
+    style = Style(markdown=True) if format == "markdown" else Style(width=width)
+    return "\n\n".join(_paragraphs(sections(frame), style, summary_only, whole)) + "\n"
 
 
 def _json(frame: pd.DataFrame) -> str:
@@ -55,89 +64,117 @@ class Section:
     op: str
     environment: dict[str, Any]
     rows: pd.DataFrame
+    baseline: str = BASELINE
 
     @property
     def title(self) -> str:
         return f"{self.op} on {self.environment['hardware']}"
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.rows["case"].unique())
+
+    @property
+    def finding(self) -> str:
+        return finding(self.rows, self.baseline)
 
     @property
     def conditions(self) -> str:
         found = self.environment
         host = f"{found['threads']} threads" if found["device"] == "cpu" else f"driver {found['driver']}"
         bandwidth = f"{found['bytes_per_us'] / 1000:,.0f} GB/s measured"
-        return (
-            f"{self.rows['case'].nunique()} cases, {found['timer']} timer, torch {found['torch']}, {host}, {bandwidth}"
-        )
+        count, shared = self.rows["case"].nunique(), self.labels.shared
+        cases = f"1 case ({shared})" if count == 1 else f"{count:,} cases" + f" (all {shared})" * bool(shared)
+        return f"{cases}, {found['timer']} timer, torch {found['torch']}, {host}, {bandwidth}"
 
     @property
     def notices(self) -> list[str]:
         """What the summary's table would hide."""
-        return [*filter(None, [noise_notice(self.rows)]), *_slowest_seeds(self.rows)]
+        return [*filter(None, [noise_notice(self.rows)]), *_slowest_seeds(self.rows, self.labels)]
 
 
-def _slowest_seeds(rows: pd.DataFrame) -> Iterator[str]:
+def _slowest_seeds(rows: pd.DataFrame, labels: Labels) -> Iterator[str]:
     """For each variant, the case on which one seed is furthest above the median."""
     seeded = rows.assign(excess=rows["slowest_us"] / rows["time_us"]).dropna(subset="excess")
     for row in seeded.sort_values("excess", ascending=False).drop_duplicates("variant").itertuples():
         yield (
             f"{row.variant}: the slowest of {row.seeds} seeds takes {row.excess:.2f}x the median, "
-            f"at most ({_label(row.case)}, seed {row.slowest_seed})."
+            f"at most ({labels[row.case]}, seed {row.slowest_seed})."
         )
 
 
 def sections(frame: pd.DataFrame) -> list[Section]:
-    environments = frame.attrs["environments"]
+    environments, baseline = frame.attrs["environments"], frame.attrs.get("baseline", BASELINE)
     frame = frame.copy(deep=False)
     frame.attrs = {}  # pandas would copy them for every group
     frame = with_steady_speedups(frame)
-    return [Section(op, environments[number], rows) for (number, op), rows in frame.groupby(["environment", "op"])]
+    groups = frame.groupby(["environment", "op"])
+    return [Section(op, environments[number], rows, baseline) for (number, op), rows in groups]
 
 
-def _paragraphs(parts: list[Section], style: Style, summary_only: bool) -> Iterator[str]:
+def _paragraphs(parts: list[Section], style: Style, summary_only: bool, whole: bool) -> Iterator[str]:
+    """One case needs no summary, so its rows stand in that place."""
+    shown = sum((part.rows["status"] != Status.UNSUPPORTED).sum() for part in parts)
+    is_long = shown > _MOST_ROWS and not whole
     for part in parts:
-        yield from (style.heading(part.title), style.text(part.conditions), style.table(summary_table(part.rows)))
-        yield from map(style.text, part.notices)
-    for part in [] if summary_only else parts:
-        yield style.heading(f"Cases of {part.title}, {part.environment['timer']} timer")
-        yield style.table(case_table(part.rows))
+        yield from (style.heading(part.title), style.paragraph(part.conditions), style.paragraph(part.finding))
+        if part.labels.is_single and not is_long:
+            yield style.table(case_table(part, part.rows))
+        else:
+            for caption, table in summary_tables(part, None if whole else _MOST_VARIANTS):
+                yield from [*[style.paragraph(caption)] * bool(caption), style.table(table)]
+        yield from map(style.paragraph, part.notices)
+    if is_long and not summary_only:
+        yield style.paragraph(
+            f"The {shown:,} rows are left out. Show them with --all, or some with --where or --variant."
+        )
+    for part in [] if summary_only or is_long else parts:
+        if not part.labels.is_single:
+            yield style.heading(f"Cases of {part.title}, {part.environment['timer']} timer")
+            declined = (part.rows["status"] == Status.UNSUPPORTED) & (part.rows["message"] == "")
+            yield style.table(case_table(part, part.rows[~declined]))
 
 
-def summary_table(frame: pd.DataFrame) -> Table:
-    header = [
-        "variant",
-        f"geomean vs {BASELINE}",
-        "wins",
-        "of floor",
-        "ok",
-        "failures",
-        "worst",
-        "worst case",
-        "not ok",
-    ]
-    summary = summarise(frame)
+def summary_tables(part: Section, most: int | None = None) -> Iterator[tuple[str, Table]]:
+    """Each with its caption: the variants that can be ranked, and then those that have times on only some cases."""
+    for is_partial, summary in summarise(part.rows).groupby("is_partial"):
+        caption = "These have a time on only some cases, so their geomeans rank nothing:" if is_partial else ""
+        if most is not None and len(summary) > most:
+            # A failure and the baseline are never left out.
+            kept = (
+                (summary["failures"] > 0)
+                | (summary["variant"] == part.baseline)
+                | summary.index.isin(summary.index[:most])
+            )
+            caption = f"{caption} The first {kept.sum()} of {len(summary)} variants (--all shows the rest):".strip()
+            summary = summary[kept]
+        yield caption, _summary_table(part, summary)
+
+
+def _summary_table(part: Section, summary: pd.DataFrame) -> Table:
+    header = ["variant", f"geomean vs {part.baseline}", "wins", "of floor", "ok", "worst", "worst case", "not ok"]
     rows = [
         [
             row.variant,
             _times(row.geomean),
             str(row.wins),
             _percent(row.floor_share),
-            f"{row.ok}/{row.cases}",
-            str(row.failures),
+            f"{row.ok}/{row.taken}",
             _times(row.worst),
-            _label(row.worst_case) if row.variant != BASELINE and not math.isnan(row.worst) else "",
+            part.labels[row.worst_case] if row.variant != part.baseline and not math.isnan(row.worst) else "",
             row.not_ok,
         ]
         for row in summary.itertuples()
     ]
-    table = Table(header, rows, left={0, 7, 8})
-    if is_named(frame):
+    table = Table(header, rows, {0, 6, 7}, ["worst case", "of floor", "best GB/s", "best TFLOP/s", "worst error ulps"])
+    if is_named(part.rows):
         table = table.with_columns(3, _rates(summary, "best ")).with_columns(2, _accuracy(summary, "worst "))
-    return table
+    return table.without([name for name in header[-2:] if not any(row[header.index(name)] for row in rows)])
 
 
-def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
+def case_table(part: Section, frame: pd.DataFrame, *, label_each: bool = False) -> Table:
     """A case's rows stand together, the fastest first. Only the first names the case, unless `label_each`."""
-    header = ["case", "variant", "time us", "+-", f"vs {BASELINE}", "of floor", "peak MB", "status"]
+    header = ["case", "variant", "time us", "+-", f"vs {part.baseline}", "of floor", "peak MB", "status"]
     frame = frame.assign(position=pd.factorize(frame["case"])[0], noisy=is_noisy(frame))
     frame = frame.sort_values(["position", "time_us"])
     rows, previous, named = [], None, is_named(frame)
@@ -148,7 +185,7 @@ def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
         noise = (f"noisy, {row.disturbance}" if row.disturbance else "noisy") if row.noisy else ""
         rows.append(
             [
-                _label(row.case) if label_each or row.case != previous else "",
+                part.labels[row.case] if label_each or row.case != previous else "",
                 row.variant,
                 f"{row.time_us:,.1f}" if timed else "-",
                 f"{(row.high_us - row.low_us) / (2 * row.time_us):.1%}" if timed else "-",
@@ -159,9 +196,10 @@ def case_table(frame: pd.DataFrame, *, label_each: bool = False) -> Table:
             ]
         )
         previous = row.case
-    table = Table(header, rows, left={0, 1, 7})
+    table = Table(header, rows, {0, 1, 7}, ["peak MB", "of floor", "GB/s", "TFLOP/s", "+-", "at seed", "error ulps"])
     table = table.with_columns(5, _accuracy(frame) | _rates(frame)) if named else table
-    return table.with_columns(4, _over_seeds(frame)) if frame["slowest_us"].notna().any() else table
+    table = table.with_columns(4, _over_seeds(frame)) if frame["slowest_us"].notna().any() else table
+    return table.without(["case"] * part.labels.is_single)
 
 
 def _over_seeds(frame: pd.DataFrame) -> dict[str, list[str]]:
@@ -188,12 +226,6 @@ def _unjudged(share: float) -> str:
 
 def _figure(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
-
-
-@lru_cache(maxsize=64)
-def _label(key: str) -> str:
-    case = case_of(key)
-    return str(case).removeprefix(f"{case.op} ")
 
 
 def _times(ratio: float) -> str:

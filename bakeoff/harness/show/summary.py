@@ -26,7 +26,12 @@ def precision_of(own: pd.DataFrame) -> str:
 
 
 def summarise(frame: pd.DataFrame) -> pd.DataFrame:
-    """One row for each variant, the fastest first. `frame` holds one op in one environment."""
+    """One row for each variant. `frame` holds one op in one environment.
+
+    Geomeans over different cases say nothing of each other. So the variants that have a time on every case that any
+    has one on come first, the fastest leading. Those with `is_partial` follow, by their wins.
+    """
+    timed = frame.loc[frame["status"] == Status.OK, "case"].nunique()
     wins = fastest(frame)["variant"].value_counts()
     rows = []
     for name, own in with_steady_speedups(frame).groupby("variant", sort=False):
@@ -37,6 +42,9 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
                 "variant": name,
                 "cases": len(own),
                 "ok": int((own["status"] == Status.OK).sum()),
+                "is_partial": (own["status"] == Status.OK).sum() < timed,
+                "taken": int((own["status"] != Status.UNSUPPORTED).sum()),
+                "time_us": geomean(own["time_us"].where(own["status"] == Status.OK)),
                 "geomean": geomean(compared["speedup"]),
                 "wins": int(wins.get(name, 0)),
                 "floor_share": geomean(own["floor_share"].where((own["floor_share"] > 0) & ~is_noisy(own))),
@@ -47,7 +55,11 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
             }
             | (_accuracy_and_rates(own) if is_named(own) else {})
         )
-    return pd.DataFrame(rows).sort_values("geomean", ascending=False, kind="stable")
+    summary = pd.DataFrame(rows)
+    whole = summary[~summary["is_partial"]].sort_values(["geomean", "time_us"], ascending=[False, True], kind="stable")
+    return pd.concat(
+        [whole, summary[summary["is_partial"]].sort_values(["wins", "ok"], ascending=False, kind="stable")]
+    )
 
 
 def _accuracy_and_rates(own: pd.DataFrame) -> dict[str, object]:
@@ -57,5 +69,5 @@ def _accuracy_and_rates(own: pd.DataFrame) -> dict[str, object]:
 
 
 def _tally(statuses: pd.Series) -> str:
-    counts = statuses[statuses != Status.OK].value_counts()
+    counts = statuses[~statuses.isin([Status.OK, Status.UNSUPPORTED])].value_counts()
     return ", ".join(f"{count} {status}" for status, count in counts.items())

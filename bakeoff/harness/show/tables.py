@@ -1,6 +1,9 @@
-"""Tables as aligned text or as Markdown. Lines are never wrapped or cut, so they survive a pipe."""
+"""Tables as aligned text or as Markdown. Given a width, text is wrapped to it, and never cut."""
 
+import itertools
 import re
+import shutil
+import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,17 +13,31 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
+# A column of words is wrapped to no less than this.
+_NARROWEST = 16
+
+
+def terminal_width() -> int:
+    return max(shutil.get_terminal_size((120, 24)).columns, 40)
+
+
 def spreadsheet_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns outside `left` hold numbers, and are aligned right."""
+    """Columns outside `left` are numbers, aligned right. Where room is short, the `optional` ones go in turn."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Collection[int]
+    optional: Sequence[str] = ()
+
+    def without(self, names: Collection[str]) -> "Table":
+        kept = [at for at, name in enumerate(self.header) if name not in names]
+        header, *rows = ([row[at] for at in kept] for row in (self.header, *self.rows))
+        return Table(header, rows, {new for new, at in enumerate(kept) if at in self.left}, self.optional)
 
     def with_columns(self, position: int, columns: Mapping[str, Sequence[str]]) -> "Table":
         """With columns that are aligned right put in before `position`."""
@@ -28,34 +45,77 @@ class Table:
         rows = [
             [*row[:position], *added, *row[position:]] for row, *added in zip(self.rows, *columns.values(), strict=True)
         ]
-        return Table(header, rows, {at + len(columns) * (at >= position) for at in self.left})
+        return Table(header, rows, {at + len(columns) * (at >= position) for at in self.left}, self.optional)
 
 
 @dataclass(frozen=True)
 class Style:
     markdown: bool = False
+    width: int | None = None
 
     def text(self, text: str) -> str:
         """Users' text stays text: no terminal escapes, and no Markdown or HTML."""
         text = _CONTROL.sub(" ", text)
         return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text) if self.markdown else text
 
+    def paragraph(self, text: str) -> str:
+        return "\n".join(_wrapped(self.text(text), self.width)) if self.width else self.text(text)
+
     def heading(self, text: str) -> str:
-        return f"## {self.text(text)}" if self.markdown else self.text(text)
+        return f"## {self.text(text)}" if self.markdown else self.paragraph(text)
 
     def table(self, table: Table) -> str:
-        header, rows, left = table.header, table.rows, table.left
-        cells = [[self.text(cell) for cell in row] for row in (header, *rows)]
+        if self.width:
+            table, widths = _fitted(table, self.width)
+        header, left = table.header, table.left
+        cells = [[self.text(cell) for cell in row] for row in (header, *table.rows)]
         if self.markdown:
             cells.insert(1, ["---" if at in left else "---:" for at in range(len(header))])
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        if not self.width:
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         rule = ["-" * width for width in widths]
         if len(header) - 1 in left:
-            rule[-1] = "-" * len(header[-1])
+            rule[-1] = rule[-1][: len(header[-1])]
         cells.insert(1, rule)
         pads = [str.ljust if at in left else str.rjust for at in range(len(header))]
+        lines = (line for row in cells for line in itertools.zip_longest(*map(_wrapped, row, widths), fillvalue=""))
         return "\n".join(
-            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
-            for row in cells
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)).rstrip()
+            for line in lines
         )
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """A variant's name breaks after a comma or a bracket."""
+    if len(text) <= width:
+        return [text]
+    marked = re.sub(r"[,\[](?=[A-Za-z_])", "\\g<0>\0 ", text)
+    lines = [""]
+    for word in marked.split(" "):
+        joint = "" if not lines[-1] or lines[-1].endswith("\0") else " "
+        if len((lines[-1] + joint + word).replace("\0", "")) <= width:
+            lines[-1] += joint + word
+        else:
+            pieces = textwrap.wrap(word.replace("\0", ""), width) or [""]
+            lines += [*pieces[:-1], pieces[-1] + "\0" * word.endswith("\0")]
+    return [line.replace("\0", "") for line in lines if line]
+
+
+def _fitted(table: Table, width: int) -> tuple[Table, list[int]]:
+    """Optional columns go while the words in the others would be squeezed. Then the widest give way."""
+    optional = iter(table.optional)
+    while True:
+        columns = list(zip(table.header, *table.rows, strict=True))
+        # A heading of several words may take two lines.
+        widths = [max(map(len, [*column[1:], *column[0].split(" ", 1)])) for column in columns]
+        room = width - 2 * (len(widths) - 1)
+        comfortable = sum(min(own, 2 * _NARROWEST) if at in table.left else own for at, own in enumerate(widths))
+        if comfortable <= room or (name := next(optional, None)) is None:
+            break
+        table = table.without([name])
+    wanted = [max(map(len, column)) for column in columns]
+    widths = wanted if sum(wanted) <= room else widths
+    while sum(widths) > room and widths[widest := max(table.left, key=widths.__getitem__, default=0)] > _NARROWEST // 2:
+        widths[widest] -= 1
+    return table, widths

@@ -31,13 +31,21 @@ def built_in_specs() -> dict[str, Path]:
 
 
 def read_specs(
-    specs: Iterable[str], ops: Mapping[str, Signature], *, seed: int = 0, overrides: Table | None = None
+    specs: Iterable[str | Mapping[str, Any]],
+    ops: Mapping[str, Signature],
+    *,
+    seed: int = 0,
+    overrides: Table | None = None,
 ) -> list[Case]:
     """The distinct cases of all `specs`, in order, each with the calls of its repeats. `overrides` sets keys."""
     cases: list[Case] = []
-    for spec in specs:
-        with located(spec):
-            cases += _cases(_find(spec), ops, seed, overrides or {})
+    for number, spec in enumerate(specs, start=1):
+        if isinstance(spec, Mapping):
+            cases += _cases([_section_of(spec, f"dict {number} of the spec")], Path(), ops, seed, overrides or {})
+        else:
+            with located(spec):
+                path = _find(spec)
+                cases += _cases(_sections(path, ops), path.parent, ops, seed, overrides or {})
     calls: Counter[Case] = Counter()
     for case in cases:
         calls[case] += case.calls
@@ -59,9 +67,33 @@ def _sections(path: Path, ops: Mapping[str, Signature]) -> list[Section]:
     return [("case", place, row) for place, row in rows]
 
 
-def _cases(path: Path, ops: Mapping[str, Signature], seed: int, overrides: Table) -> list[Case]:
+def _section_of(keys: Mapping[str, Any], place: str) -> Section:
+    """A dict is a grid if it lists several values of a key, or has what only a grid can."""
+    table = {key: _plain(value) for key, value in keys.items()}
+    shape = table.get("shape")
+    lists = any(isinstance(value, list) for key, value in table.items() if key != "shape")
+    is_grid = lists or (isinstance(shape, list) and any(isinstance(size, list | str) for size in shape))
+    if is_grid and isinstance(shape, list) and not any(isinstance(size, list | str) for size in shape):
+        table["shape"] = [shape]
+    return "grid" if is_grid or (shape is None and "n" in table) else "case", place, table
+
+
+def _plain(value: Any) -> Any:
+    """As TOML would give it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, range) and len(value) > MAX_CASES:
+        raise InvalidArgument(f"{value} holds more than {MAX_CASES:,} values")
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else str(value) if type(value).__name__ == "dtype" else value
+
+
+def _cases(
+    given: Iterable[Section], folder: Path, ops: Mapping[str, Signature], seed: int, overrides: Table
+) -> list[Case]:
     sections, total = [], 0
-    for kind, place, table in _sections(path, ops):
+    for kind, place, table in given:
         with located(place):
             op = _signature(table.pop("op", None), ops)
             total += _size(kind, table, op)
@@ -70,7 +102,7 @@ def _cases(path: Path, ops: Mapping[str, Signature], seed: int, overrides: Table
         raise InvalidArgument(f"holds {total:,} cases; the limit is {MAX_CASES:,}")
 
     cases: list[Case] = []
-    shapes, folder = random.Random(seed), path.parent
+    shapes = random.Random(seed)
     for kind, place, table, op in sections:
         with located(f"{place}, with --set" if overrides else place):
             own = overrides_for(op, overrides) if overrides else {}

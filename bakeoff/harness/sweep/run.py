@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
 from bakeoff.harness.sweep.referee import Referee
@@ -96,6 +97,20 @@ class Sweep:
                 for result in results:
                     self.progress.recorded(result)
 
+    def passes(self, case: Case, variant: VariantInfo) -> bool:
+        """Measure one variant on one case, into the run. Whether it turned out right, or at least not wrong."""
+        worker, results = self.workers[0], list[Result]()
+        writer = self._writers[worker]
+        Referee(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds).measure(case, [variant])
+        writer.add(*results)
+        for result in results:
+            self.progress.recorded(result)
+        return not any(result.status in FAULTS and not result.known_fault for result in results)
+
+    def narrow(self, variants: Sequence[VariantInfo]) -> None:
+        """From now on, only these of its variants are measured."""
+        self.variants, self._identities = variants, {(variant.op, variant.name) for variant in variants}
+
     def cases_held(self) -> set[str]:
         """The keys of the cases that have a result for each of these variants."""
         counts = Counter((op, key) for op, key, name in self._run.held() if (op, name) in self._identities)
@@ -154,7 +169,7 @@ class Sweep:
                 raise InvalidArgument(f"{variant.name} cannot run on a worker with {hardware}: {problem}")
         with located(self.out):
             environment = catalogue.environment | {"timer": self.timer}
-            writer = RunWriter(self.connection, environment, lambda: worker.request("floor"), pooled=self._pooled)
+            writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled)
         limits = [(v.op, v.name, v.source_hash, *self._limits(worker, v)) for v in self.variants]
         writer.describe(catalogue.ops.values(), limits)
         self._writers[worker] = writer

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.core.params import params_of
 from bakeoff.harness.rules.conditions import negated, terms
 from bakeoff.harness.rules.facts import CallFacts, Parameter
 from bakeoff.harness.tables.tree import GRAPH, Leaf, Node, Tree
@@ -63,6 +64,12 @@ class Function:
     @property
     def variants(self) -> list[str]:
         return list(dict.fromkeys(name for tree in self.trees for name in tree.names))
+
+    @property
+    def params(self) -> dict[str, dict[str, Any]]:
+        """Of each variant, if any has some."""
+        found = {name: params_of(name) for name in self.variants}
+        return found if any(found.values()) else {}
 
     @property
     def last_resort(self) -> str:

@@ -50,6 +50,9 @@ def _function(function: Function) -> str:
         "",
         *_lines(function.body, "    "),
     ]
+    if function.params:
+        entries = (f"    {name!r}: {params!r}," for name, params in function.params.items())
+        lines += ["", "", "# The params of each variant.", f"params_{function.stem} = {{", *entries, "}"]
     return "\n".join(lines) + "\n"
 
 

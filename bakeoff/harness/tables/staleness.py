@@ -44,7 +44,7 @@ def _changed(tree: Tree) -> list[str]:
     def by_hashing() -> list[str]:
         return [variant.name for variant, code in stored.items() if not variant.has_hash(code)]
 
-    if stored and all(str(getattr(one.function, "__module__", "")).startswith(f"{BUILT_IN}.") for one in stored):
+    if stored and all(variant.is_built_in for variant in stored):
         recipe = [_package_digest(), tree.op.name, {variant.name: code for variant, code in stored.items()}]
         with suppress(OSError):
             path = cached_file("changed", ".json", recipe, lambda target: target.write_text(json.dumps(by_hashing())))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bakeoff.harness.core import BASELINE, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.core.params import params_of
 from bakeoff.harness.rules.facts import is_aligned, ordered_args
 from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.python_source import chooser
@@ -61,6 +62,11 @@ class Table:
             chooser = self._choosers.get(where) or self._choosers.setdefault(where, self._chooser(*where))
             name = self._choices[call] = chooser(*call[:5])
         return name
+
+    def choose_params(self, x: Any = None, /, *arguments: Any, **named: Any) -> tuple[str, dict[str, Any]]:
+        """As `choose`, with the variant given as its family and its params: ("tiles", {"block": 64})."""
+        name = self.choose(x, *arguments, **named)
+        return (name.partition("[")[0], params) if (params := params_of(name)) else (name, {})
 
     def _choose_by_sizes(self, op: str, arguments: Sequence[Any], named: Mapping[str, Any], graph: bool) -> str:
         call = self._readers[op].read(arguments, named)

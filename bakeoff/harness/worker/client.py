@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
@@ -60,6 +60,7 @@ class Worker:
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
+        self._floor: Message | None = None
         self._printed = ""
         self._closed = False
 
@@ -86,6 +87,37 @@ class Worker:
         if self._catalogue is None:
             self._catalogue = Catalogue.from_data(self.request("catalogue"))
         return self._catalogue
+
+    def floor(self) -> Message:
+        """The device's bandwidth and the cost of a launch. A remote worker may move, and measures them each time."""
+        if self._floor is None or self.is_remote:
+            self._floor = self.request("floor")
+        return self._floor
+
+    def carry(self, plugin: str) -> None:
+        """Have this process and its successors load a plugin of carrier.py, in place of the last one."""
+        self.setup = replace(self.setup, plugins=tuple(dict.fromkeys([*self.setup.plugins, plugin])))
+        self._catalogue = None
+        if self._channel is not None:
+            try:
+                self.request("carry", plugin=plugin)
+            except WorkerLost:  # it may have died while it was idle
+                self.start()
+
+    def rest(self) -> None:
+        """Give back the memory that the last jobs took."""
+        if self._channel is not None:
+            with suppress(WorkerLost):
+                self.request("rest")
+
+    def finish(self, seconds: float) -> str:
+        """Let the processes end by themselves, as a wrapper that reports at the end needs. Returns what was printed."""
+        if self._channel is not None:
+            self._channel.close()
+            self._end(seconds)
+        if self._server is not None:
+            self._server.wait(seconds)
+        return self.take_output()
 
     def take_output(self) -> str:
         """What has been printed since the last call of this."""

@@ -2,20 +2,26 @@
 
 import dataclasses
 import faulthandler
+import gc
 import resource
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from bakeoff.harness.checks.failures import Spent, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
-from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, Status, Variant, clock
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.errors import Unsupported
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.inputs import Call
+from bakeoff.harness.inputs.named import build_tensors
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
@@ -28,7 +34,9 @@ from bakeoff.harness.timing.disturbance import monitor_of
 from bakeoff.harness.timing.floor import Floor
 from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
-from bakeoff.harness.timing.timers import WallTimer, choose_timer
+from bakeoff.harness.timing.timers import TIMER_CLASSES, WallTimer, choose_timer
+from bakeoff.harness.timing.tracing import run_for_ncu, write_trace
+from bakeoff.harness.worker import carrier
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.compilers import watch_compilers
 
@@ -72,6 +80,21 @@ class Jobs:
         monitor_of(self._device)  # its first reading of the load
         limit_memory(self._device)
 
+    def carry(self, plugin: str) -> None:
+        self._held = {}
+        try:
+            carrier.unpack(str(Path(plugin).with_suffix(carrier.SUFFIX)))
+        except Exception as error:
+            raise InvalidArgument(f"what this process has defined fails to load in a worker: {error!r}") from None
+        restore_clocks()
+        REGISTRY.validate()
+
+    def rest(self) -> None:
+        self._held = {}
+        if not self._device.is_cpu:
+            gc.collect()
+            torch.accelerator.empty_cache()
+
     def catalogue(self) -> Message:
         return {
             "environment": describe(self._device),
@@ -113,19 +136,59 @@ class Jobs:
 
     def burst(self, case: Message, variant: str, count: int) -> list[float]:
         """A few wall times of a variant that `measure` has checked. The input is kept for the next burst."""
-        described = Case.from_data(case)
         with self._own_work():
-            if described not in self._held:
-                inputs = arguments_for(REGISTRY.ops[described.op], described, self._device.torch)
-                self._held = {described: Datasets(inputs.protect())}
-            datasets = self._held[described]
-            call = datasets.inputs.call(REGISTRY.variants[described.op, variant].call)
+            datasets, call = self._call(case, variant)
             with self._charge(variant):
                 samples = WallTimer(call.run, self._device, lambda timed: datasets.load_next(), call.forward).sample(
                     count
                 )
                 require_own_clocks()
                 return samples
+
+    def glance(self, case: Message, variants: list[str], timer: str, count: int) -> None:
+        """Sends one `result` for each variant, with `count` times after a first call. Nothing is checked."""
+        described = Case.from_data(case)
+
+        def times(name: str) -> list[float]:
+            if not REGISTRY.takes(REGISTRY.variants[described.op, name], described):
+                raise Unsupported
+            call = self._call(case, name)[1]
+            call()
+            self._device.synchronize()
+            return TIMER_CLASSES[timer](call.run, self._device, lambda timed: None, call.forward).sample(count)
+
+        with self._own_work():
+            settle_on_a_quick_stream(self._device)
+            restore = self._call(case, variants[0])[0].inputs.restore
+        for name in variants:
+            samples, status, message = self._attempt(name, partial(times, name), restore)
+            self._report({"variant": name, "status": status, "message": message, "samples_us": samples or []})
+
+    def trace(self, case: Message, variant: str, path: str) -> None:
+        with self._own_work():
+            call = self._call(case, variant)[1]
+            with self._charge(variant):
+                write_trace(call, self._device, "bakeoff call", path)
+
+    def run_for_ncu(self, case: Message, variant: str) -> None:
+        with self._own_work():
+            call = self._call(case, variant)[1]
+            with self._charge(variant):
+                run_for_ncu(call, self._device)
+
+    def written(self, case: Message) -> list[str]:
+        """The inputs that the reference of this case writes to. If it raises, none."""
+        described = Case.from_data(case)
+        op = REGISTRY.ops[described.op]
+        assert isinstance(op, ReferenceOp)
+        with self._own_work():
+            tensors = build_tensors(op, described, self._device.torch)
+        versions, (positional, keywords) = (
+            {name: x._version for name, x in tensors.items()},
+            op.bind(described, tensors),
+        )
+        self._attempt(BASELINE, partial(op.function, *positional, **keywords))
+        return [name for name, x in tensors.items() if x._version != versions[name]]
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool, reference_seconds: float = 0) -> None:
         """Sends one `result` for each variant. `reference_seconds` bounds the reference's first run."""
@@ -159,6 +222,16 @@ class Jobs:
             return REGISTRY.variants[described.op, variant].known_fault(described, self._device.type, message)
         except Exception as error:
             raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
+
+    def _call(self, case: Message, variant: str) -> tuple[Datasets, Call]:
+        """On inputs that are kept for the next job on the same case."""
+        described = Case.from_data(case)
+        if described not in self._held:
+            self._held = {}
+            inputs = arguments_for(REGISTRY.ops[described.op], described, self._device.torch)
+            self._held = {described: Datasets(inputs.protect())}
+        datasets = self._held[described]
+        return datasets, datasets.inputs.call(REGISTRY.variants[described.op, variant].call)
 
     def _prepared(self, trial: Trial, sanitized: bool, seconds: float) -> TrialRun:
         if seconds:

@@ -83,6 +83,12 @@ class ForkServer:
         start, self._seen = max(self._seen, end - _TAIL_BYTES), end
         return os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
 
+    def wait(self, seconds: float) -> None:
+        """Tell the server to exit, and wait for it and its wrapper."""
+        self.control.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
     def close(self) -> None:
         self.control.close()
         if self.worker is not None:

@@ -1,0 +1,112 @@
+"""`sweep` and `report`."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
+from bakeoff.harness.api.session import PathLike, Variants, Where, listed, named, pool_of, session, unregistered
+from bakeoff.harness.core import BASELINE, InvalidArgument
+from bakeoff.harness.show.progress import progress_for
+from bakeoff.harness.specs import read_specs
+from bakeoff.harness.sweep import open_sweep
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Tally(NamedTuple):
+    cases: int
+    findings: int
+    inconclusive: int
+    noisy: int
+
+
+def sweep(spec: Spec, *, out: PathLike | None = None, **options: Any) -> pd.DataFrame:
+    """Check and time variants on every case of a spec. A variant that fails is a row, not an exception.
+
+        rows = bakeoff.sweep([{"op": "topk", "shape": [8, 100_000], "k": [1, 50]}], variants={"mine": my_topk})
+
+    spec:     a built-in name, a path, or a list of dicts with "op". A list as a value makes a grid.
+    variants: names, functions, or functions by name; by default all. With a function, the baseline is measured too.
+    out:      the run file, which resumes if it is there; by default none is kept
+
+    The other options have the names of the command's flags: `device`, `plugin`, `threads`, `timer`, `timeout`, `set`,
+    `seed`, `seeds`, `shard`, `retake_noisy`, `python`, `ray` and `verbose`. `progress=False` keeps it silent.
+    """
+    from bakeoff.harness.runs.frame import load
+    from bakeoff.harness.show.results import Results
+
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(out or Path(folder, "run.db"))
+        measure(spec, run, **options)
+        return Results.of(load(run))
+
+
+def measure(
+    spec: Spec,
+    out: Path,
+    *,
+    variants: Variants | None = None,
+    timer: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    set: Any = None,
+    shard: tuple[int, int] | str = (1, 1),
+    seeds: int = 1,
+    retake_noisy: bool = False,
+    seed: int = 0,
+    progress: bool = True,
+    **where: Unpack[Where],
+) -> Tally:
+    """A sweep into a run file, which is not read back."""
+    require_positive(timeout=timeout, seeds=seeds)
+    specs, overrides, part, (names, functions) = specs_of(spec), overrides_of(set), _shard(shard), named(variants)
+    with session(pool_of(where)) as at, progress_for(progress) as bar:
+        everything = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
+        ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[part]
+        at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
+        has_baseline = any(one.op in ops and one.name == BASELINE for one in at.workers[0].catalogue().variants)
+        names += [BASELINE] * bool(functions and has_baseline)
+        with open_sweep(
+            at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar, seeds=seeds
+        ) as run:
+            if retake_noisy:
+                run.measure(run.noisy_cases(cases), again=True)
+            run.measure(cases)
+            return Tally(len(cases), run.findings(cases), run.inconclusive(cases), len(run.noisy_cases(cases)))
+
+
+def _shard(shard: tuple[int, int] | str) -> slice:
+    words = shard.split("/") if isinstance(shard, str) else list(map(str, shard))
+    is_numbers = len(words) == 2 and all(word.isascii() and word.isdigit() and len(word) < 10 for word in words)
+    if not is_numbers or not 1 <= int(words[0]) <= int(words[1]):
+        raise InvalidArgument(f"the shard {'/'.join(words)} is not I/N with I from 1 to N, as in 2/8")
+    return slice(int(words[0]) - 1, None, int(words[1]))
+
+
+def report(*runs: Any, out: PathLike, table: Table | PathLike | None = None) -> Path:
+    """Write the summary, figures, failures and cases as one HTML page, and return its path.
+
+        bakeoff.report(rows, out="report.html")
+
+    runs:  run files, or one DataFrame from `sweep` or `load`
+    table: adds this dispatch table's boundaries and regret
+    """
+    import pandas as pd
+
+    from bakeoff.harness.report.page import write_report
+    from bakeoff.harness.runs.frame import load
+
+    if len(runs) == 1 and isinstance(runs[0], pd.DataFrame):
+        frame = runs[0]
+    elif any(isinstance(run, pd.DataFrame) for run in runs):
+        raise InvalidArgument("report takes run files, or one DataFrame")
+    else:
+        frame = load(*(path for run in runs for path in listed(run)))
+    write_report(frame, Path(out), table if table is None or isinstance(table, Table) else load_table(table))
+    return Path(out)

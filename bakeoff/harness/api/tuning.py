@@ -1,0 +1,105 @@
+"""`tune`."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Unpack
+
+from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
+from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
+from bakeoff.harness.core import BASELINE, InvalidArgument
+from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.fitting.fit import fit
+from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.runs.frame import load
+from bakeoff.harness.show.progress import Findings, speaker
+from bakeoff.harness.show.results import Results
+from bakeoff.harness.specs import read_specs
+from bakeoff.harness.sweep import Progress, open_sweep
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.table_file import require_room_for_table, save_table
+from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.tuning.coverage import with_missing_cases
+from bakeoff.harness.tuning.search import narrow_families
+from bakeoff.harness.tuning.tune import Tuner
+from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+
+
+class Tuned(Table):
+    """A table, with the `rows` that it was fitted to. It prints as its rules."""
+
+    def __init__(self, table: Table, rows: Any) -> None:
+        super().__init__(table.trees, table.source)
+        self.rows = rows
+
+    @property
+    def has_findings(self) -> bool:
+        return bool((self.rows["status"].isin(FAULTS) & (self.rows["known_fault"] == "")).any())
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+
+def tune(
+    spec: Spec,
+    *,
+    budget: float = 60,
+    out: PathLike | None = None,
+    run: PathLike | None = None,
+    variants: Variants | None = None,
+    fallback: str = BASELINE,
+    leaves: int = DEFAULT_LEAVES,
+    timer: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    set: Any = None,
+    retake_noisy: bool = False,
+    seed: int = 0,
+    sampling: str = "random",
+    progress: bool = True,
+    **where: Unpack[Where],
+) -> Tuned:
+    """Measure a spec, and new shapes near it, for `budget` seconds; then fit a table. A large family is searched.
+
+        table = bakeoff.tune([{"op": "matmul", "m": [16, 4096], "k": 4096, "n": 4096}], budget=120)
+        fast_matmul = bakeoff.dispatcher("matmul", table)
+
+    out: where to save the table
+    run: keeps the times, and resumes; by default it lies beside `out`, or is not kept
+
+    The other options have the names of the command's flags. `sampling` is accepted, and has no effect.
+    """
+    require_positive(budget=budget, timeout=timeout)
+    deadline, say = time.monotonic() + budget, speaker(progress)
+    if not 1 <= leaves <= MOST_LEAVES:
+        raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
+    specs, overrides, (names, functions) = specs_of(spec), overrides_of(set), named(variants)
+    with tempfile.TemporaryDirectory() as folder:
+        times = Path(run or Path(out or Path(folder, "table")).with_suffix(".db"))
+        if out is not None:
+            require_room_for_table(Path(out))
+            if times.resolve() == Path(out).resolve():
+                raise InvalidArgument(f"{out} cannot be both the table and its run; end the table's name in .json")
+        with session(pool_of(where)) as at:
+            cases = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
+            ops = list(dict.fromkeys(case.op for case in cases))
+            at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
+            catalogue = at.workers[0].catalogue()
+            for op in ops:
+                if [variant.name for variant in catalogue.select([op], [fallback])] != [fallback]:
+                    raise InvalidArgument(f"--fallback {fallback} stands for several settings; name one in full")
+            wanted, heard = (*names, fallback, BASELINE) if names else (), Findings() if progress else Progress()
+            with open_sweep(
+                at.workers, ops, times, names=wanted, timer=timer, timeout=timeout, progress=heard
+            ) as sweep:
+                kept = narrow_families(sweep, cases, fallback, deadline, seed, say)
+                if retake_noisy:
+                    sweep.measure(sweep.noisy_cases(), deadline=deadline, again=True)
+                Tuner(sweep, catalogue.ops, seed).run(cases, deadline)
+                measured = sweep.cases_held()
+        frame = load(times)
+    say(f"{times} holds {frame['case'].nunique()} cases" if out or run else f"{frame['case'].nunique()} cases measured")
+    chosen = [name for name in kept if name in frame["variant"].to_numpy()] or names
+    table = with_missing_cases(fit(frame, variants=chosen, fallback=fallback, leaves=leaves, say=say), cases, measured)
+    if out is not None:
+        save_table(table, out)
+    return Tuned(table, Results.of(frame))

@@ -1,0 +1,124 @@
+"""Pickles what a script or a notebook has defined, for a worker, and fingerprints it. cloudpickle does most of that."""
+
+import hashlib
+import importlib.util
+import io
+import linecache
+import re
+import sys
+from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from bakeoff.harness.core.project_modules import is_library, is_python
+from bakeoff.harness.core.source_hash import SourceFiles, files_of
+
+_TRITON_KERNELS = ("JITFunction", "InterpretedFunction")
+_TRITON_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+class Pickler(cloudpickle.Pickler):
+    """`sources` gets the lines of each file whose code goes by value. Triton reads them, and so do tracebacks."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:
+            self.sources.setdefault(value.co_filename, linecache.getlines(value.co_filename))
+        elif kind is ModuleType and _is_built_extension(value):
+            return _load_extension, (value.__name__, value.__file__)
+        elif issubclass(kind, SourceFiles) and kind.launcher == "cuda":
+            return _call, (kind, (value.path,), {"ahead": value.ahead})
+        elif callable(value) and not issubclass(kind, type):
+            if kind is not FunctionType and is_importable(value):
+                return value.__qualname__
+            if kind.__name__ in _TRITON_KERNELS and kind.__module__.startswith("triton."):
+                return _triton_kernel, _parts_of_triton_kernel(value)
+            if kind is FunctionType and (compiler := _compiler_of(value)):
+                return _call, (compiler, (value._torchdynamo_orig_callable,), {})
+        return super().reducer_override(value)
+
+
+def is_importable(value: Any) -> bool:
+    """Whether its name, in a module that a worker can import, stands for this very object."""
+    own = getattr(value, "__dict__", {})
+    home, name = getattr(value, "__module__", None), own.get("__qualname__", getattr(value, "__qualname__", None))
+    return isinstance(name, str) and home != "__main__" and getattr(sys.modules.get(home or ""), name, None) is value
+
+
+def _call(function: Callable[..., Any], arguments: Any, named: Any) -> Any:
+    return function(*arguments, **named)
+
+
+def _is_built_extension(module: ModuleType) -> bool:
+    """As torch's `load_inline` gives, which no import finds."""
+    is_extension = str(getattr(module, "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES))
+    return is_extension and not is_library(module)
+
+
+def _load_extension(name: str, path: str) -> ModuleType:
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    return importlib.util.module_from_spec(spec)
+
+
+def _parts_of_triton_kernel(kernel: Any) -> tuple[Any, ...]:
+    """Triton also looks up the names in annotations, which the function's code does not hold."""
+    function = kernel.fn
+    lines = linecache.getlines(function.__code__.co_filename)[function.__code__.co_firstlineno - 1 :]
+    words = set(re.findall(r"(\w+)\.constexpr", "".join(lines)))
+    modules = {name: function.__globals__[name] for name in sorted(words & function.__globals__.keys())}
+    given = getattr(kernel, "kwargs", vars(kernel))
+    return function, modules, {name: given[name] for name in _TRITON_OPTIONS if name in given}
+
+
+def _triton_kernel(function: Any, modules: dict[str, Any], options: dict[str, Any]) -> Any:
+    function.__globals__.update(modules)
+    return importlib.import_module("triton").jit(function, **options)
+
+
+def _compiler_of(function: Any) -> Any:
+    """The decorator that `torch.compile` made for it, with its options."""
+    if getattr(function, "_torchdynamo_orig_callable", None) is None or is_importable(function):
+        return None
+    held = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return held["self"].cell_contents if function.__code__.co_name == "compile_wrapper" else None
+
+
+class _Fingerprinter(Pickler):
+    """Leaves out what differs from one session to the next, such as a cell's file name, and adds imported code."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.imported: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:
+            return tuple, ((value.co_code, value.co_consts, value.co_names, value.co_varnames),)
+        if issubclass(kind, SourceFiles):
+            return tuple, (tuple(value.texts()),)
+        if kind.__module__.startswith("torch") and hasattr(kind, "untyped_storage") and not value.is_meta:
+            data = value.detach().cpu().reshape(-1).contiguous().view(sys.modules["torch"].uint8).clone().numpy()
+            return tuple, ((str(value.dtype), tuple(value.shape), hashlib.sha256(data).digest()),)
+        if issubclass(kind, type) and value.__module__ == "__main__":
+            members = {name: member for name, member in vars(value).items() if callable(member) or name[0] != "_"}
+            return list, ((value.__qualname__, value.__bases__),), None, iter(members.items())
+        home = value if kind is ModuleType else sys.modules.get(getattr(value, "__module__", None) or "")
+        is_named = kind is ModuleType or (callable(value) and is_importable(value))
+        if is_named and home and is_python(home) and not is_library(home) and not home.__name__.startswith("bakeoff"):
+            self.imported |= {file.behaviour for file in files_of(home, ())}
+        return super().reducer_override(value)
+
+
+def fingerprint(value: Any) -> str:
+    """Of a function or another object, with the globals, closures and weights that it holds."""
+    file = io.BytesIO()
+    pickler = _Fingerprinter(file)
+    pickler.dump(value)
+    return hashlib.sha256(file.getvalue() + "".join(sorted(pickler.imported)).encode()).hexdigest()[:16]

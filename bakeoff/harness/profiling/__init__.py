@@ -1,0 +1,1 @@
+"""What a call of a variant is made of, and what bounds it."""
