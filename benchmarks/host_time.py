@@ -1,4 +1,4 @@
-"""What a drop-in costs the host, beside torch's own ops, and what the first call of a process costs.
+"""What a drop-in costs the host, beside torch's own ops, what a dispatcher costs, and how soon things start.
 
 python -m benchmarks.host_time
 
@@ -64,7 +64,39 @@ def use_the_stand_in():
     ctypes.c_bool.in_dll(emulator.stand_in_driver(), "runs_kernels").value = False
 
 
+def time_the_dispatcher(x):
+    """On a variant that does nothing, so that the difference is the dispatcher's."""
+
+    @bakeoff.reference(inputs={"x": "rows d", "weight": "rows d"}, args={"eps": 1e-6}, dtypes="float32")
+    def first(x, weight, eps):
+        return x.clone()
+
+    direct = bakeoff.variant("first", name="mine")(lambda x, weight, eps: x)
+    dispatched = bakeoff.dispatcher("first", forced({"first": "mine"}, DEVICE))
+    show("A dispatcher", host_us(direct=lambda _: direct(x, x, 1e-6), dispatched=lambda _: dispatched(x, x, 1e-6)))
+
+
+def time_a_second_compare(x):
+    """Until the function is first called in the worker, which shares this clock."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("first", "second"):
+            path = os.path.join(folder, name)
+
+            def stamped(x, path=path):
+                if not os.path.exists(path):
+                    with open(path, "w") as file:
+                        file.write(str(time.monotonic()))
+                return x + 1
+
+            start = time.monotonic()
+            bakeoff.compare({"stamped": stamped}, x)
+            end = time.monotonic()
+            with open(path) as file:
+                print(f"The {name} compare starts after {float(file.read()) - start:.2f} s, and takes {end - start:.2f} s")
+
+
 def main():
+    time_a_second_compare(torch.randn(256, 1024, device=DEVICE))
     if not ON_GPU:
         use_the_stand_in()
     small, long = torch.randn(4, 64, device=DEVICE), torch.randn(1, 60_000, device=DEVICE)
@@ -85,6 +117,7 @@ def main():
         calls = {"torch.sum": lambda at: torch.sum(views[at], 0), "bakeoff.sum": lambda at: bakeoff.sum(views[at], 0)}
         show("A new shape, handed to torch", host_us(**calls))
 
+    time_the_dispatcher(small)
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-W", "ignore", "-c", FIRST_CALL.format(device=DEVICE)]
         cold, *warm = (

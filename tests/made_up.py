@@ -57,9 +57,9 @@ def forced(names, device="cpu", modes=("eager", "graph"), **changes):
     device, trees = torch.device(device), []
     environment = {"device": device.type, "hardware": hardware_name(device), "threads": torch.get_num_threads()}
     for op, name in names.items():
-        variant = REGISTRY.variants[op, name]
-        entries = {name: Entry(variant.source_hash, trace_limits(variant.supports, SIGNATURES[op]).condition)}
+        variant, signature = REGISTRY.variants[op, name], REGISTRY.ops[op].signature
+        entries = {name: Entry(variant.source_hash, trace_limits(variant.supports, signature).condition)}
         for mode in modes:
-            tree = Tree(SIGNATURES[op], environment | {"timer": "wall"}, mode, entries, "torch", (), "True", Leaf(name))
+            tree = Tree(signature, environment | {"timer": "wall"}, mode, entries, "torch", (), "True", Leaf(name))
             trees.append(dataclasses.replace(tree, **changes))
     return Table(trees)

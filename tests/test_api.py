@@ -54,7 +54,7 @@ def test_compare_makes_a_row_of_every_outcome_and_keeps_its_worker():
     rows = bakeoff.compare(functions, x, -1, scale=0.5)
     assert statuses(rows) == {"eager": "ok", "torch": "ok", "zeros": "wrong", "dies": "crash", "raises": "error"}
     assert list(rows["variant"]) == list(functions) and rows["speedup"][0] == 1
-    assert "vs eager" in repr(rows) and "zeros, dies, raises failed" in " ".join(repr(rows).split())
+    assert "vs eager" in rows._repr_markdown_() and "zeros, dies, raises failed" in " ".join(repr(rows).split())
     assert type(rows[["variant"]]) is pd.DataFrame
 
     pid = session._Warm.worker.pid

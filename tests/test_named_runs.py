@@ -159,9 +159,9 @@ def test_the_text_has_error_precision_and_rates_beside_speed(frame):
         header, _, *lines = ([cell.strip() for cell in line.split("|")] for line in text.splitlines())
         return [dict(zip(header, line, strict=True)) for line in lines]
 
-    summary, cases = (rows(part) for part in render(frame, "markdown").split("\n\n") if part.startswith("|"))
+    ranked, summary, cases = (rows(part) for part in render(frame, "markdown").split("\n\n") if part.startswith("|"))
     best = {"worst error ulps": "1,500", "precision": "tf32", "best GB/s": "20", "best TFLOP/s": "4"}
-    assert best.items() <= summary[0].items() and summary[1]["precision"] == ""
+    assert best.items() <= summary[0].items() and "precision" not in ranked[0]
     assert {"vs torch": "0.50x", "error ulps": "900", "GB/s": "2.5", "TFLOP/s": "0.5"}.items() <= cases[1].items()
     assert cases[1]["status"] == "ok: 25% of the elements could not be judged"
     assert cases[0]["case"] == "m=4 k=16 n=32 alpha=1.0 float32"
@@ -202,7 +202,7 @@ def test_an_op_with_few_sizes_and_no_conclusive_result_gets_a_report(tmp_path, a
     op = declare("lone", {"x": axes})
     result = inconclusive(judged(op.case(dict.fromkeys(axes, 3)), "torch", 1.0, flops=0))
     write_report(bakeoff.load(store(tmp_path / "run.db", [result], op)), tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text().count("<img") == 7
+    assert (tmp_path / "report.html").read_text().count("<img") == 8
 
 
 def test_a_tables_regions_and_regret_are_drawn_over_the_ops_sizes(tmp_path):

@@ -29,7 +29,7 @@ def frame(tmp_path):
 
 
 def test_the_summary_has_geomean_wins_worst_case_and_failures(frame):
-    mine, torch = summarise(frame).to_dict("records")
+    torch, mine = summarise(frame).to_dict("records")
     assert (mine["variant"], mine["wins"], mine["failures"], torch["wins"]) == ("mine", 1, 1, 2)
     assert (mine["geomean"], mine["worst"], mine["worst_case"]) == (pytest.approx(2), 0.5, B.key)
 

@@ -36,7 +36,7 @@ def frame(tmp_path):
 def test_geomeans_over_other_cases_are_not_ranked_and_declining_is_no_failure(frame):
     text = render(frame, "table", summary_only=True)
     order = [text.index(words) for words in ("\ngeneral  ", "\ntorch", "only some cases", "\nnarrow", "\nbad")]
-    assert order == sorted(order) and "unsupported" not in render(frame, "table") and "1/1" in text
+    assert order == sorted(order) and "unsupported" not in text and "1/1" in text
     assert "general is fastest on 3 of 4 cases" in text and "bad failed." in text
 
 

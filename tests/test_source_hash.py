@@ -77,7 +77,7 @@ def copy(tmp_path):
 
 def test_the_launcher_counts_and_comments_do_not(copy):
     script = """import json, bakeoff.variants, bakeoff.harness.core as core
-print(json.dumps({" ".join(key): [v.source_hash, v.content_hash] for key, v in core.REGISTRY.variants.items()}))"""
+print(json.dumps({" ".join(key): v.source_hash for key, v in core.REGISTRY.variants.items()}))"""
     after = copy(
         script,
         ("variants/common/rows.py", "import math", "import math  # a comment"),
@@ -88,10 +88,9 @@ print(json.dumps({" ".join(key): [v.source_hash, v.content_hash] for key, v in c
             "        __import__('time').sleep(1)\n        if 0 in grid:",
         ),
     )
-    for key, (source, content) in after.items():
+    for key, source in after.items():
         variant = REGISTRY.variants[tuple(key.split())]
-        launches = variant.devices == ("cuda",)
-        assert (source != variant.source_hash, content != variant.content_hash) == (launches, launches), key
+        assert (source != variant.source_hash) == (variant.devices == ("cuda",)), key
 
 
 def test_numba_runs_the_edited_helper(copy):
@@ -103,8 +102,8 @@ print(rank(torch.tensor([2.0, 1.0, 3.0]), 0, 3, False, True)[1].tolist())"""
 
 
 def test_older_hashes_hold_for_the_variants_that_behave_as_then():
-    stale = [key for key, code in OLDER.items() if not REGISTRY.variants[tuple(key.split())].has_hash(code)]
-    assert sorted(stale) == ["sum block_per_outputs", "sum numba_tiles"]
+    holding = {key.split()[1] for key, code in OLDER.items() if REGISTRY.variants[tuple(key.split())].has_hash(code)}
+    assert holding == {"torch", "contiguous_first", "divide_conquer", "divide_conquer_any", "sort_slice"}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "bakeoff/dropin/tables").glob("*.json")), ids=lambda path: path.stem)

@@ -75,7 +75,8 @@ def profile(
             worker.retire()
     if trace is not None:
         write_whole(Path(trace), json.dumps({"bakeoff": "profile", "displayTimeUnit": "ns", "traceEvents": events}))
-    return Profile(rows, columns=_COLUMNS).astype(dict.fromkeys(["step", "registers", "shared_bytes"], "Int64"))
+    counts = dict.fromkeys(["step", "registers", "shared_bytes"], "Int64")
+    return Profile(pd.DataFrame(rows, columns=_COLUMNS).astype(counts))
 
 
 def _rows(

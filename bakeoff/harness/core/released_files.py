@@ -1,90 +1,15 @@
-"""Our own files as older runs and tables know them, which hashed bytes and left the launcher out.
+"""Our own files as older runs and tables know them, which hashed bytes.
 
-From the digest of a file's behaviour to that of its bytes then, or "" for the launcher. An edit that changes behaviour
-makes its entry match nothing, and so the older times stale. Only for an edit that cannot change a time, update the key.
+From the digest of a file's behaviour to that of its bytes then. An edit that changes behaviour makes its entry match
+nothing, and so the older times stale. Only for an edit that cannot change a time, update the key.
 """
 
 RELEASED_FILES = {
-    "b2bf5681a317c691": "",  # harness/cuda/driver.py
-    "4cc134c11e802c70": "",  # harness/cuda/library.py
-    "a98b0663ee94c99f": "",  # harness/cuda/parameters.py
-    "1c31b8c0802531cb": "",  # harness/cuda/program.py
-    "490768e0125b462a": "",  # harness/cuda/source.py
-    "a37e2dd03ba05fdf": "1d02a6a266bd221b",  # common/certificate.py
-    "108878969c2e83f9": "638a4d15f45f628c",  # common/counters.py
-    "0c8fc33f1252ebdb": "1c708535f646b2df",  # common/cpu.py
-    "322e5898f022fee9": "fb9576c234e38b12",  # common/cub_call.py
-    "87a62254afe53c83": "883f37b0ffe1ea9c",  # common/device/base.cuh
-    "c11ac2bfe2d5a8c8": "bc782706b46a5a90",  # common/device/bitonic.cuh
-    "df0e0fe361360f3d": "2de8206099b50d45",  # common/device/block_sort.cuh
-    "d0ddb12d35515855": "fbb57a0852092314",  # common/device/collectives.cuh
-    "8b9514e541042125": "6ef7483898c42bff",  # common/device/cub_library.cuh
-    "613c9f7c8f44425a": "8296c89f61a896ec",  # common/device/items.cuh
-    "ab674cad46552a9a": "114b90e9c4e454b1",  # common/device/keys.cuh
-    "ed003c3134019947": "28bd619c53dfcbfc",  # common/device/merge.cuh
-    "58f74e7f5e161938": "6fa9832071e59020",  # common/device/numbers.cuh
-    "a83412d3a72450ee": "6308f4f6957b2968",  # common/device/rows.cuh
-    "159a8379616c5dd9": "886a57ba7f8828b6",  # common/device/stage.cuh
-    "6cee5824e9f30707": "c580d35442baae36",  # common/device/task.cuh
-    "863103f440841664": "9093596354758d6c",  # common/device/vectors.cuh
     "601d5fef48f7698c": "0707ffbbbdea2f27",  # common/known_faults.py
-    "96af3325fed18a83": "a3109713a1491208",  # common/ordering/block.cu
-    "0abbc9ec6ba33443": "8d676e9abb5bf7a4",  # common/ordering/block.py
-    "ebfb108d0642e57f": "330e4f2a9c9a87bf",  # common/ordering/merge_path.cu
-    "de2c8c968b29a66d": "809cd30330a0710d",  # common/ordering/merge_path.py
-    "e616b5599e3edaa6": "f73ba80d4c03fef0",  # common/ordering/registers.cu
-    "68a582efde2152e5": "a45a16f8995077c8",  # common/ordering/registers.py
-    "302a64aeda84a2d5": "daefad129c88760b",  # common/ordering/sample_sort.cu
-    "fe3daa65e2920d10": "32f81009be774336",  # common/ordering/sample_sort.py
-    "cca465dc7c17fb43": "025bbe7c14d246dc",  # common/packed.py
-    "fe2a97977efddbd1": "2b6492c988da00c6",  # common/rows.py
-    "21608e09aee602db": "ada6d9ea0bf6416b",  # common/task.py
-    "8e9b6094bea52653": "637083cbbae152f8",  # common/transpose.cu
-    "9e959459b881cb3f": "13e7b4354f93f0c1",  # common/transpose.py
     "4f59a937c849b047": "b3415ffce7f5e74a",  # index_select/baseline.py
-    "8bc61e9ffd3136ff": "87f114292535430e",  # index_select/contract.py
-    "d821414102a597dd": "be96761e2a32836b",  # index_select/gather.cu
-    "586a18cd92a919d2": "7776cc079753c779",  # index_select/gather.py
-    "7f42093a40f7dc69": "94976fa85db09a13",  # index_select/numba_gather.py
     "5703dad3f7460d65": "9c8300c5e0483535",  # sort/baseline.py
-    "846621d8f153148e": "a134a28b9c0e6bf4",  # sort/contract.py
-    "d19a0adab25895be": "3fc3c3c8a36aa0c1",  # sort/cub.cu
-    "2b376eba39b646c9": "5df8bdd0aad7f341",  # sort/cub.py
-    "334ced484056bcb5": "0c6ff0c76eb93e91",  # sort/kernels.py
-    "229641dc62638dec": "197c8ec71ffd9cf3",  # sort/numba_merge_path.py
-    "196c4a592ebf27f0": "820e2743ef152e2f",  # sort/numpy_packed.py
-    "d806aea1b7beb9b9": "fbdbb90745bd27c3",  # sort/thrust.cu
-    "b51fee777406896b": "6277b2ec41eedca1",  # sort/thrust.py
     "438c254037c5cb53": "0ca7cac89c25f6e8",  # sum/baseline.py
-    "cc4d4ec52e89beb0": "7ce81fa9b2b2f636",  # sum/block_per_outputs.py
-    "f843bf69a81da1c9": "e989e97d6f06e7f1",  # sum/contract.py
-    "f228123e0f0c58e3": "de5cbaab422110f6",  # sum/cooperative.cu
-    "ee0c32cd3a369b46": "670b31fe9748dc8e",  # sum/cooperative.py
     "dafa06c391101400": "14dbb8916b0c7bf8",  # topk/baseline.py
-    "43424c4002fbf274": "d46d222cfd25b2b3",  # topk/best_one.cu
-    "27fefbc8a09286a4": "8d3eb0870cbfb82e",  # topk/best_one.py
-    "0f752d52f37b929d": "3e52214fb584660c",  # topk/contract.py
-    "0629077d759e69cf": "1f6b934c346e57de",  # topk/cub.cu
-    "7a463ccf4b826571": "fcc367f866f60b95",  # topk/cub.py
     "47cb533106b20820": "ed8b74d4e115d1cd",  # topk/divide_conquer.py
-    "4504b9e99987ee0b": "ca55b3a1ec871262",  # topk/filter.cuh
-    "0cca9ce43643bb6d": "7f657e945d2786b8",  # topk/finish.cu
-    "2fd04107cc22712d": "6918053e6e4a58e0",  # topk/finish.py
-    "99d086b932ca6aec": "f27a2aea38f35122",  # topk/fused_block.py
-    "4ca23dcec46eb1be": "e509241a6b0e3d20",  # topk/numba_network.py
-    "cfd081b8acf0a168": "eedb45d5f88fca05",  # topk/numba_threshold.py
-    "0fce39d880ba9e8d": "0de4538a57c7f3fb",  # topk/numpy_packed.py
-    "210582cbe819a0e8": "dde5fb4aecb31b62",  # topk/one_read.cu
-    "c84f4183e2259645": "1b54f84174353d08",  # topk/one_read.py
-    "5aa83596fcc44c54": "c0d8f1fe637aba2d",  # topk/radix.cuh
-    "952ee276839d346a": "1978f8b2ea25d344",  # topk/radix_multi_block.cu
-    "8022326a79a5eaf3": "c1f7c3b6ddfed591",  # topk/radix_multi_block.py
-    "60ea30449794c246": "97fb7dbbe06b8ae3",  # topk/radix_single_block.cu
-    "159352af09011ab4": "05246ca61aed8f0a",  # topk/radix_single_block.py
-    "912e16146fbe01e8": "5d86d49eab40f94b",  # topk/sampling.py
-    "a26343482abc34eb": "229392d6cdd987e4",  # topk/select.cuh
-    "bf890434c386cc0b": "c9fca40d67522647",  # topk/short_rows.py
     "55eeda982f51acbd": "7f4cc84caaa1d28c",  # topk/sort_slice.py
-    "128d399b780a72a5": "92f49944de5dd68a",  # topk/warp_select.cu
-    "23da4be912b9d125": "9ae4d2ca3df67386",  # topk/winners.py
 }

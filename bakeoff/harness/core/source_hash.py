@@ -61,9 +61,9 @@ def source_hash(
 
 
 def content_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt: str) -> str:
-    """The hash that older runs and tables hold for this code: of the files' bytes, and without the launcher."""
+    """The hash that older runs and tables hold for this code: of the files' bytes."""
     parts = {RELEASED_FILES.get(file.behaviour, file.content) for file in files_of(function, sources)}
-    return _combined(salt, parts - {""})
+    return _combined(salt, parts)
 
 
 def files_of(function: object, sources: Iterable[Path]) -> list[Digests]:

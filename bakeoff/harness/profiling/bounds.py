@@ -32,7 +32,7 @@ def bound(row: Mapping[str, Any], line: Timeline, environment: Mapping[str, Any]
     memory_us = row["gb_per_s"] * time_us * 1e3 / environment["bytes_per_us"]
     is_compute = row["floor_us"] - launch_us > 1.01 * memory_us
     what, rate = (
-        ("compute", f"{row['tflop_per_s']:.3g} TFLOP/s") if is_compute else ("memory", f"{row['gb_per_s']:,.0f} GB/s")
+        ("compute", f"{row['tflop_per_s']:.3g} TFLOP/s") if is_compute else ("memory", f"{row['gb_per_s']:,.1f} GB/s")
     )
     room = (
         "" if row["floor_share"] >= 0.5 else "; it does more work than the op needs, or leaves the device partly idle"

@@ -21,13 +21,8 @@ def _of_speed(rows: pd.DataFrame, baseline: str) -> str:
     leader, gain = wins.index[0], geomean(winners["speedup"])
     if rows.dropna(subset="time_us")["variant"].nunique() == 1:
         return f"Only {leader} has a time."
-    share = (
-        ""
-        if cases == 1
-        else f" on all {cases:,} cases"
-        if wins.iloc[0] == cases
-        else f" on {wins.iloc[0]:,} of {cases:,} cases"
-    )
+    won = "all" if wins.iloc[0] == cases else f"{wins.iloc[0]:,} of"
+    share = "" if cases == 1 else f" on {won} {cases:,} cases"
     if pd.isna(gain) or list(wins.index) == [baseline]:
         return f"{leader} is fastest{share}."
     if len(wins) == 1:
