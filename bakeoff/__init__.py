@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bakeoff.dropin.dispatcher import dispatcher as dispatcher
     from bakeoff.harness import cuda as cuda
     from bakeoff.harness import plot as plot
+    from bakeoff.harness.api.checking import check as check
     from bakeoff.harness.api.comparing import compare as compare
     from bakeoff.harness.api.fuzzing import fuzz as fuzz
     from bakeoff.harness.api.gating import gate as gate
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from bakeoff.harness.fitting.fit import fit as fit
     from bakeoff.harness.fitting.regrets import regrets as regrets
     from bakeoff.harness.fuzz.replay import replay as replay
+    from bakeoff.harness.kernelbench.reader import kernelbench as kernelbench
     from bakeoff.harness.plans import planned as planned
     from bakeoff.harness.runs.frame import load as load
     from bakeoff.harness.tables.table_file import load_table as load_table
@@ -63,6 +65,7 @@ _HOMES = {
     "WrongResult": "harness.core",
     "argsort": "dropin",
     "assert_correct": "harness.api.testing",
+    "check": "harness.api.checking",
     "compare": "harness.api.comparing",
     "cuda": "harness.cuda",
     "dispatcher": "dropin.dispatcher",
@@ -71,6 +74,7 @@ _HOMES = {
     "fuzz": "harness.api.fuzzing",
     "gate": "harness.api.gating",
     "index_select": "dropin",
+    "kernelbench": "harness.kernelbench.reader",
     "kthvalue": "dropin",
     "load": "harness.runs.frame",
     "load_table": "harness.tables.table_file",

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import torch
 
@@ -80,19 +81,17 @@ def time_a_second_compare(x):
     """Until the function is first called in the worker, which shares this clock."""
     with tempfile.TemporaryDirectory() as folder:
         for name in ("first", "second"):
-            path = os.path.join(folder, name)
+            path = Path(folder, name)
 
             def stamped(x, path=path):
-                if not os.path.exists(path):
-                    with open(path, "w") as file:
-                        file.write(str(time.monotonic()))
+                if not path.exists():
+                    path.write_text(str(time.monotonic()))
                 return x + 1
 
             start = time.monotonic()
             bakeoff.compare({"stamped": stamped}, x)
-            end = time.monotonic()
-            with open(path) as file:
-                print(f"The {name} compare starts after {float(file.read()) - start:.2f} s, and takes {end - start:.2f} s")
+            wait, whole = float(path.read_text()) - start, time.monotonic() - start
+            print(f"The {name} compare starts after {wait:.2f} s, and takes {whole:.2f} s")
 
 
 def main():

@@ -282,7 +282,7 @@ def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, 
     command = shlex.split(markdown.split("```sh\n")[1].split("\n```")[0])
     asked = main.commands["gate"].make_context("gate", command[2:]).params
     assert (asked["baseline"], asked["threshold"], asked["plugins"]) == (f"git:{commit}", 4, (str(plugin),))
-    assert (asked["specs"], asked["names"], asked["markdown"]) == ((str(spec),), ("mine",), None)
+    assert (asked["specs"], asked["variants"], asked["markdown"]) == ((str(spec),), ("mine",), None)
 
 
 def test_a_hook_in_a_linked_worktree_gets_that_tree(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ LAYERS = """
     harness.cpu harness.cuda
     harness.inputs harness.machine
     harness.reference
-    harness.checks
+    harness.checks harness.kernelbench
     harness.timing
     harness.worker
     harness.cluster
@@ -31,6 +31,7 @@ LAYERS = """
     harness.fuzz
     harness.gate
     harness.tuning harness.profiling
+    harness.judging
     harness.api
     variants
     dropin

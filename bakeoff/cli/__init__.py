@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bakeoff import __version__
-from bakeoff.cli import dispatch, fuzz, gate, kernels, profile, programs, sweeps
+from bakeoff.cli import check, dispatch, fuzz, gate, kernels, profile, programs, sweeps
 from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import WorkerLost, WorkerMoved
@@ -45,6 +45,7 @@ class _Commands(click.Group):
     commands=[
         *(kernels.list_command, sweeps.sweep, sweeps.show, sweeps.report, profile.profile, fuzz.fuzz, gate.gate),
         *(dispatch.fit, dispatch.tune, dispatch.export, programs.record, programs.run, kernels.compile_command),
+        check.check,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -52,5 +53,5 @@ class _Commands(click.Group):
 def main() -> None:
     """Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
 
-    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate could not decide, or a fuzz checked nothing.
+    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate, a fuzz or a check could not tell.
     """

@@ -98,7 +98,9 @@ def tune(
                 measured = sweep.cases_held()
         frame = load(times)
     say(f"{times} holds {frame['case'].nunique()} cases" if out or run else f"{frame['case'].nunique()} cases measured")
-    chosen = [name for name in kept if name in frame["variant"].to_numpy()] or names
+    # The baseline was measured for the speed-ups, which does not make it a candidate.
+    timed = (name for name in kept if name in frame["variant"].to_numpy())
+    chosen = [name for name in timed if name != BASELINE or not names or BASELINE in names] or names
     table = with_missing_cases(fit(frame, variants=chosen, fallback=fallback, leaves=leaves, say=say), cases, measured)
     if out is not None:
         save_table(table, out)

@@ -4,7 +4,7 @@ import math
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -21,6 +21,9 @@ _FLUSH_US = 100
 
 
 class Device:
+    current: ClassVar["Device | None"] = None  # a worker's own
+    keeps_default_stream = False
+
     def __init__(self, name: str | None = None, threads: int | None = None) -> None:
         self.torch = _resolve(name)
         self.type = self.torch.type
@@ -47,6 +50,12 @@ class Device:
     def reset_settings(self) -> list[str]:
         """Undo a variant's changes to what all variants share, and name them."""
         return self._settings.restore() + (self._l2.restore() if self._l2 else [])
+
+    def use_default_stream(self) -> None:
+        """From now on, for kernels that were written for a harness which never leaves that stream."""
+        self.keeps_default_stream = True
+        if self.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.default_stream(self.torch))
 
     def reset_threads(self) -> None:
         """Undo a change to torch's thread count, as numba's first call makes."""

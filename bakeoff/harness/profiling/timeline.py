@@ -58,6 +58,15 @@ def timeline(events: Sequence[Event], label: str, on_cpu: bool) -> Timeline:
     return Timeline(steps, span["dur"], launches, len(copies), len(taken), sum(taken), syncs)
 
 
+def has_own_kernel(events: Sequence[Event]) -> bool:
+    """Whether any kernel was launched from outside torch's own operators."""
+    kernels = {one["args"].get("correlation") for one in events if one.get("cat") == "kernel"}
+    calls = [one for one in events if one.get("cat") in ("cuda_runtime", "cuda_driver")]
+    operators = _outermost([one for one in events if one.get("cat") == "cpu_op" and one["name"].startswith("aten::")])
+    launches = (call["ts"] for call in calls if call["args"].get("correlation") in kernels)
+    return not all(any(one["ts"] <= at <= one["ts"] + one["dur"] for one in operators) for at in launches)
+
+
 def _outermost(operators: Sequence[Event]) -> list[Event]:
     found, end = [], float("-inf")
     for event in sorted(operators, key=lambda one: (one["ts"], -one["dur"])):

@@ -20,7 +20,7 @@ _LAUNCHES, _SURVEY_SAMPLES, _FINAL_SAMPLES = 24, 3, 11
 
 @cache
 def settle_on_a_quick_stream(device: Device) -> None:
-    if device.is_cpu:
+    if device.is_cpu or device.keeps_default_stream:
         return
     cell = torch.zeros(1, device=device.torch)
     chain = ColdTimer(lambda: [cell.zero_() for _ in range(_LAUNCHES)], device)

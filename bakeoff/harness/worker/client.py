@@ -104,6 +104,16 @@ class Worker:
             except WorkerLost:  # it may have died while it was idle
                 self.start()
 
+    def add_plugin(self, plugin: str) -> None:
+        """Have this process and its successors load one more. One that fails to load is not kept."""
+        self.request("load", plugin=plugin)
+        self.setup, self._catalogue = replace(self.setup, plugins=(*self.setup.plugins, plugin)), None
+
+    def restart(self, plugins: tuple[str, ...]) -> None:
+        """The next request gets a new process, with only these plugins."""
+        self.retire()
+        self.setup, self._catalogue = replace(self.setup, plugins=plugins), None
+
     def rest(self) -> None:
         """Give back the memory that the last jobs took."""
         if self._channel is not None:

@@ -22,6 +22,7 @@ from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.inputs import Call
 from bakeoff.harness.inputs.named import build_tensors
+from bakeoff.harness.kernelbench import questions
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
@@ -71,7 +72,7 @@ class Jobs:
         self._held: dict[Case, Datasets] = {}
 
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
-        self._device = Device(device, threads)
+        self._device = Device.current = Device(device, threads)
         watch_compilers()
         remember_clocks()
         load_plugins(plugins)
@@ -88,6 +89,21 @@ class Jobs:
             raise InvalidArgument(f"what this process has defined fails to load in a worker: {error!r}") from None
         restore_clocks()
         REGISTRY.validate()
+
+    def load(self, plugin: str) -> None:
+        load_plugins([plugin])
+
+    def kernelbench(self, question: str, **arguments: Any) -> Any:
+        """One of kernelbench/questions.py. If it is about a variant that raises, the answer is None."""
+        ask = partial(getattr(questions, question), **arguments)
+        if "variant" in arguments:
+            return self._attempt(arguments["variant"], ask)[0]
+        try:
+            return ask()
+        except InvalidArgument:
+            raise
+        except Exception as error:
+            raise Spent(*classify(error, self._device)) from None
 
     def rest(self) -> None:
         self._held = {}

@@ -1,0 +1,1 @@
+"""`bakeoff check`: verdicts on the solutions of problems that come in another harness's format."""

@@ -1,0 +1,81 @@
+"""Which solutions belong to which problem, and the file of JSON lines from which a batch resumes."""
+
+import json
+import re
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.files import make_folder, read_text
+from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement
+
+# As KernelBench's generator names its files: level_1_problem_19_sample_0_kernel.py.
+_GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_")
+
+
+def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Either may be a folder. Problems without a solution are left out."""
+    problems, files = _files(problem), list(dict.fromkeys(file for path in solutions for file in _files(path)))
+    if problem.is_file():
+        return {problems[0]: files}
+    pairs: dict[Path, list[Path]] = {}
+    for file in files:
+        fitting = [one for one in problems if _solves(file, one)]
+        fitting = [one for one in fitting if one.parent.name in file.parts] or fitting  # of namesakes in two levels
+        if len(fitting) != 1:
+            raise InvalidArgument(
+                f"{file}: its name fits {len(fitting)} of the problems in {problem}. Name it or its folder after its "
+                "problem, or as in level_1_problem_19_sample_0_kernel.py"
+            )
+        pairs.setdefault(fitting[0], []).append(file)
+    return pairs
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InvalidArgument(f"{path}: no such file or folder")
+    if path.is_file() and path.suffix != ".py":
+        raise InvalidArgument(f"{path}: is not a .py file, as KernelBench's problems and solutions are")
+    inside = (file for file in sorted(path.rglob("*.py")) if not file.name.startswith((".", "__")))
+    if not (files := [path] if path.is_file() else list(inside)):
+        raise InvalidArgument(f"{path}: holds no .py file")
+    return [file.resolve() for file in files]
+
+
+def _solves(solution: Path, problem: Path) -> bool:
+    if problem.stem in (solution.stem, solution.parent.name):
+        return True
+    generated, level = _GENERATED.match(solution.name), re.fullmatch(r"level_?(\d+)", problem.parent.name)
+    return bool(generated and problem.name.startswith(f"{generated[2]}_") and (not level or level[1] == generated[1]))
+
+
+class Ledger:
+    """`held` has the judgements by their keys. With no path, nothing is kept."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._lock, self.held = path, threading.Lock(), dict[str, Judgement]()
+        if path is None:
+            return
+        make_folder(path.parent)
+        with located(path):
+            *lines, rest = (read_text(path) if path.exists() else "").split("\n")
+            # A last line that a kill cut short is passed over, and so is one that an earlier kill left.
+            for line in [*lines, rest]:
+                try:
+                    judgement = Judgement(**json.loads(line))
+                    if not judgement.reason.startswith(CANNOT_RUN):
+                        self.held[judgement.key] = judgement
+                except (ValueError, TypeError):
+                    if line.strip() and not '{"problem": "'.startswith(line[:13]):
+                        raise InvalidArgument("holds other lines than verdicts, and is left as it is") from None
+        self._separator = "\n" * bool(rest)
+
+    def add(self, judgement: Judgement) -> None:
+        with self._lock:
+            self.held[judgement.key] = judgement
+            if self._path is not None:
+                with self._path.open("a", encoding="utf-8") as file:
+                    file.write(f"{self._separator}{judgement.to_line()}\n")
+                self._separator = ""

@@ -1,0 +1,1 @@
+"""Reads a KernelBench problem as an op, and its solutions as variants. docs/check.md describes what is done to them."""

@@ -1,0 +1,176 @@
+"""A problem's model and its solutions, as functions of the input tensors."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from bakeoff.harness.core import InvalidArgument, off_the_clock
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.kernelbench.inputs import GIVEN, changed
+from bakeoff.harness.kernelbench.problem import SEED, Problem
+from bakeoff.harness.kernelbench.source import blaming
+from bakeoff.harness.kernelbench.weights import Matching, copy_weights, match, randomise
+
+INITIAL, RANDOM = "initial", "random"
+# KernelBench's own check: this many draws of the inputs, and this for both `atol` and `rtol` in float32.
+_THEIR_TRIALS, _THEIR_TOLERANCE = 5, 1e-4
+
+
+class Models:
+    """The problem's side. A model is built anew for each kind of weights, so that none keeps what it has cached."""
+
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        self.problem, self.device, self.is_training = problem, device, True
+        self._held: dict[str, tuple[nn.Module, nn.Module]] = {}
+        self._drawn: tuple[object, list[Tensor]] = None, []
+        with blaming(problem.path):
+            leaves, self._structure = tree_flatten(self._seeded_inputs(SEED))
+            self._constants = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
+            tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+            if not tensors:
+                raise InvalidArgument(f"{problem.path}: get_inputs gives no tensor")
+            self.forms = [(tuple(x.shape), x.dtype) for x in tensors]
+            self._try_out(tensors)
+
+    def _try_out(self, tensors: Sequence[Tensor]) -> None:
+        """KernelBench leaves a model in train mode. That is kept, unless its dropout makes it random there."""
+        model = self.problem.model(self.device)
+        self.has_weights = any(True for _ in model.parameters())
+        for self.is_training in (True, False):
+            model.train(self.is_training)
+            given, before = [x.clone() for x in tensors], self._random_state()
+            versions, first = [x._version for x in given], self._outputs(model, given)
+            self.is_random = self._random_state() != before
+            if not self.is_random:
+                break
+        self.written = [x._version != version for x, version in zip(given, versions, strict=True)]
+        second = self._outputs(model, [x.clone() for x in tensors])
+        self.has_state = not self.is_random and not _are_close(first, second)
+
+    def _random_state(self) -> list[bytes]:
+        on_device = [] if self.device.type == "cpu" else [torch.get_device_module(self.device.type)]
+        states = [torch.get_rng_state(), *(module.get_rng_state(self.device) for module in on_device)]
+        return [state.numpy().tobytes() for state in states]
+
+    def _seeded_inputs(self, seed: int) -> list[Any]:
+        torch.manual_seed(seed)
+        with self.device:
+            return tree_map_only(Tensor, lambda x: x.to(self.device), self.problem.inputs())
+
+    def drawn(self, seed: int, how: str = GIVEN) -> list[Tensor]:
+        """All of a case's tensors come from one call of `get_inputs`, since they may depend on each other."""
+        if self._drawn[0] != (seed, how):
+            self._drawn = None, []
+            leaves = tree_leaves(self._seeded_inputs(seed))
+            self._drawn = (seed, how), [changed(x, how) for x in leaves if isinstance(x, Tensor)]
+        return self._drawn[1]
+
+    def forward(self, model: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        rest = iter(tensors)
+        count = len(tensors) + len(self._constants)
+        leaves = [self._constants[at] if at in self._constants else next(rest) for at in range(count)]
+        with torch.no_grad():
+            return model(*tree_unflatten(leaves, self._structure))
+
+    def _outputs(self, model: nn.Module, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [x.clone() for x in tree_leaves(self.forward(model, tensors)) if isinstance(x, Tensor)]
+
+    def new(self, weights: str) -> nn.Module:
+        model = self.problem.model(self.device).train(self.is_training)
+        if weights == RANDOM:
+            randomise(model)
+        return model
+
+    def reference(self, *tensors: Tensor, weights: str, data: str) -> Any:
+        """The oracle runs it in float64, where a norm's statistics have to be float64 too."""
+        if weights not in self._held:
+            with off_the_clock(), torch._C.DisableTorchFunction():
+                self._held = {}
+                self._held = {weights: (model := self.new(weights), _with_wide_buffers(model))}
+        model, wide = self._held[weights]
+        is_widened = any(x.dtype == torch.float64 != dtype for x, (_, dtype) in zip(tensors, self.forms, strict=True))
+        return self.forward(wide if is_widened else model, tensors)
+
+    def is_constant(self) -> bool:
+        """Whether other weights and other inputs give the same output."""
+        trials = [(INITIAL, GIVEN), (RANDOM, "centred"), (RANDOM, "large")]
+        first, *others = (
+            self._outputs(self.new(weights), [x.clone() for x in self.drawn(seed, how)])
+            for seed, (weights, how) in enumerate(trials)
+        )
+        return all(_are_close(first, other) for other in others)
+
+    def passes_their_check(self, kind: Any) -> bool:
+        """Each side has its own seeded weights, and is in train mode."""
+        model, solution = self.problem.model(self.device), self.problem.model(self.device, kind)
+        for seed in range(_THEIR_TRIALS):
+            tensors = [x.clone() for x in self.drawn(seed)]
+            expected, found = self._outputs(model, tensors), self._outputs(solution, tensors)
+            if [x.shape for x in expected] != [x.shape for x in found]:
+                return False
+            pairs = zip(expected, found, strict=True)
+            if not all(torch.allclose(a, b, _THEIR_TOLERANCE, _THEIR_TOLERANCE) for a, b in pairs):
+                return False
+        return True
+
+
+def _with_wide_buffers(model: nn.Module) -> nn.Module:
+    """It shares the parameters, which the oracle widens as they are read."""
+    wide = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+    for module in wide.modules():
+        module._buffers.update({n: x.double() for n, x in module.named_buffers(recurse=False) if x.is_floating_point()})
+    return wide
+
+
+def _are_close(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    """Up to the order of atomic adds."""
+    pairs = [
+        (a.double().nan_to_num(0, 0, 0), b.double().nan_to_num(0, 0, 0)) for a, b in zip(some, others, strict=True)
+    ]
+    return all(not a.numel() or (a - b).abs().max() <= 1e-5 * a.abs().max() for a, b in pairs)
+
+
+class Solution:
+    """A variant. Its file first runs in its own turn, so that whatever goes wrong there is its result."""
+
+    def __init__(self, models: Models, path: Path) -> None:
+        self._models, self._path = models, path
+        self._held: dict[str, Callable[..., Any]] = {}
+
+    @cached_property
+    def kind(self) -> Any:
+        return self._models.problem.solution_class(self._path)
+
+    @cached_property
+    def matching(self) -> Matching:
+        problem, device = self._models.problem, self._models.device
+        return match(problem.model(device), problem.model(device, self.kind))
+
+    def _new(self, weights: str) -> Callable[..., Any]:
+        models, pairs = self._models, self.matching.pairs
+        if pairs is None and weights == RANDOM:
+            raise Unsupported(f"its weights cannot be matched: {self.matching.account}")
+        solution = models.problem.model(models.device, self.kind).train(models.is_training)
+        if pairs:
+            copy_weights(models.new(weights), solution, pairs)
+        return solution
+
+    def __call__(self, *tensors: Tensor, weights: str, data: str) -> Any:
+        if weights not in self._held:
+            with torch._C.DisableTorchFunction():  # weights get no guard bands
+                self._held = {}
+                self._held = {weights: self._new(weights)}
+        return self._models.forward(self._held[weights], tensors)
+
+
+class Compiled(Solution):
+    """The problem's own model under `torch.compile`."""
+
+    def _new(self, weights: str) -> Callable[..., Any]:
+        return torch.compile(self._models.new(weights))

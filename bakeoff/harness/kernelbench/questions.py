@@ -1,0 +1,59 @@
+"""What `bakeoff check` asks a worker, besides trials and times. The answers are plain data."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.kernelbench.models import Solution
+from bakeoff.harness.kernelbench.problem import Problem
+from bakeoff.harness.kernelbench.reader import MODELS
+from bakeoff.harness.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
+from bakeoff.harness.kernelbench.source import blaming
+
+
+def sizes(problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bool) -> dict[str, Any]:
+    """The settings go as Python source, since JSON has no tuples."""
+    path = Path(problem)
+    declared = Problem(path, {}).globals
+    # A spec's lists stand for tuples too.
+    fixed = {
+        name: tuple(value) if type(declared.get(name)) is tuple and type(value) is list else value
+        for name, value in fixed.items()
+    }
+    settings = fixed if max_elements is None else scaled_down(path, fixed, max_elements)
+    size = size_of(Problem(path, settings))
+    other = with_odd_sizes(path, settings) if odd and size else None
+    return {"settings": repr(settings), "odd": other and repr(other), "elements": size and max(size)}
+
+
+def about_the_problem(op: str) -> dict[str, Any]:
+    models = MODELS[op]
+    with blaming(models.problem.path):
+        if models.is_random:
+            obstacle = "the model draws random numbers even in eval mode"
+        elif models.has_state:
+            obstacle = "the model's output depends on its earlier calls"
+        else:
+            obstacle = "the output is the same for all inputs and weights" if models.is_constant() else ""
+    mode = "train, as under KernelBench" if models.is_training else "eval, since dropout makes train mode random"
+    tf32 = {"matmul": torch.backends.cuda.matmul.allow_tf32, "convolution": torch.backends.cudnn.allow_tf32}
+    return {"obstacle": obstacle, "mode": mode, "tf32": tf32 if models.device.type == "cuda" else None}
+
+
+def weights(op: str, variant: str) -> str:
+    pairs, account = _solution(op, variant).matching
+    if not MODELS[op].has_weights:
+        return "none"
+    return f"as initialised, then random; {account}" if pairs is not None else f"only as initialised, since {account}"
+
+
+def passes_their_check(op: str, variant: str) -> bool:
+    return MODELS[op].passes_their_check(_solution(op, variant).kind)
+
+
+def _solution(op: str, variant: str) -> Solution:
+    solution = REGISTRY.variants[op, variant].function
+    assert isinstance(solution, Solution)
+    return solution

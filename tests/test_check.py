@@ -1,0 +1,216 @@
+"""`bakeoff check`, on problems in KernelBench's format."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import bakeoff
+from bakeoff.harness.judging.batch import Ledger, paired
+from bakeoff.harness.judging.verdicts import Judgement
+from bakeoff.harness.kernelbench.inputs import CHANGES, changed
+from bakeoff.harness.kernelbench.problem import Problem
+from bakeoff.harness.kernelbench.scaling import scaled_down, size_of
+from bakeoff.harness.profiling.timeline import has_own_kernel
+from tests.helpers import run
+
+PROBLEM = """
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    def __init__(self, width, bias_shape):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(width, width), nn.BatchNorm1d(width)
+        self.bias = nn.Parameter(torch.zeros(bias_shape))
+
+    def forward(self, x, scale):
+        return self.norm(self.linear(torch.relu(x))) * scale + self.bias
+
+
+batch_size, width = 16, 32
+bias_shape = (1, width)
+
+
+def get_inputs():
+    return [torch.rand(batch_size, width), 0.5]
+
+
+def get_init_inputs():
+    return [width, bias_shape]
+"""
+RENAMED = """
+class ModelNew(nn.Module):
+    def __init__(self, width, bias_shape):
+        super().__init__()
+        self.layers = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.BatchNorm1d(width))
+        self.shift = nn.Parameter(torch.zeros(bias_shape))
+
+    def forward(self, x, scale):
+        return torch.add(self.shift, self.layers(x), alpha=scale)
+"""
+FOLDED = """
+class ModelNew(Model):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.transposed = self.linear.weight.T.contiguous()
+
+    def forward(self, x, scale):
+        return self.norm(x.relu() @ self.transposed + self.linear.bias) * scale + self.bias
+"""
+
+
+def returning(expression):
+    return f"class ModelNew(Model):\n    def forward(self, x, scale):\n        return {expression}\n"
+
+
+def simple(forward, init="pass", inputs="torch.rand(4, n)"):
+    return f"""import torch
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        {init}
+    def forward(self, x):
+        return {forward}
+n = 64
+get_inputs, get_init_inputs = lambda: [{inputs}], list
+"""
+
+
+SOLUTIONS = {
+    "renamed": RENAMED,
+    "folded": FOLDED,
+    "torch": returning("super().forward(x.view(16, 32), scale)"),
+    "no relu": returning("self.norm(self.linear(x)) * scale + self.bias"),
+    "no_bias": returning("self.norm(self.linear(x.relu())) * scale"),
+    "rounded": returning("super().forward(x, scale).bfloat16().float()"),
+    "dies": "import os\nos.abort()",
+    "typo": "class ModelNew(:",
+}
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("check")
+    (folder / "solutions").mkdir()
+    (folder / "1_It's.py").write_text(PROBLEM, "utf-8-sig", newline="\r\n")
+    for name, text in SOLUTIONS.items():
+        (folder / "solutions" / f"{name}.py").write_text(text)
+    options = {"reproducers": folder / "found", "out": folder / "run.db", "device": "cpu", "threads": 1}
+    found = bakeoff.check(folder / "1_It's.py", folder / "solutions", **options)
+    return folder, {one.solution.rpartition("/")[2].removesuffix(".py"): one for one in found}
+
+
+def test_each_solution_gets_its_verdict_beside_the_formats_own(judged):
+    assert {name: (one.verdict, one.passes_own_check) for name, one in judged[1].items()} == {
+        **dict.fromkeys(["renamed", "folded", "torch"], ("right", True)),
+        **dict.fromkeys(["no relu", "no_bias"], ("wrong", True)),
+        **dict.fromkeys(["dies", "typo"], ("wrong", False)),
+        "rounded": ("imprecise", False),
+    }
+
+
+def test_a_verdict_says_what_was_done(judged):
+    folder, found = judged
+    assert "data=centred" in found["no relu"].case and "weights=random" in found["no_bias"].case
+    assert "by order and shape" in found["renamed"].weights and "holds transposed" in found["folded"].weights
+    assert "SyntaxError" in found["typo"].reason and found["dies"].reason.startswith("crash")
+    assert "batch_size=15" in found["torch"].at_other_sizes and not found["renamed"].at_other_sizes
+    assert "x eager torch" in str(found["renamed"]) and found["no relu"].speedup is None
+    assert set(bakeoff.load(folder / "run.db")["variant"]) >= {"torch", "renamed", "folded"}
+
+
+def test_a_reproducer_fails_until_the_fault_is_fixed_and_is_a_plugin(judged):
+    folder, found = judged
+    reproducer = found["no_bias"].reproducer
+    findings = bakeoff.fuzz("1_It_s.Model", variants="no_bias", plugin=reproducer, cases=40, device="cpu")
+    assert [finding.case.weights for finding in findings] == ["random"]
+    assert subprocess.run([sys.executable, reproducer], check=False).returncode == 1
+    (folder / "solutions" / "no_bias.py").write_text("ModelNew = Model")
+    assert subprocess.run([sys.executable, reproducer], check=False).returncode == 0
+
+
+def test_a_batch_goes_on_past_problems_that_cannot_tell_and_resumes(tmp_path):
+    problems = {
+        "dropout": simple("self.drop(x)", "self.drop = torch.nn.Dropout()"),
+        "in_place": simple("x.mul_(2)"),
+        "rounded": simple("x.exp()"),
+        "constant": simple("x.softmax(1).mean(1)"),
+        "random": simple("x + torch.randn_like(x)"),
+        "stateful": simple("self.total.add_(x)", "self.register_buffer('total', torch.zeros(4, n))"),
+        "broken": simple("x.view(5)"),
+    }
+    rounded = "class ModelNew(Model):\n    forward = lambda self, x: x.bfloat16().exp().float()"
+    for name, text in problems.items():
+        for folder, content in (
+            ("problems", text),
+            ("solutions", rounded if name == "rounded" else "ModelNew = Model"),
+        ):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            (tmp_path / folder / f"{name}.py").write_text(content)
+    lines = tmp_path / "verdicts.jsonl"
+    command = ["check", tmp_path / "problems", tmp_path / "solutions", "--jsonl", lines, "--device", "cpu"]
+    command += ["--untimed", "--no-other-sizes", "--precision", "bfloat16"]
+    assert "3 right, 4 inconclusive" in run(*command, expect=3).stdout
+    found = {one["problem"].rpartition("/")[2][:-3]: one for one in map(json.loads, lines.read_text().splitlines())}
+    reasons = {"constant": "the same for all", "random": "random numbers", "stateful": "earlier", "broken": "line 7"}
+    assert all(words in found[name]["reason"] for name, words in reasons.items())
+    assert found["dropout"]["mode"].startswith("eval") and found["in_place"]["mode"].startswith("train")
+
+    lines.write_text(lines.read_text()[:-20])
+    (tmp_path / "solutions" / "dropout.py").write_text("")
+    assert "2 right, 1 wrong, 4 inconclusive" in run(*command, expect=1).stdout
+    assert len(lines.read_text().splitlines()) == len(problems) + 3  # the cut one, the changed one, the broken one
+
+
+def test_sizes_are_halved_together_and_what_is_derived_follows(write):
+    path = Path(write("problem.py", PROBLEM.replace("16, 32", "1024, 8192")))
+    settings = scaled_down(path, {"batch_size": 10}, 5000)
+    assert settings == {"batch_size": 10, "width": 64}
+    assert Problem(path, settings).globals["bias_shape"] == (1, 64) and max(size_of(Problem(path, settings))) <= 5000
+    with pytest.raises(bakeoff.InvalidArgument, match="did you mean 'width'"):
+        Problem(path, {"widht": 3})
+    with pytest.raises(bakeoff.InvalidArgument, match="defines no Model"):
+        Problem(Path(write("other.py", "")), {})
+
+
+@pytest.mark.parametrize("how", CHANGES)
+def test_other_data_keeps_labels_masks_probabilities_and_structure(how):
+    x = torch.rand(6, 6)
+    for kept in (x.round() * 2 - 1, (x * 9).long(), x > 0.5, x.softmax(1), x.masked_fill(x > 0.5, -torch.inf)):
+        assert torch.equal(changed(kept, how), kept)
+    lower, symmetric = changed(x.tril(), how), changed(x + x.T, how)
+    assert torch.equal(lower, lower.tril()) and torch.equal(symmetric, symmetric.T)
+    assert torch.equal(lower, x.tril()) == (how == "given")
+
+
+def test_solutions_are_paired_with_problems_by_name(tmp_path):
+    problems = [tmp_path / "problems" / name for name in ("level1/1_A.py", "level1/19_B.py", "level2/1_C.py")]
+    files = [tmp_path / "all" / name for name in ("1_A/try.py", "19_B.py", "level_2_problem_1_sample_0_kernel.py")]
+    for path in (*problems, *files, tmp_path / "stray.py"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    pairs = paired(tmp_path / "problems", [tmp_path / "all"])
+    assert pairs == {problem: [file] for problem, file in zip(problems, files, strict=True)}
+    with pytest.raises(bakeoff.InvalidArgument, match="fits 0 of the problems"):
+        paired(tmp_path / "problems", [tmp_path / "stray.py"])
+
+
+def test_another_file_is_not_taken_for_verdicts(write):
+    path = write("notes.jsonl", '{"loss": 1}\n')
+    with pytest.raises(bakeoff.InvalidArgument, match="other lines"):
+        Ledger(Path(path))
+    assert Ledger(Path(write("own.jsonl", Judgement("p", "s", "k").to_line() + '\n{"pro'))).held.keys() == {"k"}
+
+
+def test_a_kernel_is_a_solutions_own_if_no_operator_of_torch_launched_it():
+    def launch(number, ts):
+        details = {"ts": ts, "dur": 1, "name": "k", "args": {"correlation": number}}
+        return [{"cat": "cuda_runtime", **details}, {"cat": "kernel", **details}]
+
+    events = [{"cat": "cpu_op", "name": "aten::add", "ts": 0, "dur": 10}, *launch(1, 5)]
+    assert not has_own_kernel(events) and has_own_kernel([*events, *launch(2, 20)])
