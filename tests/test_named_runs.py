@@ -164,7 +164,7 @@ def test_the_text_has_error_precision_and_rates_beside_speed(frame):
     assert best.items() <= summary[0].items() and "precision" not in ranked[0]
     assert {"vs torch": "0.50x", "error ulps": "900", "GB/s": "2.5", "TFLOP/s": "0.5"}.items() <= cases[1].items()
     assert cases[1]["status"] == "ok: 25% of the elements could not be judged"
-    assert cases[0]["case"] == "m=4 k=16 n=32 alpha=1.0 float32"
+    assert cases[0]["case"] == "m=4 k=16" and "(all n=32 alpha=1.0 float32)" in render(frame, "markdown")
 
 
 def test_the_axes_are_the_sizes_that_vary(frame):
