@@ -38,6 +38,15 @@ def routed(device="cpu"):
     return bakeoff.routed(forced(KERNELS[device], device))
 
 
+@pytest.fixture(autouse=True)
+def without_earlier_threads(monkeypatch):
+    """Those that other tests have left behind would keep the overrides in place."""
+    earlier, enumerate_threads = set(threading.enumerate()), threading.enumerate
+    monkeypatch.setattr(threading, "active_count", lambda: 1 + len(set(enumerate_threads()) - earlier))
+    with bakeoff.routed():
+        pass
+
+
 def is_overridden(name):
     return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "BackendSelect")
 
@@ -161,7 +170,10 @@ def test_other_threads_are_left_to_torch_while_blocks_come_and_go(taken):
         finally:
             done.set()
     assert [other.result() for other in others] == [None, None]
-    assert set(taken()) == {"sort"} and not is_overridden("topk")
+    assert set(taken()) == {"sort"} and is_overridden("topk")
+    with bakeoff.routed():
+        pass
+    assert not is_overridden("topk")
     assert_close(sorts, [x.sort()] * 100)
 
 

@@ -6,7 +6,6 @@ it leaves TorchScript, `torch.compile` and tensor subclasses the functions that 
 """
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +13,6 @@ import torch
 
 _KEY = "BackendSelect"
 _ONLY_THE_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
-
-# torch frees a kernel as it is removed, though another thread may have entered it and be waiting for the GIL.
-_removed: deque[Any] = deque(maxlen=4096)
 
 
 class Override:
@@ -40,9 +36,15 @@ class Override:
                 library.impl(self._operator, self._kernel, _KEY, with_keyset=True)
                 self._library = library
 
+    @property
+    def is_installed(self) -> bool:
+        return self._library is not None
+
     def remove(self) -> None:
+        """It stays while there are other threads. torch fails a call whose dispatch is under way as a kernel goes."""
         with self._lock:
-            if self._library is not None:
-                _removed.append(torch.library.get_kernel(self._operator, _KEY))
+            if self._library is not None and threading.active_count() == 1:
+                # This may be called from inside the kernel, which torch would free as it is removed.
+                self._removed = torch.library.get_kernel(self._operator, _KEY)
                 self._library._destroy()
                 self._library = None

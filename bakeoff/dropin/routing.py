@@ -60,7 +60,7 @@ os.register_at_fork(before=_users_lock.acquire, after_in_parent=_users_lock.rele
 
 
 def _count_users(change: int) -> None:
-    """The overrides are the whole process's, so they stay while any thread needs them."""
+    """The overrides are the whole process's, so they stay while any thread needs them, or may be passing through."""
     global _users
     with _users_lock:
         _users += change
@@ -106,5 +106,5 @@ def summary() -> list[str]:
                 kernels
             )
             later = f"; after {MOST_PASSED_ON:,} in a row for torch, later calls went straight to torch"
-            lines.append(line + later * route.is_left_alone)
+            lines.append(line + later * (route.is_left_alone and not route.override.is_installed))
     return lines
