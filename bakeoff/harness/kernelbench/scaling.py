@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.flop_counter import flop_registry
 
 from bakeoff.harness.kernelbench.problem import Problem
+from bakeoff.harness.reference.growth import FLOPS_PER_ELEMENT
 
 Settings = dict[str, Any]
 
@@ -24,8 +25,6 @@ class Floor(NamedTuple):
 # The least that a size and a batch are halved to. Small numbers are mostly windows, strides, dims and counts of layers,
 # which say what the function is, and normalising over a batch of two leaves little but signs. So those come last.
 _FLOORS = (Floor(16, 4), Floor(6, 4), Floor(6, 2))
-# A matrix product does about this many FLOPs in the time that a pass over memory takes for one element.
-_FLOPS_PER_ELEMENT = 64
 _META = torch.device("meta")
 
 
@@ -58,7 +57,7 @@ def size_of(problem: Problem) -> tuple[int, int] | None:
     except Exception:
         return None
     is_empty = any(isinstance(x, Tensor) and not x.numel() for x in tree_leaves(output))
-    return None if is_empty else (size.largest, size.flops // _FLOPS_PER_ELEMENT)
+    return None if is_empty else (size.largest, size.flops // FLOPS_PER_ELEMENT)
 
 
 def scaled_down(path: Path, fixed: Mapping[str, Any], most_elements: int) -> Settings:

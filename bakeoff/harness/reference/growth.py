@@ -13,7 +13,7 @@ from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.reference.results import flattened
 
 # A matrix product does about this many FLOPs in the time that a pass over memory takes for one element.
-_FLOPS_PER_ELEMENT = 64
+FLOPS_PER_ELEMENT = 64
 
 
 class _LargestTensor(TorchDispatchMode):
@@ -36,4 +36,4 @@ def growth(op: ReferenceOp, case: Case) -> int | None:
             op.function(*positional, **keywords)
     except Exception:
         return None
-    return max(largest.elements, counter.get_total_flops() // _FLOPS_PER_ELEMENT)
+    return max(largest.elements, counter.get_total_flops() // FLOPS_PER_ELEMENT)
