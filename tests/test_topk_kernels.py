@@ -99,7 +99,7 @@ def test_a_sample_that_misleads_falls_back_to_an_exact_path(name, k, sampled, so
     n = 100_000
     shapes = finish.fitting_shapes(4, cuda.gpu_of(torch.empty(0, device=gpu)))
     if name.startswith("fused"):
-        samples, rank, _ = fused_block.choose_block(n, k, shapes, 128)[1]
+        samples, rank, _ = fused_block.choose_block(n, k, 1, shapes, 128)[1]
     else:
         samples, rank, *_ = one_read.plan_sample(n, k, 1, shapes[-1].capacity)
     x, positions = torch.randn(n, generator=torch.Generator().manual_seed(0)), sample_positions(samples, n)

@@ -1,6 +1,7 @@
 // Enough of CUDA to run our .cu files on a CPU. Blocks run one after another, each thread as a fiber that
 // yields at barriers and warp intrinsics. Blocks and threads take turns in a shuffled order, and shared
-// memory starts out as garbage, so that a missing barrier or initialisation shows.
+// memory starts out as garbage, so that a missing barrier or initialisation shows. The blocks of a cluster take turns
+// between its barriers, and can read each other's shared memory.
 #pragma once
 #include <link.h>
 #include <setjmp.h>
@@ -9,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #define __device__
 #define __global__
@@ -44,10 +46,20 @@ template <int SIZE> struct Meeting {
   uint64_t values[2][SIZE];
 };
 
-static Fiber fibers[1024];
-static Meeting<32> warps[32];
-static Meeting<1> block;
-static unsigned alive;
+constexpr unsigned MOST_IN_CLUSTER = 8;
+
+struct Block {
+  Fiber fibers[1024];
+  Meeting<32> warps[32];
+  Meeting<1> all;
+  unsigned alive, at_cluster_barrier;
+  std::vector<unsigned char> put_aside;  // its shared memory, while another block of the cluster runs
+};
+
+static Block cluster[MOST_IN_CLUSTER];
+static Block* block;
+static unsigned cluster_round;
+static unsigned char* shared_start;
 static jmp_buf scheduler;
 static void (*body)();
 static void** arguments;
@@ -68,31 +80,33 @@ struct Shuffled {
 };
 
 inline void sleep_until_changed(const unsigned& round) {
-  Fiber& self = fibers[threadIdx.x];
+  Fiber& self = block->fibers[threadIdx.x];
   self.watched = &round, self.seen = round;
   if (!_setjmp(self.state)) _longjmp(scheduler, 1);
 }
 
 inline void release_block_if_complete() {
-  if (block.arrived < alive || !alive) return;
-  block.arrived = 0;
-  block.values[++block.round % 2][0] = 0;
+  auto& all = block->all;
+  if (all.arrived < block->alive || !block->alive) return;
+  all.arrived = 0;
+  all.values[++all.round % 2][0] = 0;
 }
 
 // Returns the sum of all threads' votes.
 inline unsigned meet_block(bool vote) {
-  const unsigned round = block.round;
-  block.values[round % 2][0] += vote;
-  block.arrived++;
+  auto& all = block->all;
+  const unsigned round = all.round;
+  all.values[round % 2][0] += vote;
+  all.arrived++;
   release_block_if_complete();
-  if (block.round == round) sleep_until_changed(block.round);
-  return block.values[round % 2][0];
+  if (all.round == round) sleep_until_changed(all.round);
+  return all.values[round % 2][0];
 }
 
 // Returns every lane's value.
 template <class T> const uint64_t* meet_warp(unsigned mask, T value) {
   if (mask != ~0u) fault = "a warp intrinsic with a partial mask, which is not emulated";
-  auto& warp = warps[threadIdx.x / 32];
+  auto& warp = block->warps[threadIdx.x / 32];
   uint64_t* values = warp.values[warp.round % 2];
   memcpy(&values[threadIdx.x % 32], &value, sizeof value);
   if (++warp.arrived < 32) sleep_until_changed(warp.round);
@@ -117,22 +131,23 @@ template <class T, class Combine> T reduce_warp(unsigned mask, T value, Combine 
 static void run_threads() {
   while (true) {
     body();
-    Fiber& self = fibers[threadIdx.x];
+    Fiber& self = block->fibers[threadIdx.x];
     self.finished = true;
-    alive--;
+    block->alive--;
     release_block_if_complete();
     if (!_setjmp(self.state)) _longjmp(scheduler, 1);
   }
 }
 
 inline void resume(unsigned thread) {
-  alignas(64) static char stacks[1024][STACK_BYTES];
+  alignas(64) static char stacks[MOST_IN_CLUSTER][1024][STACK_BYTES];
+  Fiber* const fibers = block->fibers;
   threadIdx = {thread, 0, 0};
   if (_setjmp(scheduler)) return;
   if (std::exchange(fibers[thread].started, true)) _longjmp(fibers[thread].state, 1);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stacks[thread], 0, STACK_BYTES};
+  context.uc_stack = {stacks[block - cluster][thread], 0, STACK_BYTES};
   makecontext(&context, run_threads, 0);
   setcontext(&context);
 }
@@ -152,15 +167,17 @@ inline std::pair<unsigned char*, size_t> shared_memory() {
   return found;
 }
 
+inline void start_block() {
+  block->alive = blockDim.x, block->at_cluster_barrier = 0, block->all = {};
+  for (unsigned t = 0; t < blockDim.x; t++) block->fibers[t].finished = false, block->fibers[t].watched = nullptr;
+  for (auto& warp : block->warps) warp.arrived = 0;
+}
+
+// To its end, or to the cluster's next barrier.
 inline void run_block() {
   const Shuffled lanes(32);
-  alive = blockDim.x;
-  block = {};
-  for (unsigned t = 0; t < blockDim.x; t++) fibers[t].finished = false, fibers[t].watched = nullptr;
-  for (auto& warp : warps) warp.arrived = 0;
-
   // Each warp runs as far ahead as it can, as a real one may.
-  while (alive && !fault) {
+  while (block->alive > block->at_cluster_barrier && !fault) {
     bool block_moved = false;
     const Shuffled order(blockDim.x / 32);
     for (unsigned turn = 0; turn < order.count; turn++) {
@@ -169,7 +186,7 @@ inline void run_block() {
         moved = false;
         for (unsigned lane = 0; lane < 32; lane++) {
           const unsigned thread = warp * 32 + (lanes.start + lane * lanes.step) % 32;
-          Fiber& fiber = fibers[thread];
+          Fiber& fiber = block->fibers[thread];
           if (fiber.finished || (fiber.watched && *fiber.watched == fiber.seen)) continue;
           fiber.watched = nullptr;
           resume(thread);
@@ -181,29 +198,54 @@ inline void run_block() {
   }
 }
 
+inline void forget_fibers() {
+  for (Block& one : cluster)
+    for (Fiber& fiber : one.fibers) fiber.started = false;
+}
+
+// `first` is the number of its first block. A block that has ended leaves garbage for the others to read.
+template <class Scrub> void run_cluster(uint64_t first, unsigned blocks, size_t shared_size, Scrub scrub) {
+  for (block = cluster; block < cluster + blocks; block++) {
+    start_block();
+    if (blocks > 1) block->put_aside.assign(shared_size, GARBAGE);
+  }
+  for (bool is_running = true; is_running && !fault; cluster_round++) {
+    is_running = false;
+    const Shuffled order(blocks);
+    for (unsigned turn = 0; turn < blocks; turn++) {
+      block = cluster + order[turn];
+      if (!block->alive) continue;
+      const uint64_t b = first + order[turn];
+      blockIdx = {unsigned(b % gridDim.x), unsigned(b / gridDim.x % gridDim.y), unsigned(b / gridDim.x / gridDim.y)};
+      if (blocks > 1) memcpy(shared_start, block->put_aside.data(), shared_size);
+      block->at_cluster_barrier = 0;
+      run_block();
+      if (block->alive) is_running = true;
+      else scrub();
+      if (blocks > 1) memcpy(block->put_aside.data(), shared_start, shared_size);
+    }
+  }
+}
+
 // Returns null, or what went wrong.
-inline const char* run_grid(const unsigned* grid, unsigned threads, unsigned shared_bytes) {
+inline const char* run_grid(const unsigned* grid, unsigned threads, unsigned blocks_in_cluster, unsigned shared_bytes) {
   gridDim = {grid[0], grid[1], grid[2]}, blockDim = {threads, 1, 1};
   fault = nullptr;
   // A fiber may hold the address of the last thread's shared memory.
   static const void* last_shared;
-  if (std::exchange(last_shared, dynamic_shared) != dynamic_shared)
-    for (Fiber& fiber : fibers) fiber.started = false;
-  const Shuffled order(uint64_t(grid[0]) * grid[1] * grid[2]);
-  const auto [shared, size] = shared_memory();
-  memset(shared, GARBAGE, size);
-  unsigned char* const beyond = dynamic_shared + shared_bytes;
-  for (uint64_t turn = 0; turn < order.count; turn++) {
-    const uint64_t b = order[turn];
-    blockIdx = {unsigned(b % grid[0]), unsigned(b / grid[0] % grid[1]), unsigned(b / grid[0] / grid[1])};
-    memset(shared, GARBAGE, beyond - shared);
-    memset(dynamic_shared + MOST_SHARED_BYTES, GARBAGE, shared + size - (dynamic_shared + MOST_SHARED_BYTES));
-    run_block();
-    if (fault) break;
-  }
+  if (std::exchange(last_shared, dynamic_shared) != dynamic_shared) forget_fibers();
+  const Shuffled order(uint64_t(grid[0]) * grid[1] * grid[2] / blocks_in_cluster);
+  const auto memory = shared_memory();
+  const size_t size = memory.second;
+  memset(shared_start = memory.first, GARBAGE, size);
+  unsigned char *const beyond = dynamic_shared + shared_bytes, *const end = dynamic_shared + MOST_SHARED_BYTES;
+  const auto scrub = [&] {
+    memset(shared_start, GARBAGE, beyond - shared_start), memset(end, GARBAGE, shared_start + size - end);
+  };
+  for (uint64_t turn = 0; turn < order.count && !fault; turn++) run_cluster(order[turn] * blocks_in_cluster, blocks_in_cluster, size, scrub);
   if (*beyond != GARBAGE || memcmp(beyond, beyond + 1, MOST_SHARED_BYTES - shared_bytes - 1))
     fault = "a write past the dynamic shared memory that the launch asked for";
-  if (fault) for (Fiber& fiber : fibers) fiber.started = false;
+  if (fault) forget_fibers();
   return fault;
 }
 
@@ -231,9 +273,10 @@ template <class... Parameters> const unsigned* sizes(void (*)(Parameters...)) {
 
 #define EMULATE(kernel)                                                                                       \
   extern "C" const unsigned* sizes_of_##kernel() { return emulator::sizes(kernel); }                          \
-  extern "C" const char* launch_##kernel(const unsigned* grid, unsigned threads, unsigned shared, void** at) { \
+  extern "C" const char* launch_##kernel(const unsigned* grid, unsigned threads, unsigned cluster,          \
+                                         unsigned shared, void** at) {                                        \
     emulator::arguments = at, emulator::body = [] { emulator::call(kernel); };                                \
-    return emulator::run_grid(grid, threads, shared);                                                         \
+    return emulator::run_grid(grid, threads, cluster, shared);                                                \
   }
 
 inline void __syncthreads() { emulator::meet_block(false); }
@@ -241,6 +284,15 @@ inline int __syncthreads_count(int vote) { return emulator::meet_block(vote); }
 inline int __syncthreads_or(int vote) { return emulator::meet_block(vote) != 0; }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::meet_warp(mask, 0); }
 inline void __threadfence() {}
+
+// In place of cluster.cuh.
+inline void cluster_sync() { emulator::block->at_cluster_barrier++, emulator::sleep_until_changed(emulator::cluster_round); }
+inline void cluster_arrive() { cluster_sync(); }
+template <class T> const T* in_block(const T* own, unsigned rank) {
+  const emulator::Block& other = emulator::cluster[rank];
+  const size_t offset = reinterpret_cast<const unsigned char*>(own) - emulator::shared_start;
+  return &other == emulator::block ? own : reinterpret_cast<const T*>(other.put_aside.data() + offset);
+}
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {
   return emulator::lane_value<T>(emulator::meet_warp(mask, value), lane);

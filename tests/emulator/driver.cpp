@@ -13,7 +13,7 @@
 struct CUctx_st {};
 struct CUfunc_st {
   std::string name;
-  const char* (*launch)(const unsigned* grid, unsigned threads, unsigned shared, void** parameters);
+  const char* (*launch)(const unsigned* grid, unsigned threads, unsigned cluster, unsigned shared, void** parameters);
   const unsigned* sizes;
   unsigned shared_limit = 48 * 1024;
 };
@@ -101,14 +101,20 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     return refuse("CUDA_ERROR_INVALID_VALUE");
   if (threads % 32 || config->blockDimY != 1 || config->blockDimZ != 1) return refuse("a block that is not emulated");
   if (config->sharedMemBytes > function->shared_limit) return refuse("more shared memory than the kernel was given");
-  const bool overlaps = config->numAttrs == 1 && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
-                        config->attrs->value.programmaticStreamSerializationAllowed == 1;
-  if (config->numAttrs != overlaps) return refuse("an unknown attribute");
+  bool overlaps = false;
+  unsigned cluster = 1;
+  for (const CUlaunchAttribute* one = config->attrs; one < config->attrs + config->numAttrs; one++) {
+    const auto& size = one->value.clusterDim;
+    if (one->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) overlaps = one->value.programmaticStreamSerializationAllowed == 1;
+    else if (one->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && size.y == 1 && size.z == 1) cluster = size.x;
+    else return refuse("an unknown attribute");
+  }
+  if (!cluster || cluster > 8 || grid[0] % cluster) return refuse("CUDA_ERROR_INVALID_CLUSTER_SIZE");
   if (!runs_kernels) return CUDA_SUCCESS;
 
   const std::lock_guard lock(device);
   journal += function->name + " stream=" + std::to_string(size_t(config->hStream)) + (overlaps ? " overlap\n" : "\n");
-  const char* problem = function->launch(grid, threads, config->sharedMemBytes, parameters);
+  const char* problem = function->launch(grid, threads, cluster, config->sharedMemBytes, parameters);
   return problem ? refuse(problem, CUDA_ERROR_LAUNCH_FAILED) : CUDA_SUCCESS;
 }
 

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 # From cuda.h.
 _ERROR_INVALID_VALUE = 1
 _FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
-_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_LAUNCH_CLUSTER_DIMENSION, _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
+_LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 _LAUNCH_CONFIG = struct.Struct("7IPPI4x")
 _STREAM_IN_CONFIG = struct.calcsize("7I0P")
-_OVERLAP = ctypes.create_string_buffer(struct.pack("I4xi60x", _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, 1))
-_OVERLAP_ADDRESS = ctypes.addressof(_OVERLAP)
 
 _POINTERS = (Address, Tensor)
+_KEPT: list[object] = []  # memory that plans point to
 
 Dimensions = int | Sequence[int]
 
@@ -59,6 +59,15 @@ def _driver() -> ctypes.CDLL:
 
 def _address_of(function: str) -> int:
     return ctypes.cast(getattr(_driver(), function), c_void_p).value or 0
+
+
+@cache
+def _launch_attributes(overlap: bool, cluster: int) -> tuple[int, int]:
+    """Their address and their number."""
+    attributes = [_LAUNCH_ATTRIBUTE.pack(_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * overlap
+    attributes += [_LAUNCH_ATTRIBUTE.pack(_LAUNCH_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+    _KEPT.append(memory := ctypes.create_string_buffer(b"".join(attributes)))
+    return ctypes.addressof(memory), len(attributes)
 
 
 def _error(doing: str, result: int) -> CudaError:
@@ -186,6 +195,7 @@ class Module:
         *arguments: Any,
         shared: int = 0,
         overlap: bool = False,
+        cluster: int = 1,
     ) -> None:
         """Queue a kernel on torch's current stream. A failed launch raises; an empty grid does nothing.
         Inside a planned function, the launch becomes a step of the plan.
@@ -195,6 +205,7 @@ class Module:
         shared:    bytes of dynamic shared memory
         overlap:   from sm_90 on, let it start before the previous kernel ends. It must then run
                    `griddepcontrol.wait` before it touches memory.
+        cluster:   from sm_90 on, how many blocks along x form a thread block cluster
         """
         grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
         block = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
@@ -204,10 +215,8 @@ class Module:
         kernel = self._kernels.get(name) or self._find(name)
         if shared > kernel.shared:
             self._allow(kernel, name, shared)
-        recorder, attributes = RECORDER.get(), int(overlap and gpu.capability >= 90)
-        config = _LAUNCH_CONFIG.pack(
-            *grid, *block, shared, 0 if recorder else gpu.stream(), _OVERLAP_ADDRESS, attributes
-        )
+        recorder, attributes = RECORDER.get(), _launch_attributes(bool(overlap) and gpu.capability >= 90, cluster)
+        config = _LAUNCH_CONFIG.pack(*grid, *block, shared, 0 if recorder else gpu.stream(), *attributes)
         if recorder:
             recorder.add(
                 gpu, kernel.step(recorder, config, arguments, partial(_launch_error, name, grid, block, shared))

@@ -7,6 +7,7 @@ import torch
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD, DType
 from bakeoff.harness.plans import Buffer
 from bakeoff.variants.common.rows import DTYPE_NAMES, ROWS, resized, with_rows
 
@@ -15,6 +16,8 @@ MAX_N = 2**32 - 2**20
 MAX_BLOCKS = 2**31 - 1
 # Warp reductions in one instruction came with sm_80.
 OLDEST_CAPABILITY = (8, 0)
+# `bakeoff compile` builds the standard ones, and the others are built on first use.
+DTYPES = (*STANDARD, *NARROW_INTEGERS)
 
 TASK = cuda.Struct(x="pointer", values="pointer", indices="pointer", flip="int64", n="uint32", k="uint32", rows=ROWS)
 LISTS = cuda.Struct(items="pointer", counts="pointer", length="uint32")
@@ -57,7 +60,7 @@ class Task:
         self.x, rows = with_rows(x, dim)
         self.rows, shape = (rows._replace(inner=1), [rows.count, k]) if dense else (rows, resized(x.shape, dim, k))
         self.dim, self.n, self.k, self.larger_first = dim, rows.n, k, larger_first
-        self.dtype = DTYPE_NAMES[x.dtype]
+        self.dtype = str(DType.parse(x.dtype))
         self.item_bytes = item_bytes(x.itemsize)
         self.gpu = cuda.gpu_of(x)
         self.outputs = values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)

@@ -1,7 +1,7 @@
 // Moves elements between a tensor whose rows lie side by side and dense [row][n] storage, a tile at a time.
 #include "device/rows.cuh"
 
-using Element = Either<BYTES == 2, u16, Either<BYTES == 4, u32, u64>::Type>::Type;
+using Element = Word<BYTES>;
 constexpr u32 THREADS = 256, EACH = 8;
 
 // A tile is `across` rows wide. On the strided side a thread keeps to one row; on the dense side the threads

@@ -8,13 +8,13 @@ from bakeoff.harness.core import Case, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
-from bakeoff.variants.common.task import Lists, Outputs, Task, fits_kernels, no_kernels
+from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels
 
 # A block that has a row to itself uses 4 or 8 bytes of each 32 that it touches along a strided dim.
 # From this many elements on, that costs more than turning the rows and the results around.
 TRANSPOSE_FROM = 2**19
 
-_cuda_variant = partial(variant, "sort", devices="cuda", unavailable=no_kernels)
+_cuda_variant = partial(variant, "sort", devices="cuda", dtypes=DTYPES, unavailable=no_kernels)
 
 
 def _up_to(longest: Callable[[int, cuda.Gpu], int]) -> Callable[[Case], bool]:

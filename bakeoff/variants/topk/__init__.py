@@ -7,6 +7,7 @@ from bakeoff.variants.topk import (
     cub,
     divide_conquer,
     fused_block,
+    in_cluster,
     numba_network,
     numba_threshold,
     numpy_packed,

@@ -4,7 +4,7 @@ from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import divide_up, power_of_two_from
-from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 4
@@ -12,7 +12,13 @@ _THREADS, _BLOCKS_PER_MULTIPROCESSOR = 512, 4
 _BYTES_IN_FLIGHT = 64
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=lambda case: fits_kernels(case) and case.k == 1)
+@variant(
+    "topk",
+    devices="cuda",
+    dtypes=DTYPES,
+    unavailable=no_kernels,
+    supports=lambda case: fits_kernels(case) and case.k == 1,
+)
 @planned
 def best_one(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)

@@ -73,21 +73,3 @@ struct Filter {
     }
   }
 };
-
-// A warp's room in a list: reserve(total) is called by one lane, and returns where the warp's hits start.
-struct Room {
-  u32 start, total, before;  // `before` counts the hits of lower lanes
-
-  template <class Reserve> DEVICE Room(u32 hits, Reserve reserve) {
-    const u32 through = warp_inclusive_sum(__popc(hits));
-    total = shuffle(through, 31), before = through - __popc(hits);
-    move(reserve);
-  }
-
-  template <class Reserve> DEVICE void move(Reserve reserve) { start = shuffle(lane_id() ? 0 : reserve(total), 0); }
-
-  // Calls put(place, b) for each bit b of this lane's hits.
-  template <class Put> DEVICE void fill(u32 hits, Put put) const {
-    for (u32 place = start + before; hits; hits &= hits - 1) put(place++, __ffs(hits) - 1);
-  }
-};

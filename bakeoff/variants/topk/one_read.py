@@ -8,15 +8,12 @@ from bakeoff.harness.core import Case, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import ordering
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
-from bakeoff.variants.common.task import Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk import finish
-from bakeoff.variants.topk.sampling import Estimate, estimate
+from bakeoff.variants.topk.sampling import RISK, Estimate, estimate
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 
-# A row that falls back is left to one block, at some 50 GB/s, so the longer it is the rarer that must be.
-_RISK_TIMES_N = 10.0
-_MOST_RISK = 1e-4
 _SAMPLERS, _MOST_GROUPS, _READERS, _COLUMN_EACH, _STAGED = 512, 4096, 256, 32, 2048
 _BLOCK_BATCH_BYTES = 2048 * _READERS // 32
 _BLOCKS_PER_MULTIPROCESSOR = 6
@@ -38,8 +35,7 @@ def _share(samples: int, rows: int) -> int:
 @lru_cache(maxsize=4096)
 def plan_sample(n: int, k: int, rows: int, block_capacity: int) -> Estimate | None:
     """The sample that costs least, together with its survivors. None if k is too near n for any to be safe."""
-
-    risk, best, least_ns = min(_MOST_RISK, _RISK_TIMES_N / n), None, math.inf
+    risk, best, least_ns = RISK / rows, None, math.inf
     for samples in (2**power for power in range(5, 20) if 2**power <= n // 2):
         groups = min(samples, _MOST_GROUPS)
         sampling_ns = max(rows * samples * _SAMPLE_NS[0], samples / (groups // _share(samples, rows)) * _SAMPLE_NS[1])
@@ -54,7 +50,9 @@ def _supports(case: Case) -> bool:
     return fits_kernels(case) and case.n >= _SHORTEST
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=_supports, params={"chunk_kb": [32, 64]})
+@variant(
+    "topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=_supports, params={"chunk_kb": [32, 64]}
+)
 @planned
 def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb: int) -> Outputs:
     """`chunk_kb` is the most of a row that one block reads."""

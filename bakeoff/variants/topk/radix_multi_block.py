@@ -6,7 +6,7 @@ from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import divide_up
-from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.radix_single_block import block_for
 from bakeoff.variants.topk.winners import finish, list_for_winners
 
@@ -24,7 +24,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 4
 _BUFFER_SHARE = 16
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=fits_kernels)
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels)
 @planned
 def radix_multi_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)

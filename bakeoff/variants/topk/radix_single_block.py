@@ -4,7 +4,7 @@ from bakeoff.harness import cuda
 from bakeoff.harness.core import variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import power_of_two_from
-from bakeoff.variants.common.task import Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.winners import finish, list_for_winners
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
@@ -15,7 +15,7 @@ def block_for(n: int, most_threads: int) -> tuple[int, int]:
     return min(max(power_of_two_from(n) // 16, 32), most_threads), 11 if n > 2048 else 8
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=fits_kernels)
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels)
 @planned
 def radix_single_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)

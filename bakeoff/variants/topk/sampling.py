@@ -7,6 +7,10 @@ survivors has the same tail bounds for every input: those of a binomial, by Cher
 import math
 from typing import NamedTuple
 
+# The chance that a call has a row with too few survivors, and again with too many. One block then selects from the
+# whole row, at some 50 GB/s.
+RISK = 1e-5
+
 
 class Estimate(NamedTuple):
     samples: int

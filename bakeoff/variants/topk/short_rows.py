@@ -5,7 +5,7 @@ from bakeoff.harness.core import Case, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.ordering import registers
 from bakeoff.variants.common.rows import divide_up
-from bakeoff.variants.common.task import Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
+from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 # (lanes for a row, keys for a lane)
 _SHAPES = [(8, 8), (8, 16), (16, 16), (32, 16), (32, 32)]
@@ -23,7 +23,7 @@ def _selectable(case: Case) -> bool:
     return fits_kernels(case) and case.n <= lanes * each and (case.k <= _MOST_SORTED or not case.sorted)
 
 
-@variant("topk", devices="cuda", unavailable=no_kernels, supports=_selectable)
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=_selectable)
 @planned
 def warp_select(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     """Bisects for the k-th key."""
@@ -45,6 +45,7 @@ def warp_select(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Out
 @variant(
     "topk",
     devices="cuda",
+    dtypes=DTYPES,
     unavailable=no_kernels,
     supports=lambda c: fits_kernels(c) and c.n <= registers.LONGEST,
 )

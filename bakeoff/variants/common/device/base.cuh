@@ -13,6 +13,14 @@ using i64 = long long;
 template <bool CONDITION, class A, class B> struct Either { using Type = A; };
 template <class A, class B> struct Either<false, A, B> { using Type = B; };
 
+// What moves this many bytes in one instruction.
+template <int SIZE> struct WordOf { using Type = uint4; };
+template <> struct WordOf<1> { using Type = u8; };
+template <> struct WordOf<2> { using Type = u16; };
+template <> struct WordOf<4> { using Type = u32; };
+template <> struct WordOf<8> { using Type = u64; };
+template <int SIZE> using Word = typename WordOf<SIZE>::Type;
+
 template <class T> DEVICE constexpr T least(T a, T b) { return b < a ? b : a; }
 template <class T> DEVICE constexpr T most(T a, T b) { return a < b ? b : a; }
 DEVICE constexpr int log2_of(u64 power) { return power > 1 ? 1 + log2_of(power / 2) : 0; }

@@ -16,6 +16,8 @@ template <int GROUP = 32, class T> DEVICE T warp_min(T x) {
 
 template <int GROUP = 32, class T> DEVICE T warp_max(T x) { return ~warp_min<GROUP>(T(~x)); }
 
+DEVICE u32 shuffle(u32 word, u32 lane) { return __shfl_sync(ALL_LANES, word, lane); }
+
 DEVICE u32 warp_sum(u32 x) { return __reduce_add_sync(ALL_LANES, x); }
 
 DEVICE u32 warp_inclusive_sum(u32 x) {
@@ -26,6 +28,24 @@ DEVICE u32 warp_inclusive_sum(u32 x) {
   }
   return x;
 }
+
+// A warp's room in a list: reserve(total) is called by one lane, and returns where the warp's hits start.
+struct Room {
+  u32 start, total, before;  // `before` counts the hits of lower lanes
+
+  template <class Reserve> DEVICE Room(u32 hits, Reserve reserve) {
+    const u32 through = warp_inclusive_sum(__popc(hits));
+    total = shuffle(through, 31), before = through - __popc(hits);
+    move(reserve);
+  }
+
+  template <class Reserve> DEVICE void move(Reserve reserve) { start = shuffle(lane_id() ? 0 : reserve(total), 0); }
+
+  // Calls put(place, b) for each bit b of this lane's hits.
+  template <class Put> DEVICE void fill(u32 hits, Put put) const {
+    for (u32 place = start + before; hits; hits &= hits - 1) put(place++, __ffs(hits) - 1);
+  }
+};
 
 struct Sums {
   u32 before, total;

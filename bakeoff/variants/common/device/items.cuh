@@ -31,7 +31,6 @@ using Item = Either<WIDE, WideItem, NarrowItem>::Type;
 // Ranks behind every real item, since no row is long enough to hold this index.
 DEVICE Item padding() { return Item(LAST_KEY, ~0u); }
 
-DEVICE u32 shuffle(u32 word, u32 lane) { return __shfl_sync(ALL_LANES, word, lane); }
 DEVICE Item shuffle(Item item, u32 lane) {
   return Item(__shfl_sync(ALL_LANES, item.key(), lane), shuffle(item.index(), lane));
 }
@@ -39,10 +38,10 @@ DEVICE Item shuffle(Item item, u32 lane) {
 // Reads what another block of the same kernel has written.
 DEVICE Item load_coherent(const Item* item) {
   Item copy;
-  using Word = Either<WIDE, u32, u64>::Type;
+  using Part = Word<WIDE ? 4 : 8>;
 #pragma unroll
-  for (int i = 0; i < sizeof(Item) / sizeof(Word); i++)
-    reinterpret_cast<Word*>(&copy)[i] = __ldcg(reinterpret_cast<const Word*>(item) + i);
+  for (int i = 0; i < sizeof(Item) / sizeof(Part); i++)
+    reinterpret_cast<Part*>(&copy)[i] = __ldcg(reinterpret_cast<const Part*>(item) + i);
   return copy;
 }
 

@@ -3,14 +3,18 @@
 #include "base.cuh"
 
 // Elements are handled as their bits. INFINITE is the bits of +inf, or 0 for an integer type.
-template <class B, B INF> struct Format {
+template <class B, B INF, bool HAS_SIGN = true> struct Format {
   using Bits = B;
   static constexpr B INFINITE = INF;
+  static constexpr bool IS_SIGNED = HAS_SIGN;
 };
 using float16 = Format<u16, 0x7c00>;
 using bfloat16 = Format<u16, 0x7f80>;
 using float32 = Format<u32, 0x7f800000u>;
 using float64 = Format<u64, 0x7ff0000000000000ull>;
+using int8 = Format<u8, 0>;
+using uint8 = Format<u8, 0, false>;
+using int16 = Format<u16, 0>;
 using int32 = Format<u32, 0>;
 using int64 = Format<u64, 0>;
 
@@ -24,7 +28,7 @@ constexpr Key LAST_KEY = SIGN | (SIGN - 1);
 
 // Keys ascend with the values. Every NaN is the last key, and -0.0 has the key of +0.0.
 DEVICE Key to_key(Bits bits) {
-  if constexpr (!IS_FLOAT) return bits ^ SIGN;
+  if constexpr (!IS_FLOAT) return bits ^ SIGN * DTYPE::IS_SIGNED;
   const Key magnitude = bits & (SIGN - 1);
   return magnitude > DTYPE::INFINITE ? LAST_KEY : bits & SIGN ? SIGN - magnitude : SIGN + magnitude;
 }
@@ -33,7 +37,7 @@ DEVICE Key to_key(Bits bits) {
 DEVICE bool is_ambiguous(Key key) { return IS_FLOAT && (key == SIGN || key == LAST_KEY); }
 
 DEVICE Bits from_key(Key key) {
-  if constexpr (!IS_FLOAT) return key ^ SIGN;
+  if constexpr (!IS_FLOAT) return key ^ SIGN * DTYPE::IS_SIGNED;
   return key & SIGN ? key - SIGN : (SIGN - key) | SIGN;
 }
 

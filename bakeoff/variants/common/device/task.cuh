@@ -4,12 +4,24 @@
 #include "rows.cuh"
 #include "vectors.cuh"
 
+// With the macro LENGTH, each row has a length of that type, and the only output is int32 indices.
+#ifdef LENGTH
+constexpr bool RAGGED = true;
+#else
+constexpr bool RAGGED = false;
+#endif
+using Index = Either<RAGGED, int, i64>::Type;
+
 struct Row {
   const Bits* x;
   Bits* values;
-  i64* indices;
+  Index* indices;
   i64 step, output_step;
   Key flip;
+  u32 n;
+
+  // That of the value which ranks last.
+  DEVICE Key worst_key() const { return IS_FLOAT && flip ? to_key(SIGN | DTYPE::INFINITE) ^ flip : LAST_KEY; }
 
   DEVICE Bits bits(u32 i) const { return __ldg(x + i * step); }
   DEVICE Item item(Bits bits, u32 i) const { return Item(to_key(bits) ^ flip, i); }
@@ -22,8 +34,13 @@ struct Row {
   }
 
   DEVICE void emit(u32 rank, Item item) const {
-    values[rank * output_step] = value(item);
+    if constexpr (!RAGGED) values[rank * output_step] = value(item);
     indices[rank * output_step] = item.index();
+  }
+
+  // The block writes the result of a ragged row of at most k elements.
+  DEVICE void emit_all(u32 k) const {
+    for (u32 rank = threadIdx.x; rank < k; rank += blockDim.x) indices[rank * output_step] = rank < n ? int(rank) : -1;
   }
 
   // The number of elements from `begin` to the next 16-byte boundary.
@@ -67,14 +84,22 @@ struct Row {
 struct Task {
   const Bits* x;
   Bits* values;
-  i64* indices;
+  Index* indices;
   u64 flip;  // all ones where larger values rank ahead
   u32 n, k;
   Rows rows;
+#ifdef LENGTH
+  const LENGTH* lengths;
+  i64 lengths_step;
+
+  DEVICE u32 length(i64 number) const { return least<i64>(most<i64>(__ldg(lengths + number * lengths_step), 0), n); }
+#else
+  DEVICE u32 length(i64) const { return n; }
+#endif
 
   DEVICE Row row(i64 number) const {
     const i64 output = rows.output_offset(number, k);
-    return {x + rows.offset(number), values + output, indices + output, rows.step, rows.inner, Key(flip & LAST_KEY)};
+    return {x + rows.offset(number), values + output, indices + output, rows.step, rows.inner, Key(flip & LAST_KEY), length(number)};
   }
 };
 

@@ -1,0 +1,263 @@
+// A top-k in one launch, with a thread block cluster for each row. It draws no sample, so no input is unlucky.
+//
+// The row is dealt into groups, and the best element of a group is its leader. If each of the C blocks has k / C leaders
+// that meet a bound, then so do all k winners. One read finds the leaders. Only the groups whose leaders meet the bound
+// are read again, from the cache, and the cluster's first block finishes among the few elements that pass.
+#include "../common/device/cluster.cuh"
+#include "finish.cuh"
+
+constexpr int IN_FLIGHT = 8;
+constexpr u32 WARPS = THREADS / 32;
+// Up to this rank, a bound comes from the best leader in each of the 32 lanes.
+constexpr u32 MOST_FROM_LANES = 20;
+
+// Element by element, the one that ranks ahead. A NaN may lose its payload.
+DEVICE Vector better(Vector a, Vector b, Key flip) {
+#ifdef __CUDA_ARCH__
+  if constexpr (IS_FLOAT && !WIDE) {
+    u32 x[4], y[4];
+    memcpy(x, &a, sizeof a), memcpy(y, &b, sizeof b);
+#define BETTER(type)                                                   \
+  if (flip) asm("max.NaN." type " %0, %0, %1;" : "+r"(x[w]) : "r"(y[w])); \
+  else asm("min." type " %0, %0, %1;" : "+r"(x[w]) : "r"(y[w]))
+#pragma unroll
+    for (int w = 0; w < 4; w++) {
+      if constexpr (KEY_BITS == 32) { BETTER("f32"); }
+      else if constexpr (DTYPE::INFINITE == float16::INFINITE) { BETTER("f16x2"); }
+      else { BETTER("bf16x2"); }
+    }
+    memcpy(&a, x, sizeof a);
+    return a;
+  }
+#endif
+#pragma unroll
+  for (int e = 0; e < VECTOR; e++)
+    if ((to_key(b.at[e]) ^ flip) < (to_key(a.at[e]) ^ flip)) a.at[e] = b.at[e];
+  return a;
+}
+
+// A block's share of a row. The row's aligned vectors are dealt to the blocks 32 at a time, so that all see alike values.
+// A group is one element of each vector that one thread reads. The few elements at the row's ends are in no group.
+struct Share {
+  Row row;
+  u32 shift, rank;  // the cluster has 2^shift blocks
+  u32 head, vectors;
+
+  DEVICE Share(const Row& row, u32 shift, u32 rank) : row(row), shift(shift), rank(rank) {
+    head = row.step == 1 ? least(row.unaligned(0), row.n) : 0;
+    vectors = (row.n - head) / VECTOR;
+  }
+
+  DEVICE u32 stride() const { return THREADS << shift; }
+  DEVICE u32 first_vector(u32 thread) const { return (thread / 32 << shift | rank) * 32 + thread % 32; }
+  // How many threads have a vector, in the block that has fewest.
+  DEVICE u32 busy_threads() const { return least<u32>(shift ? vectors >> shift & ~31u : vectors, THREADS); }
+
+  // Or padding.
+  DEVICE Item end_item() const {
+    const u32 i = threadIdx.x < head ? threadIdx.x : threadIdx.x + vectors * VECTOR;
+    return rank == 0 && i < row.n ? row.item(i) : padding();
+  }
+
+  DEVICE void find_leaders(Key (&leaders)[VECTOR]) const {
+    Vector best;
+#pragma unroll
+    for (int e = 0; e < VECTOR; e++) best.at[e] = from_key(row.worst_key() ^ row.flip);
+    if (row.step == 1) {
+#pragma unroll 1
+      for (u32 first = first_vector(threadIdx.x); first < vectors; first += IN_FLIGHT * stride()) {
+        Vector loaded[IN_FLIGHT];
+#pragma unroll
+        for (int u = 0; u < IN_FLIGHT; u++) {
+          const u32 v = first + u * stride();
+          loaded[u] = v < vectors ? load_vector(row.x + head + v * VECTOR) : best;
+        }
+#pragma unroll
+        for (int u = 0; u < IN_FLIGHT; u++) best = better(best, loaded[u], row.flip);
+      }
+    } else {
+#pragma unroll 1
+      for (u32 v = first_vector(threadIdx.x); v < vectors; v += stride()) {
+        Vector loaded;
+#pragma unroll
+        for (int e = 0; e < VECTOR; e++) loaded.at[e] = row.bits(v * VECTOR + e);
+        best = better(best, loaded, row.flip);
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < VECTOR; e++) leaders[e] = to_key(best.at[e]) ^ row.flip;
+  }
+
+  // The block visits each item of these groups once. Neighbouring threads take neighbouring groups.
+  template <class Visit> DEVICE void for_each_in(const u16* groups, u32 count, Visit visit) const {
+    const u32 width_bits = least<u32>(32 - __clz(count - 1), log2_of(THREADS)), step = stride() * (THREADS >> width_bits);
+#pragma unroll 1
+    for (u32 place = threadIdx.x & ((1u << width_bits) - 1); place < count; place += THREADS) {
+      const u32 group = groups[place], start = head + group % VECTOR;
+#pragma unroll 1
+      for (u32 first = first_vector(group / VECTOR) + (threadIdx.x >> width_bits) * stride(); first < vectors; first += 4 * step) {
+        Bits loaded[4];
+#pragma unroll
+        for (int u = 0; u < 4; u++) loaded[u] = first + u * step < vectors ? row.bits(start + (first + u * step) * VECTOR) : 0;
+#pragma unroll
+        for (int u = 0; u < 4; u++)
+          if (first + u * step < vectors) visit(row.item(loaded[u], start + (first + u * step) * VECTOR));
+      }
+    }
+  }
+};
+
+struct Shared {
+  Select<THREADS> select;
+  Key best_of_lane[32];
+  Key bound;
+  u32 groups, tied_groups, found, tied;
+};
+
+DEVICE void meet(u32 shift) {
+  if (shift) cluster_sync();
+  else __syncthreads();
+}
+
+// Leaves in `shared.bound` a key that `quota` of the block's leaders meet. The fewer are wanted, the fewer are ranked.
+DEVICE void choose_bound(Shared& shared, const Key (&leaders)[VECTOR], u32 busy, u32 quota) {
+  Key best = leaders[0];
+#pragma unroll
+  for (int e = 1; e < VECTOR; e++) best = least(best, leaders[e]);
+  if (quota <= MOST_FROM_LANES && busy >= 32) {
+    atomicMin(&shared.best_of_lane[lane_id()], best);
+    __syncthreads();
+    if (warp_id()) return;
+    const Key own = shared.best_of_lane[lane_id()];
+    u32 ahead = 0;
+#pragma unroll
+    for (int other = 0; other < 32; other++) ahead += shared.best_of_lane[other] < own;
+    const Key bound = warp_max(ahead < quota ? own : 0);
+    if (lane_id() == 0) shared.bound = bound;
+    return;
+  }
+  const bool takes_all = 3 * quota > busy;
+  const auto each = [&](auto visit) {
+    if (threadIdx.x >= busy) return;
+    if (!takes_all) return visit(best);
+#pragma unroll
+    for (int e = 0; e < VECTOR; e++) visit(leaders[e]);
+  };
+  const Key bound = shared.select.narrow(each, takes_all ? busy * VECTOR : busy, quota, quota / 4).high;
+  if (threadIdx.x == 0) shared.bound = bound;
+}
+
+// The sort's counters are free until it starts.
+DEVICE u16* listed_groups() { return shared_as<Sort>().buckets; }
+static_assert(VECTOR <= EACH, "every group can be listed");
+
+// Of the groups and the items that tie with the bound, any `quota` will do.
+DEVICE void list_groups(Shared& shared, const Key (&leaders)[VECTOR], bool has_vector, Key bound, u32 quota) {
+  u32 hits = 0, ties = 0;
+#pragma unroll
+  for (int e = 0; e < VECTOR; e++) hits |= (leaders[e] < bound) << e, ties |= (leaders[e] == bound) << e;
+  if (has_vector && ties && atomicAdd(&shared.tied_groups, __popc(ties)) < quota) hits |= ties;
+  if (!__any_sync(ALL_LANES, hits)) return;
+  const Room room(hits, [&](u32 total) { return atomicAdd(&shared.groups, total); });
+  room.fill(hits, [&](u32 place, u32 e) { listed_groups()[place] = threadIdx.x * VECTOR + e; });
+}
+
+// Where a block's survivors overflow its list, it lists just its own k best.
+__device__ __noinline__ void select_in_groups(Shared& shared, Share share, u32 k) {
+  const Item at_end = share.end_item();
+  const auto each = [&](auto visit) {
+    if (at_end < padding()) visit(at_end);
+    share.for_each_in(listed_groups(), shared.groups, visit);
+  };
+  list_best(shared.select, each, ~0u, k);
+  if (threadIdx.x == 0) shared.found = k;
+}
+
+// Where the blocks' lists together overflow the first one's, that block lists their k best.
+__device__ __noinline__ void select_in_lists(Shared& shared, u32 blocks, u32 total, u32 k) {
+  Item own[EACH];
+  hold_listed(own, shared.found);
+  const auto each = [&](auto visit) {
+    each_held<THREADS>(own, shared.found)(visit);
+    for (u32 rank = 1; rank < blocks; rank++) {
+      const u32 count = *in_block(&shared.found, rank);
+      for (u32 i = threadIdx.x; i < count; i += THREADS) visit(in_block(listed(), rank)[i]);
+    }
+  };
+  list_best(shared.select, each, total, k);
+}
+
+// The first block appends the other blocks' lists to its own, and returns its length.
+DEVICE u32 gather_lists(Shared& shared, u32 shift, u32 k) {
+  const u32 blocks = 1u << shift, count = lane_id() < blocks ? *in_block(&shared.found, lane_id()) : 0;
+  const u32 total = warp_sum(count);
+  if (total > CAPACITY) return select_in_lists(shared, blocks, total, k), k;
+  const u32 sources = least(blocks, WARPS), sharing = WARPS / sources;
+#pragma unroll 1
+  for (u32 rank = warp_id() % sources; rank < blocks; rank += sources) {
+    const u32 start = warp_sum(lane_id() < rank ? count : 0), length = shuffle(count, rank);
+#pragma unroll 4
+    for (u32 i = warp_id() / sources * 32 + lane_id(); rank && i < length; i += sharing * 32) listed()[start + i] = in_block(listed(), rank)[i];
+  }
+  return total;
+}
+
+// Every block lists the survivors of its share. The first then lists them all, and returns their number.
+DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 quota, u32 k) {
+  if (threadIdx.x < 32) shared.best_of_lane[threadIdx.x] = LAST_KEY;
+  if (threadIdx.x == 0) shared.groups = shared.tied_groups = shared.found = shared.tied = 0;
+  __syncthreads();
+  const Item at_end = share.end_item();
+  Key leaders[VECTOR];
+  share.find_leaders(leaders);
+  choose_bound(shared, leaders, share.busy_threads(), quota);
+  meet(share.shift);
+
+  const Key bound = share.shift ? warp_max(*in_block(&shared.bound, lane_id() & ((1u << share.shift) - 1))) : shared.bound;
+  list_groups(shared, leaders, share.first_vector(threadIdx.x) < share.vectors, bound, quota);
+  __syncthreads();
+  const auto offer = [&](Item item) {
+    if (item.key() > bound || (item.key() == bound && atomicAdd(&shared.tied, 1) >= quota)) return;
+    const u32 place = atomicAdd(&shared.found, 1);
+    if (place < CAPACITY) listed()[place] = item;
+  };
+  if (at_end < padding()) offer(at_end);
+  share.for_each_in(listed_groups(), shared.groups, offer);
+  __syncthreads();
+  const u32 found = shared.found;
+  if (found > CAPACITY) select_in_groups(shared, share, k);
+  if (!share.shift) return found > CAPACITY ? k : found;
+
+  // The other blocks must stay until the first has read their lists.
+  cluster_sync();
+  if (share.rank) return cluster_sync(), 0;
+  const u32 total = gather_lists(shared, share.shift, k);
+  cluster_arrive();
+  return total;
+}
+
+// A row of up to `whole_up_to` elements is its own list of survivors.
+KERNEL(THREADS, 1024 / THREADS) select_in_cluster(Task task, u32 shift, u32 whole_up_to, u32 sorted) {
+  __shared__ Shared shared;
+  const u32 number = blockIdx.x >> shift, rank = blockIdx.x - (number << shift), k = task.k;
+  const Row row = task.row(number);
+  if (RAGGED && row.n <= k) return rank ? void() : row.emit_all(k);
+  const Share share(row, shift, rank);
+  const u32 quota = ((k - 1) >> shift) + 1;
+
+  Item own[EACH];
+  u32 count = row.n;
+  if (row.n > whole_up_to && quota <= share.busy_threads() * VECTOR) {
+    count = find_survivors(shared, share, quota, k);
+    if (rank) return;
+    hold_listed(own, count);
+  } else if (rank) {
+    return;
+  } else if (count <= CAPACITY) {
+    Lists{}.load(own, row, 0, count, position);
+  } else {
+    select_slowly(shared.select, row, nullptr, count, k);
+    hold_listed(own, count = k);
+  }
+  finish(shared.select, row, own, count, k, sorted);
+}
