@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import bakeoff.variants  # noqa: F401 - registers the built-in ops
@@ -53,6 +54,15 @@ def check_supported(name, cases, device, check=check_bit_for_bit):
     assert supported
     for one in supported:
         check(name, one, device)
+
+
+def sample_positions(count, n):
+    """As sample_position in base.cuh, for row 0."""
+    i, (width, wider) = np.arange(count, dtype=np.uint32), divmod(n, count)
+    x = (i + np.uint32(0x632BE5AB)) * np.uint32(0x9E3779B1)
+    x = (x ^ x >> 15) * np.uint32(0x85EBCA77)
+    x = ((x ^ x >> 13) * np.uint32(0xC2B2AE3D)).astype(np.int64)
+    return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
 def run(*arguments, expect=0):

@@ -8,7 +8,8 @@ import torch
 from bakeoff import planned
 from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
-from tests.helpers import case, check_bit_for_bit
+from bakeoff.variants.sort import kernels, two_levels
+from tests.helpers import case, check_bit_for_bit, sample_positions
 
 
 def check_order(order, device, shape, **keys):
@@ -62,3 +63,27 @@ def test_merge_path(setting, gpu):
         (3 * tile, "ascending"),
     ]:
         check_order(partial(merge_path.order, setting=setting), gpu, [2, n], values=values)
+
+
+def in_two_levels(parts):
+    return lambda task, _: two_levels.sort(task, (two_levels.SHAPES[0], parts))
+
+
+@pytest.mark.parametrize("values", ["normal", "ties", "ascending", "special", "equal"])
+@pytest.mark.parametrize("parts", [2, 32])
+def test_two_levels_with_parts_of_many_buckets_and_of_one(values, parts, gpu):
+    check_order(in_two_levels(parts), gpu, [2, 50001], values=values)
+    check_order(in_two_levels(parts), gpu, [20000, 2], dim=0, values=values, largest=False, dtype="int64")
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("experts", [1, 8, 512, 1022, 1023])
+def test_two_levels_on_keys_with_a_small_range_and_outliers_that_the_sample_misses(experts, descending, gpu):
+    n = 40_000
+    ids = torch.randint(experts, [n], generator=torch.Generator().manual_seed(0))
+    unsampled = torch.ones(n, dtype=torch.bool).index_fill_(0, sample_positions(32 * 64, n), False).nonzero()[:, 0]
+    for outliers in (0, 3, 9000):
+        ids[unsampled[: 2 * outliers]] = torch.cat([-2000 - torch.arange(outliers) % 7, 2**40 - torch.arange(outliers)])
+        values, indices = kernels.by_two_levels(ids.to(gpu), 0, descending)
+        wanted = ids.sort(descending=descending, stable=True)
+        assert torch.equal(values.cpu(), wanted.values) and torch.equal(indices.cpu(), wanted.indices)

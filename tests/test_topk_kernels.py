@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 import torch
 
@@ -13,7 +12,7 @@ from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.inputs import Inputs
 from bakeoff.variants.topk import finish, fused_block, one_read
 from bakeoff.variants.topk.contract import oracle
-from tests.helpers import CPU, LAYOUTS, case, check, check_supported
+from tests.helpers import CPU, LAYOUTS, case, check, check_supported, sample_positions
 
 OURS = [
     v
@@ -109,15 +108,6 @@ def test_a_sample_that_misleads_falls_back_to_an_exact_path(name, k, sampled, so
 
     arguments = x.to(gpu), k, 0, True, sorted
     oracle(None, *arguments)(*REGISTRY.variants["topk", name].call(*arguments))
-
-
-def sample_positions(count, n):
-    """As sample_position in base.cuh, for row 0."""
-    i, (width, wider) = np.arange(count, dtype=np.uint32), divmod(n, count)
-    x = (i + np.uint32(0x632BE5AB)) * np.uint32(0x9E3779B1)
-    x = (x ^ x >> 15) * np.uint32(0x85EBCA77)
-    x = ((x ^ x >> 13) * np.uint32(0xC2B2AE3D)).astype(np.int64)
-    return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
 @pytest.mark.parametrize("values", ["normal", "ascending", "equal", "narrow", "masked", "sawtooth", "nan"])

@@ -9,6 +9,7 @@ from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels
+from bakeoff.variants.sort import two_levels
 
 # A block that has a row to itself uses 4 or 8 bytes of each 32 that it touches along a strided dim.
 # From this many elements on, that costs more than turning the rows and the results around.
@@ -51,6 +52,12 @@ def one_block(x: Buffer, dim: int, descending: bool) -> Outputs:
 @planned
 def by_sample_sort(x: Buffer, dim: int, descending: bool) -> Outputs:
     return _sort_dense_rows(sample_sort.order, x, dim, descending)
+
+
+@_cuda_variant(name="two_level_sample_sort", supports=_up_to(two_levels.longest))
+@planned
+def by_two_levels(x: Buffer, dim: int, descending: bool) -> Outputs:
+    return _sort_dense_rows(lambda task, _: two_levels.sort(task), x, dim, descending)
 
 
 @_cuda_variant(

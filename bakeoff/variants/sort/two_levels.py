@@ -1,0 +1,78 @@
+"""Rows too long for one level of sample sort, and keys with a small range (two_levels.cu)."""
+
+from bakeoff.harness import cuda
+from bakeoff.variants.common.ordering import block, sample_sort
+from bakeoff.variants.common.ordering.block import Shape
+from bakeoff.variants.common.rows import divide_up, power_of_two_from
+from bakeoff.variants.common.task import Task, beside, for_each_dtype
+
+SHAPES = [Shape(512, 8), Shape(512, 16), Shape(1024, 16)]
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
+PLAN = cuda.Struct(
+    **dict.fromkeys(["windows", "dividers", "counts", "totals", "part_of", "lists"], "pointer"),
+    **dict.fromkeys(["tile_jobs", "bucket_jobs", "splitters", "starts"], "pointer"),
+    **dict.fromkeys(["parts", "oversampling", "segments", "segment_length", "most_tiles", "most_buckets"], "uint32"),
+)
+_JOB_BYTES, _WINDOW_BYTES = 32, 16
+# Samples for each part. With the fewest, about one part in 1,000 is twice as long as the mean.
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 64
+_FEWEST_PARTS = 32
+
+
+def _most_parts(shape: Shape) -> int:
+    return min(shape.threads, shape.capacity // _FEWEST_SAMPLES)
+
+
+def _reach(shape: Shape) -> int:
+    """The longest row whose mean part is half of what the second level is planned for."""
+    return _most_parts(shape) * sample_sort.reach(shape) // 2
+
+
+def longest(itemsize: int, gpu: cuda.Gpu) -> int:
+    """Past the reach, some buckets overflow and are sorted in pieces."""
+    return 2 * _reach(block.largest_shape(itemsize, gpu))
+
+
+def choose_parts(task: Task) -> tuple[Shape, int]:
+    largest = block.largest_shape(task.x.itemsize, task.gpu)
+    shape = next(shape for shape in SHAPES if _reach(shape) >= task.n or shape == largest)
+    parts = power_of_two_from(divide_up(2 * task.n, sample_sort.reach(shape)))
+    return shape, min(max(parts, _FEWEST_PARTS), _most_parts(shape))
+
+
+def sort(task: Task, setting: tuple[Shape, int] | None = None) -> None:
+    """`setting` is the blocks' shape and the number of parts in a row, which is at least 2."""
+    shape, parts = setting or choose_parts(task)
+    rows, n, tile, threads = task.rows.count, task.n, shape.capacity, shape.threads
+    resident = task.gpu.multiprocessors * 1024 // threads
+    segment_length = max(divide_up(n, max(resident // rows, 1) * threads) * threads, tile)
+    segments, most_tiles, most_buckets = divide_up(n, segment_length), n // tile + parts, 2 * n // tile + parts
+    plan = PLAN(
+        windows=task.workspace(rows * _WINDOW_BYTES),
+        dividers=task.new_items(parts),
+        counts=task.workspace(rows * segments * 2 * threads * 4),
+        totals=task.workspace(rows * 2 * threads * 4),
+        part_of=task.workspace(rows * n * 2),
+        lists=task.new_items(n),
+        tile_jobs=task.workspace(rows * most_tiles * _JOB_BYTES),
+        bucket_jobs=task.workspace(rows * most_buckets * _JOB_BYTES),
+        splitters=task.new_items(most_buckets),
+        starts=task.workspace(rows * most_tiles * (tile // sample_sort.OVERSAMPLING + 1) * 2),
+        parts=parts,
+        oversampling=min(tile // parts, _MOST_SAMPLES),
+        segments=segments,
+        segment_length=segment_length,
+        most_tiles=most_tiles,
+        most_buckets=most_buckets,
+    )
+
+    module, arguments = task.load(PROGRAM, **shape.defines), (threads, task.packed, plan)
+    sorting, grouping = shape.block_sort_bytes(task.x.itemsize), sample_sort.grouping_bytes(task, shape)
+    scattering = max(tile * (task.item_bytes + 2) + 8 * threads, 4 * tile + threads * threads // 8) + 8 * threads + 128
+    module.launch("choose_parts", rows, *arguments, shared=sorting)
+    module.launch("count_parts", rows * segments, *arguments, overlap=True)
+    module.launch("sum_segments", rows * 2 * threads // 32, threads, plan, overlap=True)
+    module.launch("scatter_to_parts", rows * segments, *arguments, shared=scattering, overlap=True)
+    module.launch("split_parts", rows * parts, *arguments, shared=sorting, overlap=True)
+    module.launch("group_parts", rows * most_tiles, *arguments, shared=grouping, overlap=True)
+    module.launch("sort_parts", rows * most_buckets, *arguments, shared=sorting, overlap=True)
