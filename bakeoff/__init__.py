@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bakeoff.dropin import topk as topk
     from bakeoff.dropin import use_table as use_table
     from bakeoff.dropin.dispatcher import dispatcher as dispatcher
+    from bakeoff.dropin.varlen import topk_varlen as topk_varlen
     from bakeoff.harness import cuda as cuda
     from bakeoff.harness import plot as plot
     from bakeoff.harness.api.checking import check as check
@@ -94,6 +95,7 @@ _HOMES = {
     "sum": "dropin",
     "sweep": "harness.api.sweeping",
     "topk": "dropin",
+    "topk_varlen": "dropin.varlen",
     "tune": "harness.api.tuning",
     "use_table": "dropin",
     "variant": "harness.core",

@@ -1,7 +1,7 @@
 """Which table applies, and the choice that it makes for a call."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -30,12 +30,17 @@ class _Choices:
     def __init__(self, front: Sequence[Table] = (), *, alone: bool = False) -> None:
         self.front, self.alone = front, alone
         self.made: dict[tuple[Any, ...], Choice | None] = {}  # for each call seen; None is a call for torch
+        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for ops from references
         self._planners: dict[tuple[str, torch.device], Planner | None] = {}
         _all_choices.add(self)
 
     def forget(self) -> None:
         self._planners.clear()
         self.made.clear()
+        self.functions.clear()
+
+    def tables(self) -> list[Table]:
+        return [*self.front, *([] if self.alone else _of_the_process or _defaults())]
 
     def choose(self, op: str, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         """Raises a TypeError for a call that looks like others which a kernel may take, and so must not be remembered.
@@ -58,8 +63,7 @@ class _Choices:
 
     def _planner(self, op: str, device: torch.device) -> Planner | None:
         if (op, device) not in self._planners:
-            tables = [*self.front, *([] if self.alone else _of_the_process or _defaults())]
-            self._planners[op, device] = _planner(tables, op, device)
+            self._planners[op, device] = _planner(self.tables(), op, device)
         return self._planners[op, device]
 
 
@@ -98,6 +102,9 @@ def _defaults() -> list[Table]:
 @cache
 def _shipped() -> list[Table]:
     return [load_table(path) for path in sorted(Path(__file__).with_name("tables").glob("*.json"))]
+
+
+current_choices = _choices.get
 
 
 def choice_for(op: str, x: Any, arguments: tuple[Any, ...]) -> Choice | None:

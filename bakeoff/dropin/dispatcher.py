@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.core.ops import Op, ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.rules.facts import ALIGNMENT
+from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.table import REMEMBERED, Table
 from bakeoff.harness.tables.table_file import load_table
@@ -38,10 +39,10 @@ def dispatcher(op: str | Callable[..., Any], table: TableLike) -> Callable[..., 
         raise unknown("op (import the plugin that declares it)", name, REGISTRY.ops)
     table = table if isinstance(table, Table) else load_table(table)
     table.signature(name)
-    return _Dispatcher(REGISTRY.ops[name], table).function()
+    return Dispatcher(REGISTRY.ops[name], table).function()
 
 
-class _Dispatcher:
+class Dispatcher:
     def __init__(self, op: Op | ReferenceOp, table: Table) -> None:
         self._op, self._name, self._table = op, op.signature.name, table
         self._trees = [tree for tree in table.trees if tree.op.name == self._name]
@@ -112,7 +113,7 @@ class _Dispatcher:
             message = f"{self._table.source} picks {name}, which is not available here, so {BASELINE} answers instead"
             warnings.warn(message, StaleTable, stacklevel=3)
             variant = None
-        elif not self._is_current(variant) and not self._takes(variant, arguments, named):
+        elif variant.name in self._changed and not self._takes(variant, arguments, named):
             variant = None
         call = (variant or self._baseline()).call
         if isinstance(self._op, Op):  # a variant's dim is never negative
@@ -132,9 +133,9 @@ class _Dispatcher:
     def _first(self, arguments: Any, named: Any) -> torch.Tensor:
         return next(value for value in (*arguments, *named.values()) if isinstance(value, torch.Tensor))
 
-    def _is_current(self, variant: Variant) -> bool:
-        stored = (tree.variants[variant.name].source_hash for tree in self._trees if variant.name in tree.variants)
-        return variant.name == BASELINE or all(map(variant.has_hash, stored))
+    @cached_property
+    def _changed(self) -> set[str]:
+        return {name for tree in self._trees for name in staleness.changed(tree)}
 
     def _takes(self, variant: Variant, arguments: Any, named: Any) -> bool:
         """The limits in a stale table may be too wide, so the variant itself is asked."""

@@ -18,7 +18,7 @@ class KernelUnavailable(UserWarning):
 def give_up_on(variant: Variant | None, error: Exception) -> None:
     if variant is not None:
         FAILED.add(variant)
-        _warn(f"the kernel {variant.name}", error)
+        warn_of(f"the kernel {variant.name}", error)
 
 
 @cache
@@ -26,12 +26,12 @@ def kernels_load() -> bool:
     try:
         importlib.import_module(BUILT_IN)
     except Exception as error:
-        _warn("its kernels", error)
+        warn_of("its kernels", error)
         return False
     return True
 
 
-def _warn(what: str, error: Exception) -> None:
+def warn_of(what: str, error: Exception) -> None:
     if type(error) not in _warned_of:
         _warned_of.add(type(error))
         cause = str(error).strip().partition("\n")[0]

@@ -20,13 +20,17 @@ from bakeoff.harness.rules.facts import ALIGNMENT
 IS_ROUTED: ContextVar[bool] = ContextVar("is_routed")
 
 # torch may need less memory, and words a bad index in its own way.
-_NO_FAULT_OF_THE_KERNEL = (torch.OutOfMemoryError, MemoryError, IndexError)
+NO_FAULT_OF_THE_KERNEL = (torch.OutOfMemoryError, MemoryError, IndexError)
+
+
+def is_watched() -> bool:
+    """Whether something follows torch's ops, and so would not see a kernel of ours."""
+    return bool(_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
 
 
 def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
-    # Whatever follows torch's ops would not see a kernel of ours.
-    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():
+    if is_watched():
         return None
     if forward_ad._current_level >= 0 or x.is_neg():
         return None
@@ -49,7 +53,7 @@ def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
                 return None
             run = choice.runs[situation] = _prepared(choice, x, index)
         return run(x) if index is None else run(x, index)
-    except _NO_FAULT_OF_THE_KERNEL:
+    except NO_FAULT_OF_THE_KERNEL:
         return None
     except Exception as error:
         give_up_on(choice.variant_for(x), error)

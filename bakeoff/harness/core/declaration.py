@@ -83,6 +83,7 @@ def reference(
         if not re.fullmatch(r"[\w.-]+", str(op)):
             raise InvalidArgument(f"{op!r} cannot be the name of an op; give one with name=")
         declaration = declared_op(op, function, declared, args, sizes, where, dtypes, backward, flops, oracle)
+        REGISTRY.make_room(op)
         old = REGISTRY.ops.get(op)
         if old is not None and not (isinstance(old, ReferenceOp) and is_redefinition(old.function, function)):
             raise InvalidArgument(f"there already is an op named {op!r}; give this one another with name=")

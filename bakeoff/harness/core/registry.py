@@ -19,6 +19,8 @@ from bakeoff.harness.core.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
 BASELINE = "torch"
+# Built-in ops that are newer than the first release. A plugin may have an op of the same name, and then that one counts.
+_YIELDING_OPS = ("topk_varlen",)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +32,15 @@ class Registry:
 
     def variants_of(self, op: str) -> list[Variant]:
         return [variant for variant in self.variants.values() if variant.op == op]
+
+    def make_room(self, op: str) -> None:
+        """For a plugin's own op: removes a newer built-in one of that name, with its variants."""
+        home = getattr(getattr(self.ops.get(op), "oracle", None), "__module__", None) or ""
+        if op in _YIELDING_OPS and home.startswith("bakeoff.variants."):
+            del self.ops[op]
+            for variant in self.variants_of(op):
+                if variant.is_built_in:
+                    del self.variants[op, variant.name]
 
     def takes(self, variant: Variant, case: Case) -> bool:
         if self.not_asked_for(variant, case) or (variant.dtypes is not None and case.dtype not in variant.dtypes):
@@ -116,6 +127,9 @@ def variant(
             new = Variant(op, family, function, setting, takes, device_types, unavailable, faults, files)
             new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted)
             old = REGISTRY.variants.get((op, new.name))
+            if old is not None and op in _YIELDING_OPS and old.is_built_in != new.is_built_in:
+                REGISTRY.variants[op, new.name] = new if old.is_built_in else old
+                continue
             while old is not None and not is_redefinition(old.function, function) and new.is_namesake(old):
                 new = replace(new, number=new.number + 1)
                 old = REGISTRY.variants.get((op, new.name))
@@ -178,6 +192,7 @@ def op(
     deterministic: whether every call on one input must return the same bits
     dtypes_on_request: further dtypes, which reach only the baseline and the variants that list them
     """
+    REGISTRY.make_room(name)
     if name in REGISTRY.ops and not (is_interactive(oracle) and is_interactive(REGISTRY.ops[name].oracle)):
         raise InvalidArgument(f"there already is an op named {name!r}")
     args = tuple(args)

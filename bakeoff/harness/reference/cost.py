@@ -61,6 +61,11 @@ def _masked(mask: Tensor, given: Arguments) -> Tensor:
     return mask.logical_or_(given["mask"])
 
 
+def _unmasked(mask: Tensor, given: Arguments) -> Tensor:
+    hidden = given["mask"]
+    return mask.logical_or_(~hidden) if torch.broadcast_shapes(mask.shape, hidden.shape) == mask.shape else ~mask
+
+
 # Operators that touch only part of their first argument, and how to mark that part in a mask of its shape.
 _PARTIAL: dict[str, Callable[[Tensor, Arguments], Tensor]] = {
     **dict.fromkeys(("index_select", "index_add_", "index_reduce_", "index_copy_", "index_fill_"), _along),
@@ -69,6 +74,7 @@ _PARTIAL: dict[str, Callable[[Tensor, Arguments], Tensor]] = {
     **dict.fromkeys(("embedding", "_embedding_bag", "_embedding_bag_forward_only"), _rows),
     **dict.fromkeys(("take", "put_"), _flat),
     **dict.fromkeys(("masked_fill_", "masked_scatter_"), _masked),
+    "masked_fill": _unmasked,
 }
 # Operators that do not read their first argument, unless told to accumulate or reduce.
 _OVERWRITING = {

@@ -31,12 +31,12 @@ def misfits(tree: Tree, hardware: str | None) -> list[str]:
     fitted_on, problems = hardware_of(tree.environment), []
     if hardware not in (None, fitted_on):
         problems.append(f"was fitted on {fitted_on}, and this is {hardware}")
-    if changed := _changed(tree):
-        problems.append(f"was fitted before a change to {', '.join(changed)}")
+    if names := changed(tree):
+        problems.append(f"was fitted before a change to {', '.join(names)}")
     return problems
 
 
-def _changed(tree: Tree) -> list[str]:
+def changed(tree: Tree) -> list[str]:
     """Hashing our own variants parses dozens of files, so the answer is cached for as long as their bytes stay."""
     here = (REGISTRY.variants.get((tree.op.name, name)) for name in tree.names if name != BASELINE)
     stored = {variant: tree.variants[variant.name].source_hash for variant in here if variant}

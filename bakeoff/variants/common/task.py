@@ -60,7 +60,7 @@ class Task:
         self.x, rows = with_rows(x, dim)
         self.rows, shape = (rows._replace(inner=1), [rows.count, k]) if dense else (rows, resized(x.shape, dim, k))
         self.dim, self.n, self.k, self.larger_first = dim, rows.n, k, larger_first
-        self.dtype = str(DType.parse(x.dtype))
+        self.defines = {"DTYPE": str(DType.parse(x.dtype))}
         self.item_bytes = item_bytes(x.itemsize)
         self.gpu = cuda.gpu_of(x)
         self.outputs = values, indices = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
@@ -70,7 +70,7 @@ class Task:
         )
 
     def load(self, program: cuda.Program, **defines: int) -> cuda.Module:
-        return program.load(self.x, DTYPE=self.dtype, **defines)
+        return program.load(self.x, **self.defines, **defines)
 
     def workspace(self, size: int) -> Buffer:
         """Uninitialised bytes."""

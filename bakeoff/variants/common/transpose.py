@@ -20,7 +20,7 @@ def pays(x: Buffer, dim: int) -> bool:
 def to_rows(x: Buffer, dim: int) -> tuple[Buffer, int]:
     """A tensor with the same rows, which do not lie side by side, and its dim."""
     x, rows = with_rows(x, dim)
-    return (_move("to_dense", x, x.new_empty(rows.count, rows.n), rows), 1) if rows.side_by_side else (x, dim)
+    return (move("to_dense", x, x.new_empty(rows.count, rows.n), rows), 1) if rows.side_by_side else (x, dim)
 
 
 def from_rows(dense: Buffer, shape: Sequence[int], dim: int) -> Buffer:
@@ -28,10 +28,10 @@ def from_rows(dense: Buffer, shape: Sequence[int], dim: int) -> Buffer:
     if all(size == 1 for size in shape[dim + 1 :]):
         return dense.view(shape)
     result = dense.new_empty(shape)
-    return _move("from_dense", dense, result, rows_of(result.shape, result.stride(), dim))
+    return move("from_dense", dense, result, rows_of(result.shape, result.stride(), dim))
 
 
-def _move(kernel: str, source: Buffer, target: Buffer, rows: Rows) -> Buffer:
+def move(kernel: str, source: Buffer, target: Buffer, rows: Rows) -> Buffer:
     across = tile_width(rows)
     tiles = divide_up(rows.count, across) * divide_up(rows.n, _THREADS // across * _EACH)
     module = PROGRAM.load(source, BYTES=source.itemsize)

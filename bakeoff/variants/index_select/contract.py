@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
 from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
-from bakeoff.harness.core.dtypes import NARROW_INTEGERS
+from bakeoff.harness.core.dtypes import STANDARD, DType
 from bakeoff.variants.common.certificate import at, first_position
 
 
@@ -73,5 +73,5 @@ op(
     outputs=lambda case: [Output("the selection", case.resized(case.indices), case.dtype.torch)],
     oracle=oracle,
     reads=reads,
-    dtypes_on_request=NARROW_INTEGERS,
+    dtypes_on_request=[dtype for dtype in DType if dtype not in STANDARD],
 )

@@ -1,10 +1,18 @@
 // Gathers slices, moving BYTES at a time. `rows` counts in those units too.
 #include "../common/device/rows.cuh"
 
-using Unit = Either<BYTES == 2, u16, Either<BYTES == 4, u32, Either<BYTES == 8, u64, uint4>::Type>::Type>::Type;
+using Unit = Word<BYTES>;
 constexpr u32 THREADS = 256;
 // The first blocks start on the addresses of x and the output while they wait for their indices.
 constexpr u32 FIRST_WAVE = 1024;
+
+// The index as the caller has it, with elements of the type INDEX. A negative one reads as a very large one.
+struct Index {
+  const INDEX* data;
+  i64 step;
+
+  DEVICE u64 operator[](i64 place) const { return i64(__ldg(data + place * step)); }
+};
 
 // As in torch, an index out of range is a device-side assert. It is never followed.
 DEVICE bool in_range(u64 index, u64 n) {
@@ -13,12 +21,12 @@ DEVICE bool in_range(u64 index, u64 n) {
 }
 
 // Where a slice is dense: threads follow the output, so every store is aligned and whole.
-KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, const i64* index, Rows rows, i64 n, i64 count) {
+KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
   constexpr int EACH = BYTES == 16 ? 4 : 8;
   const u32 inner = rows.inner, tiles = (count * inner + THREADS * EACH - 1) / (THREADS * EACH);
   const u64 outer = blockIdx.x / tiles, first = u64(blockIdx.x % tiles) * THREADS * EACH, first_slice = divide(first, inner);
   const u32 lead = first - first_slice * inner, units = least<u64>(count * inner - first, THREADS * EACH);
-  x += rows.offset(outer * inner), index += first_slice, out += outer * count * inner + first;
+  x += rows.offset(outer * inner), out += outer * count * inner + first;
 
   if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x), warm(out);
   u64 chosen[EACH], highest = 0;
@@ -26,7 +34,7 @@ KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, const i64* index, Rows r
 #pragma unroll
   for (int e = 0; e < EACH; e++) {
     const u32 at = lead + least(e * THREADS + threadIdx.x, units - 1), slice = at / inner;
-    chosen[e] = __ldg(index + slice), columns[e] = at - slice * inner;
+    chosen[e] = index[first_slice + slice], columns[e] = at - slice * inner;
   }
 #pragma unroll
   for (int e = 0; e < EACH; e++) highest = most(highest, chosen[e]);
@@ -39,14 +47,22 @@ KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, const i64* index, Rows r
     if (e * THREADS + threadIdx.x < units) out[e * THREADS + threadIdx.x] = loaded[e];
 }
 
+// The same for a small output, whose time is that of two trips to memory: a thread moves one unit.
+KERNEL(THREADS) gather_units(const Unit* x, Unit* out, Index index, i64 n, i64 step, i64 stride, u32 inner, u32 units) {
+  const u32 at = blockIdx.x * THREADS + threadIdx.x, slice = at / inner;
+  if (at >= units) return;
+  const u64 chosen = index[slice];
+  if (in_range(chosen, n)) out[at] = __ldg(x + chosen * step + (at - slice * inner) * stride);
+}
+
 // Where the dim itself is the dense one: a thread serves one index for ROWS rows. All the indices pass over those
 // rows before the next, so a cache line that several hit is fetched once, if few enough rows are under way.
-template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, const i64* index, const Rows& rows, i64 n, i64 count) {
+template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, Index index, const Rows& rows, i64 n, i64 count) {
   const u32 batches = (count + THREADS - 1) / THREADS;
   const i64 place = i64(blockIdx.x % batches) * THREADS + threadIdx.x, first_row = i64(blockIdx.x / batches) * ROWS;
   if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x + rows.offset(first_row)), warm(out);
   if (place >= count) return;
-  const u64 chosen = __ldg(index + place);
+  const u64 chosen = index[place];
   if (!in_range(chosen, n)) return;
   x += chosen * rows.step, out += place * rows.inner;
 
@@ -62,13 +78,13 @@ template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, const i64*
     if (first_row + r < rows.count) out[rows.output_offset(first_row + r, count)] = loaded.at[r];
 }
 
-KERNEL(THREADS) gather_two_rows(const Unit* x, Unit* out, const i64* index, Rows rows, i64 n, i64 count) {
+KERNEL(THREADS) gather_two_rows(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
   gather_rows<2>(x, out, index, rows, n, count);
 }
 
-// Enough rows to fill a sector of an output in which they lie side by side.
-KERNEL(THREADS) gather_sector_of_rows(const Unit* x, Unit* out, const i64* index, Rows rows, i64 n, i64 count) {
-  gather_rows<32 / BYTES>(x, out, index, rows, n, count);
+// Enough rows to fill a sector of an output in which they lie side by side, or half of one for single bytes.
+KERNEL(THREADS) gather_sector_of_rows(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
+  gather_rows<BYTES == 1 ? 16 : 32 / BYTES>(x, out, index, rows, n, count);
 }
 
 // 16 bytes from global to shared memory, through neither registers nor L1, so that any number can be under way.
@@ -88,7 +104,7 @@ DEVICE void finish_copies() {
 
 // Where the indices touch nearly every cache line of dense, aligned rows, reading each row in order is quicker than
 // letting them fetch it piecemeal. A block streams a row through shared memory, `segment` elements at a time.
-KERNEL(1024) gather_streamed(const Unit* x, Unit* out, const i64* index, Rows rows, u32 n, u32 count, u32 segment) {
+KERNEL(1024) gather_streamed(const Unit* x, Unit* out, Index index, Rows rows, u32 n, u32 count, u32 segment) {
   constexpr int EACH = BYTES <= 4 ? 16 : 8;
   constexpr u32 VECTOR = 16 / BYTES;
   const u32 threads = blockDim.x, batches = (count + threads * EACH - 1) / (threads * EACH), row = blockIdx.x / batches;
@@ -98,7 +114,7 @@ KERNEL(1024) gather_streamed(const Unit* x, Unit* out, const i64* index, Rows ro
 
   u32 chosen[EACH];
 #pragma unroll
-  for (int e = 0; e < EACH; e++) chosen[e] = least<u64>(__ldg(index + least(first + e * threads, count - 1)), n);
+  for (int e = 0; e < EACH; e++) chosen[e] = least<u64>(index[least(first + e * threads, count - 1)], n);
   Unit picked[EACH] = {};
 #pragma unroll 1
   for (u32 begin = 0; begin < n; begin += segment) {

@@ -4,42 +4,15 @@
 // The input is groups of n lines, each line `width` neighbouring outputs wide. A thread always loads aligned
 // vectors, a whole number of vectors apart. Each of its accumulators therefore keeps to one column, whatever
 // the width or the alignment, and which column that is gets worked out once, at the end.
-#include "../common/device/collectives.cuh"
-#include "../common/device/rows.cuh"
-#include "../common/device/numbers.cuh"
-#include "../common/device/vectors.cuh"
+#include "accumulate.cuh"
 
 constexpr int MOST_THREADS = 512;
-constexpr int IN_FLIGHT = 8;
-
-template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
-  if constexpr (N == 1) {
-    return {__ldg(at)};
-  } else {
-    return load_vector(at);
-  }
-}
-
-// Adds `count` packs, `stride` elements apart. Zero bits are zero in every dtype.
-template <int N> DEVICE void accumulate(Sum (&sums)[N], const Bits* at, i64 stride, i64 count) {
-  for (; count > 0; count -= IN_FLIGHT, at += IN_FLIGHT * stride) {
-    Pack<Bits, N> packs[IN_FLIGHT];
-#pragma unroll
-    for (int u = 0; u < IN_FLIGHT; u++) packs[u] = u < count ? load<N>(at + u * stride) : Pack<Bits, N>{};
-#pragma unroll
-    for (int u = 0; u < IN_FLIGHT; u++) {
-#pragma unroll
-      for (int e = 0; e < N; e++) sums[e] += widen(packs[u].at[e]);
-    }
-  }
-}
 
 struct Plan {
   Sum* staging;  // [group][tile][split][tile_width]
   u32* tickets;  // [group][tile], zero before and after
   i64 n, width;
-  i64 column_step;  // between neighbouring outputs
-  i64 passes;       // that one block makes
+  i64 passes;  // that one block makes
   u32 tile_width, tiles, splits;
   u32 across, down;  // a pass covers `down` lines, with `across` threads on each
   u32 flat;          // the lines follow each other with no gap, and a pass runs straight through them
@@ -86,7 +59,7 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
   const u32 group = blockIdx.x / plan.tiles / plan.splits;
   const i64 first_column = i64(tile) * plan.tile_width, output = group * plan.width + first_column;
   const u32 columns = least<i64>(plan.tile_width, plan.width - first_column);
-  const Bits* corner = x + rows.offset(group * plan.width) + first_column * plan.column_step;
+  const Bits* corner = x + rows.offset(group * plan.width) + first_column;
   Sum* staged = plan.staging + (u64(group) * plan.tiles + tile) * plan.splits * plan.tile_width;
   u32* ticket = plan.tickets + group * plan.tiles + tile;
   if (threadIdx.x == 0 && plan.splits > 1) warm(ticket), warm(staged + split * plan.tile_width), warm(out + output);
@@ -96,21 +69,25 @@ template <int N> DEVICE void sum_tile(const Bits* x, Result* out, const Rows& ro
   // Read. Positions count from the corner; a pack that sticks out of [0, end) is read element by element.
   const u32 line = threadIdx.x / plan.across, slot = threadIdx.x % plan.across * N;
   const i64 stride = plan.flat ? plan.across * N : plan.down * rows.step;
-  const i64 end = (plan.n - 1) * rows.step + (columns - 1) * plan.column_step + 1;
+  const i64 end = (plan.n - 1) * rows.step + columns;
   Pack<Sum, N> sums{};
   if (line < plan.down && (plan.flat || slot < columns + lead(line))) {
-    i64 at = line * rows.step + slot * plan.column_step - lead(line) + split * plan.passes * stride;
+    i64 at = line * rows.step + slot - lead(line) + split * plan.passes * stride;
     i64 passes = plan.passes;
     if (!plan.flat) passes = least(passes, i64(divide(plan.n + plan.down - 1 - line, plan.down)) - split * passes);
-    const auto add_ragged = [&](i64 from) {
+    if constexpr (N == 1) {
+      at += rows.offset(output + slot) - slot - (corner - x);  // single elements may lie anywhere
+    } else {
+      const auto add_ragged = [&](i64 from) {
 #pragma unroll
-      for (int e = 0; e < N; e++)
-        if (from + e >= 0 && from + e < end) sums.at[e] += widen(__ldg(corner + from + e));
-    };
-    for (; passes > 0 && at < 0; passes--, at += stride) add_ragged(at);
-    if (passes > 0 && at + (passes - 1) * stride + N > end) {
-      passes = at + N > end ? 0 : divide(end - N - at, stride) + 1;
-      add_ragged(at + passes * stride);
+        for (int e = 0; e < N; e++)
+          if (from + e >= 0 && from + e < end) sums.at[e] += widen(__ldg(corner + from + e));
+      };
+      for (; passes > 0 && at < 0; passes--, at += stride) add_ragged(at);
+      if (passes > 0 && at + (passes - 1) * stride + N > end) {
+        passes = at + N > end ? 0 : divide(end - N - at, stride) + 1;
+        add_ragged(at + passes * stride);
+      }
     }
     accumulate(sums.at, corner + at, stride, passes);
   }
@@ -142,59 +119,4 @@ KERNEL(MOST_THREADS, 2) sum_vector_tiles(const Bits* x, Result* out, Rows rows, 
 
 KERNEL(MOST_THREADS, 2) sum_scalar_tiles(const Bits* x, Result* out, Rows rows, Plan plan) {
   sum_tile<1>(x, out, rows, plan);
-}
-
-// For short sums there is nothing to share: a thread makes a vector of outputs by itself.
-KERNEL(256) sum_short_vectors(const Bits* x, Result* out, Rows rows, i64 n) {
-  const i64 output = (blockIdx.x * 256ll + threadIdx.x) * VECTOR;
-  if (output >= rows.count) return;
-  Sum sums[VECTOR] = {};
-  accumulate(sums, x + rows.offset(output), rows.step, n);
-  Pack<Result, VECTOR> results;
-#pragma unroll
-  for (int e = 0; e < VECTOR; e++) results.at[e] = narrow(sums[e]);
-  *reinterpret_cast<Pack<Result, VECTOR>*>(out + output) = results;
-}
-
-// The same for a contiguous input of any width, whose short groups pass through shared memory.
-KERNEL(256) sum_short_groups(const Bits* x, Result* out, i64 groups, u32 n, u32 width, u32 groups_each) {
-  __shared__ Pack<Bits, VECTOR> tile[1024];
-  Bits* elements = tile[0].at;
-  const i64 first = i64(blockIdx.x) * groups_each;
-  const u32 outputs = least<i64>(groups_each, groups - first) * width, count = outputs * n;
-  x += first * n * width;
-  Pack<Bits, VECTOR> packs[4];
-#pragma unroll
-  for (int u = 0; u < 4; u++)
-    if (u * 256 + threadIdx.x < count / VECTOR) packs[u] = load<VECTOR>(x + (u * 256 + threadIdx.x) * VECTOR);
-#pragma unroll
-  for (int u = 0; u < 4; u++)
-    if (u * 256 + threadIdx.x < count / VECTOR) tile[u * 256 + threadIdx.x] = packs[u];
-  if (threadIdx.x < count % VECTOR) elements[count - 1 - threadIdx.x] = __ldg(x + count - 1 - threadIdx.x);
-  __syncthreads();
-
-  for (u32 output = threadIdx.x; output < outputs; output += 256) {
-    const Bits* column = elements + output / width * (n - 1) * width + output;
-    Sum sum = 0;
-#pragma unroll 4
-    for (u32 i = 0; i < n; i++) sum += widen(column[i * width]);
-    out[first * width + output] = narrow(sum);
-  }
-}
-
-// The same for any layout, with four separate outputs a thread to keep enough loads in flight.
-KERNEL(256) sum_short(const Bits* x, Result* out, Rows rows, i64 n) {
-  const i64 first = blockIdx.x * 1024ll + threadIdx.x;
-  const Bits* at[4];
-  Sum sums[4] = {};
-#pragma unroll
-  for (int o = 0; o < 4; o++) at[o] = x + rows.offset(least(first + o * 256, rows.count - 1));
-#pragma unroll 4
-  for (int i = 0; i < int(n); i++) {
-#pragma unroll
-    for (int o = 0; o < 4; o++) sums[o] += widen(__ldg(at[o] + i * rows.step));
-  }
-#pragma unroll
-  for (int o = 0; o < 4; o++)
-    if (first + o * 256 < rows.count) out[first + o * 256] = narrow(sums[o]);
 }

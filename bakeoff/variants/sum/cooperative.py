@@ -7,6 +7,7 @@ from bakeoff.harness.core import variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
+from bakeoff.variants.sum import short
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
@@ -24,7 +25,7 @@ _SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
 _SHORT_TILE_VECTORS = 1024
 PLAN = cuda.Struct(
     **dict.fromkeys(["staging", "tickets"], "pointer"),
-    **dict.fromkeys(["n", "width", "column_step", "passes"], "int64"),
+    **dict.fromkeys(["n", "width", "passes"], "int64"),
     **dict.fromkeys(["tile_width", "tiles", "splits", "across", "down", "flat"], "uint32"),
 )
 
@@ -36,33 +37,26 @@ def cooperative(x: Buffer, dim: int) -> Buffer:
     out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
     if not rows.count:
         return out
-    module, multiprocessors = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), cuda.gpu_of(x).multiprocessors
     vector = 16 // x.itemsize
-    aligned = x.alignment == 16 and math.gcd(rows.step, *rows.strides[1:]) % vector == 0
-    whole_vectors = aligned and rows.strides[0] == 1 and rows.sizes[0] % vector == 0
-
-    filling = rows.side_by_side and rows.count >= _THREADS_PER_MULTIPROCESSOR * multiprocessors * 4
-    if rows.n <= (_LONGEST_FOR_ONE_THREAD if filling else _SHORT):
-        groups, group = rows.count // rows.inner, rows.n * rows.inner
-        groups_each = _SHORT_TILE_VECTORS // max(group, 1) * vector  # so that every tile starts aligned
-        if group and groups_each and not whole_vectors and x.is_contiguous() and x.alignment == 16:
-            sizes = groups, rows.n, rows.inner, groups_each
-            module.launch("sum_short_groups", divide_up(groups, groups_each), 256, x, out, *sizes)
-            return out
-        kernel, each = ("sum_short_vectors", vector) if whole_vectors else ("sum_short", 4)
-        module.launch(kernel, divide_up(rows.count, 256 * each), 256, x, out, rows.packed, rows.n)
-        return out
-
-    _sum_tiles(module, x, out, rows, aligned)
+    width = rows.sizes[0] if rows.side_by_side else 1
+    in_vectors = rows.strides[0] == 1 and rows.step >= width >= vector if rows.side_by_side else rows.step == 1
+    if rows.n <= 16:
+        short.in_columns(x, out, rows, False)
+    else:
+        _sum_tiles(x, out, rows, in_vectors)
     return out
 
 
-def _sum_tiles(module: cuda.Module, x: Buffer, out: Buffer, rows: Rows, aligned: bool) -> None:
-    vector = 16 // x.itemsize
-    width, column_step = (rows.sizes[0], rows.strides[0]) if rows.side_by_side else (1, 1)
-    flat = column_step == 1 and rows.step == width <= _WIDEST_FLAT
-    if not flat and (column_step != 1 or rows.step < width or width < vector):
-        vector = 1
+def _is_aligned(x: Buffer, rows: Rows) -> bool:
+    return x.alignment == 16 and math.gcd(rows.step, *rows.strides[1:]) * x.itemsize % 16 == 0
+
+
+def _sum_tiles(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, most_threads: int = _THREADS) -> None:
+    """Only vectors need neighbouring outputs to be neighbours in `x`."""
+    module, aligned = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), _is_aligned(x, rows)
+    vector = 16 // x.itemsize if in_vectors else 1
+    width = 1 if not rows.side_by_side else rows.sizes[0] if in_vectors else rows.count
+    flat = in_vectors and rows.step == width <= _WIDEST_FLAT
 
     if flat:
         # A pass must hold whole vectors and whole lines. The lead may spill into one more.
@@ -78,7 +72,7 @@ def _sum_tiles(module: cuda.Module, x: Buffer, out: Buffer, rows: Rows, aligned:
         tile_width = divide_up(divide_up(width, divide_up(width, (across - spare) * vector)), vector) * vector
         across = tile_width // vector + spare
         unit = vector // math.gcd(rows.step, vector)
-        down = max(min(_THREADS // across, divide_up(rows.n, _FEWEST_PASSES)) // unit, 1) * unit
+        down = max(min(most_threads // across, divide_up(rows.n, _FEWEST_PASSES)) // unit, 1) * unit
         threads = power_of_two_from(max(across * down, tile_width, 32))
         passes = divide_up(rows.n, down)
 
@@ -92,7 +86,6 @@ def _sum_tiles(module: cuda.Module, x: Buffer, out: Buffer, rows: Rows, aligned:
         tickets=x.new_counters(jobs) if splits > 1 else None,
         n=rows.n,
         width=width,
-        column_step=column_step,
         passes=passes_each,
         tile_width=tile_width,
         tiles=tiles,

@@ -59,11 +59,19 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
     task = Task(x, dim, k, largest)
     if task.is_empty:
         return task.outputs
-    rows, shapes = task.rows.count, finish.fitting_shapes(x.itemsize, task.gpu)
-    sample = plan_sample(task.n, k, rows, shapes[-1].capacity)
-    if sample is None:  # everything would survive
+    if sample := sample_for(task):
+        launch(task, sample, sorted, chunk_kb, along_rows=not task.rows.side_by_side)
+    else:  # everything would survive
         ordering.order(task, Lists(task.n))
-        return task.outputs
+    return task.outputs
+
+
+def sample_for(task: Task) -> Estimate | None:
+    return plan_sample(task.n, task.k, task.rows.count, finish.fitting_shapes(task.x.itemsize, task.gpu)[-1].capacity)
+
+
+def launch(task: Task, sample: Estimate, sorted: bool, chunk_kb: int, along_rows: bool) -> None:
+    x, k, rows, shapes = task.x, task.k, task.rows.count, finish.fitting_shapes(task.x.itemsize, task.gpu)
     groups = min(sample.samples, _MOST_GROUPS)
     share = _share(sample.samples, rows)
     sampling_blocks = groups // share
@@ -87,10 +95,10 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
     roomy = min(sample.most, (sample.likely + sample.most) // 2)
     finisher = next((shape for shape in shapes if shape.capacity >= roomy), shapes[-1])
     if k <= finisher.capacity:
-        finish.PROGRAM.compile_meanwhile(x, DTYPE=task.dtype, **finisher.defines)
+        finish.PROGRAM.compile_meanwhile(x, **task.defines, **finisher.defines)
     module = task.load(PROGRAM)
     module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)
-    if task.rows.side_by_side:
+    if not along_rows:
         across = tile_width(task.rows)
         tiles = divide_up(rows, across) * divide_up(task.n, _READERS // across * _COLUMN_EACH)
         module.launch("filter_columns", tiles, _READERS, *arguments, across, overlap=True)
@@ -104,7 +112,6 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
         ordering.order(task, lists)
     else:
         finish.launch(task, finisher, lists, sorted)
-    return task.outputs
 
 
 def _chunk(task: Task, sample: Estimate, most_bytes: int) -> int:

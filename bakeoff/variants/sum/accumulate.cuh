@@ -1,0 +1,29 @@
+// One thread's running sums, with several loads in flight.
+#pragma once
+#include "../common/device/collectives.cuh"
+#include "../common/device/numbers.cuh"
+#include "../common/device/rows.cuh"
+#include "../common/device/vectors.cuh"
+
+template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
+  if constexpr (N == 1) {
+    return {__ldg(at)};
+  } else {
+    return load_vector(at);
+  }
+}
+
+// Adds `count` packs, `stride` elements apart. Zero bits are zero in every dtype.
+template <int IN_FLIGHT = 8, int N> DEVICE void accumulate(Sum (&sums)[N], const Bits* at, i64 stride, i64 count) {
+#pragma unroll 1
+  for (; count > 0; count -= IN_FLIGHT, at += IN_FLIGHT * stride) {
+    Pack<Bits, N> packs[IN_FLIGHT];
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++) packs[u] = u < count ? load<N>(at + u * stride) : Pack<Bits, N>{};
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++) {
+#pragma unroll
+      for (int e = 0; e < N; e++) sums[e] += widen(packs[u].at[e]);
+    }
+  }
+}

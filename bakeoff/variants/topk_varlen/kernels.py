@@ -1,0 +1,56 @@
+"""The CUDA top-k kernels, compiled to follow each row's length."""
+
+import torch
+
+from bakeoff.harness import cuda
+from bakeoff.harness.core import Case, DType, variant
+from bakeoff.harness.plans import Buffer, planned
+from bakeoff.variants.common.rows import rows_of
+from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
+from bakeoff.variants.topk import in_cluster, one_read
+from bakeoff.variants.topk_varlen.contract import NAME
+
+RAGGED_TASK = cuda.Struct(task=TASK, lengths="pointer", lengths_step="int64")
+_CHUNK_KB = 32
+
+
+class RaggedTask(Task):
+    """Its one output is the int32 indices."""
+
+    def __init__(self, x: Buffer, lengths: Buffer, k: int) -> None:
+        self.x, self.rows, self.gpu = x, rows_of(x.shape, x.stride(), 1), cuda.gpu_of(x)
+        self.n, self.k, self.item_bytes, self.is_empty = x.shape[1], k, item_bytes(x.itemsize), not (k and x.shape[0])
+        self.defines = {"DTYPE": str(DType.parse(x.dtype)), "LENGTH": "int" if lengths.dtype == torch.int32 else "i64"}
+        self.indices = x.new_empty(x.shape[0], k, dtype=torch.int32)
+        task = TASK(x=x, values=None, indices=self.indices, flip=-1, n=self.n, k=k, rows=self.rows.packed)
+        self.packed = RAGGED_TASK(task=task, lengths=lengths, lengths_step=lengths.stride(0))
+
+
+@planned
+def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
+    task = RaggedTask(x, lengths, k)
+    if not task.is_empty:
+        in_cluster.launch(task, False, *in_cluster.choose_cluster(task))
+    return task.indices
+
+
+@planned
+def by_one_read(x: Buffer, lengths: Buffer, k: int) -> Buffer:
+    task = RaggedTask(x, lengths, k)
+    sample = one_read.sample_for(task)
+    assert sample is not None
+    one_read.launch(task, sample, False, _CHUNK_KB, along_rows=True)
+    return task.indices
+
+
+def _is_long(case: Case) -> bool:
+    """Long enough for some sample to be safe."""
+    return in_cluster.supports(case) and case.n >= 4096 and 8 * case.k <= case.n
+
+
+def register() -> None:
+    for name, function, supports in [
+        ("in_cluster", by_cluster, in_cluster.supports),
+        ("one_read", by_one_read, _is_long),
+    ]:
+        variant(NAME, name=name, devices="cuda", unavailable=no_kernels, supports=supports)(function)
