@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bakeoff import planned
-from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
+from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
 from bakeoff.variants.sort import kernels, two_levels
 from tests.helpers import case, check_bit_for_bit, sample_positions
@@ -49,6 +49,15 @@ def test_block(n, gpu):
 def test_sample_sort_also_with_buckets_that_overflow(values, oversampling, gpu):
     order = partial(sample_sort.order, oversampling=oversampling)
     check_order(order, gpu, [2, 50001], values=values)
+    check_order(order, gpu, [20000, 2], dim=0, k=7777, values=values, largest=False)
+
+
+@pytest.mark.parametrize("values", ["normal", "ties", "ascending", "special"])
+@pytest.mark.parametrize("count", [9, 2])
+def test_ranges_also_with_too_few_to_fit_a_block(values, count, gpu):
+    order = partial(ranges.order, setting=(ranges.SHAPES[0], count))
+    check_order(order, gpu, [2, 20001], values=values)
+    check_order(order, gpu, [9, 2], dim=0, values=values)
     check_order(order, gpu, [20000, 2], dim=0, k=7777, values=values, largest=False)
 
 

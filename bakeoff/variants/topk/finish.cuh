@@ -2,7 +2,7 @@
 #pragma once
 #include "../common/device/block_sort.cuh"
 #include "../common/device/task.cuh"
-#include "select.cuh"
+#include "../common/device/select.cuh"
 
 using Sort = BlockSort<THREADS, EACH>;
 constexpr u32 CAPACITY = Sort::CAPACITY;

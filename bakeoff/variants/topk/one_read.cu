@@ -1,6 +1,6 @@
 // Long rows, with many blocks on each: take a bound from a sample, then list what passes it in one read.
 #include "filter.cuh"
-#include "select.cuh"
+#include "../common/device/select.cuh"
 
 struct Plan {
   Item* bounds;     // [row]

@@ -99,20 +99,20 @@ struct Groups {
   }
 };
 
-// An unlucky sample can leave a bucket too large for the block. It is then sorted a range of items at a time:
-// a range that overflows is cut at the median of what did fit.
-__device__ __noinline__ void sort_large_bucket(Row row, const Item* grouped, const Groups& groups, u32 tiles,
-                                               u32 size, u32 done, u32 n, u32 k) {
+// An unlucky sample can leave a bucket too large for the block. It is then sorted a piece at a time: a piece that
+// overflows is cut at the median of what did fit. The bucket is those of item_at(0) to item_at(size - 1) that lie in
+// `bucket`, short of its high end. They have the ranks from `done` on, and those below `end` are wanted.
+template <class ItemAt>
+__device__ __noinline__ void sort_in_pieces(Row row, ItemAt item_at, u32 size, Range<Item> bucket, u32 done, u32 end) {
   __shared__ u32 found;
   __shared__ Item median;
   Sort& sort = shared_as<Sort>();
-  const u32 end = least(done + size, k);
-  Item low(0, 0), high = padding();
+  Item low = bucket.low, high = bucket.high;
   while (done < end) {
     if (threadIdx.x == 0) found = 0;
     __syncthreads();
     for (u32 place = threadIdx.x; place < size; place += THREADS) {
-      const Item item = grouped[groups.find(place, tiles)];
+      const Item item = item_at(place);
       if (item < low || !(item < high)) continue;
       const u32 slot = atomicAdd(&found, 1);
       if (slot < TILE) sort.items[slot] = item;
@@ -123,12 +123,12 @@ __device__ __noinline__ void sort_large_bucket(Row row, const Item* grouped, con
     Item own[EACH];
 #pragma unroll
     for (int e = 0; e < EACH; e++) own[e] = position(e) < count ? sort.items[position(e)] : padding();
-    sort.sort(own, count, n, complete ? end - done : TILE, [&](u32 rank, Item item) {
+    sort.sort(own, count, row.n, complete ? end - done : TILE, [&](u32 rank, Item item) {
       if (complete) row.emit(done + rank, item);
       else if (rank == TILE / 2) median = item;
     });
     __syncthreads();
-    if (complete) done += count, low = high, high = padding();
+    if (complete) done += count, low = high, high = bucket.high;
     else high = median;
   }
 }
@@ -144,9 +144,10 @@ DEVICE void sort_bucket(const Row& row, u32 k, const Item* grouped, u32 tiles, u
   const u32 first_rank = ranked + block_sums(begin, sums[1]).total, size = sizes.total;
   if (size == 0 || first_rank >= k) return;
 
-  if (size > TILE) return sort_large_bucket(row, grouped, groups, tiles, size, first_rank, row.n, k);
+  const auto item_at = [=](u32 place) { return grouped[groups.find(place, tiles)]; };
+  if (size > TILE) return sort_in_pieces(row, item_at, size, {Item(0, 0), padding()}, first_rank, least(first_rank + size, k));
   Item own[EACH];
 #pragma unroll
-  for (int e = 0; e < EACH; e++) own[e] = position(e) < size ? grouped[groups.find(position(e), tiles)] : padding();
+  for (int e = 0; e < EACH; e++) own[e] = position(e) < size ? item_at(position(e)) : padding();
   shared_as<Sort>().sort(own, size, row.n, k - first_rank, [&](u32 rank, Item item) { row.emit(first_rank + rank, item); });
 }

@@ -1,6 +1,6 @@
 // A block finds the k best of some items, by narrowing a range of keys with one histogram after another.
 #pragma once
-#include "../common/device/items.cuh"
+#include "items.cuh"
 
 // Values below `low` win, and so do `wanted` of the `matches` values in [low, high].
 struct Cut {
