@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -35,6 +36,7 @@ constexpr unsigned char GARBAGE = 0xa5;
 
 struct Fiber {
   jmp_buf state;
+  void* stack;  // allocated on first use, since a test run loads hundreds of these libraries
   bool started, finished;
   const unsigned* watched;  // it sleeps while *watched == seen
   unsigned seen;
@@ -140,14 +142,14 @@ static void run_threads() {
 }
 
 inline void resume(unsigned thread) {
-  alignas(64) static char stacks[MOST_IN_CLUSTER][1024][STACK_BYTES];
   Fiber* const fibers = block->fibers;
   threadIdx = {thread, 0, 0};
   if (_setjmp(scheduler)) return;
   if (std::exchange(fibers[thread].started, true)) _longjmp(fibers[thread].state, 1);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stacks[block - cluster][thread], 0, STACK_BYTES};
+  if (!fibers[thread].stack) fibers[thread].stack = malloc(STACK_BYTES);
+  context.uc_stack = {fibers[thread].stack, 0, STACK_BYTES};
   makecontext(&context, run_threads, 0);
   setcontext(&context);
 }

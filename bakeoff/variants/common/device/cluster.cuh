@@ -3,18 +3,20 @@
 #include "base.cuh"
 
 #ifdef __CUDA_ARCH__
-// Tells the cluster that this thread has reached the barrier, and does not wait.
+// Tells the cluster that this thread has reached the barrier, and does not wait. It orders no memory.
 DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
-// A barrier for all threads of the cluster. What they wrote before it is visible after it.
+// A barrier for all threads of the cluster. What they wrote to their shared memory before it is visible after it.
+// From CUDA 12.8 on, the fence can leave out global memory, which would take a trip to the L2 cache.
 DEVICE void cluster_sync() {
-  cluster_arrive();
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.wait;" ::: "memory");
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
