@@ -1,5 +1,6 @@
 """Our sorts, sums and gathers against their oracles. CUDA ones run in the emulator, and on a GPU if any."""
 
+import itertools
 import random
 
 import pytest
@@ -7,14 +8,15 @@ import torch
 
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.case import PATTERNS
-from bakeoff.harness.core.dtypes import STANDARD
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.harness.cuda import CudaError
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
+from bakeoff.variants.sum import cooperative, short
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported
 
 BASELINES = ("torch", "cub", "thrust", "contiguous_first")
-OURS = [v for v in REGISTRY.variants.values() if v.op != "topk" and v.name not in BASELINES]
+OURS = [v for v in REGISTRY.variants.values() if v.op in ("sort", "sum", "index_select") and v.name not in BASELINES]
 OURS = [v for v in OURS if v.function.__module__.startswith("bakeoff.")]
 ON_GPU = [(v.op, v.name) for v in OURS if v.devices == ("cuda",)]
 ON_CPU = [(v.op, v.name) for v in OURS if v.devices == ("cpu",)]
@@ -114,16 +116,49 @@ def test_sort_through_transposes(dtype, gpu, monkeypatch):
             check_bit_for_bit("one_block", case("sort", shape, dim=dim, dtype=dtype, layout=layout), gpu)
 
 
-@pytest.mark.parametrize("indices", [3, 700])
-def test_gather_from_a_transposed_source_as_for_large_ones(indices, gpu, monkeypatch):
-    monkeypatch.setattr(gather, "TRANSPOSE_FROM", 0)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "int8"])
+def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
+    monkeypatch.setattr(gather, "SMALL_OUTPUT", 0)
     monkeypatch.setattr(gather.vector_gather, "_plans", {})
-    for width in (64, 13):
-        check(
-            "vector_gather",
-            case("index_select", [999, width], dim=0, indices=indices, layout="transposed"),
-            gpu,
-        )
+    cases = [
+        *(([99, width], 0, count, "transposed") for width in (64, 13, 45) for count in (3, 700)),
+        *(
+            ([7, 3, 50], 2, count, layout)
+            for count in (1, 33, 1500)
+            for layout in ("contiguous", "permuted", "stepped")
+        ),
+        ([140, 5008], 1, 1500, "contiguous"),
+        ([99, 65], 0, 300, "offset:1"),
+    ]
+    for shape, dim, count, layout in cases:
+        check("vector_gather", case("index_select", shape, dim=dim, indices=count, layout=layout, dtype=dtype), gpu)
+
+
+@pytest.mark.parametrize("index_layout", ["contiguous", "stepped", "offset", "expanded"])
+@pytest.mark.parametrize(("dtype", "index_dtype"), [("bool", "int32"), ("float8_e4m3fn", "int64"), ("int16", "int32")])
+def test_a_gather_of_any_dtype_by_any_index(dtype, index_dtype, index_layout, gpu):
+    keys = {"dtype": dtype, "index_dtype": index_dtype, "index_layout": index_layout, "indices": 300}
+    for shape, dim in [([99, 64], 0), ([99, 7], 0), ([5, 99], 1), ([3, 99, 5], 1)]:
+        check("vector_gather", case("index_select", shape, dim=dim, **keys), gpu)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_the_sums_of_short_rows_for_large_inputs(dtype, gpu, monkeypatch):
+    monkeypatch.setattr(cooperative, "SMALL_BYTES", 0)
+    monkeypatch.setattr(short, "MANY_OUTPUTS", 0)
+    monkeypatch.setattr(cooperative.cooperative, "_plans", {})
+    for n, layout in itertools.product([2, 3, 8, 13, 32, 63, 100, 1025], ["contiguous", "offset:1", "padded:4"]):
+        check("cooperative", case("sum", [9001 // n, n], dtype=dtype, layout=layout, values="integers"), gpu)
+    for shape in ([1100, 3], [1100, 40], [50, 300]):
+        check("cooperative", case("sum", shape, dim=0, dtype=dtype, layout="padded:4", values="integers"), gpu)
+
+
+@pytest.mark.parametrize("dtype", NARROW_INTEGERS)
+@pytest.mark.parametrize("name", ["in_registers", "one_block", "sample_sort", "two_level_sample_sort"])
+def test_cuda_sorts_of_narrow_integers(name, dtype, gpu):
+    n = {"in_registers": 200, "one_block": 1000}.get(name, 20_001)
+    for values, descending in [("extremes", False), ("normal", True), ("ties", False)]:
+        check_bit_for_bit(name, case("sort", [2, n], dtype=dtype, values=values, descending=descending), gpu)
 
 
 @pytest.mark.parametrize("index", [-1, 5])

@@ -1,5 +1,6 @@
 """Every top-k of ours against the oracle. CUDA ones run in the emulator, and on a GPU where there is one."""
 
+import itertools
 import random
 
 import pytest
@@ -8,11 +9,12 @@ import torch
 from bakeoff import cuda, planned
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.case import PATTERNS
-from bakeoff.harness.core.dtypes import STANDARD
+from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.harness.inputs import Inputs
-from bakeoff.variants.topk import finish, fused_block, one_read
+from bakeoff.variants.common.task import Task
+from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
 from bakeoff.variants.topk.contract import oracle
-from tests.helpers import CPU, LAYOUTS, case, check, check_supported, sample_positions
+from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, sample_positions
 
 OURS = [
     v
@@ -128,6 +130,35 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
 
     for largest in (True, False):
         check(checked, case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu)
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 8])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_a_cluster_of_each_size(blocks, dtype, gpu):
+    """Values that rise, or repeat with the blocks' period, make one block's list overflow, or all the lists together."""
+
+    @planned
+    def in_blocks(x, k, dim, largest, sorted):
+        task = Task(x, dim, k, largest)
+        in_cluster.launch(task, sorted, in_cluster.SHAPES[0], blocks, 0)
+        return task.outputs
+
+    for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 90, 500]):
+        keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 90}
+        check_bit_for_bit(in_blocks, case("topk", [2, 30_011], k=k, **keys), gpu)
+    x = torch.randn(2, 40_960, generator=torch.Generator().manual_seed(0)).mul(100)
+    for period in (128, 1024, 4096):
+        in_few_groups = (x + 2000 * (torch.arange(x.shape[1]) % period < period // 8)).to(getattr(torch, dtype))
+        arguments = in_few_groups.to(gpu), 300, 1, True, True
+        oracle(None, *arguments)(*in_blocks(*arguments))
+
+
+@pytest.mark.parametrize("dtype", NARROW_INTEGERS)
+@pytest.mark.parametrize("name", ["one_read[chunk_kb=32]", "in_cluster", "warp_select", "thread_each", "best_one"])
+def test_cuda_variant_on_narrow_integers(name, dtype, gpu):
+    shapes = itertools.product([(200, 1), (200, 9), (20_001, 300)], ["extremes", "normal"], [True, False])
+    keys = {"dtype": dtype, "layout": "offset:3"}
+    check_supported(name, [case("topk", [2, n], k=k, values=v, largest=big, **keys) for (n, k), v, big in shapes], gpu)
 
 
 @pytest.mark.parametrize(("n", "k", "parts"), [(222075, 4, 25), (222075, 10000, 15), (262144, 4, 2), (6042452, 1, 13)])

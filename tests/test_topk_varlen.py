@@ -17,7 +17,6 @@ from bakeoff.variants.topk_varlen.contract import oracle
 from tests.helpers import CPU, LAYOUTS, run
 
 OP = REGISTRY.ops["topk_varlen"]
-KERNELS = ["in_cluster", "one_read"]
 
 
 def call(name, *arguments):
@@ -27,7 +26,7 @@ def call(name, *arguments):
 def check_every_pattern(name, dtype, device):
     rng = random.Random(dtype)
     for values in PATTERNS:
-        n, k = rng.choice([(4099, 1), (4099, 40), (9000, 512), (50_001, 2048), *[(700, 1000)] * (name != "one_read")])
+        n, k = rng.choice([(4099, 1), (4099, 40), (9000, 512), (50_001, 2048), (700, 1000)])
         keys = {"rows": 7, "n": n, "k": k, "dtype": dtype, "values": values, "layout": rng.choice(LAYOUTS)}
         x = ReferenceArguments(OP, OP.signature.case(keys), device).tensors["x"]
         lengths = torch.tensor([0, k, k + 1, n, rng.randint(0, n), n + 5, -3], device=device)
@@ -43,13 +42,11 @@ def test_the_baseline(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", KERNELS)
-def test_a_kernel(name, dtype, gpu):
-    check_every_pattern(name, dtype, gpu)
+def test_the_kernel(dtype, gpu):
+    check_every_pattern("in_cluster", dtype, gpu)
 
 
-@pytest.mark.parametrize("name", KERNELS)
-def test_nothing_is_read_past_a_length(name, emulated):
+def test_nothing_is_read_past_a_length(emulated):
     """The row goes on into pages that cannot be read."""
     readable, n = 2**17, 2**16
     memory = mmap.mmap(-1, readable + 4 * n)
@@ -59,7 +56,7 @@ def test_nothing_is_read_past_a_length(name, emulated):
     for length, k in itertools.product([0, 3, 513, 4001, 32767], [8, 512]):
         x, lengths = floats[readable // 4 - length :][None, :n], torch.tensor([length])
         valid = torch.cat([x[:, :length], torch.zeros(1, 1)], 1)
-        oracle(None, valid, lengths, k)(call(name, x, lengths, k))
+        oracle(None, valid, lengths, k)(call("in_cluster", x, lengths, k))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
         return None
     if forward_ad._current_level >= 0 or x.is_neg():
         return None
-    if choice.is_unordered and torch.are_deterministic_algorithms_enabled():
+    if choice.may_vary and torch.are_deterministic_algorithms_enabled():
         return None
     try:
         address = x.data_ptr()

@@ -46,7 +46,7 @@ class Choice:
         "awaits_a_repeat",
         "circumstance",
         "dim",
-        "is_unordered",
+        "may_vary",
         "name",
         "only_in_graphs",
         "runs",
@@ -66,7 +66,7 @@ class Choice:
         self.runs: dict[Any, Callable[..., Any]] = {}
         self.types: tuple[type, ...] = ()  # of the caller's arguments
         self.awaits_a_repeat = False  # whether the first call is left to torch
-        self.is_unordered = False  # whether winners come in the order in which threads find them
+        self.may_vary = False  # whether the result depends on the order in which threads find the winners
 
     def variant_for(self, x: Tensor) -> Variant | None:
         modes = self._variants[-1 if x.data_ptr() % ALIGNMENT else 0]
@@ -108,7 +108,8 @@ class Planner:
         if not any(map(any, variants)):
             return None
         choice = Choice(variants, x.get_device(), dim, (*arguments[:at], dim, *arguments[at + 1 :]))
-        choice.is_unordered = self._is_topk and not arguments[-1]
+        # On a GPU, so does the choice among the values that tie with the last winner.
+        choice.may_vary = self._is_topk and not (arguments[-1] and x.is_cpu)
         length = arguments[self._counts[0][0]] if self._counts else shape[dim]
         if x.numel() // shape[dim] * length < self._fewest_at_once:
             choice.awaits_a_repeat = x.is_cpu or not is_capturing(x.get_device())

@@ -7,7 +7,7 @@ from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import transpose
-from bakeoff.variants.common.ordering import block, merge_path, registers, sample_sort
+from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels
 from bakeoff.variants.sort import two_levels
 
@@ -46,6 +46,12 @@ def in_registers(x: Buffer, dim: int, descending: bool) -> Outputs:
 @planned
 def one_block(x: Buffer, dim: int, descending: bool) -> Outputs:
     return _sort_dense_rows(block.order, x, dim, descending)
+
+
+@_cuda_variant(supports=lambda case: case.n <= ranges.LONGEST and case.rows <= ranges.MOST_LISTS)
+@planned
+def in_ranges(x: Buffer, dim: int, descending: bool) -> Outputs:
+    return _sort_dense_rows(ranges.order, x, dim, descending)
 
 
 @_cuda_variant(name="sample_sort", supports=_up_to(sample_sort.longest))

@@ -16,7 +16,7 @@ PLAN = cuda.Struct(
 _JOB_BYTES, _WINDOW_BYTES = 32, 16
 # Samples for each part. With the fewest, about one part in 1,000 is twice as long as the mean.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 64
-_FEWEST_PARTS = 32
+_FEWEST_PARTS = 64
 
 
 def _most_parts(shape: Shape) -> int:
@@ -34,8 +34,10 @@ def longest(itemsize: int, gpu: cuda.Gpu) -> int:
 
 
 def choose_parts(task: Task) -> tuple[Shape, int]:
-    largest = block.largest_shape(task.x.itemsize, task.gpu)
-    shape = next(shape for shape in SHAPES if _reach(shape) >= task.n or shape == largest)
+    """The middle shape is quickest, but for items of 12 bytes, and for bytes, which are only counted."""
+    shapes = block.fitting(SHAPES, task.x.itemsize, task.gpu)
+    preferred = {8: shapes, 1: shapes[-1:]}.get(task.x.itemsize, shapes[1:] or shapes)
+    shape = next((shape for shape in preferred if _reach(shape) >= task.n), shapes[-1])
     parts = power_of_two_from(divide_up(2 * task.n, sample_sort.reach(shape)))
     return shape, min(max(parts, _FEWEST_PARTS), _most_parts(shape))
 

@@ -20,9 +20,8 @@ _FEWEST_PASSES = 8
 _WIDEST_FLAT = 128
 # A tile is about this many loads wide, which is several whole cache lines.
 _ACROSS = 16
-# Sums up to this long are left to single threads, and so are longer ones if that fills the device.
-_SHORT, _LONGEST_FOR_ONE_THREAD, _THREADS_PER_MULTIPROCESSOR = 16, 128, 1024
-_SHORT_TILE_VECTORS = 1024
+# Up to this size, the time is that of a few trips to memory, and single elements make for more threads than vectors.
+SMALL_BYTES = 2**22
 PLAN = cuda.Struct(
     **dict.fromkeys(["staging", "tickets"], "pointer"),
     **dict.fromkeys(["n", "width", "passes"], "int64"),
@@ -37,14 +36,34 @@ def cooperative(x: Buffer, dim: int) -> Buffer:
     out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
     if not rows.count:
         return out
-    vector = 16 // x.itemsize
-    width = rows.sizes[0] if rows.side_by_side else 1
-    in_vectors = rows.strides[0] == 1 and rows.step >= width >= vector if rows.side_by_side else rows.step == 1
-    if rows.n <= 16:
-        short.in_columns(x, out, rows, False)
-    else:
-        _sum_tiles(x, out, rows, in_vectors)
+    (_sum_side_by_side if rows.side_by_side else _sum_along)(x, out, rows)
     return out
+
+
+def _sum_along(x: Buffer, out: Buffer, rows: Rows) -> None:
+    """Rows whose elements are closer together than the rows are, as along the last dim."""
+    n, row_bytes = rows.n, rows.n * x.itemsize
+    is_dense = rows.step == 1 and rows.strides == (n,)
+    if is_dense and rows.count * row_bytes > SMALL_BYTES and (n == 2 or (x.itemsize == 2 and 12 < n < 64)):
+        short.in_small_groups(x, out, rows._replace(inner=1))
+    elif n <= 12 and row_bytes <= 48:
+        short.in_columns(x, out, rows)
+    elif row_bytes <= 4096 or (rows.count >= 2048 and row_bytes < 32768):
+        short.along_rows(x, out, rows)
+    else:
+        _sum_tiles(x, out, rows, in_vectors=rows.step == 1)
+
+
+def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
+    """The thresholds were fitted to 1,000 random shapes on an H100."""
+    n, width = rows.n, rows.sizes[0]
+    if n <= 32 or (n <= 1024 and rows.count >= 128 * n):
+        return short.in_columns(x, out, rows)
+    if n <= 1024 and width <= 16:
+        return short.along_rows(x, out, rows)
+    is_small = n * rows.count * x.itemsize <= SMALL_BYTES and width * x.itemsize > 16
+    in_vectors = rows.strides[0] == 1 and rows.step >= width and not is_small
+    return _sum_tiles(x, out, rows, in_vectors, most_threads=128 if rows.count >= n and not is_small else _THREADS)
 
 
 def _is_aligned(x: Buffer, rows: Rows) -> bool:

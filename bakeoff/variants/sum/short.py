@@ -2,29 +2,32 @@
 
 from bakeoff.harness import cuda
 from bakeoff.harness.plans import Buffer
-from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up
+from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from
 from bakeoff.variants.common.task import beside, for_each_dtype
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 THREADS = 256
 # What a block of `in_small_groups` holds in shared memory.
 TILE_BYTES = 16384
+# Enough threads to fill the device twice over.
+MANY_OUTPUTS = 2**19
 
 
 def _launch(kernel: str, threads: int, x: Buffer, *arguments: object) -> None:
     PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]).launch(kernel, divide_up(threads, THREADS), THREADS, x, *arguments)
 
 
-def in_column_vectors(x: Buffer, out: Buffer, rows: Rows) -> None:
-    _launch("sum_column_vectors", rows.count * x.itemsize // 16, x, out, rows.packed, rows.n)
-
-
-def in_columns(x: Buffer, out: Buffer, rows: Rows, four_each: bool) -> None:
+def in_columns(x: Buffer, out: Buffer, rows: Rows) -> None:
+    four_each = rows.n <= 8 and rows.count >= MANY_OUTPUTS
     kernel, threads = ("sum_four_columns", divide_up(rows.count, 4)) if four_each else ("sum_one_column", rows.count)
     _launch(kernel, threads, x, out, rows.packed, rows.n)
 
 
-def along_rows(x: Buffer, out: Buffer, rows: Rows, lanes: int) -> None:
+def along_rows(x: Buffer, out: Buffer, rows: Rows) -> None:
+    """A lane makes two vector loads, or four where there are many rows of a narrow dtype."""
+    loads = divide_up(rows.n, 16 // x.itemsize if rows.step == 1 else 1)
+    each = 2 if rows.count * loads < MANY_OUTPUTS or x.itemsize > 2 else 4
+    lanes = min(power_of_two_from(divide_up(loads, each)), 32)
     kernel = "sum_dense_rows" if rows.step == 1 else "sum_strided_rows"
     _launch(kernel, rows.count * lanes, x, out, rows.packed, rows.n, lanes.bit_length() - 1)
 

@@ -16,4 +16,5 @@ from bakeoff.variants.topk import (
     radix_single_block,
     short_rows,
     sort_slice,
+    thread_each,
 )

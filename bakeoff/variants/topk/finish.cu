@@ -39,7 +39,6 @@ KERNEL(THREADS, 1024 / THREADS) finish_rows(Task task, Lists lists, Sampling sam
   const u32 k = task.k;
   u32* indices = reinterpret_cast<u32*>(listed());
   await_previous_kernel();
-  if (RAGGED && row.n <= k) return row.emit_all(k);
 
   // Take the survivors into registers.
   Item own[EACH];

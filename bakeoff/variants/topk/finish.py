@@ -15,7 +15,7 @@ SAMPLING = cuda.Struct(count="uint32", rank="uint32", slack="uint32")
 
 @cache
 def fitting_shapes(itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
-    return tuple(shape for shape in SHAPES if shape.capacity <= block.longest(itemsize, gpu))
+    return block.fitting(SHAPES, itemsize, gpu)
 
 
 def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple[int, int, int] = (0, 0, 0)) -> None:

@@ -35,7 +35,7 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
       const u32 i = first + u * plan.groups;
       picked[u] = i < plan.samples ? sample_position(i, plan.samples, task.n, number) : task.n;
     }
-    Lists{}.load(samples, row, 0, row.n, [&](int u) { return picked[u]; });
+    Lists{}.load(samples, row, 0, task.n, [&](int u) { return picked[u]; });
     own[0] = least(least(own[0], samples[0]), least(least(samples[1], samples[2]), samples[3]));
   }
   if (blocks > 1) {
@@ -45,9 +45,7 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
     for (int e = 0; e < LEADERS_EACH; e++)
       if (e * SAMPLERS + threadIdx.x < plan.groups) own[e] = load_coherent(leaders + e * SAMPLERS + threadIdx.x);
   }
-  Item bound = select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack);
-  // A ragged row is sampled as densely as a full one. Where that gives too few samples, all of it passes.
-  if (RAGGED && bound.key() > row.worst_key()) bound = Item(row.worst_key(), ~0u);
+  const Item bound = select.bound(each_held<SAMPLERS>(own, plan.groups), plan.groups, plan.rank, plan.slack);
   if (threadIdx.x == 0) plan.bounds[number] = bound, plan.counts[number] = 0;
 }
 
@@ -59,9 +57,8 @@ KERNEL(READERS, 6) filter_rows(Task task, Plan plan, u32 chunk) {
   __shared__ u32 indices[STAGED];
   __shared__ u32 reserved, staged, start;
   const u32 chunks = divide_up(task.n, chunk), number = blockIdx.x / chunks, begin = blockIdx.x % chunks * chunk;
+  const u32 end = begin + least(chunk, task.n - begin);
   const Row row = task.row(number);
-  if (RAGGED && (row.n <= begin || row.n <= task.k)) return join_chain();
-  const u32 end = begin + least(chunk, row.n - begin);
   Item* survivors = plan.survivors + u64(number) * plan.capacity;
   const auto reserve_in_list = [&](u32 total) { return atomicAdd(plan.counts + number, total); };
   const auto put_in_list = [&](u32 place, u32 index) {

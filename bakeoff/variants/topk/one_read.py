@@ -7,6 +7,7 @@ from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common import ordering
+from bakeoff.variants.common.ordering import ranges
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk import finish
@@ -21,6 +22,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 6
 _SAMPLE_NS, _SURVIVOR_NS = (0.025, 2.0), (0.025, 1.2)
 # Below this length, a row does not repay the three blocks that it gets here.
 _SHORTEST = 64
+_FEW_SURVIVORS = 4096
 PLAN = cuda.Struct(
     **dict.fromkeys(["bounds", "leaders", "tickets", "counts", "survivors"], "pointer"),
     **dict.fromkeys(["capacity", "samples", "groups", "rank", "slack"], "uint32"),
@@ -94,7 +96,10 @@ def launch(task: Task, sample: Estimate, sorted: bool, chunk_kb: int, along_rows
 
     roomy = min(sample.most, (sample.likely + sample.most) // 2)
     finisher = next((shape for shape in shapes if shape.capacity >= roomy), shapes[-1])
-    if k <= finisher.capacity:
+    # Ordering many winners takes one block longer than it takes several to order all the survivors.
+    spread = sorted and _FEW_SURVIVORS < roomy and sample.most <= ranges.LONGEST and 2 * k > _FEW_SURVIVORS
+    in_ranges = ranges.spread_out(task, roomy) if spread else None
+    if k <= finisher.capacity and not in_ranges:
         finish.PROGRAM.compile_meanwhile(x, **task.defines, **finisher.defines)
     module = task.load(PROGRAM)
     module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)
@@ -107,11 +112,10 @@ def launch(task: Task, sample: Estimate, sorted: bool, chunk_kb: int, along_rows
         module.launch("filter_rows", rows * divide_up(task.n, chunk), _READERS, *arguments, chunk, overlap=True)
 
     lists = Lists(sample.most, survivors, counts)
-    if k > shapes[-1].capacity:
-        module.launch("repair_lists", rows, _SAMPLERS, *arguments, overlap=True)
-        ordering.order(task, lists)
-    else:
-        finish.launch(task, finisher, lists, sorted)
+    if k <= finisher.capacity and not in_ranges:
+        return finish.launch(task, finisher, lists, sorted)
+    module.launch("repair_lists", rows, _SAMPLERS, *arguments, overlap=True)
+    return ranges.order(task, lists, in_ranges) if in_ranges else ordering.order(task, lists)
 
 
 def _chunk(task: Task, sample: Estimate, most_bytes: int) -> int:

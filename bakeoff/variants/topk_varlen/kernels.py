@@ -1,17 +1,16 @@
-"""The CUDA top-k kernels, compiled to follow each row's length."""
+"""The CUDA top-k for few rows, compiled to follow each row's length."""
 
 import torch
 
 from bakeoff.harness import cuda
-from bakeoff.harness.core import Case, DType, variant
+from bakeoff.harness.core import DType, variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import rows_of
 from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
-from bakeoff.variants.topk import in_cluster, one_read
+from bakeoff.variants.topk import in_cluster
 from bakeoff.variants.topk_varlen.contract import NAME
 
 RAGGED_TASK = cuda.Struct(task=TASK, lengths="pointer", lengths_step="int64")
-_CHUNK_KB = 32
 
 
 class RaggedTask(Task):
@@ -34,23 +33,5 @@ def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
     return task.indices
 
 
-@planned
-def by_one_read(x: Buffer, lengths: Buffer, k: int) -> Buffer:
-    task = RaggedTask(x, lengths, k)
-    sample = one_read.sample_for(task)
-    assert sample is not None
-    one_read.launch(task, sample, False, _CHUNK_KB, along_rows=True)
-    return task.indices
-
-
-def _is_long(case: Case) -> bool:
-    """Long enough for some sample to be safe."""
-    return in_cluster.supports(case) and case.n >= 4096 and 8 * case.k <= case.n
-
-
 def register() -> None:
-    for name, function, supports in [
-        ("in_cluster", by_cluster, in_cluster.supports),
-        ("one_read", by_one_read, _is_long),
-    ]:
-        variant(NAME, name=name, devices="cuda", unavailable=no_kernels, supports=supports)(function)
+    variant(NAME, name="in_cluster", devices="cuda", unavailable=no_kernels, supports=in_cluster.supports)(by_cluster)

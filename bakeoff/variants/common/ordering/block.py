@@ -42,6 +42,12 @@ def longest(itemsize: int, gpu: cuda.Gpu) -> int:
     return largest_shape(itemsize, gpu).capacity
 
 
+def fitting(shapes: list[Shape], itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
+    """Those whose items fit in this GPU's shared memory."""
+    most = longest(itemsize, gpu)
+    return tuple(shape for shape in shapes if shape.capacity <= most)
+
+
 def order(task: Task, lists: Lists) -> None:
     shape = next(shape for shape in SHAPES if shape.capacity >= lists.length)
     task.load(PROGRAM, **shape.defines).launch(
