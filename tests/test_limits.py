@@ -1,5 +1,6 @@
 """A `supports` function becomes a condition that says the same, or less, and never more."""
 
+import itertools
 import math
 import random
 
@@ -100,4 +101,5 @@ def test_fused_block_has_a_plan_for_all_that_it_supports(itemsize, gpu):
     for most_k, most_n in fused_block.reach(shapes[-1].capacity):
         inside = [(int(most_k ** rng.random()), int(most_n ** rng.random() ** 0.1)) for _ in range(30)]
         for k, n in [(most_k, most_n), (1, most_n), *inside, *((most_k, max(n, most_k)) for _, n in inside)]:
-            assert all(fused_block.choose_block(n, min(k, n), shapes, threads) for threads in (128, 512, 1024)), (k, n)
+            for rows, threads in itertools.product([1, 100_000], [128, 512, 1024]):
+                assert fused_block.choose_block(n, min(k, n), rows, shapes, threads), (k, n)

@@ -149,6 +149,7 @@ def test_the_sums_of_short_rows_for_large_inputs(dtype, gpu, monkeypatch):
     monkeypatch.setattr(cooperative.cooperative, "_plans", {})
     for n, layout in itertools.product([2, 3, 8, 13, 32, 63, 100, 1025], ["contiguous", "offset:1", "padded:4"]):
         check("cooperative", case("sum", [9001 // n, n], dtype=dtype, layout=layout, values="integers"), gpu)
+    check("cooperative", case("sum", [301, 24, 3], dim=1, dtype=dtype, layout="offset:1", values="integers"), gpu)
     for shape in ([1100, 3], [1100, 40], [50, 300]):
         check("cooperative", case("sum", shape, dim=0, dtype=dtype, layout="padded:4", values="integers"), gpu)
 

@@ -135,7 +135,7 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
 @pytest.mark.parametrize("blocks", [1, 2, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
 def test_a_cluster_of_each_size(blocks, dtype, gpu):
-    """Values that rise, or repeat with the blocks' period, make one block's list overflow, or all the lists together."""
+    """Values that repeat with the blocks' period make one block's list overflow, or all the lists together."""
 
     @planned
     def in_blocks(x, k, dim, largest, sorted):

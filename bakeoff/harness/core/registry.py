@@ -19,7 +19,7 @@ from bakeoff.harness.core.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
 BASELINE = "torch"
-# Built-in ops that are newer than the first release. A plugin may have an op of the same name, and then that one counts.
+# Built-in ops that are newer than the first release. If a plugin has an op of the same name, that one counts.
 _YIELDING_OPS = ("topk_varlen",)
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -69,6 +69,11 @@ class Task:
             x=self.x, values=values, indices=indices, flip=-larger_first, n=self.n, k=k, rows=self.rows.packed
         )
 
+    @property
+    def has_dense_rows(self) -> bool:
+        """Whether the rows are those of a matrix, along its last dim, with no gaps inside a row."""
+        return self.rows.step == self.rows.inner == len(self.rows.sizes) == 1
+
     def load(self, program: cuda.Program, **defines: int) -> cuda.Module:
         return program.load(self.x, **self.defines, **defines)
 

@@ -55,29 +55,6 @@ KERNEL(THREADS) gather_units(const Unit* x, Unit* out, Index index, i64 n, i64 s
   if (in_range(chosen, n)) out[at] = __ldg(x + chosen * step + (at - slice * inner) * stride);
 }
 
-// Where the dim is the last, and the output's rows do not end with a sector: threads follow the output across its rows.
-KERNEL(THREADS) gather_elements(const Unit* x, Unit* out, Index index, Rows rows, i64 n, u32 count) {
-  constexpr int EACH = 4;
-  const u64 first = u64(blockIdx.x) * THREADS * EACH, first_row = divide(first, count);
-  const u32 lead = first - first_row * count, units = least<u64>(rows.count * count - first, THREADS * EACH);
-  u64 chosen[EACH], highest = 0;
-  const Unit* starts[EACH];
-#pragma unroll
-  for (int e = 0; e < EACH; e++) {
-    const u32 at = lead + least(e * THREADS + threadIdx.x, units - 1), row = at / count;
-    chosen[e] = index[at - row * count], starts[e] = x + rows.offset(first_row + row);
-  }
-#pragma unroll
-  for (int e = 0; e < EACH; e++) highest = most(highest, chosen[e]);
-  if (!in_range(highest, n)) return;
-  Unit loaded[EACH];
-#pragma unroll
-  for (int e = 0; e < EACH; e++) loaded[e] = __ldg(starts[e] + chosen[e] * rows.step);
-#pragma unroll
-  for (int e = 0; e < EACH; e++)
-    if (e * THREADS + threadIdx.x < units) out[first + e * THREADS + threadIdx.x] = loaded[e];
-}
-
 // Where the dim itself is the dense one: a thread serves one index for ROWS rows. All the indices pass over those
 // rows before the next, so a cache line that several hit is fetched once, if few enough rows are under way.
 template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, Index index, const Rows& rows, i64 n, i64 count) {
@@ -105,9 +82,9 @@ KERNEL(THREADS) gather_two_rows(const Unit* x, Unit* out, Index index, Rows rows
   gather_rows<2>(x, out, index, rows, n, count);
 }
 
-// Enough rows to fill a sector of an output in which they lie side by side, or half of one for single bytes.
-KERNEL(THREADS) gather_sector_of_rows(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
-  gather_rows<BYTES == 1 ? 16 : 32 / BYTES>(x, out, index, rows, n, count);
+// For a large output, so that fewer loads are those of the index.
+KERNEL(THREADS) gather_many_rows(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
+  gather_rows<BYTES <= 4 ? 8 : 4>(x, out, index, rows, n, count);
 }
 
 // 16 bytes from global to shared memory, through neither registers nor L1, so that any number can be under way.

@@ -13,7 +13,7 @@ from bakeoff.variants.common.task import beside, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size, "INDEX": "i64"} for size in (2, 4, 8, 16)])
 INDEX = cuda.Struct(data="pointer", step="int64")
-_THREADS, _SECTOR_BYTES = 256, 32
+_THREADS = 256
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
 # With an index for every this many bytes, few cache lines are unwanted. The range of counts is what a block or two
@@ -39,11 +39,8 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         gather.by_slices()
     elif is_large and gather.can_stream():
         gather.by_streaming()
-    elif is_large and rows.inner == 1 and gather.count * x.itemsize % _SECTOR_BYTES and gather.count < 2**31:
-        gather.by_elements()
     else:
-        out_bytes = out.numel() * x.itemsize
-        gather.by_rows(whole_sector=out_bytes > (2**20 if rows.count <= 128 or rows.inner > 1 else 2**23))
+        gather.by_rows(many=is_large)
     return out
 
 
@@ -63,7 +60,7 @@ class Gather:
     def by_slices(self) -> None:
         size, units = _in_widest_units(self.rows, self.x.itemsize, self.x.alignment)
         total = self.count * units.count
-        suits_single_units = size == 16 or total <= SMALL_OUTPUT or not self.rows.side_by_side
+        suits_single_units = size == 16 or total <= SMALL_OUTPUT or self.rows.strides[0] > self.rows.step
         if units.count == units.inner and total < 2**31 and suits_single_units:
             sizes = units.n, units.step, units.strides[0], units.inner, total
             self._launch("gather_units", divide_up(total, _THREADS), *sizes, unit_bytes=size)
@@ -72,14 +69,9 @@ class Gather:
             blocks = units.count // units.inner * tiles
             self._launch("gather_slices", blocks, units.packed, units.n, self.count, unit_bytes=size)
 
-    def by_elements(self) -> None:
-        blocks = divide_up(self.out.numel(), 4 * _THREADS)
-        self._launch("gather_elements", blocks, self.rows.packed, self.rows.n, self.count)
-
-    def by_rows(self, whole_sector: bool) -> None:
-        each = min(_SECTOR_BYTES // self.x.itemsize, 16) if whole_sector else 2
+    def by_rows(self, many: bool) -> None:
+        kernel, each = ("gather_many_rows", 8 if self.x.itemsize <= 4 else 4) if many else ("gather_two_rows", 2)
         blocks = divide_up(self.count, _THREADS) * divide_up(self.rows.count, each)
-        kernel = "gather_sector_of_rows" if whole_sector else "gather_two_rows"
         self._launch(kernel, blocks, self.rows.packed, self.rows.n, self.count)
 
     def can_stream(self) -> bool:

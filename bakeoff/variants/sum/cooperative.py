@@ -44,9 +44,9 @@ def _sum_along(x: Buffer, out: Buffer, rows: Rows) -> None:
     """Rows whose elements are closer together than the rows are, as along the last dim."""
     n, row_bytes = rows.n, rows.n * x.itemsize
     is_dense = rows.step == 1 and rows.strides == (n,)
-    if is_dense and rows.count * row_bytes > SMALL_BYTES and (n == 2 or (x.itemsize == 2 and 12 < n < 64)):
+    if is_dense and rows.count * row_bytes > SMALL_BYTES and (n == 2 or (x.itemsize == 2 and 16 <= n < 128 and n % 8)):
         short.in_small_groups(x, out, rows._replace(inner=1))
-    elif n <= 12 and row_bytes <= 48:
+    elif n < 16 and row_bytes < 56:
         short.in_columns(x, out, rows)
     elif row_bytes <= 4096 or (rows.count >= 2048 and row_bytes < 32768):
         short.along_rows(x, out, rows)
@@ -57,12 +57,15 @@ def _sum_along(x: Buffer, out: Buffer, rows: Rows) -> None:
 def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
     """The thresholds were fitted to 1,000 random shapes on an H100."""
     n, width = rows.n, rows.sizes[0]
+    is_small, line_bytes = n * rows.count * x.itemsize <= SMALL_BYTES, width * x.itemsize
+    is_dense = rows.step == rows.inner == width and rows.strides == (1, n * width)
+    if is_dense and not is_small and line_bytes < 32 and 128 <= n * line_bytes <= short.TILE_BYTES // 4:
+        return short.in_small_groups(x, out, rows)
     if n <= 32 or (n <= 1024 and rows.count >= 128 * n):
         return short.in_columns(x, out, rows)
     if n <= 1024 and width <= 16:
         return short.along_rows(x, out, rows)
-    is_small = n * rows.count * x.itemsize <= SMALL_BYTES and width * x.itemsize > 16
-    in_vectors = rows.strides[0] == 1 and rows.step >= width and not is_small
+    in_vectors = rows.strides[0] == 1 and rows.step >= width and not (is_small and line_bytes > 16)
     return _sum_tiles(x, out, rows, in_vectors, most_threads=128 if rows.count >= n and not is_small else _THREADS)
 
 

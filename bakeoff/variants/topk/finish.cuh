@@ -56,12 +56,13 @@ DEVICE void finish(Select<THREADS>& select, const Row& row, Item (&own)[EACH], u
   const auto emit = [&](u32 rank, Item item) { row.emit(rank, item); };
   // Select, unless ordering the few extra survivors too is quicker.
   if (count > FEW && (!sorted || k <= FEW || 2 * count > 3 * k)) {
-    const bool is_last = !sorted || k == 1;
-    select.take(each_held<THREADS>(own, count), count, k, [&](u32 place, Item item) {
-      if (is_last) emit(place, item);
-      else listed()[place] = item;
-    });
-    if (is_last) return;
+    select.take_held(each_held<THREADS>(own, count), count, k, listed());
+    if (!sorted || k == 1) {
+      __syncthreads();
+#pragma unroll 1
+      for (u32 place = threadIdx.x; place < k; place += THREADS) emit(place, listed()[place]);
+      return;
+    }
     hold_listed(own, count = k);
   }
   if (count > FEW) {

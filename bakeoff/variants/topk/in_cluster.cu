@@ -6,8 +6,8 @@
 #include "../common/device/cluster.cuh"
 #include "finish.cuh"
 
-constexpr int IN_FLIGHT = 8;
-constexpr u32 WARPS = THREADS / 32;
+constexpr u32 MOST_BLOCKS = 8;
+constexpr int IN_FLIGHT = 8, BATCH = 4;
 // Up to this rank, a bound comes from the best leader in each of the 32 lanes.
 constexpr u32 MOST_FROM_LANES = 20;
 
@@ -53,11 +53,8 @@ struct Share {
   // How many threads have a vector, in the block that has fewest.
   DEVICE u32 busy_threads() const { return least<u32>(shift ? vectors >> shift & ~31u : vectors, THREADS); }
 
-  // Or padding.
-  DEVICE Item end_item() const {
-    const u32 i = threadIdx.x < head ? threadIdx.x : threadIdx.x + vectors * VECTOR;
-    return rank == 0 && i < row.n ? row.item(i) : padding();
-  }
+  // The element at the row's ends that falls to this thread, if it is below n.
+  DEVICE u32 end_index() const { return rank ? row.n : threadIdx.x < head ? threadIdx.x : threadIdx.x + vectors * VECTOR; }
 
   DEVICE void find_leaders(Key (&leaders)[VECTOR]) const {
     Vector best;
@@ -88,30 +85,34 @@ struct Share {
     for (int e = 0; e < VECTOR; e++) leaders[e] = to_key(best.at[e]) ^ row.flip;
   }
 
-  // The block visits each item of these groups once. Neighbouring threads take neighbouring groups.
-  template <class Visit> DEVICE void for_each_in(const u16* groups, u32 count, Visit visit) const {
+  // The block visits each item of these groups once, BATCH to a thread at a time, with padding for any that are missing.
+  // Neighbouring threads take neighbouring groups. A warp stays together.
+  template <class Visit> DEVICE void for_each_batch(const u16* groups, u32 count, Visit visit) const {
     const u32 width_bits = least<u32>(32 - __clz(count - 1), log2_of(THREADS)), step = stride() * (THREADS >> width_bits);
 #pragma unroll 1
-    for (u32 place = threadIdx.x & ((1u << width_bits) - 1); place < count; place += THREADS) {
-      const u32 group = groups[place], start = head + group % VECTOR;
+    for (u32 done = 0; done < count; done += THREADS) {
+      const u32 place = done + (threadIdx.x & ((1u << width_bits) - 1)), group = groups[least(place, count - 1)];
+      const u32 start = head + group % VECTOR;
+      u32 first = place < count ? first_vector(group / VECTOR) + (threadIdx.x >> width_bits) * stride() : vectors;
 #pragma unroll 1
-      for (u32 first = first_vector(group / VECTOR) + (threadIdx.x >> width_bits) * stride(); first < vectors; first += 4 * step) {
-        Bits loaded[4];
-#pragma unroll
-        for (int u = 0; u < 4; u++) loaded[u] = first + u * step < vectors ? row.bits(start + (first + u * step) * VECTOR) : 0;
-#pragma unroll
-        for (int u = 0; u < 4; u++)
-          if (first + u * step < vectors) visit(row.item(loaded[u], start + (first + u * step) * VECTOR));
+      for (; __any_sync(ALL_LANES, first < vectors); first += BATCH * step) {
+        Item items[BATCH];
+        Lists{}.load(items, row, 0, row.n, [&](int u) { return first + u * step < vectors ? start + (first + u * step) * VECTOR : ~0u; });
+        visit(items);
       }
     }
   }
+};
+
+struct Tally {
+  u32 listed, tied;
 };
 
 struct Shared {
   Select<THREADS> select;
   Key best_of_lane[32];
   Key bound;
-  u32 groups, tied_groups, found, tied;
+  Tally groups, survivors;
 };
 
 DEVICE void meet(u32 shift) {
@@ -151,89 +152,107 @@ DEVICE void choose_bound(Shared& shared, const Key (&leaders)[VECTOR], u32 busy,
 DEVICE u16* listed_groups() { return shared_as<Sort>().buckets; }
 static_assert(VECTOR <= EACH, "every group can be listed");
 
-// Of the groups and the items that tie with the bound, any `quota` will do.
-DEVICE void list_groups(Shared& shared, const Key (&leaders)[VECTOR], bool has_vector, Key bound, u32 quota) {
+// A warp's room in a list for those of its N keys a lane that meet the bound. Of those that tie with it, any `quota`
+// will do. Calls put(place, e) for each.
+template <int N, class Put> DEVICE void list_passing(const Key (&keys)[N], u32 valid, Key bound, u32 quota, Tally& tally, Put put) {
   u32 hits = 0, ties = 0;
 #pragma unroll
-  for (int e = 0; e < VECTOR; e++) hits |= (leaders[e] < bound) << e, ties |= (leaders[e] == bound) << e;
-  if (has_vector && ties && atomicAdd(&shared.tied_groups, __popc(ties)) < quota) hits |= ties;
-  if (!__any_sync(ALL_LANES, hits)) return;
-  const Room room(hits, [&](u32 total) { return atomicAdd(&shared.groups, total); });
-  room.fill(hits, [&](u32 place, u32 e) { listed_groups()[place] = threadIdx.x * VECTOR + e; });
+  for (int e = 0; e < N; e++) hits |= (keys[e] < bound) << e, ties |= (keys[e] == bound) << e;
+  ties &= valid;
+  if (ties && atomicAdd(&tally.tied, __popc(ties)) < quota) hits |= ties;
+  u32 voters[N], total = 0;
+#pragma unroll
+  for (int e = 0; e < N; e++) total += __popc(voters[e] = __ballot_sync(ALL_LANES, hits >> e & 1));
+  u32 place = shuffle(lane_id() == 0 && total ? atomicAdd(&tally.listed, total) : 0, 0);
+#pragma unroll
+  for (int e = 0; e < N; place += __popc(voters[e++]))
+    if (hits >> e & 1) put(place + __popc(voters[e] & ((1u << lane_id()) - 1)), e);
 }
 
 // Where a block's survivors overflow its list, it lists just its own k best.
 __device__ __noinline__ void select_in_groups(Shared& shared, Share share, u32 k) {
-  const Item at_end = share.end_item();
   const auto each = [&](auto visit) {
-    if (at_end < padding()) visit(at_end);
-    share.for_each_in(listed_groups(), shared.groups, visit);
+    if (share.end_index() < share.row.n) visit(share.row.item(share.end_index()));
+    share.for_each_batch(listed_groups(), shared.groups.listed, [&](const Item (&items)[BATCH]) {
+#pragma unroll
+      for (int u = 0; u < BATCH; u++)
+        if (items[u] < padding()) visit(items[u]);
+    });
   };
   list_best(shared.select, each, ~0u, k);
-  if (threadIdx.x == 0) shared.found = k;
+  if (threadIdx.x == 0) shared.survivors.listed = k;
 }
 
 // Where the blocks' lists together overflow the first one's, that block lists their k best.
 __device__ __noinline__ void select_in_lists(Shared& shared, u32 blocks, u32 total, u32 k) {
   Item own[EACH];
-  hold_listed(own, shared.found);
+  hold_listed(own, shared.survivors.listed);
   const auto each = [&](auto visit) {
-    each_held<THREADS>(own, shared.found)(visit);
+    each_held<THREADS>(own, shared.survivors.listed)(visit);
     for (u32 rank = 1; rank < blocks; rank++) {
-      const u32 count = *in_block(&shared.found, rank);
+      const u32 count = *in_block(&shared.survivors.listed, rank);
       for (u32 i = threadIdx.x; i < count; i += THREADS) visit(in_block(listed(), rank)[i]);
     }
   };
   list_best(shared.select, each, total, k);
 }
 
-// The first block appends the other blocks' lists to its own, and returns its length.
-DEVICE u32 gather_lists(Shared& shared, u32 shift, u32 k) {
-  const u32 blocks = 1u << shift, count = lane_id() < blocks ? *in_block(&shared.found, lane_id()) : 0;
-  const u32 total = warp_sum(count);
-  if (total > CAPACITY) return select_in_lists(shared, blocks, total, k), k;
-  const u32 sources = least(blocks, WARPS), sharing = WARPS / sources;
-#pragma unroll 1
-  for (u32 rank = warp_id() % sources; rank < blocks; rank += sources) {
-    const u32 start = warp_sum(lane_id() < rank ? count : 0), length = shuffle(count, rank);
-#pragma unroll 4
-    for (u32 i = warp_id() / sources * 32 + lane_id(); rank && i < length; i += sharing * 32) listed()[start + i] = in_block(listed(), rank)[i];
+// The first block takes all the blocks' lists into its registers, end to end, and returns their length.
+DEVICE u32 hold_all_lists(Shared& shared, Item (&own)[EACH], u32 blocks, u32 k) {
+  const u32 count = lane_id() < blocks ? *in_block(&shared.survivors.listed, lane_id()) : 0;
+  const u32 total = warp_sum(count), start = warp_inclusive_sum<MOST_BLOCKS>(count) - count;
+  if (total > CAPACITY) return select_in_lists(shared, blocks, total, k), hold_listed(own, k), k;
+#pragma unroll
+  for (int e = 0; e < EACH; e++) own[e] = padding();
+#pragma unroll
+  for (int e = 0; e < EACH; e++) {
+    if (e * THREADS >= total) break;
+    u32 rank = 0;
+#pragma unroll
+    for (u32 step = MOST_BLOCKS / 2; step; step /= 2) rank += shuffle(start, rank + step) <= position(e) ? step : 0;
+    const u32 place = position(e) - shuffle(start, rank);
+    if (position(e) < total) own[e] = in_block(listed(), rank)[place];
   }
+  // Storing the items shows that they have arrived, which a fence would take far longer to do.
+#pragma unroll
+  for (int e = 0; e < EACH; e++)
+    if (position(e) < total) listed()[position(e)] = own[e];
   return total;
 }
 
-// Every block lists the survivors of its share. The first then lists them all, and returns their number.
+// Every block lists the survivors of its share, and returns their number.
 DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 quota, u32 k) {
+  const Row& row = share.row;
+  const u32 end_index = share.end_index();
+  const Bits end_bits = end_index < row.n ? row.bits(end_index) : 0;
   if (threadIdx.x < 32) shared.best_of_lane[threadIdx.x] = LAST_KEY;
-  if (threadIdx.x == 0) shared.groups = shared.tied_groups = shared.found = shared.tied = 0;
-  __syncthreads();
-  const Item at_end = share.end_item();
+  if (threadIdx.x == 0) shared.groups = shared.survivors = {};
   Key leaders[VECTOR];
   share.find_leaders(leaders);
+  __syncthreads();
   choose_bound(shared, leaders, share.busy_threads(), quota);
   meet(share.shift);
 
   const Key bound = share.shift ? warp_max(*in_block(&shared.bound, lane_id() & ((1u << share.shift) - 1))) : shared.bound;
-  list_groups(shared, leaders, share.first_vector(threadIdx.x) < share.vectors, bound, quota);
+  const u32 valid = share.first_vector(threadIdx.x) < share.vectors ? ~0u : 0;
+  list_passing(leaders, valid, bound, quota, shared.groups, [&](u32 place, u32 e) { listed_groups()[place] = threadIdx.x * VECTOR + e; });
+  if (const Item item = row.item(end_bits, end_index); end_index < row.n && item.key() <= bound)
+    listed()[atomicAdd(&shared.survivors.listed, 1)] = item;
   __syncthreads();
-  const auto offer = [&](Item item) {
-    if (item.key() > bound || (item.key() == bound && atomicAdd(&shared.tied, 1) >= quota)) return;
-    const u32 place = atomicAdd(&shared.found, 1);
-    if (place < CAPACITY) listed()[place] = item;
-  };
-  if (at_end < padding()) offer(at_end);
-  share.for_each_in(listed_groups(), shared.groups, offer);
-  __syncthreads();
-  const u32 found = shared.found;
-  if (found > CAPACITY) select_in_groups(shared, share, k);
-  if (!share.shift) return found > CAPACITY ? k : found;
 
-  // The other blocks must stay until the first has read their lists.
-  cluster_sync();
-  if (share.rank) return cluster_sync(), 0;
-  const u32 total = gather_lists(shared, share.shift, k);
-  cluster_arrive();
-  return total;
+  share.for_each_batch(listed_groups(), shared.groups.listed, [&](const Item (&items)[BATCH]) {
+    Key keys[BATCH];
+    u32 valid = 0;
+#pragma unroll
+    for (int u = 0; u < BATCH; u++) keys[u] = items[u].key(), valid |= (items[u].index() != ~0u) << u;
+    list_passing(keys, valid, bound, quota, shared.survivors, [&](u32 place, u32 u) {
+      if (place < CAPACITY) listed()[place] = items[u];
+    });
+  });
+  __syncthreads();
+  const u32 found = shared.survivors.listed;
+  if (found > CAPACITY) select_in_groups(shared, share, k);
+  return found > CAPACITY ? k : found;
 }
 
 // A row of up to `whole_up_to` elements is its own list of survivors.
@@ -249,8 +268,15 @@ KERNEL(THREADS, 1024 / THREADS) select_in_cluster(Task task, u32 shift, u32 whol
   u32 count = row.n;
   if (row.n > whole_up_to && quota <= share.busy_threads() * VECTOR) {
     count = find_survivors(shared, share, quota, k);
-    if (rank) return;
-    hold_listed(own, count);
+    if (shift) {
+      // The other blocks must stay until the first has read their lists.
+      cluster_sync();
+      if (rank) return cluster_sync();
+      count = hold_all_lists(shared, own, 1u << shift, k);
+      cluster_arrive();
+    } else {
+      hold_listed(own, count);
+    }
   } else if (rank) {
     return;
   } else if (count <= CAPACITY) {

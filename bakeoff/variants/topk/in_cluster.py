@@ -9,7 +9,9 @@ from bakeoff.variants.common.rows import power_of_two_from
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, MAX_N, Outputs, Task, beside, for_each_dtype, no_kernels
 
 SHAPES = [Shape(threads, 8) for threads in (128, 256, 512, 1024)]
-PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
+PROGRAM = cuda.Program(
+    beside(__file__), ahead=for_each_dtype({**shape.defines, "DENSE_ROWS": True} for shape in SHAPES)
+)
 # The largest cluster that every GPU with clusters can launch.
 MOST_BLOCKS = 8
 # These were fitted to 500 random shapes on an H100. The work on a row counts its bytes, and this many for each winner.
@@ -59,7 +61,7 @@ def _blocks_for(task: Task, work: int) -> int:
 
 
 def launch(task: Task, sorted: bool, shape: Shape, blocks: int, whole_up_to: int) -> None:
-    task.load(PROGRAM, **shape.defines).launch(
+    task.load(PROGRAM, **shape.defines, DENSE_ROWS=task.has_dense_rows).launch(
         "select_in_cluster",
         task.rows.count * blocks,
         shape.threads,

@@ -97,7 +97,7 @@ def launch(task: Task, sample: Estimate, sorted: bool, chunk_kb: int, along_rows
     roomy = min(sample.most, (sample.likely + sample.most) // 2)
     finisher = next((shape for shape in shapes if shape.capacity >= roomy), shapes[-1])
     # Ordering many winners takes one block longer than it takes several to order all the survivors.
-    spread = sorted and _FEW_SURVIVORS < roomy and sample.most <= ranges.LONGEST and 2 * k > _FEW_SURVIVORS
+    spread = sorted and roomy > _FEW_SURVIVORS and sample.most <= ranges.LONGEST and 2 * k > _FEW_SURVIVORS
     in_ranges = ranges.spread_out(task, roomy) if spread else None
     if k <= finisher.capacity and not in_ranges:
         finish.PROGRAM.compile_meanwhile(x, **task.defines, **finisher.defines)

@@ -6,7 +6,7 @@ from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
-PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype([{"DENSE_ROWS": True}]))
 _MOST_THREADS, _LANES = 1024, 32
 
 
@@ -20,5 +20,6 @@ def thread_each(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Out
     """The winners are always in order."""
     task = Task(x, dim, k, largest)
     if not task.is_empty:
-        task.load(PROGRAM).launch("select_by_threads", task.rows.count, divide_up(task.n, _LANES) * _LANES, task.packed)
+        module = task.load(PROGRAM, DENSE_ROWS=task.has_dense_rows)
+        module.launch("select_by_threads", task.rows.count, divide_up(task.n, _LANES) * _LANES, task.packed)
     return task.outputs

@@ -20,9 +20,10 @@ DEVICE u32 shuffle(u32 word, u32 lane) { return __shfl_sync(ALL_LANES, word, lan
 
 DEVICE u32 warp_sum(u32 x) { return __reduce_add_sync(ALL_LANES, x); }
 
-DEVICE u32 warp_inclusive_sum(u32 x) {
+// It holds in the first GROUP lanes.
+template <int GROUP = 32> DEVICE u32 warp_inclusive_sum(u32 x) {
 #pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
+  for (int step = 1; step < GROUP; step *= 2) {
     const u32 below = __shfl_up_sync(ALL_LANES, x, step);
     if (lane_id() >= step) x += below;
   }

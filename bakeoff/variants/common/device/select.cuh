@@ -56,6 +56,20 @@ template <int BLOCK> struct Select {
     });
   }
 
+  // The same for fewer than 65,536 items in registers. A second visit is then free, so a warp reserves its places once.
+  template <class Each> DEVICE void take_held(Each each, u32 count, u32 k, Item* list) {
+    const Cut cut = narrow(keys_of(each), count, k, 0);
+    u32 counts = 0;  // ahead | tied << 16
+    each([&](Item item) { counts += item.key() < cut.low ? 1 : u32(item.key() <= cut.high) << 16; });
+    const u32 through = warp_inclusive_sum(counts);
+    const u32 before = shuffle(lane_id() == 31 ? atomicAdd(&ahead, through) : 0, 31) + through - counts;
+    u32 next_ahead = before % 65536, next_tied = k - cut.wanted + before / 65536;
+    each([&](Item item) {
+      const u32 place = item.key() < cut.low ? next_ahead++ : item.key() <= cut.high ? next_tied++ : k;
+      if (place < k) list[place] = item;
+    });
+  }
+
   // A bound that `rank` to `rank + slack` of the items do not exceed. Equal keys are split by their index.
   template <class Each> DEVICE Item bound(Each each, u32 count, u32 rank, u32 slack) {
     const Cut cut = narrow(keys_of(each), count, rank, slack);

@@ -97,9 +97,14 @@ struct Task {
   DEVICE u32 length(i64) const { return n; }
 #endif
 
+  // A short kernel gains from the macro DENSE_ROWS, which leaves out the code for other layouts.
   DEVICE Row row(i64 number) const {
+#if DENSE_ROWS
+    return {x + number * rows.strides[0], values + number * k, indices + number * k, 1, 1, Key(flip & LAST_KEY), length(number)};
+#else
     const i64 output = rows.output_offset(number, k);
     return {x + rows.offset(number), values + output, indices + output, rows.step, rows.inner, Key(flip & LAST_KEY), length(number)};
+#endif
   }
 };
 
