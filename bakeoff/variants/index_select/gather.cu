@@ -66,16 +66,23 @@ template <int ROWS> DEVICE void gather_rows(const Unit* x, Unit* out, Index inde
   if (!in_range(chosen, n)) return;
   x += chosen * rows.step, out += place * rows.inner;
 
-  Pack<Unit, ROWS> loaded;
+  Unit loaded[ROWS];
+  if (rows.dims == 1) {  // tested once, since each jump over the general code would miss the instruction cache
 #pragma unroll
-  for (int r = 0; r < ROWS; r++) loaded.at[r] = __ldg(x + rows.offset(least(first_row + r, rows.count - 1)));
-  if (rows.inner % ROWS == 0) {
-    *reinterpret_cast<Pack<Unit, ROWS>*>(out + rows.output_offset(first_row, count)) = loaded;
+    for (int r = 0; r < ROWS; r++) loaded[r] = __ldg(x + least(first_row + r, rows.count - 1) * rows.strides[0]);
+  } else {
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) loaded[r] = __ldg(x + rows.offset(least(first_row + r, rows.count - 1)));
+  }
+  if (rows.inner == 1) {
+#pragma unroll
+    for (int r = 0; r < ROWS; r++)
+      if (first_row + r < rows.count) out[(first_row + r) * count] = loaded[r];
     return;
   }
 #pragma unroll
   for (int r = 0; r < ROWS; r++)
-    if (first_row + r < rows.count) out[rows.output_offset(first_row + r, count)] = loaded.at[r];
+    if (first_row + r < rows.count) out[rows.output_offset(first_row + r, count)] = loaded[r];
 }
 
 KERNEL(THREADS) gather_two_rows(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {

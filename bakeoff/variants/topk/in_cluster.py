@@ -17,7 +17,7 @@ MOST_BLOCKS = 8
 # These were fitted to 500 random shapes on an H100. The work on a row counts its bytes, and this many for each winner.
 _WINNER_BYTES = 32
 # The least work for which a cluster of each size pays. A pair pays only where more blocks would not find room.
-_WORK_FOR_BLOCKS = {8: 2**18, 4: 2**17, 2: 2**20}
+_WORK_FOR_BLOCKS = {8: 2**17, 4: 2**16, 2: 2**20}
 # A thread reads at least this much, and a block of 1024 threads pays from this much on.
 _THREAD_BYTES, _LARGEST_BLOCK_BYTES = 128, 2**18
 # Up to this many elements in all, the device has threads to spare for selecting from whole rows.

@@ -11,16 +11,18 @@ struct Rows {
   i64 dims;   // in use below: the other dimensions, merged where they can be, innermost first
   i64 sizes[OUTER_DIMS], strides[OUTER_DIMS];
 
-  // The loop is not unrolled, since a jump over much code misses the instruction cache, which shows in a short kernel.
+  // Unrolled, since a variable index would make each thread copy this struct to local memory.
   DEVICE i64 offset(i64 row) const {
-    i64 offset = 0, stride = strides[0];
-#pragma unroll 1
-    for (int d = 1; d < dims; stride = strides[d++]) {
-      const i64 outer = divide(row, sizes[d - 1]);
-      offset += (row - outer * sizes[d - 1]) * stride;
+    if (dims == 1) return row * strides[0];
+    i64 offset = 0;
+#pragma unroll
+    for (int d = 0; d < OUTER_DIMS; d++) {
+      if (d >= dims) break;
+      const i64 outer = d + 1 < dims ? divide(row, sizes[d]) : 0;
+      offset += (row - outer * sizes[d]) * strides[d];
       row = outer;
     }
-    return offset + row * stride;
+    return offset;
   }
 
   // Where a row starts in a contiguous output whose dim has this length. Its step there is `inner`.

@@ -60,13 +60,15 @@ template <int BLOCK> struct Select {
   template <class Each> DEVICE void take_held(Each each, u32 count, u32 k, Item* list) {
     const Cut cut = narrow(keys_of(each), count, k, 0);
     u32 counts = 0;  // ahead | tied << 16
-    each([&](Item item) { counts += item.key() < cut.low ? 1 : u32(item.key() <= cut.high) << 16; });
+    each([&](Item item) { counts += u32(item.key() <= cut.high) << (item.key() < cut.low ? 0 : 16); });
     const u32 through = warp_inclusive_sum(counts);
     const u32 before = shuffle(lane_id() == 31 ? atomicAdd(&ahead, through) : 0, 31) + through - counts;
     u32 next_ahead = before % 65536, next_tied = k - cut.wanted + before / 65536;
     each([&](Item item) {
-      const u32 place = item.key() < cut.low ? next_ahead++ : item.key() <= cut.high ? next_tied++ : k;
-      if (place < k) list[place] = item;
+      const bool is_ahead = item.key() < cut.low, passes = item.key() <= cut.high;
+      const u32 place = is_ahead ? next_ahead : next_tied;
+      if (passes & (place < k)) list[place] = item;
+      next_ahead += is_ahead, next_tied += passes & !is_ahead;
     });
   }
 
