@@ -16,9 +16,10 @@ INDEX = cuda.Struct(data="pointer", step="int64")
 _THREADS = 256
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
-# With an index for every this many bytes, few cache lines are unwanted. The range of counts is what a block or two
-# can hold in registers and keep its threads busy with.
-_STREAMING_WITHIN_BYTES, _STREAMED_FROM, _MOST_STREAMED = 32, 1024, 32768
+# With an index for every this many bytes, few cache lines are unwanted. A row of a few lines stays in the L1 cache.
+_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 24, 4096
+# The fewest indices that keep a block's threads busy, and the most that it holds in registers.
+_STREAMED_FROM, _BLOCK_INDICES = 1024, 16384
 
 
 @variant("index_select", devices="cuda", dtypes=DType, accepts=["index_dtype", "index_layout"], unavailable=no_kernels)
@@ -33,8 +34,8 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
 
     gather, is_large = Gather(x, rows, index, out), out.numel() > SMALL_OUTPUT
     if 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
-        is_transposed = rows.count == rows.inner > 32 and 0 < rows.step < rows.strides[0]
-        if is_large and is_transposed and gather.count >= rows.n:
+        is_transposed = rows.count == rows.inner > 8 and 0 < rows.step < rows.strides[0]
+        if is_transposed and gather.count >= 2 * rows.n and out.numel() > 8 * SMALL_OUTPUT:
             gather = gather.with_dense_slices()
         gather.by_slices()
     elif is_large and gather.can_stream():
@@ -51,7 +52,7 @@ class Gather:
         self.x, self.rows, self.index, self.out, self.count = x, rows, index, out, index.numel()
 
     def with_dense_slices(self) -> "Gather":
-        """The same call on a contiguous copy of a transposed matrix, which pays if most slices are wanted."""
+        """The same call on a contiguous copy of a transposed matrix, which pays if slices are wanted several times."""
         rows = self.rows
         slices = Rows(rows.n, rows.count, rows.strides[0], 1, (rows.n,), (rows.step,))
         dense = transpose.move("to_dense", self.x, self.x.new_empty(rows.n, rows.count), slices)
@@ -60,8 +61,7 @@ class Gather:
     def by_slices(self) -> None:
         size, units = _in_widest_units(self.rows, self.x.itemsize, self.x.alignment)
         total = self.count * units.count
-        suits_single_units = size == 16 or total <= SMALL_OUTPUT or self.rows.strides[0] > self.rows.step
-        if units.count == units.inner and total < 2**31 and suits_single_units:
+        if units.count == units.inner and total < 2**31 and (size == 16 or total <= SMALL_OUTPUT):
             sizes = units.n, units.step, units.strides[0], units.inner, total
             self._launch("gather_units", divide_up(total, _THREADS), *sizes, unit_bytes=size)
         else:
@@ -78,8 +78,12 @@ class Gather:
         """Whether to read whole rows: dense and aligned ones, enough to fill the device, with few lines unwanted."""
         x, rows, count = self.x, self.rows, self.count
         aligned = x.alignment == 16 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
-        wanted = _STREAMED_FROM <= count <= _MOST_STREAMED and count * _STREAMING_WITHIN_BYTES >= rows.n * x.itemsize
-        return aligned and wanted and rows.step == rows.inner == 1 and rows.count >= cuda.gpu_of(x).multiprocessors
+        row_bytes, batches = rows.n * x.itemsize, divide_up(count, _BLOCK_INDICES)
+        wanted = count >= _STREAMED_FROM and _CACHED_BYTES < row_bytes <= count * _STREAMING_WITHIN_BYTES
+        # Each batch of indices reads the row again.
+        pays = (batches <= 2 or row_bytes <= 4 * _BLOCK_INDICES) and count < 2**31
+        fills = 2 * rows.count * batches >= cuda.gpu_of(x).multiprocessors
+        return aligned and wanted and pays and fills and rows.step == rows.inner == 1
 
     def by_streaming(self) -> None:
         rows, count, itemsize = self.rows, self.count, self.x.itemsize

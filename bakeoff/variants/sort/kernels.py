@@ -60,7 +60,11 @@ def by_sample_sort(x: Buffer, dim: int, descending: bool) -> Outputs:
     return _sort_dense_rows(sample_sort.order, x, dim, descending)
 
 
-@_cuda_variant(name="two_level_sample_sort", supports=_up_to(two_levels.longest))
+def _suits_two_levels(case: Case) -> bool:
+    return case.n >= two_levels.SHORTEST and _up_to(two_levels.longest)(case)
+
+
+@_cuda_variant(name="two_level_sample_sort", supports=_suits_two_levels)
 @planned
 def by_two_levels(x: Buffer, dim: int, descending: bool) -> Outputs:
     return _sort_dense_rows(lambda task, _: two_levels.sort(task), x, dim, descending)

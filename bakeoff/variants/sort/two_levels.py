@@ -17,6 +17,8 @@ _JOB_BYTES, _WINDOW_BYTES = 32, 16
 # Samples for each part. With the fewest, about one part in 1,000 is twice as long as the mean.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 64
 _FEWEST_PARTS = 64
+# Each row has tables of its own, which would outweigh a shorter one.
+SHORTEST = 16384
 
 
 def _most_parts(shape: Shape) -> int:

@@ -61,11 +61,13 @@ def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
     is_dense = rows.step == rows.inner == width and rows.strides == (1, n * width)
     if is_dense and not is_small and line_bytes < 32 and 128 <= n * line_bytes <= short.TILE_BYTES // 4:
         return short.in_small_groups(x, out, rows)
-    if n <= 32 or (n <= 1024 and rows.count >= 128 * n):
+    if n <= 32 or (n <= 1024 and rows.count * min(x.itemsize, 4) >= 512 * n):
         return short.in_columns(x, out, rows)
     if n <= 1024 and width <= 16:
         return short.along_rows(x, out, rows)
-    in_vectors = rows.strides[0] == 1 and rows.step >= width and not (is_small and line_bytes > 16)
+    # A tile of vectors ends with a line, which wastes too much of a short one with a gap after it.
+    has_gaps = rows.step > width and (line_bytes < 16 or (line_bytes < 64 and rows.count > width))
+    in_vectors = rows.strides[0] == 1 and rows.step >= width and not has_gaps and not (is_small and line_bytes > 16)
     return _sum_tiles(x, out, rows, in_vectors, most_threads=128 if rows.count >= n and not is_small else _THREADS)
 
 
