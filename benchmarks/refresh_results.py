@@ -21,7 +21,7 @@ from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.worker import Setup, Worker
 
 ROOT = Path(__file__).parents[1]
-PLUGIN = "examples/dropins.py"
+PLUGIN, SPECS = "examples/dropins.py", "benchmarks/specs"
 # A run of more cases keeps its medians and intervals but not its samples, so that results/ stays under 20 MB.
 MOST_WITH_SAMPLES = 100
 
@@ -33,50 +33,52 @@ class Run(NamedTuple):
     seed: int = 0
     every: int = 1
     timer: str | None = None
+    seeds: int = 1
 
     def command(self, name: str) -> str:
         words = ["bakeoff", "sweep", *self.specs.split(), f"--out=results/{name}.db", f"--seed={self.seed}"]
         words += [f"--shard=1/{self.every}", *(f"--set={setting}" for setting in self.settings.split())]
         words += [f"--timer={self.timer}"] if self.timer else []
+        words += [f"--seeds={self.seeds}"] if self.seeds > 1 else []
         words += [f"--plugin={PLUGIN}"] if "dropin" in self.variants else []
         return shlex.join([*words, *(f"--variant={variant}" for variant in self.variants.split())])
 
 
 # The shipped tables choose among these. The others need nvcc, or were seldom the fastest on the named specs.
-TOPK = "torch one_read[chunk_kb=32] fused_block warp_select warp_sort best_one"
-WALL_SORT = "torch in_registers one_block sample_sort"
-SORT = f"{WALL_SORT} merge_path[block=256,work=8]"
-SUM, SELECT = "torch cooperative", "torch vector_gather"
+TOPK = "torch in_cluster one_read[chunk_kb=32] fused_block thread_each warp_select warp_sort best_one"
+SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort"
+SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
 ANYWHERE = "sort_slice divide_conquer divide_conquer_any"
 RANDOM = "topk-random sort-random sum-random index-select-random"
 
 RUNS = {
-    "h100-topk-named": Run("topk-named", f"{TOPK} one_read {RADIX} cub {ANYWHERE}"),
+    "h100-topk-named": Run("topk-named", f"{TOPK} {RADIX} cub {ANYWHERE}"),
     "h100-topk-decode": Run("topk-decode", f"{TOPK} cub"),
-    "h100-topk-unsorted": Run("topk-named", f"{TOPK} one_read cub", "sorted=false"),
     "h100-topk-patterns": Run("topk-patterns", TOPK),
-    "h100-topk-random": Run("topk-random", TOPK),
+    "h100-topk-random": Run("topk-random", TOPK, every=2),
     "h100-topk-grid": Run("topk-grid", f"torch {RADIX} one_read[chunk_kb=32] fused_block[threads=512] warp_select"),
+    "h100-topk-seeds": Run(f"{SPECS}/h100-topk-seeds.toml", "one_read[chunk_kb=32] in_cluster", seeds=300),
+    "h100-topk-varlen-named": Run("topk-varlen-named", VARLEN),
+    "h100-topk-varlen-random": Run("topk-varlen-random", VARLEN, every=2),
     "h100-sort-named": Run("sort-named", f"{SORT} merge_path cub thrust"),
-    "h100-sort-random": Run("sort-random", SORT),
+    "h100-sort-long": Run(f"{SPECS}/h100-sort-long.toml", f"{SORT} cub"),
+    "h100-sort-random": Run("sort-random", SORT, every=2),
     "h100-sum-named": Run("sum-named", f"{SUM} block_per_outputs"),
+    "h100-sum-last": Run(f"{SPECS}/h100-sum-last.toml", SUM),
     "h100-sum-random": Run("sum-random", SUM),
     "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
     "h100-index-select-random": Run("index-select-random", SELECT),
-    "h100-wide": Run("benchmarks/specs/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
-    "h100-sort-wall": Run("sort-random benchmarks/specs/h100-sort-wide.toml", WALL_SORT, timer="wall"),
-    "h100-topk-fresh": Run("topk-random", f"{TOPK} one_read {RADIX}", seed=1, every=4),
-    "h100-sort-fresh": Run("sort-random", f"{SORT} merge_path", seed=1, every=3),
-    "h100-sort-fresh-wall": Run("sort-random", f"{SORT} merge_path", seed=1, every=3, timer="wall"),
-    "h100-dropin-named": Run("topk-named sort-named sum-named index-select-named", "torch dropin"),
-    "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=3, every=2, timer="wall"),
+    "h100-wide": Run(f"{SPECS}/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
+    "h100-topk-fresh": Run("topk-random", TOPK, seed=1, every=8),
+    "h100-sort-fresh": Run("sort-random", SORT, seed=1, every=6),
+    "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=3, every=8, timer="wall"),
     "cpu-topk-quick": Run("topk-quick", f"torch numba_threshold numba_network numpy_packed {ANYWHERE}"),
     "cpu-sort-quick": Run("sort-quick", "torch numba_radix numpy_packed numba_merge_path"),
     "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),
     "cpu-index-select-quick": Run("index-select-quick index-select-large", "torch numba_gather contiguous_first"),
-    "cpu-wide": Run("benchmarks/specs/cpu-wide.toml", ON_CPU),
+    "cpu-wide": Run(f"{SPECS}/cpu-wide.toml", ON_CPU),
 }
 
 
@@ -84,7 +86,8 @@ def measure(worker: Worker, run: Run, out: Path) -> None:
     start, overrides = time.monotonic(), parse_overrides(run.settings.split())
     cases = read_specs(run.specs.split(), worker.catalogue().ops, seed=run.seed, overrides=overrides)[:: run.every]
     ops, names = {case.op for case in cases}, run.variants.split()
-    with open_sweep([worker], ops, out, names=names, timer=run.timer, timeout=60, progress=Findings()) as sweep:
+    options = {"names": names, "timer": run.timer, "seeds": run.seeds}
+    with open_sweep([worker], ops, out, timeout=60, progress=Findings(), **options) as sweep:
         sweep.measure(cases)
         print(
             f"{out}: {len(cases)} cases, {sweep.findings(cases)} findings, {time.monotonic() - start:.0f} s", flush=True

@@ -1,0 +1,44 @@
+"""`topk_varlen` against our dense top-k on as many valid elements, in device time with a cold cache. It needs a GPU.
+
+python benchmarks/ragged_rows.py
+"""
+
+import statistics
+from functools import partial
+
+import torch
+
+from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.core.plugins import load_plugins
+from bakeoff.harness.machine import Device
+from bakeoff.harness.timing.timers import ColdTimer
+
+LONGEST = 131_072
+DENSE = ["in_cluster", "one_read[chunk_kb=32]", *(f"fused_block[threads={threads}]" for threads in (128, 512, 1024))]
+
+
+def main():
+    load_plugins()
+    device, ratios = Device("cuda"), []
+    torch.manual_seed(0)
+
+    def cold_us(variant, *arguments):
+        variant.call(*arguments)
+        return statistics.median(ColdTimer(partial(variant.call, *arguments), device).sample(9))
+
+    for rows in (1, 4, 16, 32, 64, 128, 256, 1024):
+        for k in (512, 1024, 2048):
+            x = torch.randn(rows, LONGEST, device="cuda")
+            lengths = torch.randint(LONGEST + 1, [rows], device="cuda", dtype=torch.int32)
+            ragged = cold_us(REGISTRY.variants["topk_varlen", "in_cluster"], x, lengths, k)
+            n = max(int(lengths.sum()) // rows, k)
+            case = REGISTRY.ops["topk"].signature.case({"shape": [rows, n], "k": k, "sorted": False})
+            variants = [one for name in DENSE if (one := REGISTRY.variants["topk", name]).supports(case)]
+            dense = min(cold_us(variant, x[:, :n].contiguous(), k, 1, True, False) for variant in variants)
+            ratios.append(ragged / dense)
+            print(f"{rows} rows of {n} on average, k = {k}: {ragged:.1f} us, dense {dense:.1f} us, {ratios[-1]:.2f}x")
+    print(f"{statistics.geometric_mean(ratios):.2f}x the dense time, and {max(ratios):.2f}x at worst")
+
+
+if __name__ == "__main__":
+    main()
