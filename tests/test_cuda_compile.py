@@ -1,6 +1,9 @@
 """NVRTC compiles every kernel, with no GPU. And the emulator, which runs them, does notice faults."""
 
+import os
 import struct
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -65,6 +68,22 @@ def test_arguments_take_the_declared_sizes(write, gpu):
         module.launch("f", 1, 32, out)
     with pytest.raises(cuda.CudaError, match="grid"):
         module.launch("f", (1, 65536), 32, out, -3, 0.5, 1, 0.1, bytes(8), None)
+
+
+def test_several_threads_can_make_the_first_compile_of_a_process(write, tmp_path):
+    source = write("f.cu", 'extern "C" __global__ void f(int* out) { *out = N; }')
+    script = f"""if True:
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        from bakeoff.harness.cuda import Program
+
+        def build(number):
+            time.sleep(0.02 * number)
+            return Program({source!r}).build("sm_90", {{"N": number}})
+
+        assert len(set(ThreadPoolExecutor(24).map(build, range(24)))) == 24
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"BAKEOFF_CACHE": str(tmp_path)})
 
 
 def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write, emulated):

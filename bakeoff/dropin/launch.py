@@ -30,9 +30,7 @@ def is_watched() -> bool:
 
 def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
-    if is_watched():
-        return None
-    if forward_ad._current_level >= 0 or x.is_neg():
+    if is_watched() or forward_ad._current_level >= 0 or x.is_neg():
         return None
     if choice.may_vary and torch.are_deterministic_algorithms_enabled():
         return None

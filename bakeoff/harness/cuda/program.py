@@ -1,6 +1,7 @@
 """Device code, compiled by NVRTC. It needs no CUDA toolkit, and compiling needs no GPU."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from bakeoff.harness.cuda.source import CompileError, Defines, Source
 from bakeoff.harness.plans import Buffer
 
 _OPTIONS = {"std": "c++17", "lineinfo": True, "device_as_default_execution_space": True}
+# cuda.core takes on the __spec__ of a finished submodule as it loads, so a second thread would not wait for the rest.
+_IMPORTING = threading.Lock()
 
 
 @cache
@@ -75,7 +78,8 @@ class Program(Source):
         return json.loads(self._cached(".json", [cubin.name, kinds.KIND_OF], ask).read_text())
 
     def _compile(self, arch: str, defines: Defines, appendix: str = "") -> bytes:
-        from cuda import core, pathfinder
+        with _IMPORTING:
+            from cuda import core, pathfinder
 
         folders = filter(None, [self.path.parent, pathfinder.find_nvidia_header_directory("cudart")])
         options = core.ProgramOptions(

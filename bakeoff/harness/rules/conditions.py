@@ -48,9 +48,10 @@ def negated(condition: str) -> str:
     return spelt(ast.UnaryOp(ast.Not(), node))
 
 
-def terms(condition: str, kind: type[ast.boolop] = ast.And) -> list[str]:
+@lru_cache(maxsize=4096)
+def terms(condition: str, kind: type[ast.boolop] = ast.And) -> tuple[str, ...]:
     node = parse(condition)
-    return list(map(spelt, node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, kind) else [node]))
+    return tuple(map(spelt, node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, kind) else [node]))
 
 
 def all_of(*conditions: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from bakeoff.harness.core import BASELINE, InvalidArgument, Signature
@@ -56,7 +57,7 @@ class Function:
     def parameters(self) -> list[Parameter]:
         return [*self.facts.parameters, Parameter("graph", "bool", False)]
 
-    @property
+    @cached_property
     def definitions(self) -> dict[str, str]:
         """Those that its body needs."""
         return self.facts.needed_by(_conditions(self.body))
@@ -75,7 +76,7 @@ class Function:
     def last_resort(self) -> str:
         return self.trees[0].last_resort
 
-    @property
+    @cached_property
     def body(self) -> list[Statement]:
         *first, last = map(_statements, self.trees)
         return [*(If("graph", statements) for statements in first), *last]
