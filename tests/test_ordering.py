@@ -85,6 +85,11 @@ def test_two_levels_with_parts_of_many_buckets_and_of_one(values, parts, gpu):
     check_order(in_two_levels(parts), gpu, [20000, 2], dim=0, values=values, largest=False, dtype="int64")
 
 
+def test_two_levels_on_rows_in_batches(gpu, monkeypatch):
+    monkeypatch.setattr(two_levels, "BATCH_ELEMENTS", 30_000)
+    check_order(in_two_levels(8), gpu, [5, 17_001])
+
+
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("experts", [1, 8, 512, 1022, 1023])
 def test_two_levels_on_keys_with_a_small_range_and_outliers_that_the_sample_misses(experts, descending, gpu):

@@ -127,6 +127,7 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
             for count in (1, 33, 1500)
             for layout in ("contiguous", "permuted", "stepped")
         ),
+        ([999, 13], 0, 100, "transposed"),
         ([140, 5008], 1, 1500, "contiguous"),
         ([99, 65], 0, 300, "offset:1"),
     ]

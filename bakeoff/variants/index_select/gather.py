@@ -17,7 +17,7 @@ _THREADS = 256
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
 # With an index for every this many bytes, few cache lines are unwanted. A row of a few lines stays in the L1 cache.
-_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 24, 4096
+_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 32, 4096
 # The fewest indices that keep a block's threads busy, and the most that it holds in registers.
 _STREAMED_FROM, _BLOCK_INDICES = 1024, 16384
 
@@ -26,23 +26,38 @@ _STREAMED_FROM, _BLOCK_INDICES = 1024, 16384
 @planned
 def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
     x, rows = with_rows(x, dim)
-    out = x.new_empty(resized(x.shape, dim, index.numel()))
-    if not out.numel():
-        return out
+    count, shape = index.numel(), resized(x.shape, dim, index.numel())
+    if not count * rows.count:
+        return x.new_empty(shape)
     if not rows.n:
         raise IndexError("index_select: an index is out of range, since the dim is empty")
 
-    gather, is_large = Gather(x, rows, index, out), out.numel() > SMALL_OUTPUT
-    if 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
-        is_transposed = rows.count == rows.inner > 8 and 0 < rows.step < rows.strides[0]
-        if is_transposed and gather.count >= 2 * rows.n and out.numel() > 8 * SMALL_OUTPUT:
-            gather = gather.with_dense_slices()
+    is_large = count * rows.count > SMALL_OUTPUT
+    is_transposed = rows.count == rows.inner > 8 and len(rows.sizes) == 1 and 0 < rows.step < rows.strides[0]
+    if is_transposed and is_large and _shares_cache_lines(rows, x.itemsize, count):
+        by_rows = Gather(x, rows._replace(inner=1), index, x.new_empty(rows.count, count))
+        by_rows.by_rows(many=False)
+        return transpose.from_rows(by_rows.out, shape, dim)
+
+    gather = Gather(x, rows, index, x.new_empty(shape))
+    if is_transposed and count >= 2 * rows.n and count * rows.count > 8 * SMALL_OUTPUT:
+        gather.with_dense_slices().by_slices()
+    elif 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
         gather.by_slices()
     elif is_large and gather.can_stream():
         gather.by_streaming()
     else:
         gather.by_rows(many=is_large)
-    return out
+    return gather.out
+
+
+def _shares_cache_lines(rows: Rows, itemsize: int, count: int) -> bool:
+    """Whether to gather a transposed source a row at a time, so that indices which hit one cache line fetch it once.
+
+    That pays for transposing the result if the source is too large for the cache, and much larger than the result.
+    """
+    row_bytes = rows.n * rows.step * itemsize
+    return row_bytes * rows.count >= 128 * SMALL_OUTPUT and row_bytes <= 128 * count and 8 * count <= rows.n
 
 
 class Gather:
@@ -79,7 +94,7 @@ class Gather:
         x, rows, count = self.x, self.rows, self.count
         aligned = x.alignment == 16 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
         row_bytes, batches = rows.n * x.itemsize, divide_up(count, _BLOCK_INDICES)
-        wanted = count >= _STREAMED_FROM and _CACHED_BYTES < row_bytes <= count * _STREAMING_WITHIN_BYTES
+        wanted = count >= _STREAMED_FROM and _CACHED_BYTES < row_bytes < count * _STREAMING_WITHIN_BYTES
         # Each batch of indices reads the row again.
         pays = (batches <= 2 or row_bytes <= 4 * _BLOCK_INDICES) and count < 2**31
         fills = 2 * rows.count * batches >= cuda.gpu_of(x).multiprocessors

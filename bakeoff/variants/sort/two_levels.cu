@@ -24,6 +24,7 @@ struct Plan {
   Job* bucket_jobs; // [row][most_buckets]
   Item* splitters;  // [row][most_buckets]
   u16* starts;      // [row][most_tiles][MOST_BUCKETS + 1]
+  u32 first_row;    // of the rows that this chain of launches sorts
   u32 parts, oversampling, segments, segment_length, most_tiles, most_buckets;
 };
 
@@ -33,7 +34,7 @@ KERNEL(THREADS, 1024 / THREADS) choose_parts(Task task, Plan plan) {
   const u32 samples = least(task.n, plan.parts * plan.oversampling);
   Item* dividers = plan.dividers + u64(blockIdx.x) * plan.parts;
   if (threadIdx.x < plan.parts && threadIdx.x * plan.oversampling >= samples) dividers[threadIdx.x] = padding();
-  sort_sample(Lists{}, task.row(blockIdx.x), 0, task.n, samples, [&](u32 rank, Item item) {
+  sort_sample(Lists{}, task.row(plan.first_row + blockIdx.x), 0, task.n, samples, [&](u32 rank, Item item) {
     if (rank % plan.oversampling == 0) dividers[rank / plan.oversampling] = item;
     if (rank == 0) plan.windows[blockIdx.x].low = item.key();
     if (rank == samples - 1) plan.windows[blockIdx.x].high = item.key();
@@ -54,7 +55,7 @@ KERNEL(THREADS, 1024 / THREADS) count_parts(Task task, Plan plan) {
   __shared__ Tree tree;
   __shared__ u32 counts[PARTS];
   const Segment segment(task, plan);
-  const Row row = task.row(segment.number);
+  const Row row = task.row(plan.first_row + segment.number);
   u16* part_of = plan.part_of + u64(segment.number) * task.n;
   counts[threadIdx.x] = counts[THREADS + threadIdx.x] = 0;
   join_chain();
@@ -111,7 +112,7 @@ KERNEL(THREADS) sum_segments(Plan plan) {
 KERNEL(THREADS, 1024 / THREADS) scatter_to_parts(Task task, Plan plan) {
   __shared__ u32 sums[32];
   const Segment segment(task, plan);
-  const Row row = task.row(segment.number);
+  const Row row = task.row(plan.first_row + segment.number);
   join_chain();
   const Window window = plan.windows[segment.number];
   const u32* totals = plan.totals + u64(segment.number) * PARTS + 2 * threadIdx.x;
@@ -162,7 +163,7 @@ KERNEL(THREADS, 1024 / THREADS) split_parts(Task task, Plan plan) {
 
   Item* splitters = plan.splitters + u64(number) * plan.most_buckets + job.first_bucket;
   const Lists list{plan.lists + u64(number) * task.n + job.begin, nullptr, 0};
-  sort_sample(list, task.row(number), 0, job.count, job.buckets * OVERSAMPLING, [&](u32 rank, Item item) {
+  sort_sample(list, task.row(plan.first_row + number), 0, job.count, job.buckets * OVERSAMPLING, [&](u32 rank, Item item) {
     if (rank % OVERSAMPLING == 0) splitters[rank / OVERSAMPLING] = item;
   });
 }
@@ -193,5 +194,5 @@ KERNEL(THREADS, 1024 / THREADS) sort_parts(Task task, Plan plan) {
     const u16* starts = plan.starts + (u64(number) * plan.most_tiles + job.first_tile + threadIdx.x) * (MOST_BUCKETS + 1) + job.own;
     begin = starts[0], end = starts[1];
   }
-  sort_bucket(task.row(number), task.k, plan.lists + u64(number) * task.n + job.begin, most(job.tiles, 1u), begin, end, job.begin);
+  sort_bucket(task.row(plan.first_row + number), task.k, plan.lists + u64(number) * task.n + job.begin, most(job.tiles, 1u), begin, end, job.begin);
 }

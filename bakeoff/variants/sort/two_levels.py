@@ -1,5 +1,7 @@
 """Rows too long for one level of sample sort, and keys with a small range (two_levels.cu)."""
 
+from functools import partial
+
 from bakeoff.harness import cuda
 from bakeoff.variants.common.ordering import block, sample_sort
 from bakeoff.variants.common.ordering.block import Shape
@@ -11,12 +13,15 @@ PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for 
 PLAN = cuda.Struct(
     **dict.fromkeys(["windows", "dividers", "counts", "totals", "part_of", "lists"], "pointer"),
     **dict.fromkeys(["tile_jobs", "bucket_jobs", "splitters", "starts"], "pointer"),
-    **dict.fromkeys(["parts", "oversampling", "segments", "segment_length", "most_tiles", "most_buckets"], "uint32"),
+    **dict.fromkeys(["first_row", "parts", "oversampling", "segments", "segment_length"], "uint32"),
+    **dict.fromkeys(["most_tiles", "most_buckets"], "uint32"),
 )
 _JOB_BYTES, _WINDOW_BYTES = 32, 16
 # Samples for each part. With the fewest, about one part in 1,000 is twice as long as the mean.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 64
-_FEWEST_PARTS = 64
+_FEWEST_PARTS, _LONGEST_PART = 64, 2**20
+# Rows are sorted in batches of about this many elements, which is enough to fill the device. They share one workspace.
+BATCH_ELEMENTS = 2**23
 # Each row has tables of its own, which would outweigh a shorter one.
 SHORTEST = 16384
 
@@ -39,28 +44,30 @@ def choose_parts(task: Task) -> tuple[Shape, int]:
     """The middle shape is quickest, but for items of 12 bytes, and for bytes, which are only counted."""
     shapes = block.fitting(SHAPES, task.x.itemsize, task.gpu)
     preferred = {8: shapes, 1: shapes[-1:]}.get(task.x.itemsize, shapes[1:] or shapes)
-    shape = next((shape for shape in preferred if _reach(shape) >= task.n), shapes[-1])
-    parts = power_of_two_from(divide_up(2 * task.n, sample_sort.reach(shape)))
+    shape = next((shape for shape in preferred if _reach(shape) >= 2 * task.n), shapes[-1])
+    parts = power_of_two_from(divide_up(task.n, min(sample_sort.reach(shape) // 2, _LONGEST_PART)))
     return shape, min(max(parts, _FEWEST_PARTS), _most_parts(shape))
 
 
 def sort(task: Task, setting: tuple[Shape, int] | None = None) -> None:
     """`setting` is the blocks' shape and the number of parts in a row, which is at least 2."""
     shape, parts = setting or choose_parts(task)
-    rows, n, tile, threads = task.rows.count, task.n, shape.capacity, shape.threads
+    n, tile, threads = task.n, shape.capacity, shape.threads
+    rows = min(divide_up(BATCH_ELEMENTS, n), task.rows.count)
     resident = task.gpu.multiprocessors * 1024 // threads
     segment_length = max(divide_up(n, max(resident // rows, 1) * threads) * threads, tile)
     segments, most_tiles, most_buckets = divide_up(n, segment_length), n // tile + parts, 2 * n // tile + parts
-    plan = PLAN(
+    plan_from = partial(
+        PLAN,
         windows=task.workspace(rows * _WINDOW_BYTES),
-        dividers=task.new_items(parts),
+        dividers=task.workspace(rows * parts * task.item_bytes),
         counts=task.workspace(rows * segments * 2 * threads * 4),
         totals=task.workspace(rows * 2 * threads * 4),
         part_of=task.workspace(rows * n * 2),
-        lists=task.new_items(n),
+        lists=task.workspace(rows * n * task.item_bytes),
         tile_jobs=task.workspace(rows * most_tiles * _JOB_BYTES),
         bucket_jobs=task.workspace(rows * most_buckets * _JOB_BYTES),
-        splitters=task.new_items(most_buckets),
+        splitters=task.workspace(rows * most_buckets * task.item_bytes),
         starts=task.workspace(rows * most_tiles * (tile // sample_sort.OVERSAMPLING + 1) * 2),
         parts=parts,
         oversampling=min(tile // parts, _MOST_SAMPLES),
@@ -70,13 +77,16 @@ def sort(task: Task, setting: tuple[Shape, int] | None = None) -> None:
         most_buckets=most_buckets,
     )
 
-    module, arguments = task.load(PROGRAM, **shape.defines), (threads, task.packed, plan)
+    module = task.load(PROGRAM, **shape.defines)
     sorting, grouping = shape.block_sort_bytes(task.x.itemsize), sample_sort.grouping_bytes(task, shape)
     scattering = max(tile * (task.item_bytes + 2) + 8 * threads, 4 * tile + threads * threads // 8) + 8 * threads + 128
-    module.launch("choose_parts", rows, *arguments, shared=sorting)
-    module.launch("count_parts", rows * segments, *arguments, overlap=True)
-    module.launch("sum_segments", rows * 2 * threads // 32, threads, plan, overlap=True)
-    module.launch("scatter_to_parts", rows * segments, *arguments, shared=scattering, overlap=True)
-    module.launch("split_parts", rows * parts, *arguments, shared=sorting, overlap=True)
-    module.launch("group_parts", rows * most_tiles, *arguments, shared=grouping, overlap=True)
-    module.launch("sort_parts", rows * most_buckets, *arguments, shared=sorting, overlap=True)
+    for first_row in range(0, task.rows.count, rows):
+        batch, plan = min(rows, task.rows.count - first_row), plan_from(first_row=first_row)
+        arguments = threads, task.packed, plan
+        module.launch("choose_parts", batch, *arguments, shared=sorting)
+        module.launch("count_parts", batch * segments, *arguments, overlap=True)
+        module.launch("sum_segments", batch * 2 * threads // 32, threads, plan, overlap=True)
+        module.launch("scatter_to_parts", batch * segments, *arguments, shared=scattering, overlap=True)
+        module.launch("split_parts", batch * parts, *arguments, shared=sorting, overlap=True)
+        module.launch("group_parts", batch * most_tiles, *arguments, shared=grouping, overlap=True)
+        module.launch("sort_parts", batch * most_buckets, *arguments, shared=sorting, overlap=True)

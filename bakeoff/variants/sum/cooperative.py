@@ -62,7 +62,9 @@ def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
     if is_dense and not is_small and line_bytes < 32 and 128 <= n * line_bytes <= short.TILE_BYTES // 4:
         return short.in_small_groups(x, out, rows)
     if n <= 32 or (n <= 1024 and rows.count * min(x.itemsize, 4) >= 512 * n):
-        return short.in_columns(x, out, rows)
+        has_whole_vectors = rows.strides[0] == 1 and line_bytes % 16 == 0 and _is_aligned(x, rows)
+        fills_the_device = rows.count * x.itemsize >= 4 * short.MANY_OUTPUTS
+        return (short.in_column_vectors if has_whole_vectors and fills_the_device else short.in_columns)(x, out, rows)
     if n <= 1024 and width <= 16:
         return short.along_rows(x, out, rows)
     # A tile of vectors ends with a line, which wastes too much of a short one with a gap after it.

@@ -9,6 +9,18 @@ DEVICE Sum across_lanes(Sum sum, u32 lane_bits) {
   return sum;
 }
 
+// Rows that lie side by side, in whole vectors: a thread makes a vector of outputs.
+KERNEL(THREADS) sum_column_vectors(const Bits* x, Result* out, Rows rows, i64 n) {
+  const i64 output = (i64(blockIdx.x) * THREADS + threadIdx.x) * VECTOR;
+  if (output >= rows.count) return;
+  Sum sums[VECTOR] = {};
+  accumulate(sums, x + rows.offset(output), rows.step, n);
+  Pack<Result, VECTOR> results;
+#pragma unroll
+  for (int e = 0; e < VECTOR; e++) results.at[e] = narrow(sums[e]);
+  *reinterpret_cast<Pack<Result, VECTOR>*>(out + output) = results;
+}
+
 // Any layout. A thread has 16 loads in flight, shared among its outputs.
 template <int OUTPUTS> DEVICE void sum_columns(const Bits* x, Result* out, const Rows& rows, u32 n) {
   constexpr int DEPTH = 16 / OUTPUTS;

@@ -17,6 +17,10 @@ def _launch(kernel: str, threads: int, x: Buffer, *arguments: object) -> None:
     PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]).launch(kernel, divide_up(threads, THREADS), THREADS, x, *arguments)
 
 
+def in_column_vectors(x: Buffer, out: Buffer, rows: Rows) -> None:
+    _launch("sum_column_vectors", rows.count * x.itemsize // 16, x, out, rows.packed, rows.n)
+
+
 def in_columns(x: Buffer, out: Buffer, rows: Rows) -> None:
     four_each = rows.n <= 8 and rows.count >= MANY_OUTPUTS
     kernel, threads = ("sum_four_columns", divide_up(rows.count, 4)) if four_each else ("sum_one_column", rows.count)
