@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from bakeoff.harness.runs.frame import load as load
     from bakeoff.harness.tables.table_file import load_table as load_table
     from bakeoff.harness.tables.table_file import save_table as save_table
+    from bakeoff.harness.trace_json.reader import trace_json as trace_json
 
 __version__ = "0.1.0"
 
@@ -76,6 +77,7 @@ _HOMES = {
     "gate": "harness.api.gating",
     "index_select": "dropin",
     "kernelbench": "harness.kernelbench.reader",
+    "trace_json": "harness.trace_json.reader",
     "kthvalue": "dropin",
     "load": "harness.runs.frame",
     "load_table": "harness.tables.table_file",

@@ -16,7 +16,7 @@ LAYERS = """
     harness.inputs harness.machine
     harness.reference
     harness.checks harness.kernelbench
-    harness.timing
+    harness.timing harness.trace_json
     harness.worker
     harness.cluster
     harness.specs

@@ -12,8 +12,12 @@ from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.files import make_folder
 from bakeoff.harness.core.registry import parse_precision
 from bakeoff.harness.judging.batch import Ledger, paired
+from bakeoff.harness.judging.evaluations import require_room_for_evaluations, write_evaluations
 from bakeoff.harness.judging.judge import Judge, Options
+from bakeoff.harness.judging.kernelbench import KernelBenchJudge
+from bakeoff.harness.judging.trace_json import TraceJsonJudge
 from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement, Judgements
+from bakeoff.harness.trace_json import pairing
 from bakeoff.harness.worker import Worker, WorkerLost
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 from bakeoff.harness.worker.threads import merged
@@ -23,6 +27,7 @@ def check(
     problem: PathLike,
     solutions: Any,
     *,
+    workload: PathLike | None = None,
     set: Any = None,
     max_elements: int | None = None,
     precision: str | None = None,
@@ -31,6 +36,7 @@ def check(
     other_sizes: bool = True,
     out: PathLike | None = None,
     jsonl: PathLike | None = None,
+    evaluations: PathLike | None = None,
     reproducers: PathLike | None = None,
     timer: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -38,25 +44,35 @@ def check(
     on_verdict: Callable[[Judgement], None] = lambda judgement: None,
     **where: Unpack[Where],
 ) -> Judgements:
-    """Judge solutions of KernelBench problems, and time the right ones. Either argument may be a folder.
+    """Judge solutions in the format of KernelBench, FlashInfer-Trace or SOL-ExecBench, and time the right ones.
 
         (judgement,) = bakeoff.check("19_ReLU.py", "mine.py", max_elements=2**20)
         print(judgement.verdict, judgement.speedup)
 
-    The options have the names of the command's flags. `on_verdict` hears of each solution as soon as it is judged.
+    Either argument may be a folder. The options have the names of the command's flags. `on_verdict` hears of each
+    solution as soon as it is judged.
     """
-    pool, pairs = pool_of(where), paired(Path(problem), list(map(Path, listed(solutions))))
+    is_json, pool = pairing.holds_definitions(Path(problem)), pool_of(where)
+    pairs = (pairing.paired if is_json else paired)(Path(problem), list(map(Path, listed(solutions))))
+    judge_class: type[Judge] = TraceJsonJudge if is_json else KernelBenchJudge
+    if not is_json and (workload or evaluations):
+        raise InvalidArgument("--workload and --evaluations are for a definition in JSON, not a KernelBench problem")
+    if evaluations is not None:
+        if not timed:
+            raise InvalidArgument("--evaluations does not go with --untimed, since a pass must have a time")
+        require_room_for_evaluations(Path(evaluations))
     require_positive(max_elements=max_elements, timeout=timeout)
     if pool.ray is not None:
         raise InvalidArgument("check takes several devices, but no ray")
     how = overrides_of(set), max_elements, parse_precision(precision), compile, timed, other_sizes, timer, timeout, seed
-    options, ledger = Options(*how), Ledger(None if jsonl is None else Path(jsonl))
+    options = Options(*how, None if workload is None else Path(workload).resolve())
+    ledger = Ledger(None if jsonl is None else Path(jsonl))
     found = None if reproducers is None else Path(reproducers)
     make_folder(found)
 
     def shift(worker: Worker) -> Iterator[Judgement]:
         with tempfile.TemporaryDirectory() as folder:
-            judge = Judge(worker, options, Path(folder), Path(out or Path(folder, "run.db")), found)
+            judge = judge_class(worker, options, Path(folder), Path(out or Path(folder, "run.db")), found)
             while True:
                 try:
                     path, own = pending.popleft()
@@ -73,13 +89,14 @@ def check(
                     ledger.add(judgement)
                     yield judgement
 
+    def unjudged(path: Path, file: Path, hardware: str) -> Judgement:
+        key = options.key(judge_class.files_of(path, file, options), file, hardware)
+        return Judgement(str(path), str(file), key, hardware=hardware)
+
     with pool.workers() as workers:
-        hardware = workers[0].catalogue().environment["hardware"]
+        environment = workers[0].catalogue().environment
         blank = {
-            path: [
-                Judgement(str(path), str(file), options.key(path, file, hardware), hardware=hardware) for file in files
-            ]
-            for path, files in pairs.items()
+            path: [unjudged(path, file, environment["hardware"]) for file in files] for path, files in pairs.items()
         }
         missing = ((path, [one for one in own if one.key not in ledger.held]) for path, own in blank.items())
         pending = deque((path, own) for path, own in missing if own)
@@ -88,4 +105,7 @@ def check(
             on_verdict(judgement)
         for judgement in merged([shift(worker) for worker in workers]):
             on_verdict(judgement)
-    return Judgements(ledger.held[key] for key in keys)
+    judgements = Judgements(ledger.held[key] for key in keys)
+    if evaluations is not None:
+        write_evaluations(Path(evaluations), judgements, environment)
+    return judgements

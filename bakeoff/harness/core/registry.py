@@ -19,6 +19,8 @@ from bakeoff.harness.core.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
 BASELINE = "torch"
+# The variant that `bakeoff check --compile` adds.
+COMPILED = "torch.compile"
 # Built-in ops that are newer than the first release. If a plugin has an op of the same name, that one counts.
 _YIELDING_OPS = ("topk_varlen",)
 

@@ -37,7 +37,9 @@ def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InvalidArgument(f"{path}: no such file or folder")
     if path.is_file() and path.suffix != ".py":
-        raise InvalidArgument(f"{path}: is not a .py file, as KernelBench's problems and solutions are")
+        raise InvalidArgument(
+            f"{path}: is not a .py file, as those of KernelBench are, or a definition in a .json file"
+        )
     inside = (file for file in sorted(path.rglob("*.py")) if not file.name.startswith((".", "__")))
     if not (files := [path] if path.is_file() else list(inside)):
         raise InvalidArgument(f"{path}: holds no .py file")

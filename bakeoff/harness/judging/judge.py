@@ -1,19 +1,21 @@
-"""Judges the solutions of one problem, in a process that no other problem has used."""
+"""What judging the solutions of one problem takes, whatever its format."""
 
-import ast
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+import statistics
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core import BASELINE, Case, Signature, Status
 from bakeoff.harness.core.files import write_whole
+from bakeoff.harness.core.registry import COMPILED
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.findings import FORMAT_VERSION
@@ -25,7 +27,6 @@ from bakeoff.harness.runs.noise import is_noisy
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Worker, WorkerLost
 
-_COMPILED = "torch.compile"
 _ONLY_IMPRECISE = re.compile(r'; it would pass with precision="(\w+)"')
 _REPRODUCER = '''"""Exits with 1 while the fault stands. As a --plugin, it gives other commands the op."""
 
@@ -49,70 +50,64 @@ class Options:
     timer: str | None
     timeout: float
     seed: int
+    workload: Path | None
 
-    def key(self, problem: Path, solution: Path, hardware: str) -> str:
-        files = [[path.name, hashlib.sha256(path.read_bytes()).hexdigest()] for path in (problem, solution)]
-        return hashlib.sha256(repr([files, solution.parent.name, self, hardware]).encode()).hexdigest()[:16]
+    def key(self, files: Iterable[Path], solution: Path, hardware: str) -> str:
+        """`files` are all that the verdict depends on."""
+        contents = [[path.name, hashlib.sha256(path.read_bytes()).hexdigest()] for path in files]
+        return hashlib.sha256(repr([contents, solution.parent.name, self, hardware]).encode()).hexdigest()[:16]
 
 
-class Judge:
-    """`folder` is for files that are thrown away, `run` gets the times, and `found` the reproducers."""
+class Judge(ABC):
+    """`folder` is for files that are thrown away, `run` gets the times, and `found` the reproducers.
+
+    A subclass knows one format. `reader` is the function of bakeoff that registers its files as an op and variants.
+    """
+
+    reader: ClassVar[str]
 
     def __init__(self, worker: Worker, options: Options, folder: Path, run: Path, found: Path | None) -> None:
         self._worker, self._options, self._folder, self._run, self._found = worker, options, folder, run, found
         self._plugins = worker.setup.plugins
 
+    @staticmethod
+    def files_of(problem: Path, solution: Path, options: Options) -> list[Path]:
+        """All that a verdict depends on."""
+        return [problem, solution]
+
     def judge(self, problem: Path, judgements: Sequence[Judgement]) -> None:
-        """Fills them in. A problem that does not load raises an InvalidArgument."""
-        options, self._problem = self._options, problem
+        """Fills them in, in a process that no other problem has used. A bad problem raises an InvalidArgument."""
+        self._problem = problem
         self._by_name = dict(zip(_names([Path(one.solution) for one in judgements]), judgements, strict=True))
         self._worker.restart(self._plugins)
-        asked = {"fixed": options.set, "max_elements": options.max_elements, "odd": options.other_sizes}
-        sizes = self._ask("sizes", problem=str(problem), **asked)
-        op = self._read(sizes["settings"], list(self._by_name), compile=options.compile and options.timed)
-        about = self._ask("about_the_problem", op=op.name)
-        for judgement in judgements:
-            judgement.mode, judgement.tf32, judgement.sizes = about["mode"], about["tf32"], _sizes(sizes, options)
-            judgement.reason = about["obstacle"]
-        # Even a constant output shows some solutions to be wrong.
-        if not about["obstacle"].startswith("the model"):
-            self._try(op, sizes["settings"], can_tell=not about["obstacle"])
-        for name, judgement in self._by_name.items():
-            judgement.passes_own_check = False
-            with suppress(WorkerLost):
-                judgement.weights = self._ask("weights", op=op.name, variant=name) or ""
-                judgement.passes_own_check = bool(self._ask("passes_their_check", op=op.name, variant=name))
-        if options.timed and self._right():
-            self._time(op, sizes["settings"])
-        if sizes["odd"] and self._right():
-            self._try_other_sizes(sizes["odd"])
+        self._judge()
+
+    @abstractmethod
+    def _judge(self) -> None: ...
+
+    @abstractmethod
+    def _described(self, case: Case) -> str:
+        """The input, in the format's own terms."""
 
     def _right(self) -> list[str]:
         return [name for name, judgement in self._by_name.items() if judgement.verdict == RIGHT]
 
     def _ask(self, question: str, **arguments: Any) -> Any:
-        return self._worker.request("kernelbench", question=question, timeout=self._options.timeout, **arguments)
+        about = {"reader": self.reader, "question": question, **arguments}
+        return self._worker.request("question", timeout=self._options.timeout, **about)
 
-    def _reading(self, op: str, settings: str, names: Sequence[str], compile: bool = False) -> str:
+    def _reading(self, op: str, names: Sequence[str], compile: bool = False) -> str:
         files = {name: self._by_name[name].solution for name in names}
-        options = f"name={op!r}, set={settings}, precision={self._options.precision!r}, compile={compile}"
-        return f"bakeoff.kernelbench({str(self._problem)!r}, {files!r}, {options})\n"
+        options = f"name={op!r}, {self._own_options}, precision={self._options.precision!r}, compile={compile}"
+        return f"bakeoff.{self.reader}({str(self._problem)!r}, {files!r}, {options})\n"
 
-    def _read(self, settings: str, names: Sequence[str], *, compile: bool = False, suffix: str = "") -> Signature:
-        level = f"{self._problem.parent.name}." if re.fullmatch(r"level_?\d+", self._problem.parent.name) else ""
-        op = re.sub(r"[^\w.-]", "_", f"{level}{self._problem.stem}.{suffix or 'Model'}")
-        plugin = self._folder / f"problem{suffix}.py"
-        plugin.write_text(f"import bakeoff\n{self._reading(op, settings, names, compile)}", "utf-8")
+    def _read(self, op: str, own_options: str, names: Sequence[str], *, compile: bool = False) -> Signature:
+        """`own_options` are keyword arguments for the reader, as Python source."""
+        op, self._own_options = re.sub(r"[^\w.-]", "_", op), own_options
+        plugin = self._folder / f"problem{len(self._worker.setup.plugins)}.py"
+        plugin.write_text(f"import bakeoff\n{self._reading(op, names, compile)}", "utf-8")
         self._worker.add_plugin(str(plugin))
         return self._worker.catalogue().signature(op)
-
-    def _trials(self, op: Signature) -> list[Trial]:
-        """The inputs of `get_inputs` come first, so that a fault is shown on the plainest case that has it."""
-        weights, data = (arg.choices for arg in op.args)
-        keys = [*((weights[0], how) for how in data[:2]), *((weights[-1], how) for how in data)]
-        seeds = enumerate(dict.fromkeys(keys), start=self._options.seed)
-        cases = [op.case({"weights": own, "data": how, "seed": seed}) for seed, (own, how) in seeds]
-        return [Trial(case, swap=case is cases[1]) for case in cases]
 
     def _failures(
         self, runner: Runner, trials: Sequence[Trial], names: Sequence[str]
@@ -128,24 +123,25 @@ class Judge:
                     failures[name] = trial, again
         return failures
 
-    def _try(self, op: Signature, settings: str, *, can_tell: bool) -> None:
+    def _try(self, trials: Sequence[Trial], *, can_tell: bool) -> Runner:
         runner = Runner(self._worker, timeout=self._options.timeout)
-        failures = self._failures(runner, self._trials(op), list(self._by_name))
+        failures = self._failures(runner, trials, list(self._by_name))
         for name, judgement in self._by_name.items():
             if name in failures:
-                self._accuse(name, settings, *failures[name])
+                self._accuse(name, *failures[name])
             elif can_tell and runner.tally[name][Status.OK]:
                 judgement.verdict = RIGHT
             elif can_tell:
                 reasons = (runner.reasons.get((name, status)) for status in Status)
                 judgement.verdict, judgement.reason = INCONCLUSIVE, next(filter(None, reasons), "no case ran")
+        return runner
 
-    def _accuse(self, name: str, settings: str, trial: Trial, failure: Failure) -> None:
+    def _accuse(self, name: str, trial: Trial, failure: Failure) -> None:
         judgement, case, setup = self._by_name[name], trial.case, self._worker.setup
         judgement.verdict = IMPRECISE if _is_imprecise(failure) else WRONG
         message = _ONLY_IMPRECISE.sub(r"; it would pass with --precision \1", failure.message)
         judgement.reason = message if failure.status == Status.WRONG else f"{failure.status}: {message}"
-        judgement.case = f"weights={case.weights} data={case.data} seed={case.seed}"
+        judgement.case, judgement.status = self._described(case), str(failure.status)
         judgement.time_us = judgement.speedup = None
         if self._found is not None:
             finding = {
@@ -158,31 +154,37 @@ class Judge:
             finding |= {"device": setup.device, "python": setup.python, "threads": setup.threads}
             text = _REPRODUCER.format(
                 finding=ascii(json.loads(json.dumps(finding | {"timeout": self._options.timeout}))),
-                reading=self._reading(case.op, settings, [name]),
+                reading=self._reading(case.op, [name]),
             )
             judgement.reproducer = str(self._found / f"{Path(judgement.solution).stem}-{judgement.key[:8]}.py")
             write_whole(Path(judgement.reproducer), text)
 
-    def _time(self, op: Signature, settings: str) -> None:
-        """On the problem's own inputs. The timer has checks of its own, which a solution can still fail."""
-        options, case, names = self._options, op.case({"seed": self._options.seed}), self._right()
-        wanted = [BASELINE, *names, *[_COMPILED] * options.compile]
-        how: dict[str, Any] = {"timer": options.timer, "progress": Progress()}
-        with open_sweep([self._worker], [op.name], self._run, names=wanted, timeout=options.timeout, **how) as sweep:
-            sweep.measure([case], again=True)
+    def _time(self, cases: Sequence[Case]) -> pd.DataFrame:
+        """The times of each case and variant. A solution's figures are geometric means over the cases.
+
+        The timer has checks of its own, which a solution can still fail.
+        """
+        options, names, by_key = self._options, self._right(), {case.key: case for case in cases}
+        wanted = [BASELINE, *names, *[COMPILED] * options.compile]
+        how: dict[str, Any] = {"timer": options.timer, "timeout": options.timeout, "progress": Progress()}
+        with open_sweep([self._worker], [cases[0].op], self._run, names=wanted, **how) as sweep:
+            sweep.measure(cases, again=True)
         rows = load(self._run)
-        rows = rows.assign(is_noisy=is_noisy(rows))[rows["case"] == case.key].set_index("variant")
+        rows = rows.assign(is_noisy=is_noisy(rows))[rows["case"].isin(by_key) & rows["variant"].isin(wanted)]
+        times = rows.pivot_table("time_us", "case", "variant").reindex(index=list(by_key), columns=wanted)
         for name in names:
-            row, judgement = rows.loc[name], self._by_name[name]
-            if row["status"] in FAULTS:
-                self._accuse(name, settings, Trial(case, swap=True), Failure(Status(row["status"]), row["message"]))
-            elif not pd.isna(row["time_us"]):
-                ratios = (rows["time_us"] / row["time_us"]).dropna()
-                judgement.time_us, judgement.noisy = row["time_us"], bool(rows["is_noisy"][[name, BASELINE]].any())
-                judgement.speedup, judgement.speedup_over_compile = ratios.get(BASELINE), ratios.get(_COMPILED)
+            judgement, own = self._by_name[name], rows[rows["variant"] == name]
+            for fault in own[own["status"].isin(FAULTS)].head(1).to_dict("records"):
+                failure = Failure(Status(fault["status"]), fault["message"])
+                self._accuse(name, Trial(by_key[fault["case"]], swap=True), failure)
+            if judgement.verdict == RIGHT:
+                judgement.time_us, judgement.speedup = _geomean(times[name]), _geomean(times[BASELINE] / times[name])
+                judgement.speedup_over_compile = _geomean(times[COMPILED] / times[name]) if options.compile else None
+                judgement.noisy = bool(rows.loc[rows["variant"].isin([name, BASELINE]), "is_noisy"].any())
         if self._worker.catalogue().environment["device"] != "cpu":
             for name in self._right():
-                self._look_for_a_kernel(case, name)
+                self._look_for_a_kernel(cases[0], name)
+        return times
 
     def _look_for_a_kernel(self, case: Case, name: str) -> None:
         path = self._folder / "trace.json"
@@ -193,12 +195,13 @@ class Judge:
             events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
             self._by_name[name].launches_own_kernel = has_own_kernel(events)
 
-    def _try_other_sizes(self, settings: str) -> None:
-        with suppress(InvalidArgument, WorkerLost):  # the problem itself does not run at those sizes
-            op = self._read(settings, self._right(), suffix="odd")
-            runner = Runner(self._worker, timeout=self._options.timeout)
-            for name, (_, failure) in self._failures(runner, self._trials(op)[1:2], self._right()).items():
-                self._by_name[name].at_other_sizes = f"with {_settings(settings)}: {failure.message}"
+    def _failures_at_other_sizes(self, trial: Trial) -> dict[str, str]:
+        runner = Runner(self._worker, timeout=self._options.timeout)
+        return {name: failure.message for name, (_, failure) in self._failures(runner, [trial], self._right()).items()}
+
+
+def _geomean(numbers: pd.Series) -> float | None:
+    return statistics.geometric_mean(known) if len(known := numbers.dropna()) else None
 
 
 def _is_imprecise(failure: Failure) -> bool:
@@ -210,20 +213,7 @@ def _names(files: Sequence[Path]) -> list[str]:
     names: list[str] = []
     for file in files:
         name = stem = re.sub(r"[^\w.-]", "_", file.stem)
-        while name in (*names, BASELINE, _COMPILED):
+        while name in (*names, BASELINE, COMPILED):
             name = f"{stem}.{len(names) + len(name) - len(stem)}"
         names.append(name)
     return names
-
-
-def _settings(source: str) -> str:
-    return ", ".join(f"{name}={value}" for name, value in ast.literal_eval(source).items())
-
-
-def _sizes(sizes: Mapping[str, Any], options: Options) -> str:
-    parts = [f"not the declared ones, but {changed}"] if (changed := _settings(sizes["settings"])) else []
-    if options.max_elements and not sizes["elements"]:
-        parts.append("it cannot be scaled down, since it does not run on meta tensors")
-    elif options.max_elements and sizes["elements"] > options.max_elements:
-        parts.append(f"it cannot be scaled below {sizes['elements']:,} elements")
-    return "; ".join(parts)

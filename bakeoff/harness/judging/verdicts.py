@@ -3,8 +3,9 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bakeoff.harness.show.tables import Style, terminal_width
 
@@ -36,6 +37,9 @@ class Judgement:
     speedup: float | None = None
     speedup_over_compile: float | None = None
     noisy: bool = False
+    format: str = "KernelBench"
+    status: str = ""  # of the call that showed it wrong
+    workloads: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def is_right_and_faster(self) -> bool:
@@ -45,7 +49,9 @@ class Judgement:
         return json.dumps(dataclasses.asdict(self))
 
     def __str__(self) -> str:
-        head = f"{Path(self.solution).name} for {Path(self.problem).name}: {self.verdict}"
+        problem = Path(self.problem)
+        named = problem.parent.name if problem.name == "definition.json" else problem.name
+        head = f"{Path(self.solution).name} for {named}: {self.verdict}"
         style = Style(width=terminal_width() - 2)
         lines = [line for detail in self._details() for line in style.paragraph(detail).splitlines()]
         return "\n  ".join([style.text(head), *lines])
@@ -66,7 +72,7 @@ class Judgement:
             "only at other sizes": self.at_other_sizes,
             "mode": self.mode,
             "weights": self.weights * (self.weights != "none"),
-            "KernelBench's own check": {True: "passes", False: "fails", None: ""}[self.passes_own_check],
+            f"{self.format}'s own check": {True: "passes", False: "fails", None: ""}[self.passes_own_check],
         }
         yield from (f"{name}: {text}" for name, text in named.items() if text)
 

@@ -16,6 +16,7 @@ from bakeoff.harness.kernelbench.inputs import GIVEN, changed
 from bakeoff.harness.kernelbench.problem import SEED, Problem
 from bakeoff.harness.kernelbench.source import blaming
 from bakeoff.harness.kernelbench.weights import Matching, copy_weights, match, randomise
+from bakeoff.harness.reference.mistakes import random_state
 
 INITIAL, RANDOM = "initial", "random"
 # KernelBench's own check: this many draws of the inputs, and this for both `atol` and `rtol` in float32.
@@ -44,19 +45,14 @@ class Models:
         self.has_weights = any(True for _ in model.parameters())
         for self.is_training in (True, False):
             model.train(self.is_training)
-            given, before = [x.clone() for x in tensors], self._random_state()
+            given, before = [x.clone() for x in tensors], random_state(self.device)
             versions, first = [x._version for x in given], self._outputs(model, given)
-            self.is_random = self._random_state() != before
+            self.is_random = random_state(self.device) != before
             if not self.is_random:
                 break
         self.written = [x._version != version for x, version in zip(given, versions, strict=True)]
         second = self._outputs(model, [x.clone() for x in tensors])
         self.has_state = not self.is_random and not _are_close(first, second)
-
-    def _random_state(self) -> list[bytes]:
-        on_device = [] if self.device.type == "cpu" else [torch.get_device_module(self.device.type)]
-        states = [torch.get_rng_state(), *(module.get_rng_state(self.device) for module in on_device)]
-        return [state.numpy().tobytes() for state in states]
 
     def _seeded_inputs(self, seed: int) -> list[Any]:
         torch.manual_seed(seed)

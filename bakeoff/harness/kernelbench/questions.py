@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.kernelbench.models import Solution
 from bakeoff.harness.kernelbench.problem import Problem
 from bakeoff.harness.kernelbench.reader import MODELS
 from bakeoff.harness.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
 from bakeoff.harness.kernelbench.source import blaming
+from bakeoff.harness.machine.settings import tf32_settings
 
 
 def sizes(problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bool) -> dict[str, Any]:
@@ -38,8 +37,7 @@ def about_the_problem(op: str) -> dict[str, Any]:
         else:
             obstacle = "the output is the same for all inputs and weights" if models.is_constant() else ""
     mode = "train, as under KernelBench" if models.is_training else "eval, since dropout makes train mode random"
-    tf32 = {"matmul": torch.backends.cuda.matmul.allow_tf32, "convolution": torch.backends.cudnn.allow_tf32}
-    return {"obstacle": obstacle, "mode": mode, "tf32": tf32 if models.device.type == "cuda" else None}
+    return {"obstacle": obstacle, "mode": mode, "tf32": tf32_settings(models.device)}
 
 
 def weights(op: str, variant: str) -> str:

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, InvalidArgument, variant
 from bakeoff.harness.core.declaration import Input, reference
+from bakeoff.harness.core.registry import COMPILED
 from bakeoff.harness.kernelbench.inputs import CHANGES
 from bakeoff.harness.kernelbench.models import INITIAL, RANDOM, Compiled, Models, Solution
 from bakeoff.harness.kernelbench.problem import Problem
 from bakeoff.harness.kernelbench.scaling import scaled_down
 from bakeoff.harness.machine import Device
 
-COMPILED = "torch.compile"
 PathLike = str | os.PathLike[str]
 
 # The models of each op that has been read.

@@ -61,14 +61,15 @@ def _assigned(statement: ast.stmt) -> set[str]:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """What a problem's own code raises is bad input."""
+def blaming(path: Path, name: str | None = None) -> Iterator[None]:
+    """What a problem's own code raises is bad input. The message has `name` for the path, if there is one."""
     try:
         yield
     except InvalidArgument:
         raise
     except (Exception, SystemExit) as error:
         lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == str(path)]
-        place, cause = f"{path}, line {lines[-1]}" if lines else path, str(error).strip().partition("\n")[0]
+        place = f"{name or path}, line {lines[-1]}" if lines else name or path
+        cause = str(error).strip().partition("\n")[0]
         advice = "; --max-elements scales it down" if is_out_of_memory(error) else ""
         raise InvalidArgument(f"{place}: {type(error).__name__}: {cause}{advice}") from None

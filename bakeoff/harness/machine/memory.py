@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import re
 import resource
 from collections.abc import Callable
@@ -32,8 +33,13 @@ def peak_bytes(device: Device, call: Callable[[], Any]) -> int:
         del result
         return max(peak, 0)
     torch.accelerator.reset_peak_memory_stats()
-    before = torch.accelerator.memory_allocated()
-    call()
+    before, was_collecting = torch.accelerator.memory_allocated(), gc.isenabled()
+    gc.disable()  # or earlier tensors could be freed during the call, and hide its own
+    try:
+        call()
+    finally:
+        if was_collecting:
+            gc.enable()
     return torch.accelerator.max_memory_allocated() - before
 
 

@@ -21,6 +21,12 @@ class _Setting(NamedTuple):
             return None
 
 
+def tf32_settings(device: torch.device) -> dict[str, bool] | None:
+    """Where torch may use TF32. None on a device that has no such thing."""
+    allowed = {"matmul": torch.backends.cuda.matmul.allow_tf32, "convolution": torch.backends.cudnn.allow_tf32}
+    return allowed if device.type == "cuda" else None
+
+
 def _attribute(name: str, owner: object, attribute: str) -> _Setting:
     return _Setting(name, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
 

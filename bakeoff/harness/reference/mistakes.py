@@ -19,7 +19,7 @@ _MISSING_KERNEL = re.compile(r"not implemented for|[Pp]romotion for \w+ [Tt]ypes
 @contextmanager
 def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], Any]) -> Iterator[None]:
     """Surrounds the reference's first run on a case."""
-    before = _random_state(device)
+    before = random_state(device)
     try:
         yield
     except (BadDeclaration, Unsupported):
@@ -36,7 +36,7 @@ def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], An
             f"the reference of {case.op} fails on a case that its declaration allows, {case}: {cause}. "
             "Correct the axes, or narrow the cases with where, sizes, dtypes or an Input's values"
         ) from None
-    if _random_state(device) != before:
+    if random_state(device) != before:
         raise BadDeclaration(
             f"the reference of {case.op} draws random numbers, so no result can be compared with it. "
             "Make the random values an input, such as a mask or uniform noise"
@@ -51,7 +51,7 @@ def _succeeds(call: Callable[[], Any]) -> bool:
     return True
 
 
-def _random_state(device: torch.device) -> list[Any]:
+def random_state(device: torch.device) -> list[Any]:
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device.type).get_rng_state(device))

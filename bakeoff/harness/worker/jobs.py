@@ -22,7 +22,7 @@ from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.inputs import Call
 from bakeoff.harness.inputs.named import build_tensors
-from bakeoff.harness.kernelbench import questions
+from bakeoff.harness.kernelbench import questions as kernelbench_questions
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
@@ -37,6 +37,7 @@ from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
 from bakeoff.harness.timing.timers import TIMER_CLASSES, WallTimer, choose_timer
 from bakeoff.harness.timing.tracing import run_for_ncu, write_trace
+from bakeoff.harness.trace_json import questions as trace_json_questions
 from bakeoff.harness.worker import carrier
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.compilers import watch_compilers
@@ -61,6 +62,9 @@ def serve(channel: Channel) -> None:
         except Spent as spent:
             channel.send(spent=spent.status, message=spent.message)
             return
+
+
+_QUESTIONS = {"kernelbench": kernelbench_questions, "trace_json": trace_json_questions}
 
 
 class Jobs:
@@ -93,9 +97,9 @@ class Jobs:
     def load(self, plugin: str) -> None:
         load_plugins([plugin])
 
-    def kernelbench(self, question: str, **arguments: Any) -> Any:
-        """One of kernelbench/questions.py. If it is about a variant that raises, the answer is None."""
-        ask = partial(getattr(questions, question), **arguments)
+    def question(self, reader: str, question: str, **arguments: Any) -> Any:
+        """From the questions.py of a format's reader. If it is about a variant that raises, the answer is None."""
+        ask = partial(getattr(_QUESTIONS[reader], question), **arguments)
         if "variant" in arguments:
             return self._attempt(arguments["variant"], ask)[0]
         try:

@@ -1,0 +1,67 @@
+"""Verdicts as the evaluations of FlashInfer-Trace and SOL-ExecBench."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import Status
+from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.judging.verdicts import RIGHT, Judgement
+from bakeoff.harness.trace_json.solution import read_solution
+
+_LIBRARIES = ("torch", "triton", "driver")
+# Marks the files that may be replaced.
+_LOG = "Judged by bakeoff"
+
+
+def require_room_for_evaluations(path: Path) -> None:
+    require_replaceable(path, "a file of bakeoff's evaluations", lambda head: _LOG.encode() in head)
+
+
+def write_evaluations(path: Path, judgements: Iterable[Judgement], environment: Mapping[str, Any]) -> None:
+    """A line for each solution and workload. A solution that is wrong on one workload passes on none."""
+    libraries = {name: str(environment[name]) for name in _LIBRARIES if environment.get(name)}
+    write_whole(path, "".join(f"{json.dumps(trace)}\n" for one in judgements for trace in _traces(one, libraries)))
+
+
+def _traces(judgement: Judgement, libraries: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    solution, status = read_solution(Path(judgement.solution)), _status(judgement)
+    for own in judgement.workloads:
+        if judgement.verdict == RIGHT and "time_us" not in own:
+            continue  # neither format has a pass without a time
+        errors = {name: own.get(name, 0.0) for name in ("max_absolute_error", "max_relative_error")}
+        evaluation: dict[str, Any] = {
+            "log": ". ".join(filter(None, [_LOG, judgement.reason, judgement.case and f"Input: {judgement.case}"])),
+            "status": status,
+            "environment": {"hardware": judgement.hardware, "libs": libraries},
+            "timestamp": datetime.now(UTC).isoformat(),
+        }
+        if status in ("PASSED", "INCORRECT_NUMERICAL"):
+            evaluation["correctness"] = errors | {"extra": {"passes_own_check": own["passes_own_check"]}}
+        if status == "PASSED":
+            evaluation["performance"] = {
+                "latency_ms": own["time_us"] / 1000,
+                "reference_latency_ms": own["reference_us"] / 1000,
+                "speedup_factor": own["reference_us"] / own["time_us"],
+            }
+        names = {"definition": solution.definition, "solution": solution.name}
+        yield {"evaluation": evaluation, **names, "workload": own["workload"]}
+
+
+def _status(judgement: Judgement) -> str:
+    if judgement.verdict == RIGHT:
+        return "PASSED"
+    if judgement.status == Status.TIMEOUT:
+        return "TIMEOUT"
+    if judgement.status != Status.WRONG:
+        return "COMPILE_ERROR" if judgement.reason.startswith("error: BuildError") else "RUNTIME_ERROR"
+    kind = judgement.reason.partition(":")[0]
+    return (
+        "INCORRECT_DTYPE"
+        if "dtype" in kind
+        else "INCORRECT_SHAPE"
+        if kind.endswith(("shape", "form"))
+        else "INCORRECT_NUMERICAL"
+    )

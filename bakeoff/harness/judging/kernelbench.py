@@ -1,0 +1,72 @@
+"""Judges the solutions of a KernelBench problem."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from bakeoff.harness.core import Case, InvalidArgument, Signature
+from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.judging.judge import Judge, Options
+from bakeoff.harness.worker import WorkerLost
+
+
+class KernelBenchJudge(Judge):
+    reader = "kernelbench"
+
+    def _judge(self) -> None:
+        options = self._options
+        asked = {"fixed": options.set, "max_elements": options.max_elements, "odd": options.other_sizes}
+        sizes = self._ask("sizes", problem=str(self._problem), **asked)
+        op = self._read_with(sizes["settings"], "Model", list(self._by_name), options.compile and options.timed)
+        about = self._ask("about_the_problem", op=op.name)
+        for judgement in self._by_name.values():
+            judgement.mode, judgement.tf32, judgement.sizes = about["mode"], about["tf32"], _sizes(sizes, options)
+            judgement.reason = about["obstacle"]
+        # Even a constant output shows some solutions to be wrong.
+        if not about["obstacle"].startswith("the model"):
+            self._try(self._trials(op), can_tell=not about["obstacle"])
+        for name, judgement in self._by_name.items():
+            judgement.passes_own_check = False
+            with suppress(WorkerLost):
+                judgement.weights = self._ask("weights", op=op.name, variant=name) or ""
+                judgement.passes_own_check = bool(self._ask("passes_their_check", op=op.name, variant=name))
+        if options.timed and self._right():
+            self._time([op.case({"seed": options.seed})])
+        if sizes["odd"] and self._right():
+            self._try_other_sizes(sizes["odd"])
+
+    def _described(self, case: Case) -> str:
+        return f"weights={case.weights} data={case.data} seed={case.seed}"
+
+    def _read_with(self, settings: str, suffix: str, names: Sequence[str], compile: bool = False) -> Signature:
+        level = f"{self._problem.parent.name}." if re.fullmatch(r"level_?\d+", self._problem.parent.name) else ""
+        return self._read(f"{level}{self._problem.stem}.{suffix}", f"set={settings}", names, compile=compile)
+
+    def _trials(self, op: Signature) -> list[Trial]:
+        """The inputs of `get_inputs` come first, so that a fault is shown on the plainest case that has it."""
+        weights, data = (arg.choices for arg in op.args)
+        keys = [*((weights[0], how) for how in data[:2]), *((weights[-1], how) for how in data)]
+        seeds = enumerate(dict.fromkeys(keys), start=self._options.seed)
+        cases = [op.case({"weights": own, "data": how, "seed": seed}) for seed, (own, how) in seeds]
+        return [Trial(case, swap=case is cases[1]) for case in cases]
+
+    def _try_other_sizes(self, settings: str) -> None:
+        with suppress(InvalidArgument, WorkerLost):  # the problem itself does not run at those sizes
+            op = self._read_with(settings, "odd", self._right())
+            for name, message in self._failures_at_other_sizes(self._trials(op)[1]).items():
+                self._by_name[name].at_other_sizes = f"with {_settings(settings)}: {message}"
+
+
+def _settings(source: str) -> str:
+    return ", ".join(f"{name}={value}" for name, value in ast.literal_eval(source).items())
+
+
+def _sizes(sizes: Mapping[str, Any], options: Options) -> str:
+    parts = [f"not the declared ones, but {changed}"] if (changed := _settings(sizes["settings"])) else []
+    if options.max_elements and not sizes["elements"]:
+        parts.append("it cannot be scaled down, since it does not run on meta tensors")
+    elif options.max_elements and sizes["elements"] > options.max_elements:
+        parts.append(f"it cannot be scaled below {sizes['elements']:,} elements")
+    return "; ".join(parts)

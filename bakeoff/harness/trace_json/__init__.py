@@ -1,0 +1,1 @@
+"""Reads the JSON files of FlashInfer-Trace and SOL-ExecBench as ops and variants."""

@@ -1,0 +1,54 @@
+"""Which solutions belong to which definition."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.trace_json.definition import is_definition, read_definition
+from bakeoff.harness.trace_json.fields import read_object
+from bakeoff.harness.trace_json.solution import is_solution, read_solution
+
+
+def holds_definitions(path: Path) -> bool:
+    return path.suffix.lower() == ".json" if path.is_file() else bool(_found_in(path, is_definition))
+
+
+def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Either may be a folder. A folder's solutions for other definitions, and definitions with none, are left out."""
+    if problem.is_file():
+        names = {problem.resolve(): read_definition(problem).name}
+    else:
+        names = {file: str(data.get("name")) for file, data in _found_in(problem, is_definition).items()}
+    pairs: dict[Path, list[Path]] = {}
+    for path in solutions:
+        if not path.exists():
+            raise InvalidArgument(f"{path}: no such file or folder")
+        for file, wanted in _definition_names(path).items():
+            fitting = [one for one, name in names.items() if name == wanted]
+            fitting = [one for one in fitting if one.parent in file.parents] or fitting  # of namesakes
+            if len(fitting) == 1:
+                pairs.setdefault(fitting[0], []).append(file)
+            elif fitting or path.is_file():
+                raise InvalidArgument(
+                    f"{file}: is for {wanted}, and {problem} has {len(fitting)} definitions of that name"
+                )
+    if not pairs:
+        raise InvalidArgument(f"no solution is for a definition in {problem}")
+    return {definition: list(dict.fromkeys(files)) for definition, files in pairs.items()}
+
+
+def _definition_names(path: Path) -> dict[Path, str]:
+    """Of each solution there. One that is not well formed is bad input."""
+    files = [path.resolve()] if path.is_file() else _found_in(path, is_solution)
+    return {file: read_solution(file).definition for file in files}
+
+
+def _found_in(folder: Path, is_wanted: Callable[[Mapping[str, Any]], bool]) -> dict[Path, dict[str, Any]]:
+    found = {}
+    for file in sorted(folder.rglob("*.json")):
+        with suppress(InvalidArgument):
+            if is_wanted(data := read_object(file)):
+                found[file.resolve()] = data
+    return found
