@@ -14,12 +14,7 @@ import bakeoff
 from bakeoff.harness.show.summary import geomean
 
 TABLES = ROOT / "bakeoff" / "dropin" / "tables"
-FRESH = {
-    ("topk", "eager"): "topk-fresh",
-    ("topk", "graph"): "topk-fresh",
-    ("sort", "eager"): "sort-fresh-wall",
-    ("sort", "graph"): "sort-fresh",
-}
+FRESH = {(op, mode): f"{op}-fresh" for op in ("topk", "sort") for mode in ("eager", "graph")}
 
 
 def regret_on_fresh_shapes() -> None:

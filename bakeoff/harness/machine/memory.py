@@ -32,15 +32,16 @@ def peak_bytes(device: Device, call: Callable[[], Any]) -> int:
         peak = _proc_bytes("self/status", "VmHWM") - before
         del result
         return max(peak, 0)
-    torch.accelerator.reset_peak_memory_stats()
-    before, was_collecting = torch.accelerator.memory_allocated(), gc.isenabled()
-    gc.disable()  # or earlier tensors could be freed during the call, and hide its own
+    was_collecting = gc.isenabled()
+    gc.disable()  # or earlier tensors could be freed once they have been counted, and hide the call's own
     try:
+        torch.accelerator.reset_peak_memory_stats()
+        before = torch.accelerator.memory_allocated()
         call()
+        return torch.accelerator.max_memory_allocated() - before
     finally:
         if was_collecting:
             gc.enable()
-    return torch.accelerator.max_memory_allocated() - before
 
 
 def limit_memory(device: Device) -> None:
