@@ -172,6 +172,8 @@ def test_verdicts_and_evaluations(norm, tmp_path):
     }
     again = bakeoff.check(norm, folder, **options)
     assert [one.time_us for one in again] == [one.time_us for one in found.values()]
+    with pytest.raises(bakeoff.InvalidArgument, match="no such file of workloads"):
+        bakeoff.check(norm, folder, workload=tmp_path / "missing.jsonl")
     with pytest.raises(bakeoff.InvalidArgument, match="left as it is"):
         bakeoff.check(norm, folder, evaluations=norm.with_name("workload.jsonl"))
 
@@ -198,6 +200,26 @@ def test_a_dataset_with_tensors_from_files_and_compiled_solutions(dataset):
     }
     assert "BuildError: sums.cpp:1" in found["typo"].reason and "workload short" in found["zeros"].case
     assert "FlashInfer's own check: passes" in str(found["ffi"])
+
+
+def test_on_ray_the_files_travel_and_a_crash_is_a_verdict(dataset, norm, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+    texts = {
+        "right": "run = lambda x, at: x.new_tensor([x[a:b].sum() for a, b in zip(at, at[1:])])",
+        "dies": "import os\nrun = lambda x, at: os.abort()",
+    }
+    for name, text in texts.items():
+        solution(dataset / f"{name}.json", BAGS, {"k.py": text}, language="python", destination_passing_style=False)
+    returning(norm.with_name("norm.json"))
+    options = ["--ray", "local", "--device", "cpu", "--threads", 1, "--reproducers", tmp_path / "found"]
+    run("check", tmp_path, tmp_path, *options, "--jsonl", tmp_path / "verdicts.jsonl", expect=1)
+    found = {Path(one["solution"]).stem: one for one in map(json.loads, (tmp_path / "verdicts.jsonl").open())}
+    assert {name: (one["verdict"], one["status"], bool(one["time_us"])) for name, one in found.items()} == {
+        "right": ("right", "", True),
+        "norm": ("right", "", True),
+        "dies": ("wrong", "crash", False),
+    }
+    assert repr(str(dataset / "dies.json")) in Path(found["dies"]["reproducer"]).read_text()
 
 
 def test_custom_inputs_a_reference_that_writes_and_one_that_is_random(tmp_path):

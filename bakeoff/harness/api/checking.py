@@ -1,8 +1,10 @@
 """`check`."""
 
+import copy
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,7 +20,7 @@ from bakeoff.harness.judging.kernelbench import KernelBenchJudge
 from bakeoff.harness.judging.trace_json import TraceJsonJudge
 from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement, Judgements
 from bakeoff.harness.trace_json import pairing
-from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker import Worker, WorkerLost, WorkerMoved
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 from bakeoff.harness.worker.threads import merged
 
@@ -62,8 +64,6 @@ def check(
             raise InvalidArgument("--evaluations does not go with --untimed, since a pass must have a time")
         require_room_for_evaluations(Path(evaluations))
     require_positive(max_elements=max_elements, timeout=timeout)
-    if pool.ray is not None:
-        raise InvalidArgument("check takes several devices, but no ray")
     how = overrides_of(set), max_elements, parse_precision(precision), compile, timed, other_sizes, timer, timeout, seed
     options = Options(*how, None if workload is None else Path(workload).resolve())
     ledger = Ledger(None if jsonl is None else Path(jsonl))
@@ -79,12 +79,12 @@ def check(
                 except IndexError:
                     return
                 try:
-                    judge.judge(path, own)
-                except (InvalidArgument, WorkerLost) as error:
+                    own = _judged(judge, path, own)
+                except (InvalidArgument, WorkerLost, WorkerMoved) as error:
                     if Path(problem).is_file():
                         raise
                     for judgement in own:  # one bad problem does not end a batch
-                        judgement.reason = judgement.reason or f"{CANNOT_RUN}: {error}"
+                        judgement.reason = f"{CANNOT_RUN}: {error}"
                 for judgement in own:
                     ledger.add(judgement)
                     yield judgement
@@ -108,4 +108,13 @@ def check(
     judgements = Judgements(ledger.held[key] for key in keys)
     if evaluations is not None:
         write_evaluations(Path(evaluations), judgements, environment)
+    return judgements
+
+
+def _judged(judge: Judge, problem: Path, blank: list[Judgement]) -> list[Judgement]:
+    """A worker that loses its machine starts the problem again on another, once."""
+    with suppress(WorkerMoved):
+        judge.judge(problem, judgements := copy.deepcopy(blank))
+        return judgements
+    judge.judge(problem, judgements := copy.deepcopy(blank))
     return judgements

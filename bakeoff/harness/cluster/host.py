@@ -27,7 +27,7 @@ class Host:
         self._worker: Worker | None = None
 
     def store(self, name: str, offset: int, piece: bytes) -> str:
-        """Write the next piece of a tensor's file, and return where that file is."""
+        """Write the next piece of a file, and return where that file is."""
         path = Path(self._folder.name, ".tensors", name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,14 +40,17 @@ class Host:
     def request(self, job: str, timeout: float, arguments: Message) -> Message:
         """Everything that a local caller would have heard, as plain data."""
         results: list[Message] = []
-        answer: dict[str, Any] = {"results": results, "printed": "", "ended": 0}
+        answer: dict[str, Any] = {"results": results, "printed": "", "ended": 0, "done": None}
         try:
             self._worker = worker = self._worker or Worker(
                 under_sanitizer(self._setup, self._sanitize) if self._sanitize else self._setup
             )
             before = worker.generation
             try:
-                answer["done"] = worker.request(job, timeout=timeout, on_result=results.append, **arguments)
+                if job == "load":  # so that the worker's successors load it too
+                    worker.add_plugin(arguments["plugin"])
+                else:
+                    answer["done"] = worker.request(job, timeout=timeout, on_result=results.append, **arguments)
             finally:
                 answer |= {"printed": worker.take_output(), "ended": worker.generation - before}
         except InvalidArgument as error:
@@ -55,6 +58,13 @@ class Host:
         except WorkerLost as lost:
             answer["lost"] = lost.status, lost.message, lost.variant
         return answer
+
+    def fetch(self, file: Path) -> bytes:
+        return file.read_bytes()
+
+    def restart(self) -> None:
+        if self._worker is not None:
+            self._worker.restart(self._setup.plugins)
 
     def retire(self) -> None:
         if self._worker is not None:

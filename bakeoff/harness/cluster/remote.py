@@ -6,6 +6,7 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -81,6 +82,23 @@ class RemoteWorker(Worker):
         if "lost" in answer:
             raise WorkerLost(*answer["lost"])
         return answer["done"]
+
+    def share(self, file: Path) -> Path:
+        self.start()
+        return self._copies.send(file, f"shared{file}")
+
+    def fetch(self, file: Path) -> bytes:
+        return self._call("fetch", file)
+
+    def add_plugin(self, plugin: str) -> None:
+        """A worker that moves to another node loses it."""
+        super().add_plugin(str(self.share(Path(plugin))))
+
+    def restart(self, plugins: tuple[str, ...]) -> None:
+        """`plugins` must be those that it started with."""
+        super().restart(plugins)
+        if self._host is not None:
+            self._call("restart")
 
     def retire(self) -> None:
         if self._host is not None:

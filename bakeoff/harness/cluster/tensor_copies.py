@@ -38,10 +38,15 @@ class TensorCopies:
     def _copy(self, file: TensorFile) -> Path:
         key = file.path, file.digest
         if key not in self._copies:
-            name = f"{file.digest}/{file.path.name}"
-            paths = [self._store(name, at * _PIECE_BYTES, piece) for at, piece in enumerate(_pieces(file.path))]
-            self._copies[key] = Path(paths[-1])
+            self._copies[key] = self.send(file.path, f"{file.digest}/{file.path.name}")
         return self._copies[key]
+
+    def send(self, file: Path, name: str) -> Path:
+        """Returns the path of the copy."""
+        path = self._store(name, 0, b"")
+        for at, piece in enumerate(_pieces(file)):
+            self._store(name, at * _PIECE_BYTES, piece)
+        return Path(path)
 
 
 def _pieces(path: Path) -> Iterator[bytes]:

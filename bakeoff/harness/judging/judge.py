@@ -80,6 +80,8 @@ class Judge(ABC):
         self._problem = problem
         self._by_name = dict(zip(_names([Path(one.solution) for one in judgements]), judgements, strict=True))
         self._worker.restart(self._plugins)
+        files = (file for one in judgements for file in self.files_of(problem, Path(one.solution), self._options))
+        self._shared = {file: self._worker.share(file) for file in dict.fromkeys(files)}
         self._judge()
 
     @abstractmethod
@@ -96,16 +98,22 @@ class Judge(ABC):
         about = {"reader": self.reader, "question": question, **arguments}
         return self._worker.request("question", timeout=self._options.timeout, **about)
 
-    def _reading(self, op: str, names: Sequence[str], compile: bool = False) -> str:
-        files = {name: self._by_name[name].solution for name in names}
-        options = f"name={op!r}, {self._own_options}, precision={self._options.precision!r}, compile={compile}"
-        return f"bakeoff.{self.reader}({str(self._problem)!r}, {files!r}, {options})\n"
+    def _reading(self, op: str, names: Sequence[str], copies: Mapping[Path, Path], compile: bool = False) -> str:
+        """A call of the reader, which names `copies` in place of the files that have one."""
 
-    def _read(self, op: str, own_options: str, names: Sequence[str], *, compile: bool = False) -> Signature:
-        """`own_options` are keyword arguments for the reader, as Python source."""
+        def spelt(value: Any) -> Any:
+            return str(copies.get(value, value)) if isinstance(value, Path) else value
+
+        files = {name: spelt(Path(self._by_name[name].solution)) for name in names}
+        named = {"name": op, **self._own_options, "precision": self._options.precision, "compile": compile}
+        options = ", ".join(f"{key}={spelt(value)!r}" for key, value in named.items())
+        return f"bakeoff.{self.reader}({spelt(self._problem)!r}, {files!r}, {options})\n"
+
+    def _read(self, op: str, names: Sequence[str], compile: bool, **own_options: Any) -> Signature:
+        """`own_options` are for the reader."""
         op, self._own_options = re.sub(r"[^\w.-]", "_", op), own_options
         plugin = self._folder / f"problem{len(self._worker.setup.plugins)}.py"
-        plugin.write_text(f"import bakeoff\n{self._reading(op, names, compile)}", "utf-8")
+        plugin.write_text(f"import bakeoff\n{self._reading(op, names, self._shared, compile)}", "utf-8")
         self._worker.add_plugin(str(plugin))
         return self._worker.catalogue().signature(op)
 
@@ -154,7 +162,7 @@ class Judge(ABC):
             finding |= {"device": setup.device, "python": setup.python, "threads": setup.threads}
             text = _REPRODUCER.format(
                 finding=ascii(json.loads(json.dumps(finding | {"timeout": self._options.timeout}))),
-                reading=self._reading(case.op, [name]),
+                reading=self._reading(case.op, [name], {}),
             )
             judgement.reproducer = str(self._found / f"{Path(judgement.solution).stem}-{judgement.key[:8]}.py")
             write_whole(Path(judgement.reproducer), text)
@@ -187,12 +195,12 @@ class Judge(ABC):
         return times
 
     def _look_for_a_kernel(self, case: Case, name: str) -> None:
-        path = self._folder / "trace.json"
+        path = Path(self._worker.setup.plugins[-1]).with_name("trace.json")  # on the worker's machine
         with suppress(WorkerLost):
             self._worker.request(
                 "trace", case=case.to_data(), variant=name, path=str(path), timeout=self._options.timeout
             )
-            events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
+            events = json.loads(self._worker.fetch(path).decode(errors="replace"), strict=False)["traceEvents"]
             self._by_name[name].launches_own_kernel = has_own_kernel(events)
 
     def _failures_at_other_sizes(self, trial: Trial) -> dict[str, str]:

@@ -18,7 +18,7 @@ class KernelBenchJudge(Judge):
     def _judge(self) -> None:
         options = self._options
         asked = {"fixed": options.set, "max_elements": options.max_elements, "odd": options.other_sizes}
-        sizes = self._ask("sizes", problem=str(self._problem), **asked)
+        sizes = self._ask("sizes", problem=str(self._shared[self._problem]), **asked)
         op = self._read_with(sizes["settings"], "Model", list(self._by_name), options.compile and options.timed)
         about = self._ask("about_the_problem", op=op.name)
         for judgement in self._by_name.values():
@@ -42,7 +42,7 @@ class KernelBenchJudge(Judge):
 
     def _read_with(self, settings: str, suffix: str, names: Sequence[str], compile: bool = False) -> Signature:
         level = f"{self._problem.parent.name}." if re.fullmatch(r"level_?\d+", self._problem.parent.name) else ""
-        return self._read(f"{level}{self._problem.stem}.{suffix}", f"set={settings}", names, compile=compile)
+        return self._read(f"{level}{self._problem.stem}.{suffix}", names, compile, set=ast.literal_eval(settings))
 
     def _trials(self, op: Signature) -> list[Trial]:
         """The inputs of `get_inputs` come first, so that a fault is shown on the plainest case that has it."""

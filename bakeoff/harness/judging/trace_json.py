@@ -32,8 +32,10 @@ class TraceJsonJudge(Judge):
         file = workload_file(self._definition, options.workload)
         every = read_workloads(self._definition, file, options.set)
         self._workloads = within(self._definition, every, options.max_elements)
-        reading = f"workload={file and str(file)!r}, set={dict(options.set)!r}, max_elements={options.max_elements}"
-        op = self._read(self._definition.name, reading, list(self._by_name), compile=options.compile and options.timed)
+        for path in {file.path for workload in every.values() for file in workload.files.values()}:
+            self._worker.share(path)
+        reading = {"workload": file, "set": dict(options.set), "max_elements": options.max_elements}
+        op = self._read(self._definition.name, list(self._by_name), options.compile and options.timed, **reading)
         about, cases = self._ask("about_the_problem", op=op.name), {at: self._case(op, at) for at in self._workloads}
         left_out = f", which leaves out {len(every) - len(cases)} larger ones" * (len(cases) < len(every))
         for judgement in self._by_name.values():

@@ -37,6 +37,8 @@ class Workload:
 
 def workload_file(definition: Definition, given: Path | None) -> Path | None:
     """Where the two formats keep it. A definition with no variable axis needs none."""
+    if given is not None and not given.is_file():
+        raise InvalidArgument(f"{given}: no such file of workloads")
     folder = definition.path.parent
     roots = [parent.parent for parent in definition.path.parents if parent.name == "definitions"]
     listed = (file for root in roots for file in sorted((root / "workloads").rglob("*.jsonl")))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
@@ -113,6 +114,14 @@ class Worker:
         """The next request gets a new process, with only these plugins."""
         self.retire()
         self.setup, self._catalogue = replace(self.setup, plugins=plugins), None
+
+    def share(self, file: Path) -> Path:
+        """Where the worker can read this file. Shared files keep their places relative to each other."""
+        return file
+
+    def fetch(self, file: Path) -> bytes:
+        """The contents of a file that the worker has written."""
+        return file.read_bytes()
 
     def rest(self) -> None:
         """Give back the memory that the last jobs took."""
