@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import bakeoff
-from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.worker import Setup
 from tests.helpers import COMMAND, ROOT, is_running, run, wait_until
@@ -159,8 +159,8 @@ def test_on_ray_an_op_from_a_reference_gets_its_tensor_from_a_file(tmp_path, wri
     assert list(frame["status"]) == ["ok"] * 2 and all(str(tmp_path / "x.npy") in word for word in frame["values"])
 
 
-def test_a_parcel_holds_sources_and_no_environment(plugin, tmp_path):
+def test_a_plugin_archive_holds_sources_and_no_environment(plugin, tmp_path):
     for name in ("cuda/kernel.cu", "env/pyvenv.cfg", "env/site.py", ".git/hook.py", "weights.pt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert sorted(Path(name).name for name in Parcel.of([plugin]).files) == ["helper.py", "kernel.cu", "mine.py"]
+    assert sorted(Path(name).name for name in PluginArchive.of([plugin]).files) == ["helper.py", "kernel.cu", "mine.py"]

@@ -74,7 +74,10 @@ _choices = ContextVar("choices", default=_Choices())  # noqa: B039 - one for all
 
 def use_table(*tables: TableLike) -> None:
     """Have the drop-ins follow these tables, in every thread. For an op or a device that they lack, those named in
-    BAKEOFF_TABLE apply, and then the shipped ones. Each call replaces the last."""
+    BAKEOFF_TABLE apply, and then the shipped ones. Each call replaces the last.
+
+    bakeoff.use_table("table.json")
+    """
     _of_the_process[:] = [*map(_loaded, tables), *_defaults()]
     for choices in list(_all_choices):
         choices.forget()

@@ -11,7 +11,7 @@ from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.files import make_folder
 from bakeoff.harness.fuzz.cliffs import CliffSearch
-from bakeoff.harness.fuzz.party import Party
+from bakeoff.harness.fuzz.pool import FuzzerPool
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
 from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.show.progress import speaker
@@ -83,13 +83,13 @@ def fuzz(
         steering = Steering.read(signature, catalogue.ops, pins, specs, seed)
         make_folder(folder)
         say(f"fuzzing {len(chosen)} {signature.name} variants for up to {budget:g} s")
-        search: CliffSearch | Party
+        search: CliffSearch | FuzzerPool
         if cliffs:
             search = CliffSearch(at.workers[0], signature, chosen, factor, timeout, folder, say, steering)
             search.run(budget=budget, seed=seed)
         else:
             runners = [Runner(worker, timeout=timeout, sanitize=sanitize) for worker in at.workers]
-            search = Party(runners, signature, [variant.name for variant in chosen], folder, say, steering)
+            search = FuzzerPool(runners, signature, [variant.name for variant in chosen], folder, say, steering)
             search.run(budget=budget, most_trials=cases or math.inf, seed=seed, large=large)
     # A family's name stands for all its settings, and one of those that ran is enough.
     checked = {name for v in chosen if v.name not in search.unchecked for name in (v.name, v.family)}

@@ -29,6 +29,8 @@ def assert_correct(
 ) -> None:
     """Fuzz one variant in a worker, and raise an AssertionError that lists each fault with its smallest case.
 
+        bakeoff.assert_correct("sum", my_sum, cases=200)
+
     `variant` is a registered name or a function, registered or not; `supports` goes with one that is not.
     `set` pins keys, as in {"d": 4096, "layout.weight": "stepped"}, and `spec` gives the sizes to draw from.
     It stops after `cases` cases or `budget` seconds.

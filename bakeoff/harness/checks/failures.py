@@ -14,7 +14,7 @@ _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 _MESSAGE_LENGTH = 500
 
 
-class Spent(BaseException):
+class WorkerUnusable(BaseException):
     """The process cannot be trusted with more work. It reports this and exits."""
 
     def __init__(self, status: Status, message: str) -> None:
@@ -22,11 +22,11 @@ class Spent(BaseException):
 
 
 def classify(error: BaseException, device: Device) -> tuple[Status, str]:
-    """Raises Spent for the failures after which a worker is replaced."""
-    if isinstance(error, Spent | KeyboardInterrupt):
+    """Raises WorkerUnusable for the failures after which a worker is replaced."""
+    if isinstance(error, WorkerUnusable | KeyboardInterrupt):
         raise error
     if device.is_broken():
-        raise Spent(Status.CRASH, _first_line(error))
+        raise WorkerUnusable(Status.CRASH, _first_line(error))
     if isinstance(error, BadDeclaration):
         raise error
     if isinstance(error, Unsupported):
@@ -34,7 +34,7 @@ def classify(error: BaseException, device: Device) -> tuple[Status, str]:
     if type(error).__name__ == "OutOfResources":  # Triton's, for a setting that is too large for this GPU
         return Status.UNSUPPORTED, _first_line(error)
     if is_out_of_memory(error):
-        raise Spent(Status.OOM, _first_line(error))
+        raise WorkerUnusable(Status.OOM, _first_line(error))
     if isinstance(error, WrongResult):
         return Status.WRONG, _encodable(str(error))
     frames = [at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_LIBRARIES)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerLost
 from bakeoff.harness.worker.channel import Message
@@ -20,9 +20,9 @@ class Host:
         """The node, and its cores."""
         return ray.get_runtime_context().get_node_id(), sorted(os.sched_getaffinity(0))
 
-    def settle(self, setup: Setup, parcel: Parcel, sanitize: str | None) -> None:
+    def settle(self, setup: Setup, archive: PluginArchive, sanitize: str | None) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="bakeoff-")
-        self._setup = dataclasses.replace(setup, plugins=parcel.unpack(Path(self._folder.name)), verbose=False)
+        self._setup = dataclasses.replace(setup, plugins=archive.unpack(Path(self._folder.name)), verbose=False)
         self._sanitize = sanitize
         self._worker: Worker | None = None
 

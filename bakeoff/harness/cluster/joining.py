@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerMoved
 from bakeoff.harness.worker.threads import at_once
@@ -26,14 +26,14 @@ def cluster_workers(
 ) -> Iterator[Sequence[Worker]]:
     if len(devices) > 1 or not set(devices) <= {"cpu", "cuda"}:
         raise InvalidArgument("with --ray, give --device once, as cpu or cuda; Ray picks the devices")
-    parcel = Parcel.of(setup.plugins)
+    archive = PluginArchive.of(setup.plugins)
     with _joined(address) as ray, ExitStack() as stack:
         from bakeoff.harness.cluster.remote import Cores, RemoteWorker
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         setup, count = _layout(setup, devices[0] if devices else None, nodes)
         cores = Cores()
-        workers = [stack.enter_context(RemoteWorker(setup, parcel, sanitize, cores)) for _ in range(count)]
+        workers = [stack.enter_context(RemoteWorker(setup, archive, sanitize, cores)) for _ in range(count)]
         problems = at_once(_placed, workers)
         if all(problems):
             raise InvalidArgument(f"--ray {address}: no worker could start: {problems[0]}")

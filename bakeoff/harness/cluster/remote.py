@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
 from bakeoff.harness.cluster.host import Host
-from bakeoff.harness.cluster.parcel import Parcel
+from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.cluster.tensor_copies import TensorCopies
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerLost, WorkerMoved
@@ -46,9 +46,9 @@ class Cores:
 class RemoteWorker(Worker):
     is_remote = True
 
-    def __init__(self, setup: Setup, parcel: Parcel, sanitize: str | None, cores: Cores) -> None:
+    def __init__(self, setup: Setup, archive: PluginArchive, sanitize: str | None, cores: Cores) -> None:
         super().__init__(setup)
-        self._parcel, self._sanitize, self._cores = parcel, sanitize, cores
+        self._archive, self._sanitize, self._cores = archive, sanitize, cores
         self._host: Any = None
 
     def start(self) -> None:
@@ -60,7 +60,7 @@ class RemoteWorker(Worker):
         self._host = ray.remote(num_cpus=setup.threads, num_gpus=int(not on_cpu))(Host).remote()
         node, cores = self._call("place", timeout=PLACING_SECONDS)
         own = self._cores.reserve(self, node, cores, setup.threads or 1) if on_cpu else ()
-        self._call("settle", dataclasses.replace(setup, cores=own), self._parcel, self._sanitize)
+        self._call("settle", dataclasses.replace(setup, cores=own), self._archive, self._sanitize)
         self._copies = TensorCopies(functools.partial(self._call, "store"))
 
     def request(

@@ -14,7 +14,11 @@ def announce(stopped: bool) -> None:
 
 @contextmanager
 def off_the_clock() -> Iterator[None]:
-    """Stop the `--timeout` clock while a compiler runs. `bakeoff.cuda`, numba, Triton and torch need no help."""
+    """Stop the `--timeout` clock while a compiler runs. `bakeoff.cuda`, numba, Triton and torch need no help.
+
+    with bakeoff.off_the_clock():
+        subprocess.run(["make", "kernel.so"], check=True)
+    """
     announce(True)
     try:
         yield

@@ -182,11 +182,13 @@ def op(
 ) -> Op:
     """Register an op. Specs, sweeps and the fuzzer then take it like a built-in one.
 
+        bakeoff.op("cumsum", outputs=lambda case: [Output("sums", case.shape, case.dtype.torch)], oracle=my_oracle)
+
     outputs:       the name, shape and dtype of each tensor that a variant returns for a case
     oracle:        `oracle(case, *arguments)` returns `check(*outputs)`, which raises an AssertionError
     args:          the op's own keys in a case
-    call:          a variant's parameters after `x`; by default `dim`, then `args`. A mapping gives the key
-                   of the case that each stands for; a tensor stands for a count by its length.
+    call:          a variant's parameters after `x`; by default `dim`, then `args`. To give them other names, map
+                   each parameter to a key of the case. A tensor parameter maps to the key that holds its length.
     arguments:     `arguments(case, x, generator)` builds a call; by default it passes the keys of `call`
     reads:         the bytes that must be read, for the floor; by default the whole input
     dtypes:        the dtypes that it takes, the default first

@@ -13,6 +13,8 @@ def export(
 ) -> str:
     """The table as "python", "cpp", "markdown" or "csv".
 
+        header = bakeoff.export(table, "cpp", op="topk")
+
     op:        only the rules of this op
     hardware:  only those for hardware with this in its name
     namespace: of the C++ header

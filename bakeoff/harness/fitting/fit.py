@@ -59,6 +59,8 @@ def fit(
 ) -> Table:
     """Learn a table from rows of `bakeoff.load`: a tree for each op, kind of hardware and mode.
 
+        table = bakeoff.fit(bakeoff.load("run.db"), leaves=12)
+
     variants: the only ones that it may pick, besides the fallback
     fallback: for calls on which no other variant is clearly better, and calls far from the measured ones
     leaves:   the most that a tree may have

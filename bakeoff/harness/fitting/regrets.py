@@ -15,6 +15,8 @@ _ALONG_DIM = ("shape", "dim", "rows", "n")
 def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> pd.DataFrame:
     """What a table picks for each case of some rows of `bakeoff.load`, and the regret of that.
 
+        worst = bakeoff.regrets(bakeoff.load("other.db"), table).nlargest(5, "regret")
+
     The best is taken over all the variants in the rows. `graph` picks the mode; by default it
     follows the timer. A pick that has no time counts as the slowest variant that has one.
     Inconclusive rows count as not measured.

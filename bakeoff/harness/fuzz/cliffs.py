@@ -13,7 +13,7 @@ from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 from bakeoff.harness.runs.writer import Result
-from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker
 
 # Smaller gaps are a launch or two, whatever their ratio.
@@ -81,7 +81,7 @@ class CliffSearch:
         self._baseline = [v for v in catalogue.select([self.op.name], ()) if v.name == BASELINE]
         self._space = space_of(self.worker, self.op, [variant.name for variant in self.variants], self.steering)
         timer, floor = self.worker.request("timer", name=None), self.worker.request("floor")
-        self._referee = Referee(self.worker, timer, floor, self.timeout, self._record)
+        self._case_runner = CaseRunner(self.worker, timer, floor, self.timeout, self._record)
         sizes = _CPU_ELEMENTS if catalogue.environment["device"] == "cpu" else _ACCELERATOR_ELEMENTS
         rng, deadline = random.Random(seed), time.monotonic() + budget
         spent = dict.fromkeys(self.variants, 0.0)
@@ -158,7 +158,7 @@ class CliffSearch:
 
     def _measure(self, variant: VariantInfo, case: Case, effort: float) -> Times:
         self._times: Times = {}
-        self._referee.measure(case, list(dict.fromkeys([variant, *self._baseline])), effort=effort)
+        self._case_runner.measure(case, list(dict.fromkeys([variant, *self._baseline])), effort=effort)
         self.measured += 1
         return self._times
 

@@ -14,7 +14,10 @@ from bakeoff.harness.worker.sanitizer import under_sanitizer
 
 
 def replay(finding: dict[str, Any]) -> int:
-    """The exit code of a reproducer: 1 while the fault stands, 0 once it is gone, 2 if that cannot be told."""
+    """The exit code of a reproducer: 1 while the fault stands, 0 once it is gone, 2 if that cannot be told.
+
+    sys.exit(bakeoff.replay(FINDING))
+    """
     try:
         return _replay(finding)
     except InvalidArgument as error:

@@ -34,7 +34,7 @@ _TRIM_ONE_IN = 6
 _LEAST_DEVIATION = 0.003
 
 
-class Estimate(NamedTuple):
+class MeanEstimate(NamedTuple):
     mean: float
     error: float
     freedom: float
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
         return math.exp(self.mean), math.exp(self.mean - margin), math.exp(self.mean + margin)
 
 
-def estimate(logs: Sequence[float], allowance: float = 0) -> Estimate:
+def estimate(logs: Sequence[float], allowance: float = 0) -> MeanEstimate:
     """The trimmed mean, with Tukey and McLaughlin's standard error. It takes two values or more."""
     ordered, cut = sorted(logs), len(logs) // _TRIM_ONE_IN
     kept = ordered[cut : len(logs) - cut]
@@ -63,10 +63,10 @@ def estimate(logs: Sequence[float], allowance: float = 0) -> Estimate:
     centre = statistics.fmean(winsorized)
     variance = sum((log - centre) ** 2 for log in winsorized) / (len(kept) - 1)
     error = max(math.sqrt(variance), _LEAST_DEVIATION) / math.sqrt(len(kept))
-    return Estimate(statistics.fmean(kept), error, len(kept) - 1, allowance)
+    return MeanEstimate(statistics.fmean(kept), error, len(kept) - 1, allowance)
 
 
-def at_one_look(found: Estimate, limit: float, cases: int) -> Verdict:
+def at_one_look(found: MeanEstimate, limit: float, cases: int) -> Verdict:
     """For a case that gets no second look. `limit` is the log of the ratio that the threshold allows."""
     if found.above(limit, FAILING_RISK / cases):
         return Verdict.REGRESSED

@@ -18,7 +18,7 @@ from bakeoff.harness.gate.hard_values import try_hard_values
 from bakeoff.harness.gate.sides import Side
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.runs.writer import Result
-from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.timing.cpu_load import CpuLoad
 from bakeoff.harness.worker import Catalogue, Worker
 from bakeoff.harness.worker.threads import at_once
@@ -178,7 +178,7 @@ class _Replicate:
         self._latest: list[dict[tuple[Case, str], Result]] = [{}, {}]
         self._undeclared: set[tuple[int, Case]] = set()
         self._heard: list[Result] = []
-        self._referees = {w: Referee(w, gate.timer, gate.floor, gate.timeout, self._heard.append) for w in pair}
+        self._case_runners = {w: CaseRunner(w, gate.timer, gate.floor, gate.timeout, self._heard.append) for w in pair}
         # Each worker would take the other for a competing program.
         environment = gate.catalogues[1].environment
         threads = environment["threads"] if environment["device"] == "cpu" else 1
@@ -230,7 +230,7 @@ class _Replicate:
             if (present := [info for info in infos if info]) and (sides[0], case) not in self._undeclared:
                 own, other = self._pair[sides[0]], self._pair[1 - sides[0]]
                 with nullcontext() if other is own else other.paused():
-                    self._referees[own].measure(case, present, effort=effort)
+                    self._case_runners[own].measure(case, present, effort=effort)
             # A crash may be charged to an earlier case, so every result is filed.
             for side in sides:
                 self._latest[side] |= {(result.case, result.variant): result for result in self._heard}

@@ -14,7 +14,7 @@ from bakeoff.harness.core.case import inputs_of, with_setting
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.tensor_files import is_file
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
-from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, Estimate, at_one_look
+from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, MeanEstimate, at_one_look
 from bakeoff.harness.gate.sides import Offer
 from bakeoff.harness.runs.frame import load
 
@@ -75,12 +75,12 @@ def decide(
         allowance, has_host = NOISE_ALLOWANCE * bool(noisy), runs[1].environments[after.environment]["timer"] != "wall"
         tests = len(timed) * (1 + (gates_host and has_host))
         error = 0 if one_measurement else math.hypot(spread(comparison.names[1]), *errors)
-        found = Estimate(log, error, _SURE, allowance)
+        found = MeanEstimate(log, error, _SURE, allowance)
         comparison.verdict, comparison.ratio = at_one_look(found, limit, tests), found.as_ratios()
         comparison.times_us, comparison.replicates = (before.time_us, after.time_us), 1
         if has_host and all((row.host_us or 0) > 0 for _, row in rows):
             host_log = sum(sign * math.log(row.host_us) for sign, row in rows)
-            host = Estimate(host_log, 0 if one_measurement else _HOST_SPREAD, _SURE, allowance)
+            host = MeanEstimate(host_log, 0 if one_measurement else _HOST_SPREAD, _SURE, allowance)
             verdict = at_one_look(host, limit, tests)
             is_slower = verdict == Verdict.REGRESSED
             comparison.weigh_host(verdict, math.exp(host_log), is_slower=is_slower, is_gated=gates_host)

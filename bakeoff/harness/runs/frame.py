@@ -33,6 +33,8 @@ _RESULTS = """
 def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     """The results of one or more runs. docs/runs.md lists the columns.
 
+        slower = bakeoff.load("run.db").query("speedup < 1")
+
     `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
     `frame.attrs["variants"]` each op to its variants. Its "ops" and "limits" are for `fit`.
     """

@@ -15,7 +15,7 @@ from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import Result, RunWriter
-from bakeoff.harness.sweep.referee import Referee
+from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerMoved
 from bakeoff.harness.worker.threads import at_once, merged
 
@@ -101,7 +101,7 @@ class Sweep:
         """Measure one variant on one case, into the run. Whether it turned out right, or at least not wrong."""
         worker, results = self.workers[0], list[Result]()
         writer = self._writers[worker]
-        Referee(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds).measure(case, [variant])
+        CaseRunner(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds).measure(case, [variant])
         writer.add(*results)
         for result in results:
             self.progress.recorded(result)
@@ -184,7 +184,7 @@ class Sweep:
     ) -> Iterator[tuple[RunWriter, list[Result]]]:
         """One worker's share. It ends early if any worker moves, whose environment may then be another."""
         results: list[Result] = []
-        referee = Referee(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds)
+        case_runner = CaseRunner(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds)
         while time.monotonic() < deadline and len(self._writers) == len(self.workers):
             try:
                 case, variants = pending.popleft()
@@ -193,7 +193,7 @@ class Sweep:
             self.progress.measuring(case)
             results.clear()
             try:
-                referee.measure(case, variants)
+                case_runner.measure(case, variants)
             except WorkerMoved as moved:
                 del self._writers[worker]
                 self._moves[case] += 1

@@ -25,7 +25,10 @@ _START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"bakeoff table"')
 
 
 def load_table(path: str | PathLike[str]) -> Table:
-    """Read a table that `bakeoff fit` or `bakeoff tune` has written."""
+    """Read a table that `bakeoff fit` or `bakeoff tune` has written.
+
+    table = bakeoff.load_table("table.json")
+    """
     path = Path(path)
     with located(path):
         if path.is_file() and path.stat().st_size > _MOST_BYTES:
@@ -59,7 +62,10 @@ def require_room_for_table(path: Path) -> None:
 
 
 def save_table(table: Table, path: str | PathLike[str]) -> None:
-    """It replaces an earlier table, but no other file."""
+    """Write a table as JSON. It replaces an earlier table, but no other file.
+
+    bakeoff.save_table(table, "table.json")
+    """
     path = Path(path)
     require_room_for_table(path)
     version = max(

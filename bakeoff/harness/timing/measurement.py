@@ -39,7 +39,7 @@ _SAMPLES_PER_SEED = 3
 
 
 @dataclass
-class _Entrant:
+class _TimedVariant:
     variant: Variant
     sampler: Sampler
     first: Outputs
@@ -60,7 +60,7 @@ class Measurement:
     report: Callable[[dict[str, Any]], None]
     seeds: int = 1  # above 1, a row also has the slowest of that many seeds
     _changed: dict[str, set[str]] = field(default_factory=dict)  # the shared settings, by the variant that changed them
-    _entrants: list[_Entrant] = field(default_factory=list)
+    _timed_variants: list[_TimedVariant] = field(default_factory=list)
     _best_us: float = float("inf")
 
     def run(self, variants: Sequence[Variant]) -> None:
@@ -79,11 +79,11 @@ class Measurement:
             with self._turn_of(variant):
                 self._admit(variant)
         order = random.Random(self.case.key)
-        while self._entrants:
-            for entrant in order.sample(self._entrants, len(self._entrants)):
-                self._entrants.remove(entrant)
-                with self._turn_of(entrant.variant):
-                    self._take_turn(entrant)
+        while self._timed_variants:
+            for timed in order.sample(self._timed_variants, len(self._timed_variants)):
+                self._timed_variants.remove(timed)
+                with self._turn_of(timed.variant):
+                    self._take_turn(timed)
 
     def _supports(self, variant: Variant) -> bool:
         with self._turn_of(variant, has_input=False):
@@ -107,7 +107,7 @@ class Measurement:
             self._tidy_up(variant)
         require_own_memory(self.inputs, held, call.collect(results.pop()))
         sampler = Sampler(call, self.datasets, self.timer, self.device, self.effort)
-        self._entrants.append(_Entrant(variant, sampler, kept, accuracy, peak))
+        self._timed_variants.append(_TimedVariant(variant, sampler, kept, accuracy, peak))
 
     def _checked(self, variant: Variant, call: Call) -> Returned:
         self.device.synchronize()
@@ -122,45 +122,45 @@ class Measurement:
         self._changed.setdefault(variant.name, set()).update(self.device.reset_settings())
         require_unchanged(self.inputs)
 
-    def _take_turn(self, entrant: _Entrant) -> None:
-        sampler = entrant.sampler
+    def _take_turn(self, timed: _TimedVariant) -> None:
+        sampler = timed.sampler
         sampler.take_turn()
-        self._tidy_up(entrant.variant)
+        self._tidy_up(timed.variant)
         is_hopeless = False
         if sampler.has_an_interval:
             found = sampler.estimate
             self._best_us = min(self._best_us, found.high)
-            is_hopeless = found.low > _HOPELESS * self._best_us and entrant.variant.name != BASELINE
+            is_hopeless = found.low > _HOPELESS * self._best_us and timed.variant.name != BASELINE
             is_hopeless &= not sampler.is_noisy
         if is_hopeless or sampler.has_enough:
-            self._check_timed_calls(entrant)
-            self._conclude(entrant)
+            self._check_timed_calls(timed)
+            self._conclude(timed)
         else:
-            self._entrants.append(entrant)
+            self._timed_variants.append(timed)
 
-    def _check_timed_calls(self, entrant: _Entrant) -> None:
-        sampler, fastest = entrant.sampler, entrant.sampler.fastest
+    def _check_timed_calls(self, timed: _TimedVariant) -> None:
+        sampler, fastest = timed.sampler, timed.sampler.fastest
         assert fastest is not None
         self.inputs.overwrite(self.inputs)  # an op's check may read the arguments
-        self._verify_later_call(entrant, fastest.returned, fastest.data)
+        self._verify_later_call(timed, fastest.returned, fastest.data)
         again = Returned(sampler.call(), sampler.call, self.device)
         if fastest.data is self.datasets.rotated[1]:  # as the audit's data is, so one stored answer would pass both
-            self._verify_later_call(entrant, again, self.inputs)
-        require_same_bits(self.inputs, entrant.first, again)
+            self._verify_later_call(timed, again, self.inputs)
+        require_same_bits(self.inputs, timed.first, again)
         del again
-        self._audit(entrant)
+        self._audit(timed)
         # What a reference must read is an estimate, and a view needs no read.
         if isinstance(self.op, Op) and not any(map(self.inputs.shares_memory_with, fastest.returned.live)):
             read = self._work.bytes_read
             self.floor.require_possible(fastest.microseconds, read, self.device, cold=self.timer == "cold")
         sampler.fastest = None
 
-    def _verify_later_call(self, entrant: _Entrant, returned: Returned, data: Arguments) -> None:
+    def _verify_later_call(self, timed: _TimedVariant, returned: Returned, data: Arguments) -> None:
         try:
             returned.verify(data)
         except WrongResult as error:
             try:
-                self._audit(entrant)
+                self._audit(timed)
             except WrongResult as diagnosis:
                 if names_a_cause(diagnosis):
                     raise
@@ -168,18 +168,18 @@ class Measurement:
                 raise WrongResult(CACHED) from None
             raise WrongResult(f"{error} (in a timed call, with the data of seed {data.case.seed})") from None
 
-    def _audit(self, entrant: _Entrant) -> None:
-        audit(entrant.sampler.call, self.inputs, self.datasets.rotated[1], self.device, entrant.sampler.timer.hold_us)
+    def _audit(self, timed: _TimedVariant) -> None:
+        audit(timed.sampler.call, self.inputs, self.datasets.rotated[1], self.device, timed.sampler.timer.hold_us)
 
-    def _slowest_seed(self, entrant: _Entrant) -> dict[str, Any]:
+    def _slowest_seed(self, timed: _TimedVariant) -> dict[str, Any]:
         """Each seed's result is checked too."""
-        sampler, times = entrant.sampler, {}
+        sampler, times = timed.sampler, {}
         for seed in range(self.case.seed, self.case.seed + self.seeds):
             data = self.datasets.of_seed(seed)
-            with self.charge(entrant.variant.name):
+            with self.charge(timed.variant.name):
                 times[seed] = min(sampler.sample_on(data) for _ in range(_SAMPLES_PER_SEED))
                 returned = Returned(sampler.timer.result, sampler.call, self.device)
-                self._tidy_up(entrant.variant)
+                self._tidy_up(timed.variant)
             try:
                 returned.verify(data)
             except WrongResult as error:
@@ -187,12 +187,12 @@ class Measurement:
         slowest = max(times, key=times.__getitem__)
         return {"seeds": self.seeds, "slowest_seed": slowest, "slowest_us": times[slowest]}
 
-    def _conclude(self, entrant: _Entrant) -> None:
-        variant, sampler, accuracy, work = entrant.variant, entrant.sampler, entrant.accuracy, self._work
+    def _conclude(self, timed: _TimedVariant) -> None:
+        variant, sampler, accuracy, work = timed.variant, timed.sampler, timed.accuracy, self._work
         with self.charge(variant.name):
             sampler.discount_familiar_data()
             self._tidy_up(variant)
-        over_seeds = self._slowest_seed(entrant) if self.seeds > 1 else {}
+        over_seeds = self._slowest_seed(timed) if self.seeds > 1 else {}
         found, moved = sampler.estimate, work.bytes_read + work.bytes_written
         with off_the_clock():
             floor_us = self.floor.least_us(moved, work.flops, _product_dtype(self.case), variant.precision, self.device)
@@ -215,7 +215,7 @@ class Measurement:
             flops=work.flops or None,
             error_ulps=accuracy.error_ulps,
             unjudged=None if isinstance(self.op, Op) else accuracy.unjudged,
-            peak_bytes=entrant.peak_bytes,
+            peak_bytes=timed.peak_bytes,
             checksum=self._checksum,
             **over_seeds,
         )

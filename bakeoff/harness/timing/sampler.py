@@ -14,7 +14,7 @@ from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.disturbance import Conditions, monitor_of
-from bakeoff.harness.timing.statistics import NOISY_SPREAD, Estimate, estimate
+from bakeoff.harness.timing.statistics import NOISY_SPREAD, MedianEstimate, estimate
 from bakeoff.harness.timing.timers import TIMER_CLASSES
 
 # Six samples are the fewest that give a 95% interval; a few more keep one outlier from ending it early.
@@ -64,7 +64,7 @@ class Sampler:
         return self._clean if len(self._clean) >= self._fewest else self._clean + self._disturbed
 
     @property
-    def estimate(self) -> Estimate:
+    def estimate(self) -> MedianEstimate:
         return estimate(self.samples)
 
     @property

@@ -11,7 +11,7 @@ _CONFIDENCE = 0.95
 NOISY_SPREAD = 0.25
 
 
-class Estimate(NamedTuple):
+class MedianEstimate(NamedTuple):
     median: float
     low: float
     high: float
@@ -22,11 +22,11 @@ class Estimate(NamedTuple):
         return (self.high - self.low) / (2 * self.median) if self.median > 0 else math.inf
 
 
-def estimate(samples: Sequence[float]) -> Estimate:
+def estimate(samples: Sequence[float]) -> MedianEstimate:
     """The interval runs between two order statistics. Under six samples it is their range, short of 95%."""
     ordered = sorted(samples)
     outside = _samples_outside(len(ordered))
-    return Estimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
+    return MedianEstimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.checks.failures import Spent
+from bakeoff.harness.checks.failures import WorkerUnusable
 from bakeoff.harness.core import InvalidArgument, Status
 from bakeoff.harness.machine import Device
 
@@ -157,7 +157,7 @@ def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
         graph.capture_end()
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
-        raise Spent(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
+        raise WorkerUnusable(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
 
     def replay() -> Any:
         graph.replay()

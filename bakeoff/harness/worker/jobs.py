@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.checks.failures import Spent, classify
+from bakeoff.harness.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.errors import Unsupported
@@ -59,7 +59,7 @@ def serve(channel: Channel) -> None:
         except InvalidArgument as error:
             jobs.charged = None
             channel.send(refused=str(error))
-        except Spent as spent:
+        except WorkerUnusable as spent:
             channel.send(spent=spent.status, message=spent.message)
             return
 
@@ -107,7 +107,7 @@ class Jobs:
         except InvalidArgument:
             raise
         except Exception as error:
-            raise Spent(*classify(error, self._device)) from None
+            raise WorkerUnusable(*classify(error, self._device)) from None
 
     def rest(self) -> None:
         self._held = {}
@@ -315,4 +315,4 @@ class Jobs:
         try:
             yield
         except Exception as error:
-            raise Spent(*classify(error, self._device)) from None
+            raise WorkerUnusable(*classify(error, self._device)) from None

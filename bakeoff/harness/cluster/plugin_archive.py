@@ -13,14 +13,14 @@ _MOST_FILES, _MOST_BYTES = 20_000, 2**27
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PluginArchive:
     """Paths are relative, and each plugin's folder keeps its shape."""
 
     plugins: tuple[str, ...]
     files: dict[str, bytes]
 
     @classmethod
-    def of(cls, plugins: Sequence[str]) -> "Parcel":
+    def of(cls, plugins: Sequence[str]) -> "PluginArchive":
         paths = [Path(plugin).resolve() for plugin in plugins]
         for plugin, path in zip(plugins, paths, strict=True):
             if not path.is_file():

@@ -15,7 +15,7 @@ from bakeoff.harness.worker import WorkerMoved
 from bakeoff.harness.worker.threads import at_once
 
 
-class Party:
+class FuzzerPool:
     def __init__(
         self,
         runners: Sequence[Runner],

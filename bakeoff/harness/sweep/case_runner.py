@@ -21,7 +21,7 @@ Run = tuple[Case, VariantInfo]
 
 
 @dataclass
-class Referee:
+class CaseRunner:
     worker: Worker
     timer: str
     floor: dict[str, float]
