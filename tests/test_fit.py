@@ -8,6 +8,7 @@ import torch
 
 import bakeoff
 from bakeoff.harness.core import Status
+from bakeoff.harness.fitting.summary import summary
 from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.tables.tree import Leaf, Split
 from tests.helpers import ROOT, case, run
@@ -34,6 +35,11 @@ def fitted(tmp_path):
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def test_it_says_when_it_had_too_few_cases(fitted):
+    assert "too few cases" in summary(fitted(modelled(CASES[:20], MODELS)))
+    assert "too few" not in summary(fitted(modelled(CASES, MODELS)))
 
 
 def test_it_finds_the_rule_and_reports_on_it(tmp_path):

@@ -8,6 +8,9 @@ from bakeoff.harness.show import tables
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Tree
 
+# A held-out regret this much above the fitted one shows that the rules follow the cases, and not the variants.
+_OVERFITTED = 1.1
+
 
 def summary(table: Table) -> str:
     style, parts = tables.Style(), []
@@ -34,6 +37,9 @@ def quality_lines(tree: Tree) -> Iterator[str]:
     quality = tree.quality
     if quality.get("held_out"):
         yield from _figures("held-out", quality["held_out"])
+        fitted = (quality.get("fitted") or quality["held_out"])["regret_geomean"]
+        if quality["held_out"]["regret_geomean"] > _OVERFITTED * fitted:
+            yield f"There were too few cases: on those that it was fitted to, its regret is {fitted:.3f}. Measure more."
     elif quality.get("fitted"):
         yield "There are too few shapes to hold any out."
         yield from _figures("fitted", quality["fitted"])

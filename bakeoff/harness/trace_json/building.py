@@ -62,6 +62,8 @@ def own_modules(solution: Solution) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if not error.name or "." in error.name:  # the package is there, and has no such module
+            raise
         raise Unsupported(f"it needs {error.name}, which is not installed") from None
     finally:
         sys.path[:] = [entry for entry in sys.path if entry not in added]
