@@ -29,7 +29,7 @@ def only_its_own(own_registry):
 
     for key in [key for key, variant in REGISTRY.variants.items() if not variant.is_built_in]:
         del REGISTRY.variants[key]
-    for name in set(REGISTRY.ops) - {"topk", "sort", "sum", "index_select"}:
+    for name in set(REGISTRY.ops) - {op for op, _ in REGISTRY.variants}:
         del REGISTRY.ops[name]
 
 

@@ -47,7 +47,9 @@ def by_hand():
 TABLES = {"by hand": by_hand()}
 TABLES |= {path.stem: bakeoff.load_table(path) for path in sorted((ROOT / "bakeoff/dropin/tables").glob("*.json"))}
 CUTS = [(name, op) for name, table in TABLES.items() for op in sorted({tree.op.name for tree in table.trees})]
-DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8"]
+CUTS.remove(RAGGED := ("h100", "topk_varlen"))  # it has named sizes, and no dim
+# In the order of the C++ enum, where complex64 stands for kOther.
+DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "complex64", "int8", "uint8", "int16"]
 
 
 def calls(table, op):
@@ -121,6 +123,37 @@ def test_python_and_cpp_agree_with_the_table(name, op, tmp_path):
     ]
     text = " ".join(map(str, itertools.chain(*numbers)))
     assert tuple(subprocess.check_output([tmp_path / "a.out"], input=text, encoding="utf-8").splitlines()) == answers
+
+
+@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
+def test_the_exports_of_the_ragged_top_k_agree_with_the_table(tmp_path):
+    (name, op), rng = RAGGED, random.Random(0)
+    table = TABLES[name]
+    inputs = [(*(int(2 ** rng.uniform(0, bits)) for bits in (15, 22, 15)), rng.random() < 0.5) for _ in range(500)]
+
+    def answer(rows, n, k, graph):
+        x, lengths = torch.empty(rows, n, device="meta"), torch.empty(rows, dtype=torch.int32, device="meta")
+        return table.choose(x, lengths, k, op=op, graph=graph)
+
+    answers = [answer(*call) for call in inputs]
+    assert len(set(answers)) > 1
+    exec(bakeoff.export(table, "python"), module := {})
+    assert [module[f"choose_{op}"](*sizes, "float32", graph=graph) for *sizes, graph in inputs] == answers
+
+    (tmp_path / "table.h").write_text(bakeoff.export(table, "cpp"))
+    (tmp_path / "main.cpp").write_text("""
+        #include "table.h"
+        #include <iostream>
+        using namespace bakeoff;
+        int main() {
+          for (std::int64_t rows, n, k, graph; std::cin >> rows >> n >> k >> graph;) {
+            const auto chosen = choose_topk_varlen(rows, n, k, DType::kFloat32, DType::kInt32, true, true, true, graph);
+            std::cout << kTopkVarlenVariantNames[int(chosen)] << "\\n";
+          }
+        }""")
+    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "main.cpp"], cwd=tmp_path, check=True)
+    text = " ".join(str(int(number)) for call in inputs for number in call)
+    assert subprocess.check_output([tmp_path / "a.out"], input=text, encoding="utf-8").split() == answers
 
 
 def test_the_csv_has_a_rule_for_every_call_and_no_formula():
