@@ -9,16 +9,8 @@ SPEC ?= benchmarks/specs/gate.toml
 
 .PHONY: demo test lint gate notebooks clean
 
-# The named H100 workloads where there is a GPU, and a quick spec on a CPU.
 demo: $(ENVIRONMENT)
-	rm -f out/demo.db
-	$(BIN)/bakeoff sweep --out out/demo.db \
-		$$($(BIN)/python -c "import torch; print('topk-named' if torch.accelerator.is_available() else 'topk-quick')")
-	$(BIN)/bakeoff show out/demo.db --summary
-	$(BIN)/bakeoff fit out/demo.db --out out/demo.json
-	$(BIN)/bakeoff report out/demo.db --table out/demo.json --out out/demo.html
-	@echo "Report: out/demo.html"
-	@echo "Table:  out/demo.json"
+	$(BIN)/python examples/demo.py
 
 test: $(ENVIRONMENT)
 	$(BIN)/pytest -q -n auto --maxprocesses 8

@@ -2,6 +2,8 @@
 
 import ast
 import runpy
+import subprocess
+import sys
 
 import pytest
 
@@ -20,6 +22,12 @@ def test_the_triton_top_k(tmp_path, monkeypatch, device):
     options = ["--plugin", EXAMPLES / "triton_topk.py", "--variant", "triton_rounds", "--device", device]
     report = run("fuzz", "topk", *options, "--out", tmp_path, "--cases", 150, "--budget", 600, "--timeout", 60).stdout
     assert int(report.split()[1]) >= 10, report
+
+
+def test_the_demo(tmp_path):
+    command = [sys.executable, EXAMPLES / "demo.py", "--budget", "5", "--out", tmp_path]
+    assert "one_pass: wrong" in subprocess.check_output(command, text=True)
+    assert "topk" in (tmp_path / "demo" / "report.html").read_text()
 
 
 def test_the_cuda_sum(gpu, monkeypatch):
