@@ -7,13 +7,16 @@ ENVIRONMENT := .venv/.installed
 BASE ?= main
 SPEC ?= benchmarks/specs/gate.toml
 
-.PHONY: demo test lint gate notebooks clean
+.PHONY: demo test test-quick lint gate notebooks clean
 
 demo: $(ENVIRONMENT)
 	$(BIN)/python examples/demo.py
 
 test: $(ENVIRONMENT)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-quick: $(ENVIRONMENT)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m quick
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .

@@ -1,14 +1,28 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
-import torch
+
+# Tests run side by side, so an idle OpenMP thread must not spin on another test's core. OpenMP reads this as it
+# loads. The programs that the tests start keep the default.
+with mock.patch.dict(os.environ, OMP_WAIT_POLICY="passive"):
+    import torch
 
 # Compiled kernels stay out of the user's own cache, and survive from one test run to the next.
 os.environ.setdefault("BAKEOFF_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
 
+# What `make test-quick` runs: the modules that start few processes and compile few kernels.
+QUICK = """autotuning cliffs cost declarations export fit inputs launch_arguments layers limits long_sums machine
+    named_runs named_specs named_tables on_request oracle ordering plans profile reference_ops report runs show solver
+    specs statistics toml_limits topk_contract topk_varlen"""
 
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in QUICK.split():
+            item.add_marker(pytest.mark.quick)
     if not torch.cuda.is_available():
         for item in items:
             if "gpu" in item.keywords:

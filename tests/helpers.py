@@ -88,3 +88,10 @@ def is_running(pid):
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
+
+
+def op_infos():
+    """torch's OpInfo database. A plain import would forbid all later tests to set a flag of `torch.backends`."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
+    return op_db
