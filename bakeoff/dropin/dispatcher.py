@@ -15,7 +15,7 @@ from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.core.ops import Op, ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.rules.facts import ALIGNMENT
+from bakeoff.harness.rules.facts import ALIGNMENT, misalignment
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.table import REMEMBERED, Table
@@ -142,7 +142,7 @@ class Dispatcher:
         op = self._op
 
         def layout(x: torch.Tensor) -> str:
-            return layout_of(x.shape, x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize)
+            return layout_of(x.shape, x.stride(), misalignment(x))
 
         if isinstance(op, ReferenceOp):
             reader, given = (

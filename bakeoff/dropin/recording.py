@@ -21,7 +21,7 @@ from bakeoff.dropin.routing import Route, route_the_process
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.rules.facts import ALIGNMENT
+from bakeoff.harness.rules.facts import misalignment
 from bakeoff.harness.specs.reader import MAX_CASES
 from bakeoff.harness.tables.named_call import CallReader
 
@@ -136,7 +136,7 @@ def _place(code: CodeType) -> tuple[str, int]:
 
 
 def _placement(x: Tensor) -> Placement:
-    return tuple(x.shape), x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize
+    return tuple(x.shape), x.stride(), misalignment(x)
 
 
 def write_spec(cases: list[Case], out: Path) -> None:

@@ -20,7 +20,7 @@ from bakeoff.harness.core.errors import located, unknown
 from bakeoff.harness.core.layouts import layout_of, overlaps
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.registry import parse_precision
-from bakeoff.harness.rules.facts import ALIGNMENT
+from bakeoff.harness.rules.facts import misalignment
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.show.results import Results
 from bakeoff.harness.sweep import Progress, open_sweep
@@ -177,9 +177,7 @@ def _filled(value: Any, tensors: tuple[Tensor, ...]) -> Any:
 
 def _carried_case(at: Session, call: _Call, variants: list[Variant], timeout: float) -> Case:
     """The worker is asked which tensors the reference writes to, so that it never runs in this process."""
-    layouts = {
-        name: layout_of(x.shape, x.stride(), x.data_ptr() % ALIGNMENT // x.itemsize) for name, x in call.tensors.items()
-    }
+    layouts = {name: layout_of(x.shape, x.stride(), misalignment(x)) for name, x in call.tensors.items()}
 
     def carry(written: list[str]) -> Case:
         op = _op_of(call, variants[0].function, written)

@@ -162,6 +162,11 @@ def is_aligned(x: Any) -> bool:
     return not (x.data_ptr() if has_memory else x.storage_offset() * x.itemsize) % ALIGNMENT
 
 
+def misalignment(x: Any) -> int:
+    """By how many elements a tensor starts past an aligned address."""
+    return x.data_ptr() % ALIGNMENT // x.itemsize
+
+
 def names_in(text: str) -> set[str]:
     return {node.id for node in ast.walk(parse(text)) if isinstance(node, ast.Name)}
 
