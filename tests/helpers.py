@@ -90,8 +90,9 @@ def is_running(pid):
     return False
 
 
-def op_infos():
-    """torch's OpInfo database. A plain import would forbid all later tests to set a flag of `torch.backends`."""
+def op_info(name):
+    """From torch's OpInfo database. A plain import would forbid all later tests to set a flag of `torch.backends`."""
     with torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db
-    return op_db
+    (info,) = (info for info in op_db if (info.name, info.variant_test_name) == (name, ""))
+    return info

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import bakeoff
 from bakeoff.dropin import choice, compiled, launch, operators, ops
-from tests.helpers import ROOT, op_infos
+from tests.helpers import ROOT, op_info
 from tests.made_up import forced
 
 KERNELS = {
@@ -64,7 +64,7 @@ def everything(home, x):
 
 @pytest.mark.parametrize("op", KERNELS["cpu"])
 def test_on_torchs_own_samples(op, device, answered):
-    (info,) = (info for info in op_infos() if (info.name, info.variant_test_name) == (op, ""))
+    info = op_info(op)
     ours, theirs = getattr(bakeoff, op), getattr(torch, op)
     for dtype in (torch.float32, torch.int64, torch.bool if op != "topk" else torch.uint8):
         for sample in info.sample_inputs(device, dtype):
@@ -114,7 +114,7 @@ def test_errors_are_torchs(call, device):
 
 @pytest.mark.parametrize("op", ["argsort", "msort", "kthvalue"])
 def test_the_relatives_of_sort_and_top_k_on_torchs_own_samples(op, device):
-    (info,) = (info for info in op_infos() if info.name == op)
+    info = op_info(op)
     for sample in info.sample_inputs(device, torch.float32):
         x = distinct(*sample.input.shape, device=device) if sample.input.ndim else sample.input
         got, wanted = (getattr(home, op)(x, *sample.args, **sample.kwargs) for home in (bakeoff, torch))

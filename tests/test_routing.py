@@ -13,7 +13,7 @@ from bakeoff.dropin import routing
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.specs import read_specs
-from tests.helpers import SIGNATURES, case, op_infos, run
+from tests.helpers import SIGNATURES, case, op_info, run
 from tests.made_up import forced
 from tests.test_dropins import KERNELS, distinct, everything
 
@@ -71,7 +71,7 @@ def test_functions_methods_and_what_torch_builds_on_them(device, taken):
 
 @pytest.mark.parametrize("op", ["topk", "sort", "argsort", "msort", "kthvalue", "sum", "index_select"])
 def test_on_torchs_own_samples_with_their_strides_gradients_and_errors(op, device):
-    (info,) = (info for info in op_infos() if (info.name, info.variant_test_name) == (op, ""))
+    info = op_info(op)
 
     def results(x, sample):
         x = x.detach().requires_grad_()
