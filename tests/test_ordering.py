@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from bakeoff import planned
+from bakeoff.harness.core import REGISTRY
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
 from bakeoff.variants.sort import kernels, two_levels
@@ -35,6 +36,18 @@ def test_registers(n, gpu):
     for values in ("normal", "special", "ties"):
         check_order(registers.order, gpu, [70, n], values=values)
         check_order(registers.order, gpu, [3, n, 23], dim=1, k=max(n // 3, 1), values=values, largest=False)
+
+
+@pytest.mark.parametrize("run", [2, 3, 50])
+def test_registers_on_runs_of_keys_that_differ_only_in_their_last_bits(run, gpu):
+    """The network sees only the leading bits of each key, and k ends inside such a run."""
+    generator = torch.Generator().manual_seed(run)
+    leading = torch.randn(9, 200 // run, generator=generator).repeat_interleave(run, 1)
+    close = leading.view(torch.int32) & -8 | torch.randint(8, leading.shape, generator=generator, dtype=torch.int32)
+    x = close.view(torch.float32)[:, torch.randperm(close.shape[1], generator=generator)].contiguous()
+    for k in (1, 17, x.shape[1]):
+        indices = REGISTRY.variants["topk", "warp_sort"].call(x.to(gpu), k, 1, True, True)[1]
+        assert torch.equal(indices.cpu(), x.sort(dim=1, descending=True, stable=True).indices[:, :k])
 
 
 @pytest.mark.parametrize("n", [513, 1024, 2049, 8192, 16384])

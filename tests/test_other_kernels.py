@@ -148,10 +148,13 @@ def test_the_sums_of_short_rows_for_large_inputs(dtype, gpu, monkeypatch):
     monkeypatch.setattr(cooperative, "SMALL_BYTES", 0)
     monkeypatch.setattr(short, "MANY_OUTPUTS", 0)
     monkeypatch.setattr(cooperative.cooperative, "_plans", {})
-    for n, layout in itertools.product([2, 3, 8, 13, 32, 63, 100, 1025], ["contiguous", "offset:1", "padded:4"]):
+    for n, layout in itertools.product(
+        [2, 3, 8, 13, 27, 32, 63, 100, 300, 1025], ["contiguous", "offset:1", "padded:4"]
+    ):
         check("cooperative", case("sum", [9001 // n, n], dtype=dtype, layout=layout, values="integers"), gpu)
+    check("cooperative", case("sum", [7, 16_411], dtype=dtype, values="integers"), gpu)
     check("cooperative", case("sum", [301, 24, 3], dim=1, dtype=dtype, layout="offset:1", values="integers"), gpu)
-    for shape in ([1100, 3], [1100, 40], [50, 300]):
+    for shape in ([1100, 3], [1100, 40], [50, 300], [773, 3], [300, 33]):
         check("cooperative", case("sum", shape, dim=0, dtype=dtype, layout="padded:4", values="integers"), gpu)
 
 

@@ -43,15 +43,22 @@ def cooperative(x: Buffer, dim: int) -> Buffer:
 def _sum_along(x: Buffer, out: Buffer, rows: Rows) -> None:
     """Rows whose elements are closer together than the rows are, as along the last dim."""
     n, row_bytes = rows.n, rows.n * x.itemsize
-    is_dense = rows.step == 1 and rows.strides == (n,)
-    if is_dense and rows.count * row_bytes > SMALL_BYTES and (n == 2 or (x.itemsize == 2 and 16 <= n < 128 and n % 8)):
+    is_large = rows.step == 1 and rows.strides == (n,) and rows.count * row_bytes > SMALL_BYTES
+    # Such rows are best read as one flat run, since a few lanes for each would load too little at a time.
+    is_short = row_bytes <= 240 if x.itemsize == 2 else row_bytes <= 2048 and row_bytes % 128 > 0
+    if is_large and n == 2:
         short.in_small_groups(x, out, rows._replace(inner=1))
-    elif n < 16 and row_bytes < 56:
+    elif (n < 16 and row_bytes < 56) or (is_large and row_bytes < 64 and x.itemsize == 2 and n % 8):
         short.in_columns(x, out, rows)
+    elif is_large and is_short:
+        short.in_small_groups(x, out, rows._replace(inner=1))
     elif row_bytes <= 4096 or (rows.count >= 2048 and row_bytes < 32768):
         short.along_rows(x, out, rows)
     else:
-        _sum_tiles(x, out, rows, in_vectors=rows.step == 1)
+        # Where every multiprocessor has rows of its own, a small block has less to add up at the end of each.
+        is_crowded = rows.count > cuda.gpu_of(x).multiprocessors and rows.step == 1
+        threads = _THREADS if not is_crowded else 256 if row_bytes >= 2**16 and rows.count < 1500 else 128
+        _sum_tiles(x, out, rows, in_vectors=rows.step == 1, most_threads=threads)
 
 
 def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
@@ -65,7 +72,7 @@ def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
         has_whole_vectors = rows.strides[0] == 1 and line_bytes % 16 == 0 and _is_aligned(x, rows)
         fills_the_device = rows.count * x.itemsize >= 4 * short.MANY_OUTPUTS
         return (short.in_column_vectors if has_whole_vectors and fills_the_device else short.in_columns)(x, out, rows)
-    if n <= 1024 and width <= 16:
+    if n <= 1024 and width <= (40 if rows.count <= short.FEW_ROWS else 16):
         return short.along_rows(x, out, rows)
     # A tile of vectors ends with a line, which wastes too much of a short one with a gap after it.
     has_gaps = rows.step > width and (line_bytes < 16 or (line_bytes < 64 and rows.count > width))
@@ -88,7 +95,7 @@ def _sum_tiles(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, most_thread
         # A pass must hold whole vectors and whole lines. The lead may spill into one more.
         unit = width // math.gcd(width, vector)
         wanted = power_of_two_from(divide_up(rows.n * width, vector * _FEWEST_PASSES))
-        threads = min(max(wanted, power_of_two_from(width), 32), _THREADS)
+        threads = min(max(wanted, power_of_two_from(width), 32), most_threads if width == 1 else _THREADS)
         tile_width, across, down = width, threads // unit * unit, 1
         passes = divide_up(rows.n * width + (0 if aligned else vector - 1), across * vector)
     else:

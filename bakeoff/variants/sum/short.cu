@@ -50,7 +50,8 @@ KERNEL(THREADS) sum_one_column(const Bits* x, Result* out, Rows rows, u32 n) { s
 KERNEL(THREADS) sum_four_columns(const Bits* x, Result* out, Rows rows, u32 n) { sum_columns<4>(x, out, rows, n); }
 
 // 2^lane_bits lanes run along each row, N elements at a time.
-template <int N> DEVICE void sum_rows(const Bits* x, Result* out, const Rows& rows, u32 n, u32 lane_bits) {
+template <int N, int IN_FLIGHT = 8>
+DEVICE void sum_rows(const Bits* x, Result* out, const Rows& rows, u32 n, u32 lane_bits) {
   const u32 lanes = 1u << lane_bits, lane = threadIdx.x & (lanes - 1);
   const i64 row = (i64(blockIdx.x) * THREADS + threadIdx.x) >> lane_bits, step = N > 1 ? 1 : rows.step;
   x += rows.offset(least(row, rows.count - 1));  // the whole warp must take part
@@ -59,7 +60,7 @@ template <int N> DEVICE void sum_rows(const Bits* x, Result* out, const Rows& ro
 
   const Bits first_at_end = lane < ends ? at_end(lane) : 0;
   Sum sums[N] = {};
-  accumulate(sums, x + (head + lane * N) * step, lanes * N * step, (packs + lanes - 1 - lane) >> lane_bits);
+  accumulate<IN_FLIGHT>(sums, x + (head + lane * N) * step, lanes * N * step, (packs + lanes - 1 - lane) >> lane_bits);
   Sum sum = widen(first_at_end);
   for (u32 i = lane + lanes; i < ends; i += lanes) sum += widen(at_end(i));
 #pragma unroll
@@ -74,6 +75,11 @@ KERNEL(THREADS) sum_dense_rows(const Bits* x, Result* out, Rows rows, u32 n, u32
 
 KERNEL(THREADS) sum_strided_rows(const Bits* x, Result* out, Rows rows, u32 n, u32 lane_bits) {
   sum_rows<1>(x, out, rows, n, lane_bits);
+}
+
+// With few rows the time is that of the trips to memory, so a lane has all its loads in flight at once.
+KERNEL(THREADS) sum_few_strided_rows(const Bits* x, Result* out, Rows rows, u32 n, u32 lane_bits) {
+  sum_rows<1, 32>(x, out, rows, n, lane_bits);
 }
 
 // A contiguous input of small groups, each n lines of `width`. They pass through shared memory, so that the loads are

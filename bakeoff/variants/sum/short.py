@@ -11,6 +11,8 @@ THREADS = 256
 TILE_BYTES = 16384
 # Enough threads to fill the device twice over.
 MANY_OUTPUTS = 2**19
+# Up to this many rows, a warp for each leaves most of the device idle.
+FEW_ROWS = 2048
 
 
 def _launch(kernel: str, threads: int, x: Buffer, *arguments: object) -> None:
@@ -28,11 +30,15 @@ def in_columns(x: Buffer, out: Buffer, rows: Rows) -> None:
 
 
 def along_rows(x: Buffer, out: Buffer, rows: Rows) -> None:
-    """A lane makes two vector loads, or four where there are many rows of a narrow dtype."""
-    loads = divide_up(rows.n, 16 // x.itemsize if rows.step == 1 else 1)
-    each = 2 if rows.count * loads < MANY_OUTPUTS or x.itemsize > 2 else 4
+    """A lane makes two loads. Where there are threads to spare it makes more, which leaves less to add across lanes."""
+    is_dense, is_narrow = rows.step == 1, x.itemsize == 2
+    loads = divide_up(rows.n, 16 // x.itemsize if is_dense else 1)
+    each = 2
+    if rows.count * loads >= MANY_OUTPUTS:
+        each = (8 if is_narrow else 6) if is_dense else (4 if is_narrow else 2)
     lanes = min(power_of_two_from(divide_up(loads, each)), 32)
-    kernel = "sum_dense_rows" if rows.step == 1 else "sum_strided_rows"
+    is_few = rows.count <= FEW_ROWS and rows.n > 256
+    kernel = "sum_dense_rows" if is_dense else "sum_few_strided_rows" if is_few else "sum_strided_rows"
     _launch(kernel, rows.count * lanes, x, out, rows.packed, rows.n, lanes.bit_length() - 1)
 
 

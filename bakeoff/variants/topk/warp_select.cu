@@ -1,4 +1,5 @@
-// Short rows: LANES lanes hold a row's keys in registers, and bisect for the k-th.
+// Short rows: LANES lanes hold a row's keys in registers, and bisect for a bound that k of them meet, or a few more.
+#include "../common/device/bitonic.cuh"
 #include "../common/device/task.cuh"
 
 constexpr int THREADS = 128;
@@ -12,66 +13,86 @@ DEVICE u32 row_sum(u32 count) {
   return warp_sum(count << shift) >> shift & ((1u << LANES % 32) - 1);
 }
 
-KERNEL(THREADS) select_in_warp(Task task, u32 sorted) {
-  const u32 lane = threadIdx.x % LANES, k = task.k;
+DEVICE u32 index_of(u32 e) { return e * LANES + threadIdx.x % LANES; }
+
+// Bit e says whether key e meets the bound.
+DEVICE u32 meeting(const Key (&keys)[EACH], Key bound) {
+  u32 hits = 0;
+#pragma unroll
+  for (int e = 0; e < EACH; e++)
+    if (keys[e] <= bound) hits |= 1u << e;
+  return hits;
+}
+
+// The k-th key lies in this range: it is no worse than the k-th of the lanes' best keys.
+DEVICE Range<Key> first_range(const Key (&keys)[EACH], u32 n, u32 k) {
+  Key best[1] = {keys[0]};
+#pragma unroll
+  for (int e = 1; e < EACH; e++) best[0] = least(best[0], keys[e]);
+  if (k <= LANES) {
+    bitonic_sort<LANES>(best);
+    const u32 first_lane = lane_id() & -LANES;
+    return {__shfl_sync(ALL_LANES, best[0], first_lane), __shfl_sync(ALL_LANES, best[0], first_lane + k - 1)};
+  }
+  Key worst = 0;
+#pragma unroll
+  for (int e = 0; e < EACH; e++)
+    if (index_of(e) < n) worst = most(worst, keys[e]);
+  return {warp_min<LANES>(best[0]), warp_max<LANES>(worst)};
+}
+
+// Up to `room` survivors are listed, and the winners are found among them by ranking. With no ranking, `room` is k.
+KERNEL(THREADS) select_in_warp(Task task, u32 room, u32 ranking) {
+  const u32 lane = threadIdx.x % LANES, n = task.n, k = task.k;
   const i64 number = i64(blockIdx.x) * ROWS + threadIdx.x / LANES;
   const Row row = task.row(least(number, task.rows.count - 1));  // the whole warp must take part
-  Item* winners = &shared_as<Item>() + threadIdx.x / LANES * k;
-  const auto holds = [&](int e) { return e * LANES + lane < task.n; };
+  Item* survivors = &shared_as<Item>() + threadIdx.x / LANES * room;
 
+  const Bits worst_value = from_key(row.worst_key() ^ row.flip);
+  const Bits* own = element(row.x, lane, row.step);
   Key keys[EACH];
-  if (row.step == 1) {
 #pragma unroll
-    for (int e = 0; e < EACH; e++) keys[e] = holds(e) ? __ldg(row.x + lane + e * LANES) : 0;
-  } else {
+  for (int e = 0; e < EACH; e++) keys[e] = e * LANES < int(n - lane) ? __ldg(element(own, e * LANES, row.step)) : worst_value;
 #pragma unroll
-    for (int e = 0; e < EACH; e++) keys[e] = holds(e) ? row.bits(e * LANES + lane) : 0;
-  }
-  Key best = LAST_KEY, worst = 0;
-#pragma unroll
-  for (int e = 0; e < EACH; e++) {
-    keys[e] = holds(e) ? to_key(keys[e]) ^ row.flip : LAST_KEY;
-    best = least(best, keys[e]);
-    if (holds(e)) worst = most(worst, keys[e]);
+  for (int e = 0; e < EACH; e++) keys[e] = to_key(keys[e]) ^ row.flip;
+  const u32 held = __funnelshift_lc(~0u, 0, (n + LANES - 1 - lane) / LANES);
+
+  // Bisect until the survivors fit, or until all that are in doubt are equal. The keys below the range win for certain.
+  Range<Key> range = first_range(keys, n, k);
+  u32 certain = 0, surviving = meeting(keys, range.high) & held, count = row_sum(__popc(surviving));
+  while (__any_sync(ALL_LANES, count > room && range.low < range.high)) {
+    const Key middle = range.low + (range.high - range.low) / 2;
+    const u32 passing = meeting(keys, middle) & held, passed = row_sum(__popc(passing));
+    if (count <= room || range.low == range.high) continue;
+    if (passed >= k) range.high = middle, surviving = passing, count = passed;
+    else range.low = middle + 1, certain = passing;
   }
 
-  // The k-th key is no worse than the worst of k lanes' best. Bisect until exactly k keys pass, or on a tie.
-  Key low = warp_min<LANES>(best), high = warp_max<LANES>(k > LANES ? worst : lane < k ? best : 0);
-  while (__any_sync(ALL_LANES, low < high)) {
-    const Key middle = low + (high - low) / 2;
-    u32 count = 0;
-#pragma unroll
-    for (int e = 0; e < EACH; e++)
-      if (keys[e] <= middle) count++;
-    count = row_sum(count);
-    if (low == high) continue;
-    if (count >= k) high = middle;
-    if (count <= k) low = middle + (count < k);
-  }
-
-  // List the keys ahead of the bound, then as many as are needed of those equal to it.
-  u32 counts = 0;
-#pragma unroll
-  for (int e = 0; e < EACH; e++) counts += keys[e] < high ? 1 : keys[e] == high && holds(e) ? 1 << 16 : 0;
+  // List the indices of the certain ones, and then as many of the others as fit.
+  const u32 counts = __popc(certain) | __popc(surviving & ~certain) << 16;
   const u32 through = warp_inclusive_sum(counts), first_lane = lane_id() & -LANES;
   const u32 earlier_rows = shuffle(through - counts, first_lane), before = through - counts - earlier_rows;
-  u32 ahead = before % 65536, tied = (shuffle(through, first_lane + LANES - 1) - earlier_rows) % 65536 + before / 65536;
-#pragma unroll
-  for (int e = 0; e < EACH; e++) {
-    if (keys[e] < high) winners[ahead++] = Item(keys[e], e * LANES + lane);
-    else if (keys[e] == high && holds(e) && tied < k) winners[tied++] = Item(keys[e], e * LANES + lane);
-  }
+  u32 next_certain = before % 65536;
+  u32 next_other = (shuffle(through, first_lane + LANES - 1) - earlier_rows) % 65536 + before / 65536;
+  for (; certain; surviving ^= certain & -certain, certain &= certain - 1) survivors[next_certain++] = Item(0, index_of(__ffs(certain) - 1));
+  for (; surviving && next_other < room; surviving &= surviving - 1) survivors[next_other++] = Item(0, index_of(__ffs(surviving) - 1));
   __syncwarp();
 
-  // A winner's rank is the number of winners ahead of it.
-  if (number >= task.rows.count) return;
-  for (u32 place = lane; place < k; place += LANES) {
-    const Item item = winners[place];
-    u32 rank = sorted ? 0 : place;
-    if (sorted) {
+  // The keys are read again, from the cache, since registers cannot be indexed.
+  count = number < task.rows.count ? least(count, room) : 0;
+#pragma unroll 1
+  for (u32 place = lane; place < count; place += LANES) survivors[place] = row.item(survivors[place].index());
+  __syncwarp();
+
+  // A survivor's rank is the number of survivors ahead of it.
+#pragma unroll 1
+  for (u32 place = lane; place < count; place += LANES) {
+    const Item item = survivors[place];
+    u32 rank = ranking ? 0 : place;
+    if (ranking) {
 #pragma unroll 4
-      for (u32 other = 0; other < k; other++) rank += winners[other] < item;
+      for (u32 other = 0; other < count; other++) rank += survivors[other] < item;
     }
-    row.emit(rank, item);
+    if (rank < k) row.emit(rank, item);
   }
 }

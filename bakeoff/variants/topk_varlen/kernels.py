@@ -5,6 +5,8 @@ import torch
 from bakeoff.harness import cuda
 from bakeoff.harness.core import DType, variant
 from bakeoff.harness.plans import Buffer, planned
+from bakeoff.variants.common.ordering import block
+from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import rows_of
 from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
 from bakeoff.variants.topk import in_cluster
@@ -25,11 +27,28 @@ class RaggedTask(Task):
         self.packed = RAGGED_TASK(task=task, lengths=lengths, lengths_step=lengths.stride(0))
 
 
+def _choose_cluster(task: RaggedTask) -> tuple[Shape, int, int]:
+    """As for dense rows, except that a call of many long rows lasts as long as its longest, so rows get more threads.
+
+    The thresholds were fitted on an H100, with lengths drawn evenly.
+    """
+    rows, row_bytes, multiprocessors = task.rows.count, task.n * task.x.itemsize, task.gpu.multiprocessors
+    has_large_clusters = 4 * rows <= multiprocessors
+    is_little_work = row_bytes <= 2**17 or task.k <= 256
+    lengths_even_out = rows > 2 * multiprocessors and row_bytes <= 2**18 and task.k <= 1024
+    if has_large_clusters or is_little_work or lengths_even_out:
+        return in_cluster.choose_cluster(task)
+    shape = block.fitting(in_cluster.SHAPES, task.x.itemsize, task.gpu)[-1]
+    # Short rows soon make room, so pairs pay even where there are not quite enough multiprocessors.
+    in_pairs = task.gpu.capability >= 90 and 3 * rows <= 2 * multiprocessors
+    return shape, 2 if in_pairs else 1, min(8 * task.k, shape.capacity)
+
+
 @planned
 def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
     task = RaggedTask(x, lengths, k)
     if not task.is_empty:
-        in_cluster.launch(task, False, *in_cluster.choose_cluster(task))
+        in_cluster.launch(task, False, *_choose_cluster(task))
     return task.indices
 
 

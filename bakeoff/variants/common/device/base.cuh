@@ -31,6 +31,30 @@ DEVICE constexpr u32 divide_up(u32 a, u32 b) { return a / b + (a % b != 0); }
 // A 64-bit division costs about five 32-bit ones, and is seldom needed.
 DEVICE u64 divide(u64 a, u64 b) { return (a | b) >> 32 ? a / b : u32(a) / u32(b); }
 
+// The same value, which the compiler must now keep whole, and cannot fold into the arithmetic that uses it.
+template <class T> DEVICE T opaque(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 8) asm("" : "+l"(x));
+  else asm("" : "+r"(x));
+#endif
+  return x;
+}
+
+// A short kernel gains from the macro DENSE_ROWS, which leaves out the code for other layouts.
+#ifndef DENSE_ROWS
+#define DENSE_ROWS 0
+#endif
+
+// The address start + i * step in global memory, in one multiply-add where the step is known and in two where it is not.
+template <class T> DEVICE T* element(T* start, u32 i, i64 step) {
+#ifdef __CUDA_ARCH__
+  const i64 step_bytes = DENSE_ROWS ? step * i64(sizeof(T)) : opaque(step * i64(sizeof(T)));
+  return static_cast<T*>(__cvta_global_to_generic(opaque(__cvta_generic_to_global(start)) + i * step_bytes));
+#else
+  return start + i * step;
+#endif
+}
+
 // N values moved by one instruction, or by several of 16 bytes.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];

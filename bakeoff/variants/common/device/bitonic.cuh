@@ -2,6 +2,9 @@
 #pragma once
 #include "items.cuh"
 
+template <class T> DEVICE T shuffle_xor(T x, u32 mask) { return __shfl_xor_sync(ALL_LANES, x, mask); }
+DEVICE Item shuffle_xor(Item item, u32 mask) { return Item(shuffle_xor(item.key(), mask), shuffle_xor(item.index(), mask)); }
+
 template <class T> DEVICE void put_in_order(T& a, T& b) {
   const T low = least(a, b);
   b = most(a, b);
@@ -16,11 +19,10 @@ template <int MASK, int ITEMS, class T> DEVICE void exchange(T (&values)[ITEMS])
     for (int e = 0; e < ITEMS; e++)
       if (e < (e ^ WITHIN)) put_in_order(values[e], values[e ^ WITHIN]);
   } else {
-    const u32 partner = lane_id() ^ ACROSS;
-    const bool lower = lane_id() < partner;
+    const bool lower = !(threadIdx.x >> log2_of(ACROSS) & 1);
     T theirs[ITEMS];
 #pragma unroll
-    for (int e = 0; e < ITEMS; e++) theirs[e] = shuffle(values[e ^ WITHIN], partner);
+    for (int e = 0; e < ITEMS; e++) theirs[e] = shuffle_xor(values[e ^ WITHIN], ACROSS);
 #pragma unroll
     for (int e = 0; e < ITEMS; e++) {
       if constexpr (sizeof(T) == 4) values[e] = lower ? least(values[e], theirs[e]) : most(values[e], theirs[e]);

@@ -25,20 +25,25 @@ template <int BLOCK, int ITEMS> struct BlockSort {
   Range<Key> ranges[32];
   u32 sums[2][32];
   u32 comparisons;
+  u32 unused[32];  // counts what a thread does not hold, since an atomic cannot be skipped without a branch
 
   // Item e of a thread counts if e * BLOCK + threadIdx.x < count. Their indices are below n.
   // Calls emit(rank, item) for the first `wanted` ranks, neighbouring threads with nearby ranks.
   // Put a barrier before using this storage again.
   template <class Emit> DEVICE void sort(const Item (&own)[ITEMS], u32 count, u32 n, u32 wanted, Emit emit) {
     const Spread spread(clear_and_find_range(own, count), n);
-    estimate_distribution(own, count, spread);
-    if (distribute(own, count, spread)) {
+    u32 places[ITEMS];
+    estimate_distribution(own, count, spread, places);
+    if (distribute(own, count, places)) {
+#pragma unroll 1
       for (u32 slot = threadIdx.x; slot < count; slot += BLOCK) {
         const Item item = items[slot];
         const u32 bucket = bucket_of(spread(item)), begin = buckets[bucket], end = buckets[bucket + 1];
         if (begin >= wanted) break;
-        u32 rank = begin;
-        for (u32 other = begin; other < end; other++) rank += items[other] < item;
+        u32 rank = begin, other = begin;
+#pragma unroll 1
+        do rank += items[other] < item;
+        while (++other < end);
         if (rank < wanted) emit(rank, item);
       }
     } else {
@@ -49,6 +54,17 @@ template <int BLOCK, int ITEMS> struct BlockSort {
 
  private:
   static DEVICE bool holds(int e, u32 count) { return e * BLOCK + threadIdx.x < count; }
+
+  // Calls visit(e) for each item that this thread holds, and maybe one more. There is a branch only between pairs
+  // of items, so that their trips to shared memory overlap.
+  template <class Visit> static DEVICE void in_pairs(u32 count, Visit visit) {
+#pragma unroll
+    for (int e = 0; e < ITEMS; e += 2) {
+      if (!holds(e, count)) break;
+      visit(e), visit(e + 1);
+    }
+  }
+
   static DEVICE u32 bin_of(u32 position) { return position >> (32 - log2_of(BINS)); }
 
   DEVICE u32 bucket_of(u32 position) const {
@@ -67,10 +83,11 @@ template <int BLOCK, int ITEMS> struct BlockSort {
     return block_range(keys, ranges);
   }
 
-  DEVICE void estimate_distribution(const Item (&own)[ITEMS], u32 count, Spread spread) {
-#pragma unroll
-    for (int e = 0; e < ITEMS; e++)
-      if (holds(e, count)) atomicAdd(&bins[bin_of(spread(own[e]))], 1);
+  DEVICE void estimate_distribution(const Item (&own)[ITEMS], u32 count, Spread spread, u32 (&positions)[ITEMS]) {
+    in_pairs(count, [&](int e) {
+      positions[e] = spread(own[e]);
+      atomicAdd(holds(e, count) ? &bins[bin_of(positions[e])] : &unused[lane_id()], 1);
+    });
     __syncthreads();
 
     auto& own_bins = reinterpret_cast<Pack<u32, OWN_BINS>*>(bins)[threadIdx.x];
@@ -90,16 +107,16 @@ template <int BLOCK, int ITEMS> struct BlockSort {
   }
 
   // Leaves the items in `items`, bucket by bucket. Returns whether the buckets came out small.
-  DEVICE bool distribute(const Item (&own)[ITEMS], u32 count, Spread spread) {
-    u32 places[ITEMS], met = 0;  // bucket | the number that arrived earlier << 16
-#pragma unroll
-    for (int e = 0; e < ITEMS; e++) {
-      if (!holds(e, count)) continue;
-      const u32 bucket = bucket_of(spread(own[e])), half = bucket % 2 * 16;
-      const u32 earlier = (atomicAdd(&pairs[bucket / 2], 1u << half) >> half) % 65536;
-      places[e] = bucket | earlier << 16;
-      met += earlier;
-    }
+  // `places` comes with their positions, and goes on to hold their bucket | the number that arrived earlier << 16.
+  DEVICE bool distribute(const Item (&own)[ITEMS], u32 count, u32 (&places)[ITEMS]) {
+    u32 met = 0;
+    in_pairs(count, [&](int e) { places[e] = bucket_of(places[e]); });
+    in_pairs(count, [&](int e) {
+      const u32 half = places[e] % 2 * 16;
+      const u32 earlier = (atomicAdd(holds(e, count) ? &pairs[places[e] / 2] : &unused[lane_id()], 1u << half) >> half) % 65536;
+      places[e] |= earlier << 16;
+      if (holds(e, count)) met += earlier;
+    });
     met = warp_sum(met);
     if (lane_id() == 0) atomicAdd(&comparisons, met);
     __syncthreads();
@@ -118,9 +135,10 @@ template <int BLOCK, int ITEMS> struct BlockSort {
     pairs_of[threadIdx.x] = counts;
     __syncthreads();
 
-#pragma unroll
-    for (int e = 0; e < ITEMS; e++)
-      if (holds(e, count)) items[buckets[places[e] % 65536] + places[e] / 65536] = own[e];
+    in_pairs(count, [&](int e) { places[e] = buckets[places[e] % 65536] + places[e] / 65536; });
+    in_pairs(count, [&](int e) {
+      if (holds(e, count)) items[places[e]] = own[e];
+    });
     __syncthreads();
     return comparisons <= CROWDED * count;
   }

@@ -24,8 +24,14 @@ DEVICE u32 warp_sum(u32 x) { return __reduce_add_sync(ALL_LANES, x); }
 template <int GROUP = 32> DEVICE u32 warp_inclusive_sum(u32 x) {
 #pragma unroll
   for (int step = 1; step < GROUP; step *= 2) {
+#ifdef __CUDA_ARCH__
+    // The instruction itself says whether there is a lane that far below.
+    asm volatile("{ .reg .u32 below; .reg .pred exists; shfl.sync.up.b32 below|exists, %0, %1, 0, -1; @exists add.u32 %0, %0, below; }"
+                 : "+r"(x) : "r"(step));
+#else
     const u32 below = __shfl_up_sync(ALL_LANES, x, step);
     if (lane_id() >= step) x += below;
+#endif
   }
   return x;
 }

@@ -29,6 +29,14 @@ constexpr Key LAST_KEY = SIGN | (SIGN - 1);
 // Keys ascend with the values. Every NaN is the last key, and -0.0 has the key of +0.0.
 DEVICE Key to_key(Bits bits) {
   if constexpr (!IS_FLOAT) return bits ^ SIGN * DTYPE::IS_SIGNED;
+#ifdef __CUDA_ARCH__
+  // The same in three instructions. On a GPU, adding zero turns -0.0 into +0.0 and every NaN into 0x7fffffff.
+  if constexpr (DTYPE::INFINITE == float32::INFINITE || DTYPE::INFINITE == bfloat16::INFINITE) {
+    constexpr int SHORT_OF_WORD = KEY_BITS == 16 ? 16 : 0;
+    const int sum = __float_as_int(__fadd_rn(__uint_as_float(u32(bits) << SHORT_OF_WORD), 0.0f));
+    return (u32(abs(sum)) | (~sum & 0x80000000u)) >> SHORT_OF_WORD;
+  }
+#endif
   const Key magnitude = bits & (SIGN - 1);
   return magnitude > DTYPE::INFINITE ? LAST_KEY : bits & SIGN ? SIGN - magnitude : SIGN + magnitude;
 }

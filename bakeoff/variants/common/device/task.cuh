@@ -23,7 +23,7 @@ struct Row {
   // That of the value which ranks last.
   DEVICE Key worst_key() const { return IS_FLOAT && flip ? to_key(SIGN | DTYPE::INFINITE) ^ flip : LAST_KEY; }
 
-  DEVICE Bits bits(u32 i) const { return __ldg(x + i * step); }
+  DEVICE Bits bits(u32 i) const { return __ldg(element(x, i, step)); }
   DEVICE Item item(Bits bits, u32 i) const { return Item(to_key(bits) ^ flip, i); }
   DEVICE Item item(u32 i) const { return item(bits(i), i); }
 
@@ -34,8 +34,8 @@ struct Row {
   }
 
   DEVICE void emit(u32 rank, Item item) const {
-    if constexpr (!RAGGED) values[rank * output_step] = value(item);
-    indices[rank * output_step] = item.index();
+    if constexpr (!RAGGED) *element(values, rank, output_step) = value(item);
+    *element(indices, rank, output_step) = item.index();
   }
 
   // The block writes the result of a ragged row of at most k elements.
@@ -97,7 +97,6 @@ struct Task {
   DEVICE u32 length(i64) const { return n; }
 #endif
 
-  // A short kernel gains from the macro DENSE_ROWS, which leaves out the code for other layouts.
   DEVICE Row row(i64 number) const {
 #if DENSE_ROWS
     return {x + number * rows.strides[0], values + number * k, indices + number * k, 1, 1, Key(flip & LAST_KEY), length(number)};
@@ -118,7 +117,7 @@ struct Lists {
   DEVICE u32 count(i64 row) const { return counts ? counts[row] : length; }
 
   // Fetches positions position(0) to position(N - 1), with all loads in flight at once.
-  // A position from `end` on gives padding.
+  // A position from `end` on gives padding. It reads the row's first element, which is cheaper than a branch.
   template <int N, class Position>
   DEVICE void load(Item (&loaded)[N], const Row& row, i64 number, u32 end, Position position) const {
     if (items) {
@@ -128,8 +127,11 @@ struct Lists {
     }
     Bits bits[N];
 #pragma unroll
-    for (int i = 0; i < N; i++) bits[i] = position(i) < end ? row.bits(position(i)) : 0;
+    for (int i = 0; i < N; i++) bits[i] = row.bits(position(i) < end ? position(i) : 0);
 #pragma unroll
-    for (int i = 0; i < N; i++) loaded[i] = position(i) < end ? row.item(bits[i], position(i)) : padding();
+    for (int i = 0; i < N; i++) {
+      const int past_end = opaque(position(i) < end ? 0 : -1);
+      loaded[i] = Item(row.item(bits[i], 0).key() | (Key(past_end) & LAST_KEY), position(i) | past_end);
+    }
   }
 };
