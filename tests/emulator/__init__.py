@@ -27,7 +27,7 @@ INCLUDE = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvi
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 KERNEL = re.compile(r"^(?:KERNEL\(.*?\)|extern \"C\" __global__ void) (\w+)\(", re.MULTILINE)
 # Fortified longjmp refuses to change stacks. Unique symbols would be shared between libraries.
-FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"]
+FLAGS = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"]
 FLAGS += ["-fno-gnu-unique", "-fno-extern-tls-init", "-Wl,-Bsymbolic", "-fcf-protection=none"]
 KINDS = f"""{KIND_OF}
 template <class... P> const int* kinds_of(void (*)(P...)) {{

@@ -16,8 +16,6 @@ import traceback
 import warnings
 
 from bakeoff.harness.core.plugins import BUILT_IN
-from bakeoff.harness.cpu import allow_threads_after_the_fork
-from bakeoff.harness.worker import jobs
 from bakeoff.harness.worker.channel import PROTOCOL, Channel
 
 _POLL_SECONDS = 0.005
@@ -25,9 +23,12 @@ _POLL_SECONDS = 0.005
 
 def main(descriptor: int) -> None:
     control = Channel(socket.socket(fileno=descriptor))
-    importlib.import_module(BUILT_IN)
+    gc.disable()  # importing makes no garbage, and looking for it would take a sixth of the time
+    for module in ("bakeoff.harness.cpu", "bakeoff.harness.worker.jobs", BUILT_IN):
+        importlib.import_module(module)
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork")  # BLAS has idle threads, and restarts them
     gc.freeze()  # a child's collections would otherwise copy every page
+    gc.enable()
     control.send(protocol=PROTOCOL)
     while descriptors := socket.recv_fds(control.connection, 1, 1)[1]:
         worker = os.fork()
@@ -46,6 +47,9 @@ def main(descriptor: int) -> None:
 
 
 def _work(descriptor: int) -> None:
+    from bakeoff.harness.cpu import allow_threads_after_the_fork
+    from bakeoff.harness.worker import jobs
+
     os.set_inheritable(descriptor, False)
     allow_threads_after_the_fork()
     try:

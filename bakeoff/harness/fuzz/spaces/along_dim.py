@@ -29,7 +29,7 @@ from bakeoff.harness.fuzz.spaces.base import (
     edge,
     magnitude,
 )
-from bakeoff.harness.fuzz.spaces.dim_limits import DimLimit
+from bakeoff.harness.fuzz.spaces.dim_limits import DimLimit, resized_shape
 from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
 from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.specs.sizes import draw_size, next_prime
@@ -222,8 +222,7 @@ def _drop_axis(failing: Shrinking, axis: int) -> None:
 
 
 def _resize(failing: Shrinking, axis: int, size: int) -> bool:
-    shape = failing.case.shape
-    return failing.change({"shape": [*shape[:axis], size, *shape[axis + 1 :]]})
+    return failing.change({"shape": resized_shape(failing.case, axis, size)})
 
 
 def _recount(failing: Shrinking, name: str, count: int) -> bool:

@@ -109,12 +109,12 @@ class DimLimit:
         yield 2 ** now.bit_length()
 
     def _facts_at(self, case: Case, knob: Knob, size: int) -> Facts:
-        changes = {"shape": _resized(case, knob, size)} if isinstance(knob, int) else {knob: size}
+        changes = {"shape": resized_shape(case, knob, size)} if isinstance(knob, int) else {knob: size}
         return self._facts.of_case(case.replace(**changes))
 
     def _with_size(self, case: Case, knob: Knob, size: int, rng: random.Random) -> Changes:
         if isinstance(knob, int):
-            return {"shape": _resized(case, knob, size)}
+            return {"shape": resized_shape(case, knob, size)}
         outgrows_n = any(arg.name == knob and size > arg.most(case.n) for arg in self._counts)
         return {knob: size} | ({"shape": case.resized(round(size * 2 ** rng.uniform(0, 4)))} if outgrows_n else {})
 
@@ -122,7 +122,7 @@ class DimLimit:
         """With fewer rows, as far as the limit allows."""
         for axis in set(range(len(case.shape))) - {case.dim, kept}:
             while self._elements(case) > most_elements and case.shape[axis] > 1:
-                smaller = self._changed(case, {"shape": _resized(case, axis, case.shape[axis] // 2)})
+                smaller = self._changed(case, {"shape": resized_shape(case, axis, case.shape[axis] // 2)})
                 if smaller is None or smaller == case or not self.holds(smaller):
                     break
                 case = smaller
@@ -153,5 +153,5 @@ def _with_axes(case: Case, rank: int, dim: int) -> Changes:
     return {"shape": [*others[:dim], case.n, *others[dim:]], "dim": dim, "layout": Case.layout}
 
 
-def _resized(case: Case, axis: int, size: int) -> tuple[int, ...]:
+def resized_shape(case: Case, axis: int, size: int) -> tuple[int, ...]:
     return (*case.shape[:axis], size, *case.shape[axis + 1 :])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from bakeoff.harness.reference.oracle.precision import Precision, roundoff, underflow
@@ -130,10 +131,7 @@ class Tolerance:
         errors = self.errors(result)
         is_outside = errors > self.width
         flat = int(torch.where(is_outside, (errors / self.width).clamp(max=1e300), 0).argmax())
-        place: list[int] = []
-        for length in reversed(errors.shape):
-            flat, index = divmod(flat, length)
-            place.insert(0, index)
+        place = list(map(int, np.unravel_index(flat, errors.shape)))
         got, expected, width = (t[tuple(place)].item() for t in (as_numbers(result), self.truth.values, self.width))
         form = "d" if not self.truth.is_float else ".17g" if self.truth.dtype == torch.float64 else ".9g"
         slack = f" +- {width:.2g}" if width and math.isfinite(expected) else " exactly"
