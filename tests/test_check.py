@@ -12,6 +12,7 @@ import bakeoff
 from bakeoff.harness.judging.batch import Ledger, paired
 from bakeoff.harness.judging.verdicts import Judgement
 from bakeoff.harness.kernelbench.inputs import CHANGES, changed
+from bakeoff.harness.kernelbench.models import Models, Solution
 from bakeoff.harness.kernelbench.problem import Problem
 from bakeoff.harness.kernelbench.scaling import scaled_down, size_of
 from bakeoff.harness.profiling.timeline import has_own_kernel
@@ -155,7 +156,7 @@ def test_a_batch_goes_on_past_problems_that_cannot_tell_and_resumes(tmp_path):
     lines = tmp_path / "verdicts.jsonl"
     command = ["check", tmp_path / "problems", tmp_path / "solutions", "--jsonl", lines, "--device", "cpu"]
     command += ["--untimed", "--no-other-sizes", "--precision", "bfloat16"]
-    assert "3 right, 4 inconclusive" in run(*command, expect=3).stdout
+    assert "3 right, 4 inconclusive; none was timed" in run(*command, expect=3).stdout
     found = {one["problem"].rpartition("/")[2][:-3]: one for one in map(json.loads, lines.read_text().splitlines())}
     reasons = {"constant": "the same for all", "random": "random numbers", "stateful": "earlier", "broken": "line 7"}
     assert all(words in found[name]["reason"] for name, words in reasons.items())
@@ -244,6 +245,24 @@ def test_a_fault_that_fades_in_a_deep_model_shows_under_amplified_weights(write)
     solution = write("mine.py", "class ModelNew(Model):\n    forward = lambda self, x: Model.forward(self, x, 0)")
     (found,) = bakeoff.check(write("deep.py", DEEP), solution, timed=False, other_sizes=False, device="cpu")
     assert (found.verdict, found.passes_own_check) == ("wrong", True) and "weights=amplified" in found.case
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        "self.step = lambda x: self.layers(x)",
+        "self.step = lambda x, layers=self.layers: layers(x)",
+        "self.step = torch.nn.Identity(); self.step.register_forward_hook(lambda _, given, x: self.layers(x))",
+    ],
+)
+def test_a_model_that_calls_its_layers_through_a_closure_gets_the_random_weights_too(write, holding):
+    layers = "self.layers = torch.nn.Sequential(torch.nn.Linear(n, n), torch.nn.BatchNorm1d(n))"
+    problem = Path(write("problem.py", simple("self.step(x)", f"{layers}; {holding}")))
+    models = Models(Problem(problem, {}), torch.device("cpu"))
+    own, x = Solution(models, Path(write("own.py", "ModelNew = Model"))), torch.randn(4, 64)
+    expected = models.reference(x, weights="random", data="given")
+    assert torch.equal(own(x, weights="random", data="given"), expected)
+    assert not torch.allclose(models.reference(x, weights="initial", data="given"), expected)
 
 
 LITTLE_MEMORY = """

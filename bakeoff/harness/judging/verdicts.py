@@ -89,6 +89,7 @@ def tally(judgements: Sequence[Judgement]) -> str:
     counts = {word: sum(one.verdict == word for one in judgements) for word in (RIGHT, IMPRECISE, WRONG, INCONCLUSIVE)}
     faster = sum(one.is_right_and_faster for one in judgements)
     said = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
-    return (
-        f"{said}; {faster:,} of {len(judgements):,} ({faster / len(judgements):.0%}) right and faster than eager torch"
-    )
+    if counts[RIGHT] and all(one.speedup is None for one in judgements):
+        return f"{said}; none was timed"
+    share = f"{faster:,} of {len(judgements):,} ({faster / len(judgements):.0%})"
+    return f"{said}; {share} right and faster than eager torch"

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -84,12 +85,14 @@ class Models:
         return [x.clone() for x in tree_leaves(self.forward(model, tensors)) if isinstance(x, Tensor)]
 
     @cached_property
-    def _as_initialised(self) -> nn.Module:
-        """Initialising runs on the CPU, and takes a large model seconds."""
-        return self.problem.model(self.device)
+    def _template(self) -> nn.Module | None:
+        """A model to make copies of, since initialising a large one takes seconds. None if it cannot be copied."""
+        model = self.problem.model(self.device)
+        return None if _holds_a_closure(model) else model
 
     def new(self, weights: str) -> nn.Module:
-        model = copy.deepcopy(self._as_initialised).train(self.is_training)
+        model = self.problem.model(self.device) if self._template is None else copy.deepcopy(self._template)
+        model.train(self.is_training)
         if weights != INITIAL:
             randomise(model, amplified=weights == AMPLIFIED)
         return model
@@ -99,10 +102,19 @@ class Models:
         if weights not in self._held:
             with off_the_clock(), torch._C.DisableTorchFunction():
                 self._held = {}
-                self._held = {weights: (model := self.new(weights), _with_wide_buffers(model))}
+                self._held = {weights: (model := self.new(weights), self._with_wide_buffers(model, weights))}
         model, wide = self._held[weights]
         is_widened = any(x.dtype == torch.float64 != dtype for x, (_, dtype) in zip(tensors, self.forms, strict=True))
         return self.forward(wide if is_widened else model, tensors)
+
+    def _with_wide_buffers(self, model: nn.Module, weights: str) -> nn.Module:
+        """A copy shares the parameters, which the oracle widens as they are read."""
+        shared = {id(parameter): parameter for parameter in model.parameters()}
+        wide = self.new(weights) if self._template is None else copy.deepcopy(model, shared)
+        for module in wide.modules():
+            buffers = module.named_buffers(recurse=False)
+            module._buffers.update({name: x.double() for name, x in buffers if x.is_floating_point()})
+        return wide
 
     def is_constant(self) -> bool:
         """Whether other weights and other inputs give the same output."""
@@ -125,12 +137,11 @@ class Models:
         return all(passes([x.clone() for x in self._all_drawn(seed)]) for seed in range(_THEIR_TRIALS))
 
 
-def _with_wide_buffers(model: nn.Module) -> nn.Module:
-    """It shares the parameters, which the oracle widens as they are read."""
-    wide = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
-    for module in wide.modules():
-        module._buffers.update({n: x.double() for n, x in module.named_buffers(recurse=False) if x.is_floating_point()})
-    return wide
+def _holds_a_closure(model: nn.Module) -> bool:
+    """`deepcopy` shares functions, so a lambda or a hook in a copy would go on using the original's layers."""
+    held = tree_leaves([vars(module) for module in model.modules()])
+    functions = (value.func if isinstance(value, partial) else value for value in held)
+    return any(isinstance(one, FunctionType) and "<locals>" in one.__qualname__ for one in functions)
 
 
 def _are_close(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
