@@ -95,12 +95,13 @@ def test_a_tables_boundaries_and_regret_are_drawn(tmp_path):
     models["short"] = lambda c: {64: 100, 512: 3000, 4096: 500}.get(c.n, Status.OOM)
     frame = bakeoff.load(store(tmp_path / "new.db", modelled(cases, models)))
     assert bakeoff.regrets(frame, table)["regret"].tolist() == [1, 3, 2, 1]
-    assert points(bakeoff.plot.regret(frame, table)) == {
+    bakeoff.save_table(table, path := str(tmp_path / "table.json"))
+    assert points(bakeoff.plot.regret(frame, path)) == {
         "picks short (2)": [[25, 1], [100, 3]],
         "picks torch (2)": [[50, 1], [75, 2]],
     }
     upright, _ = (
-        lines for lines in bakeoff.plot.winner_map(frame, table).axes[0].collections if hasattr(lines, "get_segments")
+        lines for lines in bakeoff.plot.winner_map(frame, path).axes[0].collections if hasattr(lines, "get_segments")
     )
     assert {round(math.log2(x)) for (x, _), _ in upright.get_segments()} == {10}
     write_report(frame, tmp_path / "report.html", table)

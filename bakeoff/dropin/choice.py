@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from os import PathLike
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -19,10 +18,9 @@ from bakeoff.dropin.planning import PLAIN, Choice, Planner, Rules
 from bakeoff.harness.plans.bindings import NATIVE
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.table import REMEMBERED, Table
-from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.tables.table_file import TableLike, as_table, load_table
 from bakeoff.harness.tables.tree import EAGER, MODES
 
-TableLike = Table | str | PathLike[str]
 _UNSEEN: Any = object()
 
 
@@ -87,7 +85,7 @@ def use_table(*tables: TableLike) -> None:
 
     bakeoff.use_table("table.json")
     """
-    _of_the_process[:] = [*map(_loaded, tables), *_defaults()]
+    _of_the_process[:] = [*map(as_table, tables), *_defaults()]
     for choices in list(_all_choices):
         choices.forget()
 
@@ -95,16 +93,12 @@ def use_table(*tables: TableLike) -> None:
 @contextmanager
 def tables_in_front(tables: Sequence[TableLike], *, alone: bool = False) -> Iterator[None]:
     """For this thread only."""
-    outer, own = _choices.get(), list(map(_loaded, tables))
+    outer, own = _choices.get(), list(map(as_table, tables))
     token = _choices.set(_Choices(own, alone=True) if alone else _Choices([*own, *outer.front], alone=outer.alone))
     try:
         yield
     finally:
         _choices.reset(token)
-
-
-def _loaded(table: TableLike) -> Table:
-    return table if isinstance(table, Table) else load_table(table)
 
 
 def _defaults() -> list[Table]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from bakeoff.dropin.choice import TableLike
 from bakeoff.dropin.planning import is_capturing
 from bakeoff.harness.core import BASELINE, REGISTRY, InvalidArgument, StaleTable, Variant
 from bakeoff.harness.core.errors import unknown
@@ -19,7 +18,7 @@ from bakeoff.harness.rules.facts import ALIGNMENT, misalignment
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.named_call import CallReader
 from bakeoff.harness.tables.table import REMEMBERED, Table
-from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.tables.table_file import TableLike, as_table
 
 _EMPTY = inspect.Parameter.empty
 
@@ -37,7 +36,7 @@ def dispatcher(op: str | Callable[..., Any], table: TableLike) -> Callable[..., 
     name = next((name for name, one in REGISTRY.ops.items() if getattr(one, "function", None) is op), op)
     if name not in REGISTRY.ops:
         raise unknown("op (import the plugin that declares it)", name, REGISTRY.ops)
-    table = table if isinstance(table, Table) else load_table(table)
+    table = as_table(table)
     table.signature(name)
     return Dispatcher(REGISTRY.ops[name], table).function()
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from torch import Tensor
 
-from bakeoff.dropin.choice import TableLike, choice_for, tables_in_front
+from bakeoff.dropin.choice import choice_for, tables_in_front
 from bakeoff.dropin.launch import IS_ROUTED
 from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.overrides import Override
 from bakeoff.dropin.planning import PLAIN, Choice, is_capturing
+from bakeoff.harness.tables.table_file import TableLike
 
 # Passing a call on to torch costs microseconds. A cheap operator is left alone once that happens so often in a row.
 MOST_PASSED_ON = 250

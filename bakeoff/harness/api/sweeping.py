@@ -12,8 +12,7 @@ from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.show.progress import progress_for
 from bakeoff.harness.specs import read_specs
 from bakeoff.harness.sweep import open_sweep
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.tables.table_file import TableLike, as_table
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def _shard(shard: tuple[int, int] | str) -> slice:
     return slice(int(words[0]) - 1, None, int(words[1]))
 
 
-def report(*runs: Any, out: PathLike, table: Table | PathLike | None = None) -> Path:
+def report(*runs: Any, out: PathLike, table: TableLike | None = None) -> Path:
     """Write the summary, figures, failures and cases as one HTML page, and return its path.
 
         bakeoff.report(rows, out="report.html")
@@ -108,5 +107,5 @@ def report(*runs: Any, out: PathLike, table: Table | PathLike | None = None) -> 
         raise InvalidArgument("report takes run files, or one DataFrame")
     else:
         frame = load(*(path for run in runs for path in listed(run)))
-    write_report(frame, Path(out), table if table is None or isinstance(table, Table) else load_table(table))
+    write_report(frame, Path(out), None if table is None else as_table(table))
     return Path(out)

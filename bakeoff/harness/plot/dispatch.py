@@ -16,14 +16,15 @@ from bakeoff.harness.plot.planes import NamedPlane, RowsPlane
 from bakeoff.harness.runs.frame import case_of
 from bakeoff.harness.show.summary import geomean
 from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.table_file import TableLike, as_table
 
 _SHADE = 0.17
 
 
-def regret(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> Figure:
+def regret(frame: pd.DataFrame, table: TableLike, *, graph: bool | None = None) -> Figure:
     """The cost of the table's choice over that of the best variant, from the best case to the worst."""
     figure, axes = canvas(frame, "Regret of the table")
-    found = regrets(frame, table, graph=graph).sort_values("regret")
+    found = regrets(frame, as_table(table), graph=graph).sort_values("regret")
     found["share"] = 100 * np.arange(1, len(found) + 1) / max(len(found), 1)
     for variant, own in found.groupby("variant"):
         label = f"picks {as_text(variant)} ({len(own)})"

@@ -14,11 +14,11 @@ from bakeoff.harness.plot.dispatch import shade_regions
 from bakeoff.harness.plot.sizes import placed
 from bakeoff.harness.runs.noise import unsettled_cases, with_steady_speedups
 from bakeoff.harness.show.summary import fastest
-from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.table_file import TableLike, as_table
 
 
 def winner_map(
-    frame: pd.DataFrame, table: Table | None = None, *, x: str | None = None, y: str | None = None
+    frame: pd.DataFrame, table: TableLike | None = None, *, x: str | None = None, y: str | None = None
 ) -> Figure:
     """The fastest variant of each case. A cross marks a case on which some variant failed.
 
@@ -39,7 +39,7 @@ def winner_map(
         axes.scatter(noisy["x"], noisy["y"], s=_size(winners), label=name, facecolors="none", edgecolors="#888")
     _finish(axes, frame, "a variant failed", x, y)
     if table is not None:
-        shade_regions(axes, frame, table, x, y)
+        shade_regions(axes, frame, as_table(table), x, y)
     legend(axes)
     return figure
 

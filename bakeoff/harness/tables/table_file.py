@@ -23,6 +23,13 @@ FORMAT, FORMAT_VERSION = "bakeoff table", 3
 _MOST_BYTES = 2**26
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"bakeoff table"')
 
+TableLike = Table | str | PathLike[str]
+
+
+def as_table(table: TableLike) -> Table:
+    """For an argument that takes either a table or the path of its file."""
+    return table if isinstance(table, Table) else load_table(table)
+
 
 def load_table(path: str | PathLike[str]) -> Table:
     """Read a table that `bakeoff fit` or `bakeoff tune` has written.
