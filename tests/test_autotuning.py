@@ -17,7 +17,7 @@ from bakeoff.harness.core.params import params_of
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
 from bakeoff.harness.tuning import search
-from bakeoff.harness.tuning.glances import Glances
+from bakeoff.harness.tuning.screening import Screening
 from bakeoff.harness.worker import VariantInfo
 from tests.helpers import case
 from tests.made_up import ENVIRONMENT, forced, ok, store
@@ -72,7 +72,7 @@ def test_a_tables_pick_is_given_as_params_also_by_its_exports(tmp_path):
     subprocess.run(command, input=bakeoff.export(table, "cpp") + program, text=True, check=True)
 
 
-class Modelled(Glances):
+class Modelled(Screening):
     """240 settings, whose best depends on the sizes. The fastest of all on short rows is wrong."""
 
     WRONG = "v[a=1,b=1,c=1]"
@@ -117,7 +117,7 @@ def test_a_search_keeps_a_few_right_settings_near_the_best_from_far_fewer_times(
         def narrow(self, variants):
             self.variants = variants
 
-    monkeypatch.setattr(search, "Glances", lambda *arguments: made.append(Modelled(*arguments)) or made[0])
+    monkeypatch.setattr(search, "Screening", lambda *arguments: made.append(Modelled(*arguments)) or made[0])
     baseline, *kept = search.narrow_families(Sweep(), cases, "torch", time.monotonic() + 999, 0, print)
     right = [name for name in names if name != Modelled.WRONG]
     best = [[min(Modelled.time_us(one, name) for name in pool) for pool in (kept, right)] for one in cases]

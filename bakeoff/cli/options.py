@@ -32,12 +32,15 @@ def seconds(text: str) -> float:
 
 @contextmanager
 def unwinding_on_termination() -> Iterator[None]:
-    """SIGTERM and SIGHUP close workers and remove temporary folders, as Ctrl-C does. An ignored one stays so."""
+    """SIGTERM and SIGHUP close workers and remove temporary folders, as Ctrl-C does.
+
+    An ignored signal stays ignored.
+    """
     signals = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
     fatal = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
 
     def leave(number: int, _: object) -> None:
-        for other in fatal:  # a second one must not cut the cleaning short
+        for other in fatal:  # a second signal must not cut the cleaning short
             signal.signal(other, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
@@ -67,7 +70,7 @@ def with_worker(command: Command) -> Command:
 
 
 def with_pool(command: Command) -> Command:
-    """As `with_worker`, for a command that can use several."""
+    """The options of `with_worker`, for a command that can use several workers."""
     ray = click.option("--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster; `local` starts one.")
     devices = click.option("--device", multiple=True, help=_DEVICE_HELP.format(" Repeats, for a worker on each."))
     return devices(ray(_with_setup(command)))

@@ -15,7 +15,7 @@ from bakeoff.harness.core import InvalidArgument
 
 
 def prepare(target: str, is_module: bool, arguments: Sequence[str]) -> Callable[[], int]:
-    """Returns a function that runs it, and gives its exit code."""
+    """Returns a function that runs the script and returns its exit code."""
     path = Path(target).resolve()
     folder = Path.cwd() if is_module else path.parent
     if not is_module and not path.exists():
@@ -48,7 +48,10 @@ def prepare(target: str, is_module: bool, arguments: Sequence[str]) -> Callable[
 
 
 def once_torch_is_imported(action: Callable[[], None]) -> None:
-    """A script may set variables such as OMP_NUM_THREADS before it imports torch, so torch is not imported for it."""
+    """Call back once the script has imported torch.
+
+    Importing torch any sooner would ignore variables that the script sets first, such as OMP_NUM_THREADS.
+    """
     if "torch" in sys.modules:
         action()
         return

@@ -29,7 +29,7 @@ class _Choices:
 
     def __init__(self, front: Sequence[Table] = (), *, alone: bool = False) -> None:
         self.front, self.alone = front, alone
-        # For each op, by the fingerprints of the calls seen. None is a call for torch.
+        # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
         self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
         self._chosen_once: dict[tuple[str, bytes], Choice | None] = {}
         self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for ops from references
@@ -46,7 +46,10 @@ class _Choices:
         return [*self.front, *([] if self.alone else _of_the_process or _defaults())]
 
     def choose(self, op: str, call: bytes, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
-        """`call` is a fingerprint that is not among those `made`. That of a small call gets there on its repeat."""
+        """Make the choice for `call`, a fingerprint that is not yet in `made`.
+
+        The choice for a small call is stored there only when the call is repeated.
+        """
         planner = self._planner("topk" if op == "kthvalue" else op, x.device) if type(x) in PLAIN else None
         if planner is None:
             choice = None
@@ -92,7 +95,7 @@ def use_table(*tables: TableLike) -> None:
 
 @contextmanager
 def tables_in_front(tables: Sequence[TableLike], *, alone: bool = False) -> Iterator[None]:
-    """For this thread only."""
+    """Inside, these tables take precedence over all others, for this thread only."""
     outer, own = _choices.get(), list(map(as_table, tables))
     token = _choices.set(_Choices(own, alone=True) if alone else _Choices([*own, *outer.front], alone=outer.alone))
     try:
@@ -114,7 +117,7 @@ current_choices = _choices.get
 
 
 def choice_for(op: str, *arguments: Any) -> Choice | None:
-    """`arguments` are a variant's. None for a call that is torch's to answer, or to refuse in its own words.
+    """The choice for a call with a variant's `arguments`. None if torch is to answer it, or to raise its own error.
 
     A call that goes to torch pays for all that is done here, so whatever only a kernel needs is checked later.
     """
@@ -127,7 +130,7 @@ def choice_for(op: str, *arguments: Any) -> Choice | None:
 
 
 def _load_the_fingerprint(*values: Any) -> bytes | None:
-    """It is native code, which the first call loads."""
+    """The fingerprint function is native code, which is loaded at the first call."""
     global _fingerprint
     try:
         _fingerprint = NATIVE.fingerprint

@@ -18,7 +18,7 @@ _is_thread_safe = _has_run = _lost_its_threads = False
 
 
 def run_on_cpu(kernel: Callable[..., Any], x: Tensor, *arguments: Any) -> Any:
-    """None if torch is to answer."""
+    """The kernel's result, or None if it is not safe to run here and torch is to answer."""
     global _is_thread_safe, _has_run
     if _lost_its_threads:
         return None

@@ -48,7 +48,11 @@ class Dispatcher:
         self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def function(self) -> Callable[..., Any]:
-        """Generated, since a loop over the arguments would cost more than all the rest. Only identifiers go into it."""
+        """The dispatching function.
+
+        Its source is generated, since a loop over the arguments would cost more than all the rest. Only identifiers go
+        into that source.
+        """
         op, parameters = self._op, self._parameters()
         if isinstance(op, ReferenceOp):
             tensors, graded = [spec.name for spec in op.signature.inputs], op.signature.backward

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 class Ranked(torch.autograd.Function):
-    """For top-k and sort."""
+    """The gradient of top-k and sort."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, dim: int, outputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:

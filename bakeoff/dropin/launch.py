@@ -23,18 +23,18 @@ from bakeoff.harness.plans import Planned
 # Whether this thread's calls of torch are routed. Unset, it follows the process.
 IS_ROUTED: ContextVar[bool] = ContextVar("is_routed")
 
-# torch may need less memory, and words a bad index in its own way.
+# torch may need less memory, and has its own error message for a bad index.
 NO_FAULT_OF_THE_KERNEL = (torch.OutOfMemoryError, MemoryError, IndexError)
 
 
 def is_watched() -> bool:
-    """Whether something follows torch's ops, and so would not see a kernel of ours."""
+    """Whether a tracer or a mode is intercepting torch's ops, and so would not see a kernel of ours."""
     return _len_torch_dispatch_stack() > 0 or _are_functorch_transforms_active() or _is_tracing()
 
 
 def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
-    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():  # `is_watched`, in line
+    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():  # `is_watched`, inlined
         return None
     if forward_ad._current_level >= 0 or (choice.may_vary and _get_deterministic_algorithms()):
         return None
@@ -53,7 +53,7 @@ def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
 
 
 def launch_kth(choice: Choice, x: Tensor) -> tuple[Tensor, Tensor] | None:
-    """The last winners of a top-k, with their dim kept."""
+    """The k-th elements, taken as the last ones of a top-k, with their dim kept."""
     outputs, k = launch(choice, x), choice.arguments[0]
     if outputs is None or k == 1:
         return outputs
@@ -105,6 +105,6 @@ def _takes_as_it_is(variant: Variant, index: Tensor) -> bool:
 
 
 def _like_torchs(output: Tensor) -> Tensor:
-    """Contiguous, and not a view as far as autograd knows."""
+    """The output as torch would return it: contiguous, and not a view as far as autograd knows."""
     output = output.contiguous()
     return output if output._base is None else output.detach()

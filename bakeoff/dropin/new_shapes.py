@@ -15,14 +15,16 @@ _FEWEST_TO_REPAY_A_PLAN = {
     ("index_select", "cpu"): 2**18,
     ("index_select", "cuda"): 2**25,
 }
-# Our kernels give the same bits as torch's for these, so a caller cannot tell who answered.
+# Our kernels give the same bits as torch's for these, so a caller cannot tell which of them answered.
 _SAME_AS_TORCH = ("sort", "index_select")
 # After so many small shapes in a row without a repeat, a program's shapes count as ever-changing.
 MOST_UNREPEATED = 32
 
 
 class NewShapes:
-    """The small calls of one op that have come once. They go to torch until they come again, if nobody can tell.
+    """The small calls of one op that have come once.
+
+    Where our kernels give the same bits as torch's, such a call goes to torch until it is repeated.
 
     Other ops are planned at once, unless the program's shapes are ever-changing. Then a new small shape goes to torch
     too, and stays there if a switch would change the bits of its result. On a GPU, ties in a top-k vary anyway.
@@ -39,7 +41,7 @@ class NewShapes:
         return call in self._stays_with_torch
 
     def waits(self, call: Hashable) -> bool:
-        """Whether a first call goes to torch."""
+        """Whether the first call of a shape goes to torch."""
         if len(self._stays_with_torch) >= REMEMBERED:
             self._stays_with_torch.clear()
         self._unrepeated += 1
@@ -48,6 +50,6 @@ class NewShapes:
         return waits
 
     def stays_with_torch(self, call: Hashable) -> bool:
-        """For a call that has come again."""
+        """Whether a call that has been repeated still goes to torch."""
         self._unrepeated = 0
         return self._stays_with_torch.get(call, False)

@@ -17,12 +17,12 @@ aten = torch.ops.aten
 
 
 class Operator(NamedTuple):
-    """Both functions take the operator's own arguments. A default is left out of those."""
+    """Both functions take the operator's own arguments. Arguments that have their default value are not passed."""
 
     overload: Any
     describe: Callable[..., tuple[Any, ...] | None]  # the arguments to choose by, or None if no kernel takes the call
-    answer: Callable[..., Any]  # with a choice first
-    # Whether torch's own is often so quick that passing a call on to it shows.
+    answer: Callable[..., Any]  # its first argument is the choice
+    # Whether torch's operator is often so quick that the cost of intercepting it matters.
     is_cheap: bool = False
 
 

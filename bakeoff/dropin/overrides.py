@@ -41,7 +41,10 @@ class Override:
         return self._library is not None
 
     def remove(self) -> None:
-        """It stays while there are other threads. torch fails a call whose dispatch is under way as a kernel goes."""
+        """Remove the override, unless there are other threads.
+
+        A call fails if torch is dispatching it while a kernel is removed.
+        """
         with self._lock:
             if self._library is not None and threading.active_count() == 1:
                 # This may be called from inside the kernel, which torch would free as it is removed.

@@ -20,7 +20,7 @@ from bakeoff.harness.tables.tree import Tree
 # A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
 # the last winners takes two more ops, which a small input does not repay.
 _MOST_SHARE_OF_KTH, _FEWEST_FOR_KTH = 1 / 32, 4096
-# On smaller calls the host is the bottleneck, and a kernel of ours gains less than routing's detour costs.
+# On smaller calls the host is the bottleneck, and a kernel of ours gains less than intercepting the call costs.
 _FEWEST_TO_ROUTE = {("sum", "cuda"): 2**18, ("index_select", "cuda"): 2**21}
 
 PLAIN = (Tensor, torch.nn.Parameter)
@@ -32,7 +32,7 @@ def is_capturing(device: int) -> bool:
 
 
 class Choice:
-    """The variants for the calls of one fingerprint. None stands for torch's own.
+    """The variants for the calls of one fingerprint. None stands for torch's op.
 
     `runs` holds what launch.py has prepared for each `circumstance()`: the number of threads on a CPU, and on a GPU
     whether a graph is being captured, where that matters.
@@ -69,7 +69,7 @@ class Choice:
 
 
 def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, bool] | None:
-    """The arguments of the top-k whose last winner is the k-th smallest, if that pays."""
+    """The arguments of the top-k whose last element is the k-th smallest, if a top-k is the quicker way to find it."""
     if not -len(shape) <= dim < len(shape) or math.prod(shape) < _FEWEST_FOR_KTH:
         return None
     count, largest = min((k, False), (shape[dim] + 1 - k, True))
@@ -77,7 +77,7 @@ def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, boo
 
 
 class Planner:
-    """`rules` are for eager calls and, on a CUDA device, for graphs."""
+    """Chooses the variants for new calls. `rules` has those for eager calls and, on a CUDA device, those for graphs."""
 
     def __init__(self, rules: Sequence["Rules | None"], op: Signature, device: torch.device) -> None:
         self._rules, self._dim_at, self._is_topk = rules, places(op)[0], op.name == "topk"
@@ -95,7 +95,7 @@ class Planner:
         return self._elements(x, arguments) < self._fewest_to_repay and not (x.is_cuda and is_capturing(x.get_device()))
 
     def _elements(self, x: Tensor, arguments: tuple[Any, ...]) -> int:
-        """Of the input, or of index_select's output."""
+        """The elements of the input, or for index_select of the output."""
         if not self._takes_an_index:
             return x.numel()
         dim, index = arguments
@@ -111,7 +111,7 @@ class Planner:
         return choice
 
     def _choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
-        """It may look only at what the call's fingerprint holds."""
+        """The variant for a call. The choice may depend only on what the call's fingerprint holds."""
         if self._takes_an_index:
             if not _is_an_index_for(x, arguments[-1]):
                 return None

@@ -36,7 +36,8 @@ Placement = tuple[tuple[int, ...], tuple[int, ...], int]
 class Recorder(TorchFunctionMode):
     """`skipped` counts, by op, the calls that a drop-in would hand to torch whatever the table.
 
-    `uncovered` counts the calls that select or sort, and have no drop-in. As a function mode, it sees only those.
+    `uncovered` counts the calls that select or sort, and have no drop-in. Those are all that it looks for as a torch
+    function mode.
     """
 
     def __init__(self) -> None:
@@ -87,7 +88,7 @@ class Recorder(TorchFunctionMode):
         self._calls[op.name, (_placement(x),), (("dtype", x.dtype), *keys)] += 1
 
     def _note_function(self, frame: FrameType, event: str, _: object) -> None:
-        """Python's profile function. A variant that calls another of its op makes one call."""
+        """Installed with `sys.setprofile`. A variant that calls another variant of its op counts as one call."""
         if event != "call" or (name := self._plugin_ops.get(_place(frame.f_code))) is None:
             return
         caller = frame.f_back
@@ -115,7 +116,7 @@ class Recorder(TorchFunctionMode):
         self._calls[op.name, tuple(_placement(given[spec.name]) for spec in op.inputs), keys] += 1
 
     def cases(self) -> list[Case]:
-        """The most frequent first."""
+        """The recorded cases, the most frequent first."""
         calls: Counter[Case] = Counter()
         for (name, placements, keys), count in list(self._calls.items()):
             op, layouts = REGISTRY.ops[name].signature, [layout_of(*placement) for placement in placements]
@@ -131,7 +132,7 @@ class Recorder(TorchFunctionMode):
 
 
 def _place(code: CodeType) -> tuple[str, int]:
-    """The same if the script is the plugin itself, and so defines its functions again."""
+    """Identifies a function even if the script is the plugin itself, and so defines its functions again."""
     return code.co_filename, code.co_firstlineno
 
 

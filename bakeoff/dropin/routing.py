@@ -16,7 +16,8 @@ from bakeoff.dropin.overrides import Override
 from bakeoff.dropin.planning import PLAIN, Choice, is_capturing
 from bakeoff.harness.tables.table_file import TableLike
 
-# Passing a call on to torch costs microseconds. A cheap operator is left alone once that happens so often in a row.
+# Passing a call on to torch costs microseconds. After this many such calls in a row, a cheap operator is no longer
+# intercepted.
 MOST_PASSED_ON = 250
 
 Observer = Callable[[str, Tensor, tuple[Any, ...] | None], None]
@@ -66,7 +67,7 @@ os.register_at_fork(before=_users_lock.acquire, after_in_parent=_users_lock.rele
 
 
 def _count_users(change: int) -> None:
-    """The overrides are the whole process's, so they stay while any thread needs them, or may be passing through."""
+    """The overrides apply to the whole process, so they stay while any thread needs them or may be inside one."""
     global _users
     with _users_lock:
         _users += change
@@ -97,7 +98,7 @@ def routed(*tables: TableLike) -> Iterator[None]:
 
 
 def route_the_process() -> None:
-    """Every thread, from now on."""
+    """Route the calls of every thread, from now on."""
     Route.everywhere = True
     _count_users(1)
 

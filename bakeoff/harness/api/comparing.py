@@ -100,7 +100,7 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Slot:
-    """Where a tensor goes among the arguments. One whose elements overlap is passed as a view of its memory."""
+    """Where a tensor goes among the arguments. A tensor whose elements overlap is passed as a view of its memory."""
 
     number: int
     view: tuple[Any, Any] | None
@@ -141,7 +141,7 @@ class _Call:
         return call
 
     def bound(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
-        """A function of the tensors alone."""
+        """The function with its other arguments filled in, so that it takes only the tensors."""
         if isinstance(function, torch.nn.Module) and any(
             p.device.type != torch.device(device).type for p in function.parameters()
         ):
@@ -152,7 +152,10 @@ class _Call:
 
 @dataclass(frozen=True)
 class _Bound:
-    """It records no graph for a module's weights, since only the forward pass is compared."""
+    """A function with its other arguments filled in.
+
+    It records no autograd graph for a module's weights, since only the forward pass is compared.
+    """
 
     function: Callable[..., Any]
     template: tuple[tuple[Any, ...], dict[str, Any]] | None
@@ -185,7 +188,7 @@ def _carried_case(at: Session, call: _Call, variants: list[Variant], timeout: fl
         return op.signature.case({"layout": layouts})
 
     case = carry([])
-    with contextlib.suppress(WorkerLost):  # the sweep meets that too, and makes rows of it
+    with contextlib.suppress(WorkerLost):  # the sweep will meet the same failure, and report it in its rows
         if written := at.workers[0].request("written", case=case.to_data(), timeout=timeout):
             return carry(written)
     return case

@@ -23,7 +23,7 @@ class Findings(list[Any]):
     """What a fuzz has found, known faults aside. It prints as the whole report.
 
     `unchecked` names the variants that no case could have shown a fault in. If `is_conclusive` is false, an empty list
-    says nothing: no case ran at all, or none for a variant that was asked for.
+    proves nothing: no case ran at all, or none for a variant that was asked for.
     """
 
     def __init__(self, found: Sequence[Any], report: list[str], unchecked: list[str], is_conclusive: bool) -> None:

@@ -107,7 +107,7 @@ def _as_text(sides: dict[str, Any], setup: Setup, read: Any, folder: Path) -> tu
             if loose:
                 texts[role], functions[role] = role, side
     ops, variants = carrier.registered_here()
-    # Another revision or environment has its own code, which this process's must not stand in for.
+    # Another revision or environment has its own code, so it must not be sent this process's variants.
     if any(str(text).startswith(("git:", "python:")) for text in texts.values()):
         if functions:
             raise InvalidArgument("a function cannot be compared with git: or python:; put it in a plugin file")

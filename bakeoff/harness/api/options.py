@@ -1,4 +1,4 @@
-"""Checks the options that the command line has click check, and reads specs as Python gives them."""
+"""Validates the Python API's options as click does for the command line, and reads specs that are given in Python."""
 
 import math
 import os
@@ -21,7 +21,7 @@ def specs_of(spec: Spec) -> list[Any]:
 
 
 def overrides_of(settings: Any) -> dict[str, Any]:
-    """From {"sorted": False}, or from ["sorted=false"]."""
+    """The overrides in {"sorted": False}, or in ["sorted=false"]."""
     return dict(settings) if isinstance(settings, Mapping) else parse_overrides(listed(settings))
 
 

@@ -1,4 +1,4 @@
-"""The workers of a call: where they run, what they are brought from this process, and the one that is kept warm."""
+"""The workers of an API call: where they run, what this process sends them, and the one that is kept warm."""
 
 import atexit
 import dataclasses
@@ -33,7 +33,7 @@ class Where(TypedDict, total=False):
 
 
 def listed(given: Any) -> list[Any]:
-    """Of an option that takes one value or several."""
+    """The values of an option that takes one value or several."""
     is_one = isinstance(given, str | os.PathLike) or callable(given) or not isinstance(given, Iterable)
     return [] if given is None else [given] if is_one else list(given)
 
@@ -50,12 +50,12 @@ def pool_of(where: Where) -> Pool:
 
 
 def op_name(op: Any) -> Any:
-    """A reference stands for its op."""
+    """The name of an op that is given by its name or by its reference function."""
     return next((name for name, one in REGISTRY.ops.items() if getattr(one, "function", one) is op), op)
 
 
 def named(variants: Variants | None) -> tuple[list[str], dict[str, Callable[..., Any]]]:
-    """The names to select, and by name the functions among them that are not registered."""
+    """The names to select, and a dict by name of the given functions that are not registered."""
     pairs = variants.items() if isinstance(variants, Mapping) else ((None, one) for one in listed(variants))
     names, functions = [], {}
     for name, one in pairs:
@@ -82,7 +82,7 @@ def unregistered(op: str, name: str, function: Callable[..., Any], **fields: Any
 
 
 class Session:
-    """`workers` know this process's ops and variants. `carry` brings them more, for this session only."""
+    """`workers` know this process's ops and variants. `carry` sends them more, for this session only."""
 
     def __init__(self, workers: Sequence[Worker], folder: Path) -> None:
         self.workers, self._folder = workers, folder
@@ -125,7 +125,7 @@ os.register_at_fork(after_in_child=_Warm.leave_to_the_parent)
 
 @contextmanager
 def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = None) -> Iterator[Session]:
-    """`folder` keeps what is carried, as reproducers need."""
+    """Start or reuse the workers. With a `folder`, what is sent to them is kept there, since reproducers need it."""
     if pool.is_spread or sanitize or folder or not _Warm.lock.acquire(blocking=False):
         with (
             carrying(pool.setup, folder) as (setup, folder),
@@ -151,7 +151,7 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
 
 @contextmanager
 def carrying(setup: Setup, folder: Path | None = None) -> Iterator[tuple[Setup, Path]]:
-    """With this process's ops and variants as one more plugin, if it has any."""
+    """The setup with this process's ops and variants as one more plugin, if it has any."""
     ops, variants = carrier.registered_here()
     with tempfile.TemporaryDirectory(prefix="bakeoff-") as temporary:
         place = folder or Path(temporary)

@@ -1,4 +1,4 @@
-"""Calls a variant on new data at the old address. Caches and stray streams do not survive that."""
+"""Calls a variant on new data at the old address, which exposes cached answers and work left on another stream."""
 
 from bakeoff.harness.checks.judge import Returned, require_unchanged
 from bakeoff.harness.core import WrongResult
@@ -13,7 +13,10 @@ _EARLY = "work ran on another stream: it read the input before the current strea
 
 
 def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, delay_us: float = 0) -> None:
-    """`call` has just answered `inputs` rightly. Now a slow producer on its stream swaps in `second`."""
+    """`call` has just given the right answer for `inputs`.
+
+    Now a slow kernel on its stream copies `second` over them, and the call must give the right answer for that.
+    """
     device.hold(max(delay_us, PRODUCER_DELAY_US))
     inputs.overwrite(second)
     returned = Returned(call(), call, device)

@@ -22,7 +22,7 @@ class WorkerUnusable(BaseException):
 
 
 def classify(error: BaseException, device: Device) -> tuple[Status, str]:
-    """Raises WorkerUnusable for the failures after which a worker is replaced."""
+    """The status and the message for an exception. Raises WorkerUnusable if the worker has to be replaced."""
     if isinstance(error, WorkerUnusable | KeyboardInterrupt):
         raise error
     if device.is_broken():

@@ -88,7 +88,7 @@ class Guards(TorchFunctionMode):
 
 @contextmanager
 def poisoned_free_memory(device: Device, poison: int, sizes: Sequence[int]) -> Iterator[None]:
-    """For allocations that `Guards` cannot see, such as NumPy's or an extension's, of about these sizes."""
+    """Poison free memory, for allocations of about these sizes that `Guards` cannot see, such as NumPy's."""
     if not device.is_cpu:
         # The caching allocator hands these very blocks out next.
         blocks = [torch.full([size], poison, dtype=torch.uint8, device=device.torch) for size in sizes]

@@ -93,7 +93,7 @@ def require_same_bits(inputs: Arguments, first: Outputs, later: Returned) -> Non
 
 
 def _plain_tensors(results: Sequence[Any]) -> Outputs:
-    """With no code of the variant's left to run."""
+    """The outputs as plain tensors, so that using them runs no more code of the variant's."""
     for at, output in enumerate(results):
         if not isinstance(output, Tensor):
             raise WrongResult(f"an output is not a tensor: output {at} is a {type(output).__name__}")

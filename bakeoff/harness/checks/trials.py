@@ -33,7 +33,7 @@ class TrialRun:
         self.calls = 0
 
     def run(self, variant: Variant) -> Accuracy:
-        """Raises what went wrong."""
+        """Run the trial on one variant. A failure is raised."""
         self.calls, function = 0, self._function(variant)
         for case in filter(partial(REGISTRY.takes, variant), self.trial.before):
             with suppress(Unsupported):
@@ -116,12 +116,12 @@ class SanitizedTrialRun(TrialRun):
         return on_the_gpu
 
     def _called(self, call: Call) -> Returned:
-        """With no guard band or poison, which would hide from the sanitizer what it looks for."""
+        """Call with no guard band or poison, which would hide from the sanitizer what it looks for."""
         return Returned(call(), call, self.device)
 
 
 class _ToTheGpu(torch.autograd.Function):
-    """With the same strides and alignment, in an allocation that ends with its last element."""
+    """Copies a tensor with its strides and alignment, into an allocation that ends with its last element."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, gpu: torch.device) -> Tensor:

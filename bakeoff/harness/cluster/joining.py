@@ -41,7 +41,7 @@ def cluster_workers(
 
 
 def _placed(worker: Worker) -> str:
-    """What went wrong, or ""."""
+    """Start a worker on the cluster. Returns what went wrong, or ""."""
     try:
         worker.catalogue()
     except WorkerMoved as moved:

@@ -41,7 +41,7 @@ class PluginArchive:
 
 
 def _sources(root: Path) -> Iterator[Path]:
-    """Hidden folders and virtual environments are left out."""
+    """The source files in and below a folder, without hidden folders and virtual environments."""
     seen = size = 0
     for folder, below, names in os.walk(root):
         below[:] = [name for name in below if name[0] != "." and not Path(folder, name, "pyvenv.cfg").exists()]

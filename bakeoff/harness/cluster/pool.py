@@ -25,7 +25,7 @@ class Pool:
 
     @contextmanager
     def workers(self, sanitize: str | None = None) -> Iterator[Sequence[Worker]]:
-        """They are all running when this yields."""
+        """Start the workers. They are all running when this yields."""
         with ExitStack() as stack:
             if self.ray is None:
                 setups = [under_sanitizer(setup, sanitize) if sanitize else setup for setup in self._setups()]

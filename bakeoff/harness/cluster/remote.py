@@ -33,7 +33,7 @@ class Cores:
         self._lock = threading.Lock()
 
     def reserve(self, worker: Worker, node: str, cores: list[int], count: int) -> tuple[int, ...]:
-        """Empty if the node has fewer cores than Ray was told."""
+        """The cores for one worker. Empty if the node has fewer cores than Ray was told."""
         with self._lock:
             for holders in self._held.values():
                 holders.pop(worker, None)
@@ -91,11 +91,11 @@ class RemoteWorker(Worker):
         return self._call("fetch", file)
 
     def add_plugin(self, plugin: str) -> None:
-        """A worker that moves to another node loses it."""
+        """Load one more plugin. It is lost if the worker moves to another node."""
         super().add_plugin(str(self.share(Path(plugin))))
 
     def restart(self, plugins: tuple[str, ...]) -> None:
-        """`plugins` must be those that it started with."""
+        """Start a new process. `plugins` must be the ones that the worker started with."""
         super().restart(plugins)
         if self._host is not None:
             self._call("restart")

@@ -1,4 +1,4 @@
-"""The ground floor: cases, ops, variants and their registry. Importing it loads no torch."""
+"""The lowest layer: cases, ops, variants and their registry. Importing it loads no torch."""
 
 from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.clock import off_the_clock

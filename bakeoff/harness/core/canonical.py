@@ -21,7 +21,7 @@ _C_TOKEN = re.compile(
 
 
 def canonical_python(tree: ast.Module) -> str:
-    """The same on every version of Python, which `ast.dump` and `ast.unparse` are not."""
+    """A canonical form that is the same on every version of Python, which `ast.dump` and `ast.unparse` are not."""
     words = list(_words(tree, docstrings=False))
     reads_docstrings = "'__doc__'" in words or "'getdoc'" in words
     return " ".join(_words(tree, docstrings=True) if reads_docstrings else words)

@@ -53,7 +53,7 @@ class Operand:
 
     @property
     def is_contiguous(self) -> bool:
-        """As torch has it: the stride of an axis of size 1 does not matter."""
+        """Contiguous as torch defines it: the stride of an axis of size 1 does not matter."""
         axes = zip(self.shape, self.strides, place("contiguous", self.shape).strides, strict=True)
         return not self.elements or all(size == 1 or stride == dense for size, stride, dense in axes)
 
@@ -109,12 +109,12 @@ class Case:
 
     @property
     def elements(self) -> int:
-        """Of all inputs."""
+        """The number of elements in all inputs."""
         return sum(x.elements for x in _operands(self)) if self._forms else math.prod(self.shape)
 
     @property
     def placement(self) -> Placement:
-        """Of the first input."""
+        """Where the first input's elements lie in memory."""
         return _operands(self)[0].placement if self._forms else place(self.layout, self.shape)
 
     @property

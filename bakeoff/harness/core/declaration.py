@@ -29,6 +29,8 @@ MAKE_PARAMETERS = ("case", "generator", "shape", "dtype", "device")
 class Input:
     """One tensor of a reference, where its axes alone do not describe it.
 
+        inputs = {"table": "vocabulary d", "ids": Input("tokens", below="vocabulary")}
+
     axes:    names, numbers and expressions without spaces, as in "rows 2*d"; "" for a scalar
     dtype:   its own dtype, or a list of them; by default the case's, and int64 for an index
     values:  the value pattern or patterns that it may hold, such as "uniform+0.5"; the default first

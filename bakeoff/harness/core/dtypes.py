@@ -88,7 +88,7 @@ NARROW_INTEGERS = (DType.INT8, DType.UINT8, DType.INT16)
 
 
 def parse_dtypes(listed: object) -> tuple[DType, ...]:
-    """One dtype or several."""
+    """Parse one dtype or several."""
     several = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     dtypes = tuple(dict.fromkeys(map(DType.parse, several)))
     if not dtypes:

@@ -69,7 +69,7 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
 
 
 def layout_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:
-    """The plainest layout that gives these strides, wherever a stride matters."""
+    """The simplest layout that gives these strides, on every axis whose stride matters."""
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     for layout in ("contiguous", "transposed", f"permuted:{','.join(map(str, order))}"):
         placed = place(layout, tuple(shape)).strides

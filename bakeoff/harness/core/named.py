@@ -50,8 +50,8 @@ class TensorSpec:
 
     name: str
     axes: tuple[str, ...]
-    dtypes: tuple[DType, ...] = ()  # empty for the case's
-    values: tuple[str, ...] = ()  # empty for the usual ones
+    dtypes: tuple[DType, ...] = ()  # empty if it has the case's dtype
+    values: tuple[str, ...] = ()  # empty if it takes the default patterns
     below: str | None = None
     inplace: bool = False
     made: bool = False

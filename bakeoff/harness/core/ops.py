@@ -22,7 +22,10 @@ Oracle = Callable[..., Check]
 
 
 class Output(NamedTuple):
-    """One tensor that a variant must return."""
+    """One tensor that a variant must return.
+
+    Output("sums", case.shape, case.dtype.torch)
+    """
 
     name: str
     shape: tuple[int, ...]

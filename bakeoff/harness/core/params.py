@@ -13,7 +13,7 @@ from bakeoff.harness.core.errors import InvalidArgument
 Setting = dict[str, Any]
 Params = Mapping[str, Sequence[Any]] | Sequence[Any] | None
 
-# What a `triton.Config` holds when it was not given. A variant need not take those that it leaves so.
+# The defaults of a `triton.Config`. A variant need not take a setting that is left at its default.
 _TRITON_DEFAULTS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
 _NEXT_KEY = re.compile(r",(?=[^\W\d]\w*=)")
 
@@ -44,7 +44,7 @@ def _of_triton(config: Any) -> Setting:
 
 
 def _keywords(function: Callable[..., Any]) -> list[str] | None:
-    """The names of its parameters, or None if it takes any."""
+    """The names of the function's parameters, or None if it takes any keyword."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -60,7 +60,7 @@ def with_setting(supports: Callable[..., bool], setting: Setting) -> Callable[..
 
 
 def params_of(name: str) -> Setting:
-    """From a variant's name, such as "tiles[block=64,order=rows]". A value that is no literal stays a label."""
+    """The params in a variant's name, such as "tiles[block=64,order=rows]". A value that is no literal stays text."""
     return dict(_parsed(name))
 
 

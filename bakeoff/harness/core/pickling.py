@@ -57,7 +57,7 @@ def _call(function: Callable[..., Any], arguments: Any, named: Any) -> Any:
 
 
 def _is_built_extension(module: ModuleType) -> bool:
-    """As torch's `load_inline` gives, which no import finds."""
+    """Whether it is a module from torch's `load_inline` or the like, which no import finds."""
     is_extension = str(getattr(module, "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES))
     return is_extension and not is_library(module)
 
@@ -117,7 +117,7 @@ class _Fingerprinter(Pickler):
 
 
 def fingerprint(value: Any) -> str:
-    """Of a function or another object, with the globals, closures and weights that it holds."""
+    """A digest of a function or another object, with the globals, closures and weights that it holds."""
     file = io.BytesIO()
     pickler = _Fingerprinter(file)
     pickler.dump(value)

@@ -29,7 +29,7 @@ def is_interactive(function: object) -> bool:
 
 @cache
 def source_of(module: ModuleType) -> bytes:
-    """As it was when first asked for, since a later edit does not reach the code that runs."""
+    """A module's source as it was when first asked for, since a later edit does not reach the code that runs."""
     return Path(str(module.__file__)).read_bytes()
 
 
@@ -39,7 +39,10 @@ def tree_of(module: ModuleType) -> ast.Module:
 
 
 def closure(home: ModuleType) -> set[ModuleType]:
-    """`home`, and the loaded modules of its project that it imports, directly or not. The harness is none of them."""
+    """`home`, and the loaded modules of its project that it imports, directly or not.
+
+    The harness's modules are left out.
+    """
     found, pending = {home}, [home]
     while pending:
         for module in _imports(pending.pop()):

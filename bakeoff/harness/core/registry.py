@@ -36,7 +36,7 @@ class Registry:
         return [variant for variant in self.variants.values() if variant.op == op]
 
     def make_room(self, op: str) -> None:
-        """For a plugin's own op: removes a newer built-in one of that name, with its variants."""
+        """Remove a newer built-in op of this name, with its variants, so that a plugin can register its own."""
         home = getattr(getattr(self.ops.get(op), "oracle", None), "__module__", None) or ""
         if op in _YIELDING_OPS and home.startswith("bakeoff.variants."):
             del self.ops[op]
@@ -50,7 +50,10 @@ class Registry:
         return bool(variant.supports(self.ops[variant.op].signature.with_defaults(case)))
 
     def not_asked_for(self, variant: Variant, case: Case) -> str:
-        """What this case has that comes only on request, as a message; "" if nothing. The baseline gets everything."""
+        """A message if the case has a dtype or an argument on request that the variant did not ask for, and else "".
+
+        The baseline gets every case.
+        """
         if variant.name == BASELINE:
             return ""
         signature = self.ops[variant.op].signature
@@ -132,7 +135,7 @@ def variant(
             if old is not None and op in _YIELDING_OPS and old.is_built_in != new.is_built_in:
                 REGISTRY.variants[op, new.name] = new if old.is_built_in else old
                 continue
-            while old is not None and not is_redefinition(old.function, function) and new.is_namesake(old):
+            while old is not None and not is_redefinition(old.function, function) and new.only_prints_like(old):
                 new = replace(new, number=new.number + 1)
                 old = REGISTRY.variants.get((op, new.name))
             if old is not None and not is_redefinition(old.function, function):

@@ -34,7 +34,10 @@ _RESERVED_ALONG_DIM = {"n", "rows", "count", "rank", "sizes", "x", "stride", "in
 
 @dataclass(frozen=True)
 class Arg:
-    """One argument of an op. Make it with `Arg.count`, `Arg.flag` or `Arg.choice`."""
+    """One argument of an op. Make it with `Arg.count`, `Arg.flag` or `Arg.choice`.
+
+    args = [Arg.count("k", at_most_n=True), Arg.flag("largest", default=True)]
+    """
 
     name: str
     choices: tuple[ArgValue, ...] = ()  # the default first; empty for a count
@@ -114,7 +117,7 @@ class Arg:
 
 @dataclass(frozen=True)
 class Signature:
-    """Of an op on one tensor along a `dim`. `NamedSignature` is that of an op from a reference."""
+    """The signature of an op on one tensor along a `dim`. An op from a reference has a `NamedSignature`."""
 
     # The subclasses, by the `form` in their data.
     _forms: ClassVar[dict[str, type[Signature]]] = {}
@@ -129,7 +132,7 @@ class Signature:
 
     @property
     def visible_args(self) -> list[Arg]:
-        """Those that can be read off a call. The others, like the value pattern, lie in the data."""
+        """The arguments that can be read off a call. The others, like the value pattern, show only in the data."""
         return [arg for arg in self.args if arg.name in dict(self.call).values()]
 
     @property
@@ -139,14 +142,17 @@ class Signature:
 
     @property
     def tensor_names(self) -> tuple[str, ...]:
-        """Those that a case's `layout` and `values` may name."""
+        """The tensors that a case's `layout` and `values` may name."""
         return ("x",)
 
     def with_all_dtypes(self) -> Signature:
         return dataclasses.replace(self, dtypes=self.dtypes + self.dtypes_on_request, dtypes_on_request=())
 
     def with_defaults(self, case: Case) -> Case:
-        """With the arguments on request, which a case holds only where they differ from their defaults."""
+        """The case with all its arguments on request.
+
+        A case stores those only where they differ from their defaults.
+        """
         defaults = {arg.name: arg.choices[0] for arg in self.args if arg.on_request}
         lacking = tuple((name, value) for name, value in defaults.items() if name not in dict(case.args))
         return dataclasses.replace(case, args=case.args + lacking) if lacking else case
@@ -238,7 +244,7 @@ def require_free_name(name: str) -> None:
 
 
 def find_op(name: str, ops: Mapping[str, Signature]) -> Signature:
-    """Also by the spelling that a spec's name has, as in index-select, and in any letter case."""
+    """Look an op up by name, in any letter case, and also with hyphens as in index-select."""
     for op in sorted(ops.values(), key=lambda op: op.name != name):
         if plain_word(op.name) == plain_word(name).replace("-", "_") or op.name == name:
             return op

@@ -166,7 +166,10 @@ class _Search:
         self._checks, self._exhausted = 0, False
 
     def best(self, rng: random.Random | None) -> dict[str, int] | None:
-        """The size that comes last in an order is the first to give way, so several orders are tried."""
+        """The nearest valid sizes.
+
+        The size that comes last in an order is the first to be moved, so several orders are tried.
+        """
         names = list(self._domains)
         if len(names) > 1 and not all(map(self._narrow, names)):
             return None
@@ -289,6 +292,6 @@ def _gap(size: int, target: int) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def _divisors(number: int) -> frozenset[int]:
-    """All of them for a number up to four million, and else the small ones with their cofactors."""
+    """All the divisors of a number up to four million. Of a larger one, the small divisors and their cofactors."""
     small = [low for low in range(1, min(math.isqrt(number), _MOST_TRIAL_DIVISOR) + 1) if number % low == 0]
     return frozenset({*small, *(number // low for low in small)})

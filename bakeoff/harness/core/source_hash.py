@@ -31,7 +31,7 @@ class SourceFiles:
     launcher: ClassVar[str]
 
     def texts(self) -> Iterable[str]:
-        """In C or CUDA."""
+        """The C or CUDA source of each file."""
         return ()
 
     def python_files(self) -> Iterable[Path]:
@@ -39,7 +39,7 @@ class SourceFiles:
 
 
 class Digests(NamedTuple):
-    """Of one file."""
+    """The digests of one file."""
 
     behaviour: str
     content: str
@@ -61,7 +61,7 @@ def source_hash(
 
 
 def content_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt: str) -> str:
-    """The hash that older runs and tables hold for this code: of the files' bytes."""
+    """The hash that older runs and tables hold for this code, which covers the files' bytes."""
     parts = {RELEASED_FILES.get(file.behaviour, file.content) for file in files_of(function, sources)}
     return _combined(salt, parts)
 

@@ -19,6 +19,8 @@ from bakeoff.harness.core.source_hash import content_hash, source_hash
 class KnownFault:
     """A recorded way in which a variant breaks its contract. It is shown, and is no finding.
 
+        KnownFault("NaN ranks lowest", when=lambda case: case.values == "nan", symptoms=("out of order",))
+
     It covers a failure on `device` whose case passes `when` and whose message contains one of `symptoms`.
     """
 
@@ -39,9 +41,9 @@ class Variant:
     unavailable: Callable[[], str | None]
     known_faults: tuple[KnownFault, ...]
     sources: tuple[Path, ...]
-    dtypes: tuple[DType, ...] | None = None  # None stands for those of its op
+    dtypes: tuple[DType, ...] | None = None  # None means the dtypes of its op
     precision: str | None = None
-    number: int = 1  # among those whose params differ and have the same labels, as two lambdas do
+    number: int = 1  # tells apart variants whose params differ but print alike, as two lambdas do
     accepts: tuple[str, ...] = ()  # of its op's arguments on request
     is_registered: bool = True  # or else a function that was passed to one call of the Python API
 
@@ -79,8 +81,8 @@ class Variant:
         """Whether a stored hash, of either kind, stands for this code."""
         return stored == self.source_hash or stored == self.content_hash
 
-    def is_namesake(self, other: Variant) -> bool:
-        """Whether its labels alone hide that its params are not those of `other`."""
+    def only_prints_like(self, other: Variant) -> bool:
+        """Whether its params differ from those of `other`, although they print alike."""
         return any(label(value) != f"{value}" != f"{other.params.get(key)}" for key, value in self.params.items())
 
     def runs_on(self, device_type: str) -> bool:

@@ -1,4 +1,4 @@
-"""Has numba compile a module's kernels, and takes their machine code out of numba's hands."""
+"""Has numba compile a module's kernels, and extracts their machine code as an object file."""
 
 import typing
 from collections.abc import Mapping
@@ -73,7 +73,7 @@ def _compiled(kernel: Kernel, bound: Mapping[str, str]) -> Any:
 
 
 def _type_of(hint: Any, bound: Mapping[str, str]) -> Any:
-    """From `int`, or from a `Pointer` to a NumPy type or a type variable."""
+    """The numba type for an annotation: `int`, or a `Pointer` to a NumPy type or a type variable."""
     if hint is int:
         return types.int64
     name = typing.get_args(hint)[0].__name__

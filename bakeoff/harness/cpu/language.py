@@ -97,13 +97,13 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def shift_right(_: Any, bits: Any, count: Any) -> Any:
-    """With zeros coming in. numba makes a float of signed and unsigned operands together, so kernels stay signed."""
+    """A logical shift. numba makes a float of signed and unsigned operands together, so kernels stay signed."""
     return types.int64(types.int64, types.int64), lambda _, builder, signature, arguments: builder.lshr(*arguments)
 
 
 @intrinsic
 def bit_length(_: Any, bits: Any) -> Any:
-    """Of 64 bits taken as unsigned."""
+    """The bit length of 64 bits that are taken as unsigned."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.sub(arguments[0].type(64), builder.ctlz(arguments[0], cgutils.false_bit))

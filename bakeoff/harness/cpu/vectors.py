@@ -44,7 +44,7 @@ MASK = Vector(types.boolean)
 
 
 def _suffix(kind: Any) -> str:
-    """As in the names of LLVM's intrinsic functions."""
+    """The type's suffix in the names of LLVM's intrinsic functions."""
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
@@ -82,7 +82,7 @@ def _comparison(sign: str) -> Callable[[Any, Any, Any], Any]:
 
 
 def lesser(a: Any, b: Any) -> Any:
-    """In each lane, of signed integers."""
+    """The minimum in each lane, of signed integers."""
     raise NotImplementedError("only for compiled code")
 
 
@@ -118,7 +118,7 @@ def lane_numbers(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def converted(_: Any, pointer: Any, vector: Any) -> Any:
-    """Integers, in the type that `pointer` points to."""
+    """A vector of integers, converted to the type that `pointer` points to."""
     result, bits = Vector(pointer.dtype), pointer.dtype.bitwidth
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -150,7 +150,7 @@ def bits_of(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def store_chosen(_: Any, pointer: Any, vector: Any, bits: Any) -> Any:
-    """The lanes whose bits are set, with no gaps. It spoils the rest of a vector's memory."""
+    """A compress-store of the lanes whose bits are set. It may overwrite the rest of a vector's worth of memory."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         target, whole, bits = arguments
@@ -171,7 +171,7 @@ def store_chosen(_: Any, pointer: Any, vector: Any, bits: Any) -> Any:
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    """A mask, for any count from 0 up."""
+    """A mask of the first lanes, for any count from 0 up."""
     count = builder.select(builder.icmp_signed("<", count, count.type(LANES)), count, count.type(LANES))
     bits = builder.sub(builder.shl(count.type(1), count), count.type(1))
     return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))

@@ -39,7 +39,10 @@ class CudaError(RuntimeError):
 
 
 def no_gpu() -> str | None:
-    """Why CUDA kernels cannot run here, or None. Fit to pass as a variant's `unavailable`."""
+    """Why CUDA kernels cannot run here, or None. It can be passed as a variant's `unavailable`.
+
+    @bakeoff.variant("sum", devices="cuda", unavailable=bakeoff.cuda.no_gpu)
+    """
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is not a CUDA build"
     if not torch.cuda.is_available():
@@ -63,7 +66,7 @@ def _address_of(function: str) -> int:
 
 @cache
 def _launch_attributes(overlap: bool, cluster: int) -> tuple[int, int]:
-    """Their address and their number."""
+    """The address of the launch attributes, and their number."""
     attributes = [_LAUNCH_ATTRIBUTE.pack(_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * overlap
     attributes += [_LAUNCH_ATTRIBUTE.pack(_LAUNCH_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
     _KEPT.append(memory := ctypes.create_string_buffer(b"".join(attributes)))
@@ -112,7 +115,7 @@ class Gpu:
         self._counters: dict[int, int] = {}
 
     def _empty_among_several(self, shape: Any, strides: Any, dtype: Any) -> Tensor:
-        """The quick way allocates on the current device."""
+        """Allocate where there are several GPUs. The quick way would allocate on the current device."""
         if torch._C._cuda_getDevice() == self.index:
             return _empty_strided_cuda(shape, strides, dtype)
         return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", self.index))
@@ -168,6 +171,10 @@ _ZEROING_ERROR = partial(_error, "clearing memory")
 
 
 def gpu_of(tensor: Tensor | Buffer) -> Gpu:
+    """The GPU that holds a tensor.
+
+    blocks = 2 * bakeoff.cuda.gpu_of(x).multiprocessors
+    """
     index = tensor.get_device()
     if index not in GPUS and not tensor.is_cuda:
         raise CudaError(f"a CUDA kernel needs a tensor on a GPU, not on {tensor.device}")
@@ -175,7 +182,10 @@ def gpu_of(tensor: Tensor | Buffer) -> Gpu:
 
 
 def current_gpu() -> Gpu:
-    """For a `supports` rule, which has no tensor to ask."""
+    """The current device, for a `supports` rule, which has no tensor to ask.
+
+    supports = lambda case: 4 * case.n <= bakeoff.cuda.current_gpu().shared_bytes
+    """
     index = torch.cuda.current_device() if torch.cuda.is_available() else -1
     return GPUS.get(index) or GPUS.setdefault(index, Gpu(index))
 
@@ -228,7 +238,10 @@ class Module:
             raise _launch_error(name, grid, block, shared, result)
 
     def _allow(self, kernel: _Kernel, name: str, shared: int) -> None:
-        """The limit only ever rises, since other threads and earlier plans count on it."""
+        """Raise the kernel's limit on dynamic shared memory.
+
+        It is never lowered, since other threads and earlier plans count on it.
+        """
         with kernel.parameters.lock:
             if shared > kernel.shared:
                 result = self.gpu.call("cuFuncSetAttribute", kernel.handle, _FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared)

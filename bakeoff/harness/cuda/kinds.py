@@ -40,7 +40,7 @@ _KERNEL_SECTION = re.compile(rb"\0\.text\.(?!_Z)([A-Za-z_]\w*)(?=\0)")
 
 
 def kernels_in(cubin: bytes) -> list[str]:
-    """Those that are `extern "C"`."""
+    """The names of the kernels that are `extern "C"`."""
     return sorted({name.decode() for name in _KERNEL_SECTION.findall(cubin)})
 
 
@@ -50,6 +50,6 @@ def question(kernels: Sequence[str]) -> str:
 
 
 def answers(kernels: Sequence[str], log: str) -> dict[str, list[int]]:
-    """It lacks a kernel that global scope cannot name, as in a namespace."""
+    """The kinds of each kernel's parameters. A kernel that global scope cannot name, as in a namespace, is missing."""
     found = ([int(number) for number in text.split(",")] for text in _ANSWER.findall(log))
     return {kernels[at]: kinds for at, *kinds in found}

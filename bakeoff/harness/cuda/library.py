@@ -34,7 +34,10 @@ def _nvcc_version() -> str:
 
 
 def no_nvcc() -> str | None:
-    """Why a Library cannot be built here, or None."""
+    """Why a Library cannot be built here, or None.
+
+    @bakeoff.variant("sum", devices="cuda", unavailable=bakeoff.cuda.no_nvcc)
+    """
     if _nvcc() is None:
         return "nvcc was not found on PATH or in CUDA_HOME"
     if _cccl() is None:
@@ -43,7 +46,11 @@ def no_nvcc() -> str | None:
 
 
 class Library(Source):
-    """A .cu file of `extern "C"` host functions, marked with default visibility."""
+    """A .cu file of `extern "C"` host functions, marked with default visibility.
+
+    LIBRARY = bakeoff.cuda.Library("scan.cu")
+    LIBRARY.load(x, DTYPE="float").scan(ctypes.c_void_p(x.data_ptr()), ctypes.c_int64(x.numel()))
+    """
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

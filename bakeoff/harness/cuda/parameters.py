@@ -18,7 +18,7 @@ _FLOATS = {2: "e", 4: "f", 8: "d"}
 
 
 class Kind(enum.IntEnum):
-    """The compile cache holds these numbers."""
+    """What sort of value a parameter takes. The compile cache stores these numbers, so do not change them."""
 
     UNKNOWN = 0
     SIGNED = 1
@@ -80,7 +80,7 @@ def _signed(argument: Any, size: int, signed: bool = True) -> bytes:
 
 
 def _unsigned(argument: Any, size: int) -> bytes:
-    """Also for an address that the kernel takes as a number."""
+    """Encodes an unsigned number, or an address that the kernel takes as a number."""
     return _signed(argument, size, False) if isinstance(argument, int | float) else _pointer(argument, size)
 
 
@@ -114,7 +114,11 @@ def _enum(argument: Any, size: int) -> bytes:
 
 
 def _struct(argument: Any, size: int) -> bytes:
-    """One that wraps a pointer is passed as that is. A number would not say which member it is for."""
+    """Encodes a struct.
+
+    One that only wraps a pointer may be given as that pointer. A number is refused, since it would not say which member
+    it is for.
+    """
     return b"" if isinstance(argument, int | float) else _pointer(argument, size)
 
 

@@ -27,7 +27,11 @@ def _nvrtc_version() -> tuple[int, ...]:
 
 
 class Program(Source):
-    """A .cu file of `extern "C" __global__` kernels."""
+    """A .cu file of `extern "C" __global__` kernels.
+
+    PROGRAM = bakeoff.cuda.Program("twice.cu")
+    PROGRAM.load(x, BLOCK=256).launch("twice", blocks, 256, x, out, x.numel())
+    """
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

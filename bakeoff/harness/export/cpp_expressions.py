@@ -68,7 +68,7 @@ class Translator:
         self._dtypes, self.called = dtypes, set[str]()
 
     def expression(self, node: ast.expr) -> str:
-        """Of a checked condition or definition."""
+        """The C++ for a checked condition or definition."""
         match node := _folded(node):
             case ast.BoolOp(operator, parts):
                 spelt = (self.expression(part) if _is_comparison(part) else self.operand(part) for part in parts)
@@ -144,7 +144,7 @@ def _is_comparison(node: ast.expr) -> bool:
 
 
 def identifier(name: str) -> str:
-    """With `_arg` after a name that could be a keyword, a macro or one of the header's own."""
+    """The name for C++, with `_arg` after it if it could be a keyword, a macro or one of the header's own names."""
     is_plain = name.islower() or (len(name) == 1 and name != "I")
     is_taken = name in KEYWORDS or name in _LOWER_CASE_MACROS or name.endswith(("_", "_arg"))
     return name if is_plain and not is_taken else f"{name}_arg"

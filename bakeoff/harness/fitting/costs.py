@@ -103,7 +103,7 @@ class Costs:
         return costs.take(np.flatnonzero((~np.isnan(us)).any(axis=1)))
 
     def take(self, places: Array) -> Costs:
-        """Some of the cases."""
+        """The costs of some of the cases."""
         whole = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         parts = {k: v[places] if isinstance(v, np.ndarray) else [v[at] for at in places] for k, v in whole.items()}
         return dataclasses.replace(self, **parts)  # type: ignore[arg-type]
@@ -116,7 +116,7 @@ class Costs:
         """A variant that has no time for a case is taken to be as slow as the slowest that has one."""
         return np.where(np.isnan(us), np.nanmax(us, axis=1, keepdims=True), us)
 
-    def loss(self, understudies: Sequence[int] = ()) -> Array:
+    def loss(self, backups: Sequence[int] = ()) -> Array:
         """The log regret of naming each variant in a leaf, as the fit sees it."""
         loss = np.log(self.or_worst(self.handicapped_us) / self.best_us[:, None])
         # Within noise of the fallback is no reason to prefer a variant that was not measured.
@@ -124,7 +124,7 @@ class Costs:
         loss[self.failed] = FORBIDDEN
         loss[:, 0] = np.minimum(loss[:, 0], _FALLBACK_FAILS)
         otherwise = loss[:, 0]
-        for column in reversed(understudies):
+        for column in reversed(backups):
             otherwise = np.where(self.supported[:, column], loss[:, column], otherwise)
         return np.column_stack([loss[:, 0], np.where(self.supported, loss, otherwise[:, None] + _PASSED_OVER)[:, 1:]])
 

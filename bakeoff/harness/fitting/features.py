@@ -40,7 +40,7 @@ class Features:
         """The roundest number from `below` up to, but not including, `above`."""
         if column >= len(self._amounts) or below <= 0:
             return below
-        # Kernels change their ways at powers of two, so one of those is the likeliest place of a true boundary.
+        # Kernels change their method at powers of two, so such a number is the likeliest place of a true boundary.
         name = self.names[column]
         middle, whole = math.sqrt(below * above), "/" not in name and name not in self._floats
         powers = [2.0**power for power in range(math.ceil(math.log2(below)), math.ceil(math.log2(above)))]
@@ -56,7 +56,7 @@ class Features:
 
 
 def _along_dim(op: Signature) -> tuple[list[str], list[str]]:
-    """The amounts and the conditions."""
+    """The numeric features and the conditions of an op along a dim."""
     counts = counts_of(op)
     amounts = ["n", "rows", *counts, "elements", "itemsize", "elements * itemsize", "stride", "inner"]
     amounts += [*(f"{name} / n" for name in counts), *(f"rows * {name}" for name in counts), "n * itemsize"]
@@ -65,7 +65,10 @@ def _along_dim(op: Signature) -> tuple[list[str], list[str]]:
 
 
 def _of_named(op: NamedSignature, known: Sequence[Facts]) -> tuple[list[str], list[str]]:
-    """Only sizes that vary are multiplied and divided. With a fixed one, that would say nothing new."""
+    """The features of an op with named sizes.
+
+    Only sizes that vary are multiplied and divided, since a product with a fixed size would say nothing new.
+    """
     kinds = {one.name: one.kind for one in call_facts(op).parameters}
     varying = [size for size in op.sizes if len(seen(size.name, known)) > 1]
     most = {size.name: seen(size.name, known)[-1] * REACH for size in varying}

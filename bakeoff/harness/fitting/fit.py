@@ -24,7 +24,7 @@ from bakeoff.harness.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVE
 
 # The timers that measure what each mode's calls cost, the better first.
 _TIMERS = {EAGER: ("wall", "cold"), GRAPH: ("graph", "cold")}
-# How far such a fault reaches is not known, unlike running out of memory or time.
+# These bar a variant from the table, since it is not known which other calls they affect.
 _DISQUALIFYING = (Status.WRONG, Status.ERROR, Status.CRASH)
 _RERUN = "repeat the sweep's command, which adds that and measures nothing twice"
 
@@ -116,14 +116,17 @@ def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves:
 
 
 def _has_arguments_on_request(rows: pd.DataFrame, op: Signature) -> pd.Series:
-    """A rule cannot see those, so a table is for calls with their defaults."""
+    """A rule cannot see arguments on request, so a table covers only the calls that leave them at their defaults."""
     names = {arg.name for arg in op.args if arg.on_request}
     keys = rows["case"].unique() if names else ()
     return rows["case"].isin([key for key in keys if names & dict(case_of(key).args).keys()])
 
 
 def _with_dtypes_on_request(learner: Learner, rows: pd.DataFrame) -> Learner:
-    """If the rows have any. The limits of a variant that did not ask for them say nothing of them."""
+    """The op with those of its dtypes on request that the rows hold.
+
+    The limits of a variant that did not ask for them say nothing about them.
+    """
     op = learner.op
     asked = rows[rows["dtype"].isin(list(map(str, op.dtypes_on_request)))]
     if asked.empty:

@@ -1,8 +1,8 @@
 """Finds a small tree whose leaves' variants have the least total loss.
 
-Greedy growth overshoots the size wanted. Each split is then placed again with the subtrees below it as they are,
-which mends what greed got wrong near the root, and the tree is cut back to the best one of that size. This is
-done from a single leaf and from a sketch, and the better tree is kept.
+Greedy growth overshoots the size wanted. Each split is then placed again with the subtrees below it as they are, which
+corrects greedy choices near the root, and the tree is cut back to the best one of that size. This is done from a single
+leaf and from a sketch, and the better tree is kept.
 """
 
 from __future__ import annotations
@@ -97,7 +97,7 @@ class Grower:
         return branch
 
     def _extend(self, root: Branch, most_leaves: int) -> None:
-        """Always the leaf whose split saves most."""
+        """Grow the tree, always splitting the leaf whose split saves most."""
         order = itertools.count()
         queue: list[tuple[float, int, Branch, Array, int, tuple[int, float]]] = []
 
@@ -158,7 +158,7 @@ class Grower:
             self._mend(*part)
 
     def _cut(self, root: Branch, most_leaves: int) -> tuple[float, Branch]:
-        """With its loss, the price of its leaves included."""
+        """The pruned tree and its loss, which includes the price of its leaves."""
 
         def options(branch: Branch, places: Array) -> dict[int, tuple[float, Branch]]:
             """For each number of leaves that does better than any fewer, the best subtree and its loss."""

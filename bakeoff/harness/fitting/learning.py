@@ -13,7 +13,7 @@ from bakeoff.harness.fitting.growth import Branch, Grower
 from bakeoff.harness.fitting.reach import measured_range, with_winners_carrying_on
 from bakeoff.harness.tables.tree import Entry, Leaf, Node, Split, Tree
 
-_MOST_UNDERSTUDIES = 2
+_MOST_BACKUPS = 2
 # More distinct calls than this hardly move the splits of a small tree.
 _AMPLE_CALLS = 5000
 
@@ -29,8 +29,8 @@ class Learner:
     most_leaves: int
 
     def learn(self, costs: Costs) -> Tree:
-        stand_ins = understudies(costs)
-        firsts, weights, loss = _thinned(*costs.by_call(costs.loss(stand_ins)))
+        backups = backup_variants(costs)
+        firsts, weights, loss = _thinned(*costs.by_call(costs.loss(backups)))
         features = Features(self.op, [costs.known[at] for at in firsts])
         root = Grower(features, features.values, loss * weights[:, None]).grow(self.most_leaves)
 
@@ -48,7 +48,7 @@ class Learner:
             self.mode,
             self.variants,
             costs.names[0],
-            tuple(costs.names[column] for column in stand_ins if needed),
+            tuple(costs.names[column] for column in backups if needed),
             measured_range(self.op, costs.known),
             node(root, np.arange(len(firsts))),
         )
@@ -66,12 +66,12 @@ def _thinned(firsts: Array, weights: Array, loss: Array) -> tuple[Array, Array, 
     return firsts[kept], weights / weights.mean(), loss[kept]
 
 
-def understudies(costs: Costs) -> list[int]:
+def backup_variants(costs: Costs) -> list[int]:
     """The best single variant, then the best on the calls that it does not take."""
     chosen: list[int] = []
     loss, left = costs.loss() * costs.calls[:, None], np.ones(len(costs.calls), bool)
     loss[:, (loss >= FORBIDDEN).any(axis=0)] = np.inf
-    while len(chosen) < _MOST_UNDERSTUDIES and (column := int(loss[left].sum(axis=0).argmin())):
+    while len(chosen) < _MOST_BACKUPS and (column := int(loss[left].sum(axis=0).argmin())):
         chosen.append(column)
         left &= ~costs.supported[:, column]
     return chosen

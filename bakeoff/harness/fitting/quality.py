@@ -18,7 +18,7 @@ _AMPLE_FOLD = 1000
 
 
 def picks(tree: Tree, costs: Costs) -> Array:
-    """The column of each case's choice. That of the fallback stands in for a variant without one."""
+    """The column of each case's choice. The fallback's column stands in for a variant that has no column."""
     columns = {name: column for column, name in enumerate(costs.names)}
     return np.array([columns.get(tree.decide(known), 0) for known in costs.known], int)
 

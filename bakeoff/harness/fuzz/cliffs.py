@@ -1,4 +1,4 @@
-"""The search for speed cliffs: cases where a variant is much slower than the baseline, or than next door."""
+"""The search for speed cliffs: cases where a variant is much slower than the baseline, or than on a similar case."""
 
 import random
 import re
@@ -50,7 +50,7 @@ class Cliff:
         ]
 
     def save(self, folder: Path) -> Path:
-        """As a spec, so that `bakeoff sweep` measures the pair again."""
+        """Write the pair as a spec, so that `bakeoff sweep` can measure it again."""
         cases = dict.fromkeys([self.slow.case, self.fast.case])
         words = re.sub(r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}")
         path = folder / f"{words}.toml"
@@ -125,7 +125,7 @@ class CliffSearch:
                 self._judge(variant, _AGAINST_BASELINE, there, there)
 
     def _judge(self, variant: VariantInfo, cause: str, here: Times, there: Times, growth: float = 1) -> None:
-        """A suspect is measured again in a fresh worker, and must hold between the ends of its intervals."""
+        """Measure a suspected cliff again in a fresh worker. It must hold even between the ends of the intervals."""
         suspect = self._cliff(variant.name, cause, here, there, growth, strict=False)
         if suspect is None or (variant.name, cause) in self.cliffs:
             return

@@ -27,7 +27,10 @@ class Coverage:
         self.seen: Counter[Pair] = Counter()
 
     def choose(self, trials: Sequence[Trial]) -> Iterator[Trial]:
-        """The cheap ones; then the others greedily, by rarity for the cost, until the allowance is spent."""
+        """The trials to run.
+
+        The cheap ones all run, and the others by their rarity over their cost, until the allowance is spent.
+        """
         pairs = [list(itertools.combinations(features(trial, self.space), 2)) for trial in trials]
         costs = [1 + (trial.calls - 1) / 2 + self.space.work(trial) / self.unit for trial in trials]
 

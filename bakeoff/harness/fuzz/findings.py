@@ -58,7 +58,7 @@ class Finding:
 
     @property
     def case(self) -> Case:
-        """The smallest that shows the fault."""
+        """The smallest case that shows the fault."""
         return self.trials[0].case
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ class Finding:
 
     @property
     def is_stateful(self) -> bool:
-        """Whether it takes an earlier call."""
+        """Whether the fault shows only after an earlier call."""
         return bool(self.trials[0].before)
 
     def absorbs(self, later: "Finding") -> bool:

@@ -37,13 +37,13 @@ _LOOKALIKE_SHARE = 0.4
 _LARGE_SHARE = 0.6
 # One in this many trials inside the region of a crash is run all the same. A GPU's worker is slower to start.
 _CPU_SAMPLING, _ACCELERATOR_SAMPLING = 8, 100
-# A variant is spared a trial that might take more than this share of the timeout.
+# A variant skips a trial that might take more than this share of the timeout.
 _PACE_SHARE = 0.3
 
 
 @dataclass
 class Hunt:
-    """`say` hears progress. With a `folder`, reproducers are written to it."""
+    """One worker's search. `say` is given the progress lines. With a `folder`, reproducers are written to it."""
 
     runner: Runner
     op: Signature
@@ -55,7 +55,7 @@ class Hunt:
     steering: Steering = UNSTEERED
     trials: int = 0
     large_trials: int = 0
-    too_slow: Counter[str] = field(default_factory=Counter)  # by variant, the trials that it was spared
+    too_slow: Counter[str] = field(default_factory=Counter)  # by variant, the trials that it skipped
     _lookalike_seconds: float = 0
     _spared: int = 0
 
@@ -177,12 +177,12 @@ class Hunt:
         )
         finding = investigation.conclude(trial, history, None if lookalike else batch, stateless_only=stateful)
         self._lookalike_seconds += lookalike * (time.monotonic() - start)
-        if finding and (investigation.repeated or not self._is_an_echo(finding)):
+        if finding and (investigation.repeated or not self._has_a_known_cause(finding)):
             with self.lock:
                 self._add(finding)
 
-    def _is_an_echo(self, once: Finding) -> bool:
-        """A failure that never came again is put down to a fault that is flaky, or corrupts memory."""
+    def _has_a_known_cause(self, once: Finding) -> bool:
+        """Whether a failure that never came again can be put down to a fault that is flaky or corrupts memory."""
         return any(
             (f.variant == once.variant and (f.rate or f.is_stateful or f.failure.symptom == once.failure.symptom))
             or (f.failure.may_corrupt and once.failure.status == Status.CRASH)
@@ -213,7 +213,7 @@ class Hunt:
         return [name for name in self.variants if not self.runner.checked(name)]
 
     def report(self) -> list[str]:
-        """The findings, then what each variant was put through."""
+        """The findings, and then each variant's count of outcomes."""
         lines = [line for finding in self.findings for line in (*finding.lines(), "")]
         for name in self.variants:
             tally = self.runner.tally[name]

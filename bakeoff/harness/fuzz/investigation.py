@@ -19,7 +19,8 @@ _STEADY_AFTER = 4
 _ENOUGH_FAILURES = 12
 # With this many expected failures, a flaky fault escapes a trial once in a thousand.
 _EXPECTED_FAILURES = 7
-# While shrinking a hang, this share of the timeout is long enough to wait. The result gets the whole.
+# While shrinking a hang, this share of the timeout is long enough to wait. The smallest case is then confirmed with the
+# whole timeout.
 _HANG_PATIENCE = 0.03
 _HYPOTHESIS_SHARE = 0.4
 

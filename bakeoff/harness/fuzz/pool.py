@@ -56,7 +56,7 @@ class FuzzerPool:
 
     @property
     def findings(self) -> list[Finding]:
-        """Known faults aside."""
+        """The findings of all workers, without the known faults."""
         return [finding for finding in self._hunts[0].findings if not finding.failure.known]
 
     @property

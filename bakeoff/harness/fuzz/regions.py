@@ -72,8 +72,8 @@ class Region:
     def resembles(self, other: "Region") -> bool:
         """Whether another region is likely the same fault, reached by another way.
 
-        With one symptom, it takes a trigger on each side that the other lacks to make two faults. With two symptoms,
-        it takes the same triggers to make one.
+        Regions with the same symptom are separate faults only if each has a trigger that the other lacks. Regions with
+        different symptoms are one fault only if their triggers are the same.
         """
         if self.failure.symptom == other.failure.symptom:
             ours, theirs = self._triggers(self.needs), other._triggers(other.needs)

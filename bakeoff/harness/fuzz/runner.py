@@ -45,7 +45,7 @@ class Failure:
 
     @property
     def is_costly(self) -> bool:
-        """Whether each repeat takes a new worker."""
+        """Whether the failure ends the worker, so that each repeat needs a new one."""
         return self.status in (Status.CRASH, Status.TIMEOUT)
 
     @property
@@ -72,7 +72,7 @@ class Runner:
         return (*self._largest, *self._recent) if alive else ()
 
     def run_all(self, trial: Trial, names: Sequence[str]) -> dict[str, Failure]:
-        """Counts each outcome in `tally`."""
+        """Run a trial on each variant, and count the outcomes in `tally`."""
         self.seconds, self.reference_was_slow = {}, False
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
@@ -83,11 +83,11 @@ class Runner:
         return {name: outcome for name, outcome in outcomes.items() if outcome.status in FAULTS}
 
     def checked(self, name: str) -> int:
-        """The trials that could have shown a fault of this variant."""
+        """The number of trials that could have shown a fault of this variant."""
         return sum(self.tally[name][status] for status in (Status.OK, *FAULTS))
 
     def run(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure | None:
-        """`patience` scales the timeout."""
+        """Run a trial on one variant. `patience` scales the timeout."""
         outcome = self.outcome(trial, name, fresh=fresh, patience=patience)
         return outcome if outcome.status in FAULTS else None
 
@@ -146,7 +146,7 @@ class Runner:
         return {"reference_seconds": seconds * (_SANITIZER_SLOWDOWN if self.sanitize else 1)}
 
     def _clock(self) -> float:
-        """It stands still while a variant compiles, as the timeout's does."""
+        """The time, by a clock that stands still while a variant compiles, as the timeout's does."""
         return time.monotonic() - self.worker.seconds_off_the_clock
 
     def _blame(self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool) -> dict[str, Failure]:
@@ -157,7 +157,8 @@ class Runner:
             return dict.fromkeys(pending, Failure(Status.UNSUPPORTED, f"the reference gave {lost.message}"))
         if lost.status == Status.ERROR:
             raise InvalidArgument(f"the op cannot prepare {trial.case}: {lost.message}")
-        # It died outside any variant's turn. With one variant, that can only be of what it left behind.
+        # It died outside any variant's turn. With only one variant, the cause can only be something that this variant
+        # left behind.
         if lost.status == Status.OOM or not was_used or len(pending) == 1:
             return dict.fromkeys(pending, Failure(lost.status, lost.message))
         return {}

@@ -17,7 +17,7 @@ _OWN_KEYS = ("reason", "variant", "up_to")
 
 @dataclass(frozen=True)
 class Acceptance:
-    """It covers each case that has all of `keys`."""
+    """One entry of the file. It covers each case that matches all of `keys`."""
 
     place: str
     reason: str
@@ -41,7 +41,7 @@ class Acceptance:
 
 
 def _by_tensor(keys: Mapping[str, Any], op: Signature) -> dict[str, Any]:
-    """With a key for each tensor's layout and values, so that a tensor left out matches anything."""
+    """The settings with a key for each tensor's layout and values, so that a tensor left out matches anything."""
     words = ((key, settings.given_words(key, keys, op.tensor_names)) for key in settings.DEFAULTS)
     spread = {f"{key}.{tensor}": word for key, own in words for tensor, word in own.items()}
     return {key: value for key, value in keys.items() if key not in settings.DEFAULTS} | spread

@@ -9,7 +9,7 @@ from bakeoff.harness.core.status import FAULTS
 
 
 class Verdict(StrEnum):
-    """The worst first."""
+    """The verdicts, from the worst to the best."""
 
     BROKEN = "broken"
     REGRESSED = "regressed"
@@ -87,7 +87,7 @@ class Comparison:
         return True
 
     def flag_if_inconclusive(self) -> None:
-        """Called once the times have had their say. A slowdown stays one."""
+        """Called after the times have given a verdict. A regression stays a regression."""
         if self.is_inconclusive:
             self.verdict = Verdict.INCONCLUSIVE if self.verdict in _VOUCHING else self.verdict
             self.note = "; ".join(filter(None, ["the check is inconclusive: zeros would pass too", self.note]))

@@ -21,7 +21,7 @@ FAILING_RISK = 0.025
 # That is the product of two: that it becomes a suspect, and that fresh replicates confirm it.
 _SUSPECT_RISK = 0.2
 _CONFIRMING_RISK = FAILING_RISK / _SUSPECT_RISK
-# The chance, over all the cases together, of a gain that is none.
+# The chance, over all the cases together, of reporting a gain that is not real.
 _IMPROVING_RISK = 0.05
 FEWEST_REPLICATES, _FEWEST_CONFIRMING = 4, 3
 # The log of the factor by which a disturbance may have moved a ratio, always the same way.
@@ -41,7 +41,7 @@ class MeanEstimate(NamedTuple):
     allowance: float = 0  # for a bias, which more replicates would not shrink
 
     def margin(self, risk: float) -> float:
-        """One-sided."""
+        """The width of a one-sided confidence bound."""
         return self.error * float(stdtrit(self.freedom, 1 - risk)) + self.allowance
 
     def above(self, limit: float, risk: float) -> bool:
@@ -67,7 +67,7 @@ def estimate(logs: Sequence[float], allowance: float = 0) -> MeanEstimate:
 
 
 def at_one_look(found: MeanEstimate, limit: float, cases: int) -> Verdict:
-    """For a case that gets no second look. `limit` is the log of the ratio that the threshold allows."""
+    """The verdict on a case that is tested only once. `limit` is the log of the ratio that the threshold allows."""
     if found.above(limit, FAILING_RISK / cases):
         return Verdict.REGRESSED
     if not found.below(limit, PASSING_RISK):
@@ -76,7 +76,10 @@ def at_one_look(found: MeanEstimate, limit: float, cases: int) -> Verdict:
 
 
 def _share(count: int, first: int, *, is_last: bool) -> float:
-    """Of a risk, for the look at `count` replicates, if the first look was at `first`. The last takes what is left."""
+    """The share of a risk for the look at `count` replicates, if the first look was at `first`.
+
+    The last look takes what is left.
+    """
     left = (first - 1) / (count - 1)
     return left if is_last else left / count
 
@@ -117,7 +120,10 @@ class Evidence:
             self._look(is_last=False)
 
     def conclude(self) -> None:
-        """Time is up, so spend the risk that is left. Only a new suspect can then want more: its rerun."""
+        """Time is up, so use the risk that is left.
+
+        After that, only a new suspect needs more replicates, to confirm it.
+        """
         if self.wants_more and not self.awaits_rerun:
             self._look(is_last=True)
             self.wants_more = self.awaits_rerun

@@ -199,7 +199,7 @@ class _Replicate:
             return case, name
 
     def paired_times(self, comparison: Comparison) -> Paired:
-        """One process interleaves the two itself; two go ABBA."""
+        """Time both sides. One process interleaves them itself, and two processes take turns in the order ABBA."""
         gate = self._gate
         sides = gate.rng.sample([0, 1], 2)
         if self._pair[0] is self._pair[1] and len(set(comparison.names)) == 2:

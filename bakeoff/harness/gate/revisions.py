@@ -16,7 +16,7 @@ _PLACING = (
 
 
 def repository(setup: Setup) -> Path:
-    """That of the first plugin, or else of the current folder."""
+    """The repository of the first plugin, or else of the current folder."""
     folder = Path(setup.plugins[0]).resolve().parent if setup.plugins else Path.cwd()
     return Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
 
@@ -43,7 +43,7 @@ def working_commit(setup: Setup) -> str:
 
 
 def at_commit(setup: Setup, root: Path, commit: str, folder: Path) -> Setup:
-    """`folder` is empty, and must outlive the workers."""
+    """The setup for a commit, which is unpacked into `folder`. That must be empty, and outlive the workers."""
     # Through an index of its own, unlike `git archive`, which would drop the files marked export-ignore.
     index, tree = {"GIT_INDEX_FILE": str(folder / "index")}, folder / root.name
     tree.mkdir()
@@ -67,7 +67,7 @@ def _in_tree(setup: Setup, root: Path, tree: Path) -> Setup:
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
-    """In the repository that holds `folder`. Only where there is none does GIT_DIR say where it is."""
+    """Run git in the repository that holds `folder`. GIT_DIR is heeded only if there is none."""
     environment = dict(os.environ)
     if any((parent / ".git").exists() for parent in (folder, *folder.parents)):
         environment = {name: value for name, value in environment.items() if name not in _PLACING}

@@ -95,7 +95,10 @@ def pair_up(
     wanted: Collection[str],
     conditions: Mapping[str, Any],
 ) -> list[Comparison]:
-    """Two open sides compare each variant with its namesake, even where only one has it."""
+    """The pairs of variants to compare.
+
+    If neither side names a variant, each is paired with the one of the same name, even where only one side has it.
+    """
     if wanted and not any(side.is_open for side in sides):
         raise InvalidArgument("--variant goes with git:, python: and run:; these two sides name their variants")
     ops = {case.op for case in cases}

@@ -45,7 +45,7 @@ class StoredRun:
 
 
 def _identity(case: Case) -> Case:
-    """Of a file, the tensor's key and the digest are left."""
+    """The case without what may differ between two runs. A file is identified by its tensor's key and its digest."""
     for name, operand in inputs_of(case).items():
         if is_file(operand.values):
             case = with_setting(case, "values", name, _PATH.sub("", operand.values))
@@ -63,7 +63,10 @@ def decide(
 
     @cache
     def spread(name: str) -> float:
-        """A variant is no control for itself: it may have changed in something that its hash does not cover."""
+        """The spread between the two processes.
+
+        A variant is no control for itself, since it may have changed in something that its hash does not cover.
+        """
         others = [gap for other, gap in controls if other != name]
         return max(least, _DEVIATIONS_PER_MEDIAN * statistics.median(others) if len(others) >= _FEWEST_CONTROLS else 0)
 
@@ -131,7 +134,7 @@ def _timed_rows(comparison: Comparison, runs: Sequence[StoredRun], relative: boo
 
 
 def require_comparable(one: dict[str, Any], other: dict[str, Any], *, relative: bool) -> None:
-    """Of two environments."""
+    """Refuse two environments whose times cannot be compared."""
     if one["timer"] != other["timer"]:
         raise InvalidArgument(f"one side has the {one['timer']} timer, and the other the {other['timer']} timer")
     if hardware_of(one) != hardware_of(other) and not relative:

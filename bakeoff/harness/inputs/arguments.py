@@ -37,7 +37,7 @@ class Call:
 
 
 class Work(NamedTuple):
-    """What no implementation can avoid."""
+    """The bytes and FLOPs that no implementation can avoid."""
 
     bytes_read: int
     bytes_written: int
@@ -72,7 +72,7 @@ class Arguments(ABC):
 
     @abstractmethod
     def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
-        """Raises an AssertionError if they are wrong."""
+        """Raises an AssertionError if the results are wrong."""
 
     @abstractmethod
     def work(self) -> Work: ...
@@ -95,7 +95,7 @@ class Arguments(ABC):
         return self
 
     def read_only(self) -> Self:
-        """For data that is only ever copied from, and so needs no copy of its own."""
+        """Mark data that is only ever copied from, and so needs no protective copy."""
         self._original = self._memory
         return self
 
@@ -134,13 +134,13 @@ class Arguments(ABC):
         return any(tensor.untyped_storage().data_ptr() == memory.data_ptr() for memory in self._memory)
 
     def checksum(self) -> str:
-        """Tells apart the data that two builds of torch draw from one seed."""
+        """A digest of the data, which shows if two builds of torch draw different values from one seed."""
         sums = (memory[:: max(1, len(memory) // 65521)].sum() for memory in self._original)
         return f"{sum(map(int, sums)) % 2**64:016x}"
 
 
 def _copy(memory: Tensor, source: Tensor) -> None:
-    """On a CPU by one thread: torch's threads would still be spinning while the next call is timed."""
+    """Copy, on a CPU with one thread. torch's threads would still be spinning while the next call is timed."""
     if memory.is_cpu and memory.nbytes == source.nbytes == memory.untyped_storage().nbytes():
         ctypes.memmove(memory.data_ptr(), source.data_ptr(), memory.nbytes)
     else:

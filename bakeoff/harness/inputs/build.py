@@ -17,7 +17,7 @@ from bakeoff.harness.inputs.values import draw_values
 
 
 class Inputs(Arguments):
-    """`margin` bytes on both sides of the input, like the gaps of a view, hold values that would win."""
+    """`margin` bytes on both sides of the input, like the gaps of a view, hold values that would change the result."""
 
     op: Op
 
@@ -60,6 +60,9 @@ class Inputs(Arguments):
 
 
 def items(sequence: Any) -> list[Any]:
-    """Of a tuple or a list. A subclass's own __iter__ could do the variant's work late, so it is not asked."""
+    """The items of a tuple or a list.
+
+    A subclass's own __iter__ is bypassed, since it could do the variant's work late.
+    """
     base: Any = tuple if isinstance(sequence, tuple) else list
     return list(base.__iter__(sequence))

@@ -58,7 +58,7 @@ class Draw:
         return x
 
     def _bits_of(self, value: float) -> int:
-        """Through the bits, since converting a NaN can lose its sign."""
+        """Convert through the bits, since converting a NaN can lose its sign."""
         integer = INTEGER_OF_WIDTH[self.dtype.itemsize]
         if math.isnan(value):
             quiet = int(torch.tensor(math.inf, dtype=self.dtype).view(integer))

@@ -43,7 +43,7 @@ def placed(
 
 
 def _fill_with_winners(buffer: Tensor) -> None:
-    """Winners for both directions. A period of 3 leaves both kinds in the gaps of any even step."""
+    """Fill with the largest and the smallest values. A period of 3 leaves both kinds in the gaps of any even step."""
     floats = buffer.is_floating_point()
     if buffer.dtype == torch.bool:
         buffer.fill_(True)

@@ -16,14 +16,14 @@ _GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_")
 
 
 def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
-    """Either may be a folder. Problems without a solution are left out."""
+    """The solutions of each problem. Either argument may be a folder. Problems without a solution are left out."""
     problems, files = _files(problem), list(dict.fromkeys(file for path in solutions for file in _files(path)))
     if problem.is_file():
         return {problems[0]: files}
     pairs: dict[Path, list[Path]] = {}
     for file in files:
         fitting = [one for one in problems if _solves(file, one)]
-        fitting = [one for one in fitting if one.parent.name in file.parts] or fitting  # of namesakes in two levels
+        fitting = [one for one in fitting if one.parent.name in file.parts] or fitting  # two levels may share a name
         if len(fitting) != 1:
             raise InvalidArgument(
                 f"{file}: its name fits {len(fitting)} of the problems in {problem}. Name it or its folder after its "
@@ -54,7 +54,7 @@ def _solves(solution: Path, problem: Path) -> bool:
 
 
 class Ledger:
-    """`held` has the judgements by their keys. With no path, nothing is kept."""
+    """The verdicts so far, in a file of JSON lines. `held` has them by their keys. With no path, nothing is saved."""
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._lock, self.held = path, threading.Lock(), dict[str, Judgement]()

@@ -77,7 +77,7 @@ class Judge(ABC):
         return [problem, solution]
 
     def judge(self, problem: Path, judgements: Sequence[Judgement]) -> None:
-        """Fills them in, in a process that no other problem has used. A bad problem raises an InvalidArgument."""
+        """Fill in the judgements, in a process that no other problem has used. A bad problem raises InvalidArgument."""
         self._problem = problem
         self._by_name = dict(zip(_names([Path(one.solution) for one in judgements]), judgements, strict=True))
         self._worker.restart(self._plugins)
@@ -111,7 +111,7 @@ class Judge(ABC):
         return f"bakeoff.{self.reader}({spelt(self._problem)!r}, {files!r}, {options})\n"
 
     def _read(self, op: str, names: Sequence[str], compile: bool, **own_options: Any) -> Signature:
-        """`own_options` are for the reader."""
+        """Have the worker register the problem and these solutions. `own_options` are for the format's reader."""
         op, self._own_options = re.sub(r"[^\w.-]", "_", op), own_options
         plugin = self._folder / f"problem{len(self._worker.setup.plugins)}.py"
         plugin.write_text(f"import bakeoff\n{self._reading(op, names, self._shared, compile)}", "utf-8")
@@ -121,7 +121,10 @@ class Judge(ABC):
     def _failures(
         self, runner: Runner, trials: Sequence[Trial], names: Sequence[str]
     ) -> dict[str, tuple[Trial, Failure]]:
-        """The first of each solution. One that is only imprecise goes on, since it may be wrong too."""
+        """The first failure of each solution.
+
+        A solution that is only imprecise is tried further, since it may be wrong too.
+        """
         failures: dict[str, tuple[Trial, Failure]] = {}
         for trial in trials:
             pending = [name for name in names if name not in failures or _is_imprecise(failures[name][1])]
@@ -137,7 +140,7 @@ class Judge(ABC):
         failures = self._failures(runner, trials, list(self._by_name))
         for name, judgement in self._by_name.items():
             if name in failures:
-                self._accuse(name, *failures[name])
+                self._record_failure(name, *failures[name])
             elif (doubt := runner.reasons.get((name, Status.UNSUPPORTED), "")).startswith(TOO_LARGE_TO_JUDGE):
                 judgement.verdict, judgement.reason = INCONCLUSIVE, f"{doubt}, and --max-elements makes one"
             elif can_tell and runner.tally[name][Status.OK]:
@@ -147,7 +150,7 @@ class Judge(ABC):
                 judgement.verdict, judgement.reason = INCONCLUSIVE, next(filter(None, reasons), "no case ran")
         return runner
 
-    def _accuse(self, name: str, trial: Trial, failure: Failure) -> None:
+    def _record_failure(self, name: str, trial: Trial, failure: Failure) -> None:
         judgement, case, setup = self._by_name[name], trial.case, self._worker.setup
         judgement.verdict = IMPRECISE if _is_imprecise(failure) else WRONG
         message = _ONLY_IMPRECISE.sub(r"; it would pass with --precision \1", failure.message)
@@ -187,7 +190,7 @@ class Judge(ABC):
             judgement, own = self._by_name[name], rows[rows["variant"] == name]
             for fault in own[own["status"].isin(FAULTS)].head(1).to_dict("records"):
                 failure = Failure(Status(fault["status"]), fault["message"])
-                self._accuse(name, Trial(by_key[fault["case"]], swap=True), failure)
+                self._record_failure(name, Trial(by_key[fault["case"]], swap=True), failure)
             if judgement.verdict == RIGHT:
                 judgement.time_us, judgement.speedup = _geomean(times[name]), _geomean(times[BASELINE] / times[name])
                 for row in own[own["time_us"].isna()].head(1).to_dict("records"):
@@ -233,7 +236,7 @@ def _is_imprecise(failure: Failure) -> bool:
 
 
 def _names(files: Sequence[Path]) -> list[str]:
-    """Of the variants. A bracket would start a name's params."""
+    """A variant's name for each file. Brackets are replaced, since they would start the name's params."""
     names: list[str] = []
     for file in files:
         name = stem = re.sub(r"[^\w.-]", "_", file.stem)

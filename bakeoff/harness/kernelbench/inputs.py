@@ -21,7 +21,10 @@ CHANGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def changed(x: Tensor, how: str) -> Tensor:
-    """Zeros stay, so a triangular matrix stays triangular. A symmetric one stays symmetric."""
+    """The tensor at another scale, sign or offset.
+
+    Zeros stay, so a triangular matrix stays triangular. A symmetric matrix stays symmetric.
+    """
     if how == GIVEN or not _is_free(x):
         return x
     other, mean = torch.empty_like(x), x.mean()
@@ -31,7 +34,10 @@ def changed(x: Tensor, how: str) -> Tensor:
 
 
 def _is_free(x: Tensor) -> bool:
-    """Labels, masks, indices and probabilities are not, whatever their dtype."""
+    """Whether any values are valid in this tensor.
+
+    That is not so for labels, masks, indices and probabilities, whatever their dtype.
+    """
     if not x.is_floating_point() or x.numel() < 2 or not all(piece.isfinite().all() for (piece,) in pieces(x)):
         return False
     if all(torch.equal(piece, piece.round()) for (piece,) in pieces(x)):

@@ -124,7 +124,7 @@ class Models:
         return all(_are_close(first, other) for other in outputs)
 
     def passes_their_check(self, kind: Any) -> bool:
-        """Each side has its own seeded weights, and is in train mode."""
+        """Repeat KernelBench's own check, in which each side has its own seeded weights and is in train mode."""
         model, solution = self.new(INITIAL).train(), self.problem.model(self.device, kind)
 
         def passes(tensors: Sequence[Tensor]) -> bool:
@@ -145,7 +145,7 @@ def _holds_a_closure(model: nn.Module) -> bool:
 
 
 def _are_close(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    """Up to the order of atomic adds."""
+    """Whether they are equal, up to what the order of atomic adds can change."""
     for whole in zip(some, others, strict=True):
         gap = largest = 0.0
         for pair in pieces(*whole) if whole[0].numel() else ():
@@ -157,7 +157,7 @@ def _are_close(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
 
 
 class Solution:
-    """A variant. Its file first runs in its own turn, so that whatever goes wrong there is its result."""
+    """A solution as a variant. Its file first runs when it is called, so that any error there counts as its result."""
 
     def __init__(self, models: Models, path: Path) -> None:
         self._models, self._path = models, path

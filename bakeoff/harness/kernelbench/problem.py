@@ -32,7 +32,7 @@ class Problem:
         return list(self.globals["get_inputs"]())
 
     def model(self, device: torch.device, kind: Any = None) -> nn.Module:
-        """As initialised, of `Model` or of a solution's class. The random generators are left as they were."""
+        """A newly initialised `Model`, or solution of class `kind`. The random generators are left as they were."""
         with torch.random.fork_rng([]), torch.no_grad():
             torch.default_generator.manual_seed(SEED)
             arguments = tree_map_only(Tensor, lambda x: x.to(device), self.globals["get_init_inputs"]())

@@ -84,7 +84,10 @@ def _is_a_gain(smaller: _Size, size: _Size) -> bool:
 
 
 def with_odd_sizes(path: Path, settings: Mapping[str, Any]) -> Settings | None:
-    """With as many sizes as possible one less, so that no tile divides them. None if no size can change."""
+    """The settings with as many sizes as possible one less, so that no tile divides them.
+
+    None if no size can change.
+    """
     sizes = _sizes(Problem(path, settings), also=settings)
     odd = dict(settings)
     for names in [tuple(sizes), *_equal_groups(sizes)]:

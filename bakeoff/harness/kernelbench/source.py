@@ -22,7 +22,10 @@ class Source:
         self._statements = ast.parse(path.read_bytes(), str(path)).body
 
     def run(self, settings: Mapping[str, Any], given: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Its globals, on top of `given`. A setting follows each assignment to its name, so what is derived follows."""
+        """Run the file on top of the globals `given`, and return its globals.
+
+        A setting replaces each assignment to its name, so whatever is derived from that name follows.
+        """
         body: list[ast.stmt] = []
         for statement in self._statements:
             body.append(statement)
@@ -42,7 +45,7 @@ class Source:
 
     @property
     def free_names(self) -> list[str]:
-        """Those whose last value is worked out from no other global."""
+        """The globals whose last value is worked out from no other global."""
         is_free = {
             name: not any(isinstance(node, ast.Name) for node in ast.walk(statement.value))
             for statement in self._statements
@@ -62,7 +65,10 @@ def _assigned(statement: ast.stmt) -> set[str]:
 
 @contextmanager
 def blaming(path: Path, name: str | None = None) -> Iterator[None]:
-    """What a problem's own code raises is bad input. The message has `name` for the path, if there is one."""
+    """Turn what a problem's own code raises into InvalidArgument.
+
+    If `name` is given, the message has it in place of the path.
+    """
     try:
         yield
     except InvalidArgument:

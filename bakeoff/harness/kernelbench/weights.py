@@ -21,7 +21,7 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
 
 
 def randomise(model: nn.Module, *, amplified: bool = False) -> None:
-    """Each keeps its mean and its spread, so that the activations keep their size.
+    """Give the model random weights. Each keeps its mean and its spread, so that the activations keep their size.
 
     With torch's initial spreads, a layer passes on a sixth of its input's variance, and in a deep model a fault in an
     early layer fades away. `amplified` matrices and filters have the spread that keeps the variance through a ReLU,
@@ -45,7 +45,10 @@ class Matching(NamedTuple):
 
 
 def match(model: nn.Module, solution: nn.Module) -> Matching:
-    """Both are as initialised. A weight that the solution lacks is no obstacle: it will show if it matters."""
+    """Pair the weights of two newly initialised modules.
+
+    The solution may lack a weight: if that matters, its results will show it.
+    """
     ours, theirs = weights_of(model), weights_of(solution)
     if extra := _other_tensors(solution).keys() - _other_tensors(model).keys():
         return Matching(None, f"it holds {min(extra)}, which may have been worked out from the initial weights")

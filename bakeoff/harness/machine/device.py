@@ -52,7 +52,7 @@ class Device:
         return self._settings.restore() + (self._l2.restore() if self._l2 else [])
 
     def use_default_stream(self) -> None:
-        """From now on, for kernels that were written for a harness which never leaves that stream."""
+        """Use the default stream from now on, for kernels that were written for a harness which never leaves it."""
         self.keeps_default_stream = True
         if self.type == "cuda":
             torch.cuda.set_stream(torch.cuda.default_stream(self.torch))
@@ -75,7 +75,7 @@ class Device:
         return False
 
     def flush_cache(self) -> None:
-        """By reading: a written buffer would leave dirty lines for the next kernel to pay for."""
+        """Flush by reading, since a written buffer would leave dirty lines for the next kernel to pay for."""
         if self._l2 is not None:
             self._l2.release_lines()
         self._flush_buffer.sum()
@@ -124,7 +124,7 @@ def _resolve(name: str | None) -> torch.device:
 
 
 def _cpu_cache_bytes() -> int:
-    """Summed over the separate last-level caches of the cores that this process may use."""
+    """The total size of the separate last-level caches of the cores that this process may use."""
     caches = {}
     for core in os.sched_getaffinity(0):
         levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*/size"))

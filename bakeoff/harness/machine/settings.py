@@ -32,7 +32,7 @@ def _attribute(name: str, owner: object, attribute: str) -> _Setting:
 
 
 def _settings() -> list[_Setting]:
-    """In the order of restoring: a general TF32 flag overwrites the specific ones, so it comes first."""
+    """The settings in the order of restoring. A general TF32 flag overwrites the specific ones, so it comes first."""
     backends = torch.backends
     matmul, cudnn = backends.cuda.matmul, backends.cudnn
     precisions = (backends, matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)  # type: ignore[attr-defined]
@@ -48,13 +48,13 @@ def _settings() -> list[_Setting]:
 
 
 class TorchSettings:
-    """Remembers them as they are when it is made."""
+    """A snapshot of the settings, taken when it is made."""
 
     def __init__(self) -> None:
         self._wanted = [(setting, setting.read()) for setting in _settings()]
 
     def restore(self) -> list[str]:
-        """Returns the names of those that had changed."""
+        """Restore the settings, and return the names of those that had changed."""
         changed = []
         for setting, wanted in self._wanted:
             if wanted is not None and setting.read() != wanted:

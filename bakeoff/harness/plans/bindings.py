@@ -40,7 +40,10 @@ class Replay(NamedTuple):
     raise_for: Callable[[int], NoReturn]  # what launcher.ll returns when a step fails
 
     def function(self) -> Callable[..., Any]:
-        """It takes the call's tensors, and releases the GIL while the steps run."""
+        """The built-in function that runs the plan.
+
+        It takes the call's tensors, and releases the GIL while the steps run.
+        """
         return _new_built_in(ctypes.addressof(_definition("run")), self, None)
 
 

@@ -147,7 +147,7 @@ class Buffer(Address):
         return self if dtype == self.dtype else self._copy(dtype)
 
     def _copy(self, dtype: torch.dtype) -> Buffer:
-        """torch makes it before the first launch, so only an argument can be copied."""
+        """A copy of an argument. torch makes it before the first launch, so no other buffer can be copied."""
         if self.region.is_new:
             raise TypeError("a plan can convert its arguments, but not what it allocates")
         copy = Buffer(self.recorder, self.recorder.region(), self.shape, None, dtype)
@@ -183,5 +183,5 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _shape(size: tuple[Any, ...]) -> tuple[int, ...]:
-    """From sizes given one by one, or as a sequence."""
+    """A shape from sizes that are given one by one, or as a sequence."""
     return tuple(size[0]) if len(size) == 1 and type(size[0]) is not int else size

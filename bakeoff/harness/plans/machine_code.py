@@ -32,7 +32,7 @@ def _machine() -> Any:
 
 
 def _parsed(ir: str, context: Any = None) -> Any:
-    """In a context of its own, since numba may be using the global one in another thread."""
+    """Parse IR in a context of its own, since numba may be using the global context in another thread."""
     return _llvm().parse_assembly(ir, context or _llvm().create_context())
 
 
@@ -62,7 +62,7 @@ def linked(texts: Iterable[str], names: Collection[str]) -> bytes:
 
 
 def load(object_file: bytes) -> Callable[[str], int]:
-    """Returns what gives the address of one of its functions."""
+    """Load an object file. Returns a function that gives the address of one of its functions by name."""
     engine = _llvm().create_mcjit_compiler(_parsed(""), _machine())
     engine.add_object_file(_llvm().ObjectFileRef.from_data(object_file))
     engine.finalize_object()

@@ -49,7 +49,10 @@ class Plan:
             self.run = self._after_copies(self.run)
 
     def _together(self, keeps_counters: bool) -> Callable[..., Any]:
-        """The usual way. All that can be worked out beforehand is, since the host's time for a call is its run time."""
+        """The usual replay, with one workspace.
+
+        All that can be is worked out beforehand, since a small call's time is the host's time.
+        """
         places = {region: (_FIRST_TENSOR_SLOT + slot, 0) for slot, region in enumerate(self._whole)}
         zeroed = [region for region in self._outputs if region.is_zeroed]
         workspace = kept = 0

@@ -69,12 +69,12 @@ class Planned:
         return Plan(recorder, [values[at] for at in places], result)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Plans hold this process's addresses, and stay behind."""
+        """Pickle the function without its plans, which hold this process's addresses."""
         return Planned, (self._function,)
 
 
 def _key(value: Any) -> Hashable:
-    """For a call that has no fingerprint."""
+    """The key of a call that has no fingerprint."""
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % ALIGNMENT
     return _exactly(value)

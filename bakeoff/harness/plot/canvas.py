@@ -53,7 +53,7 @@ def _colour(name: str) -> str:
 
 
 def plain_ticks(axis: Axis) -> None:
-    """For a logarithmic axis of ratios, whose default labels collide when it spans little."""
+    """Label a logarithmic axis of ratios plainly. The default labels collide when it spans little."""
     low, high = axis.get_view_interval()
     steps = range(1, 10) if high < 10 * low else (1, 2, 5) if high < 3000 * low else (1,)
     axis.set_major_locator(LogLocator(subs=tuple(steps)))
@@ -78,7 +78,7 @@ def canvas(frame: pd.DataFrame, title: str, *, height: float = 4.8) -> tuple[Fig
 
 
 def legend(axes: Axes) -> None:
-    """Beside the axes. The figure grows to hold it."""
+    """Put the legend beside the axes. The figure grows to hold it."""
     if entries := len(axes.get_legend_handles_labels()[0]):
         figure = axes.get_figure(root=True)
         assert figure is not None

@@ -13,7 +13,11 @@ from bakeoff.harness.runs.frame import case_of
 
 
 def time_against_n(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
-    """With each median's interval, and the floor. For named sizes, `x` defaults to the one with the most values.
+    """Times against one size, with each median's interval and the floor.
+
+        bakeoff.plot.time_against_n(bakeoff.load("run.db")).savefig("time_against_n.png")
+
+    For named sizes, `x` defaults to the one with the most values.
 
     Points are joined only if each x is one case, and no other size varies.
     """

@@ -22,7 +22,10 @@ _SHADE = 0.17
 
 
 def regret(frame: pd.DataFrame, table: TableLike, *, graph: bool | None = None) -> Figure:
-    """The cost of the table's choice over that of the best variant, from the best case to the worst."""
+    """The cost of the table's choice over that of the best variant, from the best case to the worst.
+
+    bakeoff.plot.regret(bakeoff.load("run.db"), "table.json").savefig("regret.png")
+    """
     figure, axes = canvas(frame, "Regret of the table")
     found = regrets(frame, as_table(table), graph=graph).sort_values("regret")
     found["share"] = 100 * np.arange(1, len(found) + 1) / max(len(found), 1)

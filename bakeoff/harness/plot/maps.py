@@ -22,6 +22,8 @@ def winner_map(
 ) -> Figure:
     """The fastest variant of each case. A cross marks a case on which some variant failed.
 
+        bakeoff.plot.winner_map(bakeoff.load("run.db"), x="n", y="k").savefig("winner_map.png")
+
     With a `table`, its regions are drawn behind. `x` and `y` name the sizes on the axes.
     """
     figure, axes = canvas(frame, "The fastest variant")
@@ -47,7 +49,10 @@ def winner_map(
 def speedup_map(
     frame: pd.DataFrame, variant: str | None = None, *, x: str | None = None, y: str | None = None
 ) -> Figure:
-    """The speed-up of one variant, or else of the fastest other than the baseline. White is no change."""
+    """The speed-up of one variant, or else of the fastest other than the baseline. White is no change.
+
+    bakeoff.plot.speedup_map(bakeoff.load("run.db"), "mine").savefig("speedup_map.png")
+    """
     if variant is not None and variant not in frame["variant"].to_numpy():
         raise unknown("variant", variant, frame["variant"].unique())
     figure, axes = canvas(frame, f"Speed-up over {BASELINE} of {variant or 'the best other variant'}")

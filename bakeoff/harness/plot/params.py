@@ -17,7 +17,7 @@ _MOST_LABELLED_CELLS = 150
 
 
 def families(frame: pd.DataFrame) -> list[str]:
-    """Those with several settings that have a time, the largest first."""
+    """The families that have a time for several settings, the largest first."""
     names = frame.loc[frame["status"] == Status.OK, "variant"].unique()
     counts = pd.Series([name.partition("[")[0] for name in names if params_of(name)], dtype=object).value_counts()
     return list(counts.index[counts > 1])
@@ -25,6 +25,8 @@ def families(frame: pd.DataFrame) -> list[str]:
 
 def params_map(frame: pd.DataFrame, family: str | None = None, *, x: str | None = None, y: str | None = None) -> Figure:
     """A heat map over two params, by default those with the most values. 1 is the best on every case.
+
+        bakeoff.plot.params_map(bakeoff.load("run.db"), x="tile_m", y="tile_n").savefig("params_map.png")
 
     A setting's figure is the geomean, over its cases, of its time over the family's best. A cell has the best of the
     settings that share its two params.

@@ -14,7 +14,7 @@ _COARSEST_STEP = 64
 
 
 class RowsPlane:
-    """For an op along a dim."""
+    """The plane of n and rows, for an op along a dim."""
 
     cells = 120
 

@@ -12,7 +12,10 @@ from bakeoff.harness.runs.noise import with_steady_speedups
 
 
 def throughput(frame: pd.DataFrame, *, x: str = ELEMENTS) -> Figure:
-    """TFLOP/s if the op has FLOPs, and otherwise GB/s, against the inputs' elements or the size `x`."""
+    """TFLOP/s if the op has FLOPs, and otherwise GB/s, against the inputs' elements or the size `x`.
+
+    bakeoff.plot.throughput(bakeoff.load("run.db"), x="d").savefig("throughput.png")
+    """
     figure, axes = canvas(frame, "Throughput")
     frame, x, _ = placed(frame, x)
     column, unit = ("tflop_per_s", "TFLOP/s") if frame["tflop_per_s"].notna().any() else ("gb_per_s", "GB/s")
@@ -25,7 +28,10 @@ def throughput(frame: pd.DataFrame, *, x: str = ELEMENTS) -> Figure:
 
 
 def error_against_speedup(frame: pd.DataFrame) -> Figure:
-    """A point for each case. The best variants are at the bottom right."""
+    """Each case's error against its speed-up. The best variants are at the bottom right.
+
+    bakeoff.plot.error_against_speedup(bakeoff.load("run.db")).savefig("error_against_speedup.png")
+    """
     figure, axes = canvas(frame, f"Error against speed-up over {BASELINE}")
     if frame["error_ulps"].isna().all():
         raise InvalidArgument("these rows have no measured error; only an op from a reference has one")

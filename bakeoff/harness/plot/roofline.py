@@ -10,6 +10,8 @@ from bakeoff.harness.plot.canvas import canvas, label, leading, legend, look
 def roofline(frame: pd.DataFrame) -> Figure:
     """TFLOP/s against FLOPs for each byte, under the roof of the measured bandwidth and peak.
 
+        bakeoff.plot.roofline(bakeoff.load("run.db")).savefig("roofline.png")
+
     An op without FLOPs gets GB/s against the bytes moved, under the roof of the bandwidth and the cost of a launch.
     """
     figure, axes = canvas(frame, "Roofline")

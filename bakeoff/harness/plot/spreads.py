@@ -16,7 +16,12 @@ from bakeoff.harness.specs.sizes import REGULAR
 
 
 def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
-    """Regular values of the size `x` (powers of two and ten) lie above each line, and the others below it."""
+    """Each variant's speed-ups.
+
+        bakeoff.plot.speedups(bakeoff.load("run.db")).savefig("speedups.png")
+
+    Regular values of the size `x` (powers of two and ten) lie above its line, and the others below.
+    """
     frame = leading(frame)
     figure, axes = canvas(frame, f"Speed-up over {BASELINE}; a bar marks the median", height=_height(frame))
     frame, x, _ = placed(with_steady_speedups(frame), x)
@@ -36,7 +41,10 @@ def speedups(frame: pd.DataFrame, *, x: str | None = None) -> Figure:
 
 
 def peak_memory(frame: pd.DataFrame) -> Figure:
-    """Outputs included. Calls that hold under a kilobyte are drawn at one."""
+    """Each variant's peak memory, outputs included. Calls that hold under a kilobyte are drawn at one kilobyte.
+
+    bakeoff.plot.peak_memory(bakeoff.load("run.db")).savefig("peak_memory.png")
+    """
     frame = leading(frame)
     figure, axes = canvas(frame, "Peak memory; a bar marks the median", height=_height(frame))
     megabytes = frame.assign(megabytes=frame["peak_bytes"].astype(float).clip(lower=1000) / 1e6)

@@ -36,7 +36,10 @@ class Timeline(NamedTuple):
 
 
 def timeline(events: Sequence[Event], label: str, on_cpu: bool) -> Timeline:
-    """`label` names the annotation around the call. The device may go on after that has ended."""
+    """The steps of the call inside the annotation named `label`.
+
+    The device may go on after that annotation has ended.
+    """
     span = next(one for one in events if one.get("cat") == "user_annotation" and one["name"] == label)
     during = [one for one in events if "ts" in one and span["ts"] <= one["ts"] <= span["ts"] + span["dur"]]
     operators = [one for one in during if one.get("cat") == "cpu_op"]

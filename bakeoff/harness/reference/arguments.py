@@ -139,7 +139,11 @@ class ReferenceArguments(Arguments):
         )
 
     def _backward_work(self, tensors: Tensors, input_bytes: int) -> Work:
-        """It reads the cotangents, and what the forward pass saved: at most the inputs, from which all else follows."""
+        """The work of the backward pass.
+
+        It reads the cotangents, and what the forward pass saved. That is at most the inputs, from which all else
+        follows.
+        """
         saved: list[int] = []
 
         def pack(x: Tensor) -> Tensor:

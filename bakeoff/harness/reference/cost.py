@@ -172,13 +172,13 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _distinct(tensor: Tensor) -> Tensor:
-    """With each expanded axis cut to one element."""
+    """The view with each expanded axis cut to one element."""
     sizes = [size if step else 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.detach().as_strided(sizes, tensor.stride())
 
 
 def _geometry(tensor: Tensor) -> tuple[int, list[tuple[int, int]]]:
-    """Equal for views that differ only by a permutation or a reshape."""
+    """A key that is equal for views which differ only by a permutation or a reshape."""
     axes: list[tuple[int, int]] = []
     for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
         if axes and step == axes[-1][0] * axes[-1][1]:

@@ -17,7 +17,7 @@ FLOPS_PER_ELEMENT = 64
 
 
 class Extent(TorchDispatchMode):
-    """Of what runs under it: the elements of the largest tensor, and the FLOPs."""
+    """Records the elements of the largest tensor, and the FLOPs, of the operators that run under it."""
 
     largest = flops = 0
 

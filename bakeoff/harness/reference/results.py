@@ -28,7 +28,7 @@ def copy_with_strides(x: Tensor) -> Tensor:
 def gradients(
     outputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], leaves: Sequence[Tensor]
 ) -> list[Tensor | None]:
-    """Through graph edges: given tensors, torch would run the backward pass outside every TorchFunctionMode."""
+    """Run the backward pass through graph edges. Given tensors, torch would run it outside every TorchFunctionMode."""
     if not cotangents:
         return [None] * len(leaves)
     starts, ends = [get_gradient_edge(outputs[at]) for at in cotangents], [get_gradient_edge(leaf) for leaf in leaves]

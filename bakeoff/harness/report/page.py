@@ -82,7 +82,7 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
 
 
 def _failures(section: Section) -> Iterator[dict[str, Any]]:
-    """One for each variant and status, with its smallest case."""
+    """One failure for each variant and status, with its smallest case."""
     failed = section.rows[section.rows["status"].isin(FAULTS)]
     for _, own in failed.groupby(["variant", "status", "known_fault"]):
         smallest = own.loc[own["case"].map(lambda key: case_of(key).elements).idxmin()]

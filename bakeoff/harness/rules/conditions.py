@@ -23,7 +23,7 @@ def compiled(condition: str) -> CodeType:
 
 
 def holds(condition: str, known: Facts) -> Any:
-    """A condition that comes from a file must have passed `require_valid`."""
+    """Evaluate a condition. One that comes from a file must have passed `require_valid`."""
     return eval(compiled(condition), {"__builtins__": {}}, known)
 
 
@@ -32,7 +32,7 @@ def parse(condition: str) -> ast.expr:
 
 
 def spelt(node: ast.expr) -> str:
-    """With brackets around every `and` inside an `or`, and around no comparison."""
+    """The condition as text, with brackets around every `and` inside an `or`, and around no comparison."""
     if not isinstance(node, ast.BoolOp):
         return ast.unparse(node)
     parts = (f"({spelt(part)})" if isinstance(part, ast.BoolOp) else spelt(part) for part in node.values)
@@ -55,7 +55,7 @@ def terms(condition: str, kind: type[ast.boolop] = ast.And) -> tuple[str, ...]:
 
 
 def all_of(*conditions: str) -> str:
-    """Of several bounds on one side of a quantity, only the tightest is kept."""
+    """The conjunction of the conditions. Of several bounds on one side of a quantity, only the tightest is kept."""
     kept: dict[object, tuple[float, str]] = {}
     for term in (term for condition in conditions for term in terms(condition)):
         match parse(term):

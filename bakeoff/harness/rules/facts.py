@@ -78,7 +78,7 @@ _ALIGNED = Parameter("aligned", "bool", True)
 
 @dataclass(frozen=True)
 class CallFacts:
-    """Of one op. Make it with `call_facts`."""
+    """The facts that a rule can see of one op's calls. Make it with `call_facts`."""
 
     op: Signature
     parameters: tuple[Parameter, ...]  # as an exported function takes them
@@ -141,7 +141,7 @@ def call_facts(op: Signature) -> CallFacts:
 
 
 def ordered_args(op: Signature) -> list[Arg]:
-    """As an exported function takes them: those with no default first."""
+    """The arguments in the order in which an exported function takes them: those with no default first."""
     return sorted(op.visible_args, key=lambda arg: not arg.is_count)
 
 
@@ -157,7 +157,7 @@ def contiguity_names(op: NamedSignature) -> dict[str, str]:
 
 
 def is_aligned(x: Any) -> bool:
-    """Of a tensor, by its address. One without memory goes by its offset."""
+    """Whether a tensor's address is aligned. For a tensor without memory, its offset decides."""
     has_memory = x.untyped_storage().device.type != "meta"
     return not (x.data_ptr() if has_memory else x.storage_offset() * x.itemsize) % ALIGNMENT
 
@@ -172,7 +172,7 @@ def names_in(text: str) -> set[str]:
 
 
 def runnable(text: str) -> str:
-    """With primitives for min, max and **, so that an argument may be called `min`."""
+    """The expression with primitives for min, max and **, so that an argument may be called `min`."""
     return spelt(_ToPrimitives().visit(parse(text)))
 
 

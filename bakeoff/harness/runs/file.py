@@ -85,7 +85,7 @@ FORMAT_VERSION = len(_STEPS)
 
 @contextmanager
 def open_run(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """Refuses, and leaves untouched, any file that is not a run of a known format."""
+    """Open a run. Any file that is not a run of a known format is refused and left untouched."""
     if not create and not path.exists():
         raise InvalidArgument(f"{path}: no such run file")
     try:
@@ -116,7 +116,7 @@ def open_run(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection
 
 
 def _require_whole(connection: sqlite3.Connection, path: Path) -> None:
-    """SQLite itself reads the missing end of a page as zeros."""
+    """Refuse a file that is cut short. SQLite itself would read the missing end of a page as zeros."""
     with connection:
         connection.execute("BEGIN")  # no writer changes the file while a transaction reads it
         pages, page_bytes = (connection.execute(f"PRAGMA page_{what}").fetchone()[0] for what in ("count", "size"))
@@ -127,7 +127,7 @@ def _require_whole(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
-    """From any known version, or from an empty file."""
+    """Bring a file of any known version, or an empty file, to the current version."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")  # two sweeps may start at once
         version = _version(connection, path) if path.stat().st_size else 0

@@ -84,7 +84,7 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def case_of(key: str) -> Case:
-    """From a cell of the `case` column."""
+    """The case in a cell of the `case` column."""
     return Case.from_data(json.loads(key))
 
 

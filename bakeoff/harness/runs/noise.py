@@ -1,4 +1,4 @@
-"""What noisy rows leave unsaid. Each function takes rows of `load`."""
+"""Which conclusions noisy rows rule out. Each function takes rows of `load`."""
 
 import pandas as pd
 
@@ -9,12 +9,12 @@ RETAKE = "repeat the sweep or the tune with --retake-noisy"
 
 
 def is_noisy(rows: pd.DataFrame, column: str = "noisy") -> pd.Series:
-    """A user may have dropped the column."""
+    """Whether each row is noisy. None is, if the user has dropped that column."""
     return rows[column].eq(True) if column in rows else pd.Series(False, rows.index)
 
 
 def with_steady_speedups(rows: pd.DataFrame) -> pd.DataFrame:
-    """Without the speed-ups that rest on a noisy time, a row's own or the baseline's."""
+    """The rows without the speed-ups that rest on a noisy time, either the row's own or the baseline's."""
     return rows.assign(speedup=rows["speedup"].mask(is_noisy(rows) | is_noisy(rows, "noisy_baseline")))
 
 

@@ -99,7 +99,7 @@ class RunWriter:
             self._connection.executemany("INSERT INTO calls VALUES (?, ?)", [row for row in counts if row[1] > 1])
 
     def rehash(self, variants: Iterable[tuple[str, str, str, str]]) -> None:
-        """For each (op, name, older hash, source hash) of one code, move what the first holds to the second."""
+        """Move stored results from an older hash to today's. Each entry is (op, name, older hash, source hash)."""
         rows = list(variants)
         with self._connection:
             for table in ("results", "limits", "variants"):

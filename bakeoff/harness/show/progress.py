@@ -28,7 +28,7 @@ def _notebook() -> Any:
 
 
 def speaker(is_heard: bool) -> Callable[[str], None]:
-    """What says a line on standard error."""
+    """A function that prints a line on standard error."""
     return (lambda line: print(Style().text(line), file=sys.stderr, flush=True)) if is_heard else lambda line: None
 
 
@@ -37,7 +37,7 @@ def progress_for(is_heard: bool) -> AbstractContextManager[Progress]:
 
 
 class Findings(Progress):
-    """Says nothing but the findings."""
+    """Progress that prints nothing but the findings."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, force_jupyter=False, force_terminal=False if _notebook() else None)

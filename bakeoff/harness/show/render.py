@@ -136,7 +136,10 @@ def _paragraphs(parts: list[Section], style: Style, summary_only: bool, whole: b
 
 
 def summary_tables(part: Section, most: int | None = None) -> Iterator[tuple[str, Table]]:
-    """Each with its caption: the variants that can be ranked, and then those that have times on only some cases."""
+    """The summary's tables, each with its caption.
+
+    The variants that can be ranked come first, and then those that have times on only some cases.
+    """
     for is_partial, summary in summarise(part.rows).groupby("is_partial"):
         caption = "These have a time on only some cases, so their geomeans rank nothing:" if is_partial else ""
         if most is not None and len(summary) > most:

@@ -21,7 +21,7 @@ class Results(pd.DataFrame):
 
     @property
     def _is_whole(self) -> bool:
-        """It may have been changed in place."""
+        """Whether it still has the columns of a run. It may have been changed in place."""
         return not self.empty and list(self) == getattr(self, "_own_columns", None)
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from bakeoff.harness.runs.noise import is_noisy, unsettled_cases, with_steady_sp
 
 
 def geomean(ratios: pd.Series) -> float:
-    """Of the ratios that exist; NaN if none does."""
+    """The geometric mean of the ratios that exist, or NaN if none does."""
     return float(np.exp(np.log(ratios.astype(float)).mean()))
 
 
@@ -63,7 +63,7 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _accuracy_and_rates(own: pd.DataFrame) -> dict[str, object]:
-    """The largest of each over the `ok` cases."""
+    """The largest error and the best rates over the `ok` cases."""
     judged = own.loc[own["status"] == Status.OK, ["error_ulps", "gb_per_s", "tflop_per_s"]]
     return {"precision": precision_of(own), **judged.astype(float).max()}
 

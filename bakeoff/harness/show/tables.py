@@ -40,7 +40,7 @@ class Table:
         return Table(header, rows, {new for new, at in enumerate(kept) if at in self.left}, self.optional)
 
     def with_columns(self, position: int, columns: Mapping[str, Sequence[str]]) -> "Table":
-        """With columns that are aligned right put in before `position`."""
+        """The table with more columns, aligned right, inserted before `position`."""
         header = [*self.header[:position], *columns, *self.header[position:]]
         rows = [
             [*row[:position], *added, *row[position:]] for row, *added in zip(self.rows, *columns.values(), strict=True)
@@ -103,7 +103,11 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 
 def _fitted(table: Table, width: int) -> tuple[Table, list[int]]:
-    """Optional columns go while the words in the others would be squeezed. Then the widest give way."""
+    """Fit the table to the width.
+
+    Optional columns are dropped while the words in the others would be squeezed, and then the widest columns are
+    wrapped.
+    """
     optional = iter(table.optional)
     while True:
         columns = list(zip(table.header, *table.rows, strict=True))

@@ -29,7 +29,7 @@ def singular(table: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
 
 
 def pop_option(table: dict[str, Any], key: str, default: object, op: Signature) -> Any:
-    """Take out one of the section's own keys. A size or an argument of that name wins."""
+    """Take out one of the section's own keys, unless the op has a size or an argument of that name."""
     return default if key in op.keys else table.pop(key, default)
 
 

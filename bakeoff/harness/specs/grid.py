@@ -44,7 +44,7 @@ def _known(table: Keys, op: Signature) -> Keys:
 
 
 def _named_elements(keys: Keys, op: NamedSignature, folder: Path, skip_invalid: bool) -> float:
-    """Infinite for a combination to skip."""
+    """The elements of a combination's inputs, or infinity if it is to be skipped."""
     try:
         return op.case(keys, folder).elements
     except InvalidSizes as error:
@@ -65,7 +65,7 @@ def _with_shape(keys: Keys, op: Signature) -> Keys:
 
 
 def _elements_along_dim(keys: Keys, op: Signature, folder: Path, skip_invalid: bool) -> float:
-    """Infinite for a combination to skip."""
+    """The elements of a combination's input, or infinity if it is to be skipped."""
     counts = [arg for arg in op.args if arg.is_count]
     # Counts are left out here, so that every other mistake is refused even with skip_invalid.
     case = op.case(keys | {arg.name: 0 for arg in counts}, folder)

@@ -23,7 +23,9 @@ def parse_overrides(written: Iterable[str]) -> dict[str, Any]:
 
 
 def overrides_for(op: Signature, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """As `op` spells them. Layouts and values get a key for each tensor, so the other tensors keep theirs.
+    """The overrides as `op` spells them.
+
+    Layouts and values get a key for each tensor, so the other tensors keep theirs.
 
     A relative `file:` lies in the current folder.
     """

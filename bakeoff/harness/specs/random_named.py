@@ -158,7 +158,7 @@ def _usual(size: Size, most: int) -> range | tuple[int, ...]:
 
 
 def _draw_from(values: range | tuple[int, ...], kind: str, rng: random.Random) -> int:
-    """Log-uniform over a range. The solver then moves it onto the range's steps."""
+    """Draw log-uniformly from a range. The solver then moves the value onto the range's steps."""
     if isinstance(values, tuple) or len(values) == 1:
         return rng.choice(values)
     if values[0] == 0 and rng.random() < _SHARE_OF_ZEROS:

@@ -79,7 +79,7 @@ def _section_of(keys: Mapping[str, Any], place: str) -> Section:
 
 
 def _plain(value: Any) -> Any:
-    """As TOML would give it."""
+    """The value as TOML would give it."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, range) and len(value) > MAX_CASES:

@@ -7,7 +7,7 @@ from bakeoff.harness.core.settings import DEFAULTS as BY_TENSOR
 
 
 def keys_of(op: Signature) -> tuple[str, ...]:
-    """With those of one tensor, such as layout.weight."""
+    """The op's keys, including those for one tensor, such as layout.weight."""
     return (*op.keys, *(f"{key}.{tensor}" for key in BY_TENSOR for tensor in op.tensor_names))
 
 

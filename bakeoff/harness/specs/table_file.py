@@ -81,7 +81,7 @@ def _keys(op: Signature | None, ops: Mapping[str, Signature]) -> set[str]:
 
 
 def _column(written: str, header: list[str], keys: Collection[str], every_key: Collection[str]) -> str:
-    """In any letter case, unless one op's n stands next to another's N."""
+    """The key that a heading names. Letter case does not matter, unless one op has an n and another an N."""
     key = respelt(written, keys)
     return written if key in header and written in every_key else key
 

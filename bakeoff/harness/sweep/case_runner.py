@@ -41,22 +41,24 @@ class CaseRunner:
                 del pending[result.variant]
                 self._record(result)
             if lost is not None:
-                accused = [pending.pop(lost.variant)] if lost.variant in pending else []
-                for name in self._settle(case, accused, lost, earlier, list(pending.values())):
+                running = pending.pop(lost.variant) if lost.variant in pending else None
+                for name in self._blame(case, running, lost, earlier, list(pending.values())):
                     pending.pop(name, None)
 
-    def _settle(
+    def _blame(
         self,
         case: Case,
-        accused: list[VariantInfo],
+        variant: VariantInfo | None,
         lost: WorkerLost,
         earlier: list[Run],
         rest: list[VariantInfo],
     ) -> list[str]:
-        """Record who is to blame. Returns the names of further variants whose result for `case` is now in."""
-        if not accused:
-            return self._settle_without_accused(case, lost, earlier, rest)
-        variant = accused[0]
+        """Record who is to blame for a worker that was lost while `variant`, if any, was running.
+
+        Returns the names of further variants whose result for `case` is now in.
+        """
+        if variant is None:
+            return self._blame_between_turns(case, lost, earlier, rest)
         others = [run for run in earlier if run[1] != variant]
         if lost.status not in _INHERITABLE or not others:
             self._record(_failure((case, variant), lost))
@@ -73,10 +75,10 @@ class CaseRunner:
         self._record(alone)
         return [culprit.variant] if culprit.case == case else []
 
-    def _settle_without_accused(
+    def _blame_between_turns(
         self, case: Case, lost: WorkerLost, earlier: list[Run], rest: list[VariantInfo]
     ) -> list[str]:
-        """The worker died between turns: of a leftover, or because the case itself cannot be built."""
+        """The worker died between turns. Either a variant left something behind, or the case itself cannot be built."""
         culprit = self._find_culprit(earlier) if lost.status == Status.CRASH else None
         if culprit is not None:
             return [culprit.variant] if culprit.case == case else []

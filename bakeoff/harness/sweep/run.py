@@ -19,12 +19,12 @@ from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerMoved
 from bakeoff.harness.worker.threads import at_once, merged
 
-# A case that was under way each of this many times that a machine was lost is taken to be the cause.
+# If a machine is lost this many times during one case, that case is taken to be the cause.
 _MOST_MOVES = 3
 
 
 class Progress:
-    """Hears how a sweep goes. This one stays silent."""
+    """Is told how a sweep goes. This base class prints nothing."""
 
     def note(self, text: str) -> None: ...
 
@@ -91,8 +91,8 @@ class Sweep:
         self.progress.begin([case for case, _ in pending])
         while pending and time.monotonic() < deadline:
             self._regroup()
-            shifts = [self._shift(worker, writer, pending, deadline) for worker, writer in self._writers.items()]
-            for writer, results in merged(shifts):
+            shares = [self._share_of(worker, writer, pending, deadline) for worker, writer in self._writers.items()]
+            for writer, results in merged(shares):
                 writer.add(*results)
                 for result in results:
                     self.progress.recorded(result)
@@ -118,7 +118,7 @@ class Sweep:
         return {key for (op, key), count in counts.items() if count == wanted[op]}
 
     def findings(self, cases: Sequence[Case]) -> int:
-        """Among these cases and variants, those of an earlier attempt included."""
+        """The number of findings among these cases and variants, including those of an earlier attempt."""
         finished = self._run.finished()
         return sum(finished.get((case.key, v.name), False) for case in cases for v in self._wanted(case))
 
@@ -129,7 +129,7 @@ class Sweep:
         return sum(any((case.key, v.name) in unchecked for v in self._wanted(case)) for case in cases)
 
     def noisy_cases(self, cases: Sequence[Case] | None = None) -> list[Case]:
-        """Those with a noisy time of one of these variants: among `cases`, or else in the whole run."""
+        """The cases with a noisy time of one of these variants: among `cases`, or else in the whole run."""
         keys = dict.fromkeys(key for op, key, name in self._run.noisy() if (op, name) in self._identities)
         if cases is None:
             return [Case.from_data(json.loads(key)) for key in keys]
@@ -179,10 +179,13 @@ class Sweep:
         found = worker.limits(variant.op, variant.name, self.timeout)
         return found["condition"], found["caveat"]
 
-    def _shift(
+    def _share_of(
         self, worker: Worker, writer: RunWriter, pending: deque[tuple[Case, list[VariantInfo]]], deadline: float
     ) -> Iterator[tuple[RunWriter, list[Result]]]:
-        """One worker's share. It ends early if any worker moves, whose environment may then be another."""
+        """Measure one worker's share of the cases.
+
+        It ends early if any worker moves, since its environment may change.
+        """
         results: list[Result] = []
         case_runner = CaseRunner(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds)
         while time.monotonic() < deadline and len(self._writers) == len(self.workers):

@@ -59,7 +59,7 @@ class Function:
 
     @cached_property
     def definitions(self) -> dict[str, str]:
-        """Those that its body needs."""
+        """The definitions of facts that its body needs."""
         return self.facts.needed_by(_conditions(self.body))
 
     @property
@@ -68,7 +68,7 @@ class Function:
 
     @property
     def params(self) -> dict[str, dict[str, Any]]:
-        """Of each variant, if any has some."""
+        """The params of each variant, if any variant has some."""
         found = {name: params_of(name) for name in self.variants}
         return found if any(found.values()) else {}
 
@@ -116,7 +116,7 @@ def _statements(tree: Tree) -> list[Statement]:
         return If(node.condition, [descend(node.yes)], [descend(node.no)])
 
     def carry_on(node: Node) -> list[Statement]:
-        """For a call that is larger than the measured ones."""
+        """The statements for a call that is larger than the measured ones."""
         if isinstance(node, Leaf):
             within = [term for term in terms(tree.range_without(node.carries_on)) if term not in checked]
             taken = If(tree.limits(node.variant), [Return(node.variant)])
@@ -125,7 +125,7 @@ def _statements(tree: Tree) -> list[Statement]:
         return [If(node.condition, yes, no)] if yes else [If(negated(node.condition), no)] if no else []
 
     def if_taken(names: Iterable[str]) -> list[Statement]:
-        """Up to the first that takes every call."""
+        """Statements that try these variants in turn, up to the first one that takes every call."""
         statements: list[Statement] = []
         for name in names:
             if tree.limits(name) == "True":

@@ -92,7 +92,7 @@ class Table:
         return self._checked[op, graph, device]
 
     def _chooser(self, op: str | None, graph: bool, device: torch.device, given: int) -> Callable[..., str]:
-        """For calls with this many arguments."""
+        """The choosing function for calls with this many arguments."""
         signature = self.signature(op)
         defaults = _in_order(signature, (0,) * given, {})[given:]
         tree = self._checked_tree(signature.name, graph, device)
@@ -117,7 +117,7 @@ class Table:
         return ops[op or next(iter(ops))]
 
     def find(self, op: str, mode: str, device: str | None = None, hardware: str | None = None) -> Tree | None:
-        """For this type of device, and for this very hardware if there is one."""
+        """The trees for this type of device, and for this very hardware if it has some."""
         trees = [
             t for t in self.trees if (t.op.name, t.mode) == (op, mode) and device in (None, t.environment["device"])
         ]

@@ -99,7 +99,7 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
 
 
 def _signature(data: dict[str, Any]) -> Signature:
-    """Its names and expressions go into generated code."""
+    """Read an op's signature, and validate it, since its names and expressions go into generated code."""
     op = Signature.from_data(data)
     _typed(op.name, str)
     if not isinstance(op, NamedSignature):

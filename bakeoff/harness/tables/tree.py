@@ -45,9 +45,12 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """A call outside `measured` gets the fallback, unless its leaf carries on that far. One past the limits of its
-    leaf's variant gets the first understudy that takes it, and else the fallback. One past the fallback's own limits
-    gets the baseline. One that the op does not declare gets the last resort."""
+    """A call outside `measured` gets the fallback, unless its leaf carries on that far.
+
+    A call that its leaf's variant does not support gets the first backup variant that does, and else the fallback. (The
+    backups are `understudies`, after their key in the file.) A call that the fallback does not support gets the
+    baseline, and one that the op does not declare gets the last resort.
+    """
 
     op: Signature
     environment: Mapping[str, Any]
@@ -94,7 +97,7 @@ class Tree:
 
     @cached_property
     def open_sizes(self) -> tuple[str, ...]:
-        """Those in which some leaf carries on."""
+        """The sizes in which some leaf carries on past the measured range."""
         return tuple(dict.fromkeys(size for leaf in self.leaves for size in leaf.carries_on))
 
     @cached_property
@@ -121,14 +124,17 @@ class Tree:
 
     @property
     def last_resort(self) -> str:
-        """It takes any call. A variant of an op from a reference may count on the declaration, so it is never that."""
+        """The variant that takes any call.
+
+        For an op from a reference it is always the baseline, since other variants may count on the declaration.
+        """
         if isinstance(self.op, NamedSignature):
             return BASELINE
         return self.fallback if self.limits(self.fallback) == "True" else BASELINE
 
     @property
     def reduced_precisions(self) -> dict[str, str]:
-        """Of the variants that it can pick."""
+        """The reduced precisions of the variants that the tree can pick."""
         entries = ((name, self.variants.get(name)) for name in self.names)
         return {name: entry.precision for name, entry in entries if entry and entry.precision}
 

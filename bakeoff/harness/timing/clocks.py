@@ -28,7 +28,7 @@ def remember_clocks() -> None:
 
 
 def restore_clocks() -> list[str]:
-    """Returns the names of what had been replaced."""
+    """Put back any clock that a variant has replaced, and return the names of those."""
     replaced = []
     for owner, originals in _originals:
         present = vars(owner)

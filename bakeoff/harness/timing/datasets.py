@@ -34,5 +34,5 @@ class Datasets:
 
     @cached_property
     def held_out(self) -> Arguments:
-        """Each variant meets it once."""
+        """A dataset outside the rotation, which each variant sees only once."""
         return self.unseen()

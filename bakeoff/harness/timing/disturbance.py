@@ -17,7 +17,7 @@ class Conditions(NamedTuple):
 
     @property
     def remarks(self) -> dict[str, str]:
-        """By kind, so that a row says each kind once."""
+        """The remarks by their kind, so that a row says each kind once."""
         remarks = {
             "cpu": self.contention,
             "slowdown": self.gpu.slowdown and f"the GPU was throttled by {self.gpu.slowdown}",
@@ -27,7 +27,7 @@ class Conditions(NamedTuple):
         return {kind: remark for kind, remark in remarks.items() if remark}
 
     def mark(self) -> float:
-        """Taken just before a sample, for `disturbed`."""
+        """A reading to take just before a sample, and to pass to `disturbed` after it."""
         return waited_us() if self.contention else 0
 
     def disturbed(self, sample_us: float, mark: float) -> bool:

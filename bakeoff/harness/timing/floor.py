@@ -54,7 +54,10 @@ class Floor:
         return self.launch_us + size / self.bytes_per_us
 
     def least_us(self, size: int, flops: int | None, dtype: DType, precision: str | None, device: Device) -> float:
-        """Bytes or FLOPs, whichever take longer. A process measures each peak the first time that it is needed."""
+        """The time of the bytes or of the FLOPs, whichever is longer.
+
+        A process measures each peak when it first needs it.
+        """
         peak = max(peak_flops_per_us(str(name), device) for name in {dtype, precision or dtype}) if flops else 0
         return max(self.microseconds(size), self.launch_us + flops / peak if flops and peak else 0)
 

@@ -127,7 +127,7 @@ class Measurement:
         return returned
 
     def _tidy_up(self, variant: Variant) -> None:
-        """After a variant's calls, and before anything is made of them."""
+        """Undo what a variant's calls have changed, before their results are used."""
         require_own_clocks()
         self._changed.setdefault(variant.name, set()).update(self.device.reset_settings())
         require_unchanged(self.inputs)
@@ -183,7 +183,7 @@ class Measurement:
         audit(timed.sampler.call, self.inputs, self.datasets.rotated[1], self.device, timed.sampler.timer.hold_us)
 
     def _slowest_seed(self, timed: _TimedVariant) -> dict[str, Any]:
-        """Each seed's result is checked too."""
+        """Time the variant on each seed's data, and check each result. Returns the slowest."""
         sampler, times = timed.sampler, {}
         for seed in range(self.case.seed, self.case.seed + self.seeds):
             data = self.datasets.of_seed(seed)

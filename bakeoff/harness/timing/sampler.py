@@ -60,7 +60,7 @@ class Sampler:
 
     @property
     def samples(self) -> list[float]:
-        """The disturbed ones count only if too few are left without them."""
+        """The samples that count. Disturbed ones count only if too few would be left without them."""
         return self._clean if len(self._clean) >= self._fewest else self._clean + self._disturbed
 
     @property
@@ -101,7 +101,7 @@ class Sampler:
         self.timer.result = None
 
     def sample_on(self, data: Arguments) -> float:
-        """One more time, outside the estimate. The outputs are left in `timer.result`."""
+        """Take one more sample, which is not part of the estimate. The outputs are left in `timer.result`."""
         self._chosen = data
         try:
             with _no_garbage_collection():

@@ -31,7 +31,7 @@ def estimate(samples: Sequence[float]) -> MedianEstimate:
 
 @cache
 def _samples_outside(count: int) -> int:
-    """How many may lie beyond each end: the number below the true median is Binomial(count, 1/2)."""
+    """How many samples may lie beyond each end: the number below the true median is Binomial(count, 1/2)."""
     tail = 0.0
     for below in range(count):
         tail += math.comb(count, below) / 2**count

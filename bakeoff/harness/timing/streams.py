@@ -37,7 +37,10 @@ def settle_on_a_quick_stream(device: Device) -> None:
 
 
 def _outside_the_pool(device: Device) -> list[torch.Stream]:
-    """Like torch's own, these do not synchronise with the default stream, and last as long as the process."""
+    """New streams.
+
+    Like torch's own, they do not synchronise with the default stream, and last as long as the process.
+    """
     if device.type != "cuda" or torch.version.hip:
         return []
     from cuda.bindings import driver

@@ -34,7 +34,10 @@ def folder_of(solution: Solution) -> Path:
 
 
 def build(solution: Solution, device: torch.device) -> Callable[..., Any]:
-    """Its entry function. What this machine lacks is no fault of the solution, and raises Unsupported."""
+    """Build the solution, and return its entry function.
+
+    If this machine lacks a tool or a library, that is no fault of the solution, and Unsupported is raised.
+    """
     runs_anywhere = _ON_ANY_DEVICE | ({"triton"} if os.environ.get("TRITON_INTERPRET") == "1" else set())
     if device.type != "cuda" and (languages := set(solution.languages) - runs_anywhere):
         raise Unsupported(f"a {', '.join(sorted(languages))} solution needs an NVIDIA GPU")
@@ -54,7 +57,7 @@ def build(solution: Solution, device: torch.device) -> Callable[..., Any]:
 
 @contextmanager
 def own_modules(solution: Solution) -> Iterator[None]:
-    """Lets it import its files by their plain names, which another solution may have too."""
+    """Let a solution import its files by their plain names, which another solution may have too."""
     folder = folder_of(solution)
     sys.path[:0] = added = [str(folder), str(folder.parent)]
     importlib.invalidate_caches()
@@ -73,7 +76,7 @@ def own_modules(solution: Solution) -> Iterator[None]:
 
 
 def _import(solution: Solution) -> Any:
-    """As a package, so that relative imports work too."""
+    """Import the solution as a package, so that relative imports work too."""
     name = ".".join([folder_of(solution).name, *Path(solution.entry_file).with_suffix("").parts])
     try:
         with own_modules(solution):

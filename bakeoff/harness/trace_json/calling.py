@@ -14,7 +14,7 @@ from bakeoff.harness.trace_json.solution import Solution
 
 
 class SolutionFunction:
-    """It is built in its first call, so that whatever goes wrong there is its result."""
+    """A solution as a variant. It is built in its first call, so that any error there counts as its result."""
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
         self._problem, self._solution = problem, solution

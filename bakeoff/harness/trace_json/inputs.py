@@ -35,7 +35,7 @@ _VALID_VALUES: dict[str, Callable[[Shape], Tensor]] = {
 def draw_inputs(
     definition: Definition, workload: Workload, sizes: Mapping[str, int], how: str, custom: Any, device: torch.device
 ) -> dict[str, Any]:
-    """From torch's global generators. `custom` is the definition's function for custom inputs.
+    """Draw from torch's global generators. `custom` is the definition's function for custom inputs.
 
     Only random inputs are changed `how`. The others may have to keep to rules that nothing states.
     """

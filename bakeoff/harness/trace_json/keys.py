@@ -11,6 +11,6 @@ _TAKEN = {*RESERVED, *ARGUMENTS, "inputs", "backward", "case", "generator", "dev
 
 
 def keys_of(definition: Definition) -> dict[str, str]:
-    """Their own names, with an underscore after any that a case uses for something else."""
+    """The names as keys of a case: unchanged, or with an underscore after any that a case uses for something else."""
     names = [*definition.variables, *definition.inputs]
     return {name: re.sub(r"\W", "_", name) + "_" * (name in _TAKEN) for name in names}

@@ -19,7 +19,11 @@ def holds_definitions(path: Path) -> bool:
 
 
 def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
-    """Either may be a folder. A folder's solutions for other definitions, and definitions with none, are left out."""
+    """The solutions of each definition.
+
+    Either argument may be a folder. A folder's solutions for other definitions are left out, and so are definitions
+    with no solution.
+    """
     if problem.is_file():
         names = {problem.resolve(): read_definition(problem).name}
     else:
@@ -30,7 +34,7 @@ def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
             raise InvalidArgument(f"{path}: no such file or folder")
         for file, wanted in _definition_names(path, is_alone=path.is_file() and len(solutions) == 1).items():
             fitting = [one for one, name in names.items() if name == wanted]
-            fitting = [one for one in fitting if one.parent in file.parents] or fitting  # of namesakes
+            fitting = [one for one in fitting if one.parent in file.parents] or fitting  # two may share a name
             if len(fitting) == 1:
                 pairs.setdefault(fitting[0], []).append(file)
             elif fitting or path.is_file():
@@ -43,7 +47,10 @@ def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
 
 
 def _definition_names(path: Path, is_alone: bool) -> dict[Path, str]:
-    """Of each solution there. In a batch, one that is not well formed gets a verdict, if it names its definition."""
+    """The definition that each solution there is for.
+
+    In a batch, a solution that is not well formed still gets a verdict, if it names its definition.
+    """
     whole, names = [path.resolve()] if path.is_file() else _found_in(path, is_solution), {}
     for file in [*whole, *_cut_short_in(path)]:
         try:

@@ -68,7 +68,7 @@ class Problem:
         return self._drawn[1]
 
     def arguments(self, tensors: Sequence[Tensor], number: int, sizes: Sizes) -> list[Any]:
-        """In the definition's order."""
+        """A call's arguments, in the definition's order."""
         if (key := (number, *sizes.values())) not in self._scalars:
             with off_the_clock():
                 self.drawn(number, sizes, 0)
@@ -89,7 +89,7 @@ class Problem:
         ]
 
     def as_function(self, run: Callable[..., Any] | None = None) -> ProblemFunction:
-        """Of the reference, or of another function that returns its outputs."""
+        """The reference, or another function that returns its outputs, as a function of the problem's tensors."""
 
         def function(tensors: Sequence[Tensor], number: int, sizes: Sizes) -> list[Any]:
             with torch.no_grad():

@@ -73,7 +73,7 @@ def read_solution(path: Path) -> Solution:
 
 
 def files_beside(path: Path, solution: Solution) -> list[Path]:
-    """Those from which it may have taken its sources."""
+    """The files beside the solution, from which it may have taken its sources."""
     return [file for name in solution.sources if (file := path.parent / name).is_file()]
 
 

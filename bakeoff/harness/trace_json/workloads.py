@@ -30,13 +30,13 @@ class Workload:
         return str(self.data["uuid"])
 
     def elements(self, definition: Definition) -> int:
-        """Of its largest tensor."""
+        """The elements of its largest tensor."""
         forms = *definition.inputs.values(), *definition.outputs.values()
         return max(math.prod(form.shape(self.sizes)) for form in forms)
 
 
 def workload_file(definition: Definition, given: Path | None) -> Path | None:
-    """Where the two formats keep it. A definition with no variable axis needs none."""
+    """The file of workloads, where either format keeps it. A definition with no variable axis needs none."""
     if given is not None and not given.is_file():
         raise InvalidArgument(f"{given}: no such file of workloads")
     folder = definition.path.parent
@@ -111,11 +111,11 @@ def _file(written: str, key: str, workloads: Path) -> TensorFile:
 
 
 def by_size(definition: Definition, workloads: Mapping[int, Workload]) -> list[int]:
-    """Their numbers, from the smallest workload to the largest."""
+    """The workloads' numbers, from the smallest workload to the largest."""
     return sorted(workloads, key=lambda number: workloads[number].elements(definition))
 
 
 def within(definition: Definition, workloads: dict[int, Workload], max_elements: int | None) -> dict[int, Workload]:
-    """Those with no larger tensor, and the smallest in any case."""
+    """The workloads that have no larger tensor than this. The smallest workload is always kept."""
     smallest, most = by_size(definition, workloads)[0], max_elements or math.inf
     return {at: one for at, one in workloads.items() if at == smallest or one.elements(definition) <= most}

@@ -18,7 +18,10 @@ _FEWEST_FOR_A_MULTIPLE, _LARGEST_MULTIPLE = 6, 128
 
 
 def multiples_in(cases: Sequence[Case]) -> dict[str, int]:
-    """For the named sizes of one op's cases. Kernels for other sizes are often compiled apart, and rank differently."""
+    """The power of two that divides all values of each named size in one op's cases.
+
+    Kernels for sizes that are not such multiples are often compiled apart, and rank differently.
+    """
     sizes = [sizes_of(case) for case in cases if case.is_named]
     values = {name: {own[name] for own in sizes} for name in (sizes[0] if sizes else ())}
     return {

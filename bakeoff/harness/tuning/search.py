@@ -1,8 +1,8 @@
 """Narrows a family of many settings down to a few that are, between them, near the best on every case.
 
-Settings are compared by glances: a few times of a call, with no check. Only the few that are kept are measured in full,
-and a table picks from those alone. The cases that differ most are glanced at with every setting. Each other case gets
-the settings that did well on the cases nearest to it, and those that differ from its best in one param.
+Settings are first screened: a call is timed a few times, with no check. Only the few settings that are kept are
+measured in full, and a table picks from those alone. The cases that differ most are screened with every setting. Each
+other case gets the settings that did well on the cases nearest to it, and those that differ from its best in one param.
 """
 
 import math
@@ -17,7 +17,7 @@ from bakeoff.harness.core import Case
 from bakeoff.harness.core.case import sizes_of
 from bakeoff.harness.core.params import params_of
 from bakeoff.harness.sweep import Sweep
-from bakeoff.harness.tuning.glances import Glances
+from bakeoff.harness.tuning.screening import Screening
 from bakeoff.harness.worker import VariantInfo
 
 # A family of up to this many settings is measured whole, and no more are kept of a larger one.
@@ -45,23 +45,23 @@ def narrow_families(
     end, dropped = time.monotonic() + _SHARE_OF_BUDGET * (deadline - time.monotonic()), set[VariantInfo]()
     for left, ((op, family), members) in zip(range(len(large), 0, -1), large.items(), strict=True):
         own_end, start = time.monotonic() + (end - time.monotonic()) / left, time.monotonic()
-        with Glances(sweep, members) as glances:
-            search = _Search(sweep, glances, members, random.Random(seed))
+        with Screening(sweep, members) as screening:
+            search = _Search(sweep, screening, members, random.Random(seed))
             kept = search.run([case for case in cases if case.op == op], own_end)
         dropped |= {one for one in members if one.name not in kept and one.name != fallback}
         say(
-            f"{family}: kept {len(kept)} of {len(members)} settings, after {glances.count:,} glances at "
+            f"{family}: kept {len(kept)} of {len(members)} settings, after {screening.count:,} quick timings on "
             f"{len(search.times)} cases in {time.monotonic() - start:.0f} s"
         )
-        for message, count in Counter(glances.failures.values()).most_common(3):
+        for message, count in Counter(screening.failures.values()).most_common(3):
             say(f"{family}: {count} settings failed: {message}")
     sweep.narrow([variant for variant in sweep.variants if variant not in dropped])
     return [variant.name for variant in sweep.variants] if dropped else []
 
 
 class _Search:
-    def __init__(self, sweep: Sweep, glances: Glances, members: Sequence[VariantInfo], rng: random.Random) -> None:
-        self._sweep, self._glances, self._members = sweep, glances, {one.name: one for one in members}
+    def __init__(self, sweep: Sweep, screening: Screening, members: Sequence[VariantInfo], rng: random.Random) -> None:
+        self._sweep, self._screening, self._members = sweep, screening, {one.name: one for one in members}
         self._names = rng.sample(list(self._members), len(members))  # so that a search which is cut short is a sample
         self._trusted: set[str] = set()
         self._banned: set[str] = set()
@@ -93,12 +93,15 @@ class _Search:
                 return
 
     def _try(self, case: Case, names: Sequence[str], deadline: float) -> bool:
-        """Whether any was new to the case. The best so far runs beside them, as a yardstick."""
+        """Time these settings, and return whether any was new to the case.
+
+        The best so far runs beside them for comparison.
+        """
         times = self.times[case]
         new = [name for name in names if name not in times and name not in self._banned]
         if not new or (times and time.monotonic() > deadline):
             return False
-        found = self._glances.race(case, [*self._ranked(case)[:1], *new], deadline)
+        found = self._screening.race(case, [*self._ranked(case)[:1], *new], deadline)
         times |= found
         return not found.keys().isdisjoint(new)
 
@@ -137,7 +140,10 @@ class _Search:
 
 
 def _distance(a: Case, b: Case) -> float:
-    """In octaves of the sizes. Another dtype is far, and another layout or argument counts as two octaves."""
+    """The distance between two cases, in octaves of their sizes.
+
+    Another dtype is far, and another layout or argument counts as two octaves.
+    """
     ours, theirs = sizes_of(a), sizes_of(b)
     octaves = math.hypot(*(math.log2(max(ours[name], 1) / max(theirs[name], 1)) for name in ours))
     others = sum(value != getattr(b, name, None) for name, value in a.args if name not in ours) + (a.layout != b.layout)
@@ -145,7 +151,7 @@ def _distance(a: Case, b: Case) -> float:
 
 
 def _most_different_first(cases: Sequence[Case]) -> list[tuple[Case, float]]:
-    """Each with its distance from the nearest one before it. The first has a middling size."""
+    """The cases, each with its distance from the nearest one before it. The first has a middling size."""
     first = sorted(cases, key=lambda case: case.elements)[len(cases) // 2]
     ordered, left = [(first, math.inf)], {case: _distance(case, first) for case in cases if case != first}
     while left and len(ordered) < _MOST_CASES:

@@ -39,7 +39,7 @@ def acquire(baton: Any, try_acquire: Callable[[Any], bool]) -> bool:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """Or two that find a lock stale might each remove the other's new one."""
+    """Keep other workers out of the folder, or two that find a lock stale might each remove the other's new lock."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):
@@ -50,7 +50,10 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _is_held(lock: Path) -> bool | None:
-    """None where it cannot be told: for another user's lock, or on a network file system."""
+    """Whether a live build holds the lock.
+
+    None for another user's lock or on a network file system, where that cannot be told.
+    """
     try:
         with lock.open("rb") as file:
             if file.read() == _MARK:

@@ -95,7 +95,7 @@ _BY_FILE = _ByFile()
 
 
 def unpack(path: str) -> None:
-    """In a worker. It takes the place of whatever was carried before."""
+    """Register in a worker what was packed. It takes the place of whatever was sent before."""
     while _replaced:
         registry, old, before = _replaced.pop()
         del registry[old]

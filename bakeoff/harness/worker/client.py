@@ -32,7 +32,7 @@ class Setup:
     python: str | None = None
     threads: int | None = None
     verbose: bool = False
-    cores: tuple[int, ...] = ()  # to keep to; by default all
+    cores: tuple[int, ...] = ()  # the cores to keep to; by default all
     wrapper: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -124,7 +124,7 @@ class Worker:
         return file.read_bytes()
 
     def rest(self) -> None:
-        """Give back the memory that the last jobs took."""
+        """Have the worker give back the memory that the last jobs took."""
         if self._channel is not None:
             with suppress(WorkerLost):
                 self.request("rest")
@@ -214,7 +214,10 @@ class Worker:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """An idle worker's OpenMP threads spin for a while, on the cores that another is being timed on."""
+        """Stop the worker's process meanwhile.
+
+        Its idle OpenMP threads would spin on the cores where another worker is being timed.
+        """
         process = self.pid
         try:
             if process:

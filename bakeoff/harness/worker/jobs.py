@@ -44,7 +44,7 @@ from bakeoff.harness.worker.compilers import watch_compilers
 
 
 def serve(channel: Channel) -> None:
-    """Answer requests until the parent hangs up or this process is spent."""
+    """Answer requests until the parent hangs up or this process can no longer be trusted."""
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     clock.listeners.append(lambda stopped: channel.send(clock_stopped=stopped))
@@ -98,7 +98,10 @@ class Jobs:
         load_plugins([plugin])
 
     def question(self, reader: str, question: str, **arguments: Any) -> Any:
-        """From the questions.py of a format's reader. If it is about a variant that raises, the answer is None."""
+        """Answer a question from the questions.py of a format's reader.
+
+        If it is about a variant that raises, the answer is None.
+        """
         ask = partial(getattr(_QUESTIONS[reader], question), **arguments)
         if "variant" in arguments:
             return self._attempt(arguments["variant"], ask)[0]
@@ -165,7 +168,7 @@ class Jobs:
                 require_own_clocks()
                 return samples
 
-    def glance(self, case: Message, variants: list[str], timer: str, count: int) -> None:
+    def screen(self, case: Message, variants: list[str], timer: str, count: int) -> None:
         """Sends one `result` for each variant, with `count` times after a first call. Nothing is checked."""
         described = Case.from_data(case)
 
@@ -246,7 +249,7 @@ class Jobs:
             raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
 
     def _call(self, case: Message, variant: str) -> tuple[Datasets, Call]:
-        """On inputs that are kept for the next job on the same case."""
+        """A variant's call, on inputs that are kept for the next job on the same case."""
         described = Case.from_data(case)
         if described not in self._held:
             self._held = {}
@@ -303,7 +306,10 @@ class Jobs:
 
     @contextmanager
     def _charge(self, name: str) -> Iterator[None]:
-        """Not undone on an exception, so that the parent blames a spent worker on this variant."""
+        """Tell the parent whose turn it is.
+
+        An exception does not undo that, so the parent blames this variant if the worker is lost.
+        """
         outer, self.charged = self.charged, name
         self._device.reset_settings()
         self._channel.send(charge=name)

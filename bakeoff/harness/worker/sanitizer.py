@@ -32,7 +32,7 @@ def under_sanitizer(setup: Setup, tool: str) -> Setup:
 
 
 def first_report(output: str, tool: str) -> str | None:
-    """As "what happened: where". Raises if the sanitizer is not checking at all."""
+    """The sanitizer's first report, as "what happened: where". Raises if the sanitizer is not checking at all."""
     lines = [line.removeprefix(_PREFIX).strip() for line in output.splitlines() if line.startswith(_PREFIX)]
     for at, line in enumerate(lines):
         if _REPORT.search(line) and not _SUMMARY.search(line):

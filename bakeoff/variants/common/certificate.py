@@ -40,7 +40,7 @@ def gathered_keys(keys: Tensor, dim: int, values: Tensor, indices: Tensor) -> Te
         where = first_position((indices < 0) | (indices >= n))
         raise WrongResult(f"an index is out of range: indices{list(where)} is {int(indices[where])}, and n is {n}")
 
-    # Each place signs the element that it names. Of two places that name one element, one is overwritten.
+    # Each output position writes its number at the element that it names. If two name one element, one is overwritten.
     places = torch.arange(k, device=keys.device, dtype=torch.int32 if k < 2**31 else torch.int64)
     places = places.view([k if axis == dim else 1 for axis in range(keys.ndim)]).expand_as(indices)
     signed = places.new_empty(keys.shape).scatter_(dim, indices, places)

@@ -122,7 +122,7 @@ def _filtering(n: int, k: int, itemsize: int) -> tuple[int, int, int]:
 
 
 def _room(items: int) -> int:
-    """With two vectors to spare, and in whole cache lines."""
+    """The length of a scratch list, with two vectors to spare, and in whole cache lines."""
     return (divide_up(items, _LANES) + 2) * _LANES
 
 

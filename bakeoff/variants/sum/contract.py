@@ -40,7 +40,7 @@ def outputs(case: Case) -> list[Output]:
 
 
 def _total(terms: Tensor, dim: int) -> Tensor:
-    """Pairwise, by elementwise adds: accurate, and no reduction under test is involved. Spoils `terms`."""
+    """A pairwise sum by elementwise adds, which is accurate and uses no reduction under test. Overwrites `terms`."""
     n = terms.shape[dim]
     while n > 1:
         terms.narrow(dim, 0, n // 2).add_(terms.narrow(dim, n - n // 2, n // 2))

@@ -50,7 +50,10 @@ def cub(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tenso
 
 
 def _in_order(values: Tensor, indices: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
-    """By our sort: DeviceTopK has no sorted mode, and DeviceBatchedTopK has one for small k alone."""
+    """Order the winners with our sort.
+
+    DeviceTopK has no sorted mode, and DeviceBatchedTopK has one for small k alone.
+    """
     values, order = _sorted_rows(values, largest)
     return values, indices.gather(-1, order)
 

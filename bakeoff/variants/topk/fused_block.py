@@ -23,7 +23,7 @@ _Block = tuple[Shape, tuple[int, int, int]]
 
 @lru_cache(maxsize=4096)
 def choose_block(n: int, k: int, rows: int, shapes: tuple[Shape, ...], threads: int) -> _Block | None:
-    """With the lower risk, unless the rows are many or that leaves too many survivors."""
+    """The block and its sample. The lower risk is taken, unless the rows are many or it leaves too many survivors."""
     risks = [RISK / rows, _ROW_RISK] if rows < _MANY_ROWS else [_ROW_RISK]
     return next(filter(None, (_smallest_block(n, k, risk, shapes, threads) for risk in risks)), None)
 

@@ -24,7 +24,10 @@ def _selectable(case: Case) -> bool:
 
 
 def _shape_for(n: int, k: int) -> tuple[int, int]:
-    """The smallest that holds the row. Few lanes are quicker, but the first bound is tight only with more than k."""
+    """The smallest shape that holds the row.
+
+    Few lanes are quicker, but the first bound is tight only with more than k lanes.
+    """
     capacity = next(lanes * each for lanes, each in _SHAPES if lanes * each >= n)
     shapes = [(lanes, each) for lanes, each in _SHAPES if lanes * each == capacity]
     return next((shape for shape in shapes if 2 * shape[0] >= 3 * k), shapes[-1 if k <= shapes[-1][0] else 0])

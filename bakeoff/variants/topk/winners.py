@@ -6,7 +6,7 @@ from bakeoff.variants.common.task import Lists, Outputs, Task
 
 
 def list_for_winners(task: Task, sorted: bool) -> Buffer | None:
-    """None where they can go straight to the outputs."""
+    """The list that takes the unordered winners, or None if they can go straight to the outputs."""
     return task.new_items(task.k) if sorted and task.k > 1 else None
 
 

@@ -65,7 +65,10 @@ class DimSpace(Space):
             yield Drawn([Trial(case) for case in dict.fromkeys(placed) if case])
 
     def _placed(self, case: Case, rng: random.Random, free_elements: int, most_elements: int) -> Iterator[Case | None]:
-        """The planned case if some variant may take it, and at times one moved inside a limit or onto its edge."""
+        """The planned case, if some variant may take it.
+
+        At times it is moved inside a variant's limit, or onto the edge of one.
+        """
         is_taken = any(limit.holds(case) for limit in self._limits)
         if is_taken:
             yield case
@@ -153,7 +156,7 @@ class DimSpace(Space):
         return {"n": [other for n in lengths if (other := self.changed(case, {"shape": case.resized(n)}))]}
 
     def changed(self, case: Case, changes: Mapping[str, Any]) -> Case | None:
-        """A count shrinks with n."""
+        """The case with these changes. A count such as k shrinks with n."""
         keys = {**case.to_data(), **changes}
         if -len(keys["shape"]) <= keys["dim"] < len(keys["shape"]):
             n = keys["shape"][keys["dim"]]
@@ -178,7 +181,7 @@ class DimSpace(Space):
             descend(getattr(failing.case, name), partial(_recount, failing, name))
 
     def cliff_start(self, rng: random.Random, variant: str, least: int, most: int) -> Case | None:
-        """From one long row to many tiny ones."""
+        """A case anywhere from one long row to many tiny ones."""
         elements = draw_size(rng, least, most, "any")
         rows = rng.choice([1, 1, draw_size(rng, 2, 64, "any"), draw_size(rng, 2, elements // 2, "any")])
         rows = rng.choice([rows] * 7 + [elements // rng.choice([2, 3, 4])])
@@ -212,7 +215,7 @@ class DimSpace(Space):
 
 
 def _drop_axis(failing: Shrinking, axis: int) -> None:
-    """Outright, or by folding it into another so that the number of rows stays."""
+    """Remove an axis, either outright or by folding it into another so that the number of rows stays."""
     case = failing.case
     shape, dim = [*case.shape[:axis], *case.shape[axis + 1 :]], case.dim - (axis < case.dim)
     other = next((other for other in range(len(shape)) if other != dim), None)

@@ -1,4 +1,4 @@
-"""The questions that the searches ask about an op's cases."""
+"""The interface through which the searches draw, change and shrink an op's cases."""
 
 import random
 from abc import ABC, abstractmethod
@@ -127,18 +127,18 @@ class Space(ABC):
         return trial.work
 
     def note_taken(self, variant: str, case: Case) -> None:  # noqa: B027
-        """Hear that a variant's `supports` let a case through."""
+        """Record that a variant's `supports` accepted a case."""
 
     def choices(self, needs: Traits) -> dict[str, tuple[Any, ...]]:
         """The settings to try in turn on a smallest case, to learn which of them fail."""
         return {"dtype": self.op.dtypes} | {arg.name: arg.choices for arg in self.op.args if arg.choices}
 
     def triggers(self, case: Case) -> list[str]:
-        """What is unusual about the tensors of a smallest case, where the case's own text leaves a doubt."""
+        """What is unusual about the tensors of a smallest case, where the case's own text does not make that clear."""
         return []
 
     def changed(self, case: Case, changes: Mapping[str, Any]) -> Case | None:
-        """None if the result is no valid case. Pinned keys stay."""
+        """The case with these changes, or None if that is no valid case. Pinned keys keep their values."""
         try:
             return self.op.case({**case.to_data(), **changes, **self.steering.pins})
         except InvalidArgument:

@@ -43,11 +43,11 @@ class _Dice:
         return choices[next(self._faces) * len(choices) // 256]
 
     def index(self, count: int) -> int:
-        """For more choices than one byte tells apart. Takes three bytes."""
+        """Draw from more choices than one byte tells apart. Takes three bytes."""
         return int.from_bytes(bytes(next(self._faces) for _ in range(3))) * count >> 24
 
     def size(self, power: int) -> int:
-        """From about 2**power to twice that. Takes three bytes."""
+        """Draw a size from about 2**power to twice that. Takes three bytes."""
         base, style = 2**power, self.pick(_SIZE_STYLES)
         within = base + self.pick(range(256)) * base // 256 + self.pick(range(max(base // 256, 1)))
         if style == "round":
@@ -64,7 +64,7 @@ def trials(op: Signature, power: int, steering: Steering = UNSTEERED) -> st.Sear
 
 
 def large_trials(op: Signature, steering: Steering = UNSTEERED) -> st.SearchStrategy[Trial | None]:
-    """Past 2**31 bytes or 2**31 elements: in one row, in many, or only in the strides."""
+    """Trials past 2**31 bytes or 2**31 elements: in one row, in many, or only in the strides."""
     return _bytes_for(op).map(partial(_if_valid, partial(_large_trial, op, steering)))
 
 

@@ -63,7 +63,10 @@ class DimLimit:
         return not tried or any(self.entered(start, rng, _MOST_ELEMENTS) for start in tried)
 
     def at_an_edge(self, case: Case, rng: random.Random, free_elements: int, most_elements: int) -> Case:
-        """With one size at a threshold of the limit, and still inside. Unchanged if that is not affordable."""
+        """The case with one size at a threshold of the limit, and still inside.
+
+        Unchanged if that would be too large.
+        """
         for comparison in shuffled(self._comparisons, rng)[:4]:
             for knob in self._knobs(case, comparison, rng):
                 for size in shuffled(edges(comparison, partial(self._facts_at, case, knob)), rng):
@@ -119,7 +122,7 @@ class DimLimit:
         return {knob: size} | ({"shape": case.resized(round(size * 2 ** rng.uniform(0, 4)))} if outgrows_n else {})
 
     def _trimmed(self, case: Case, most_elements: int, kept: Knob | None = None) -> Case:
-        """With fewer rows, as far as the limit allows."""
+        """The case with fewer rows, as far as the limit allows."""
         for axis in set(range(len(case.shape))) - {case.dim, kept}:
             while self._elements(case) > most_elements and case.shape[axis] > 1:
                 smaller = self._changed(case, {"shape": resized_shape(case, axis, case.shape[axis] // 2)})
@@ -129,7 +132,7 @@ class DimLimit:
         return case
 
     def _elements(self, case: Case) -> int:
-        """Of the input, or of an output that a count makes larger."""
+        """The elements of the input, or of an output that a count makes larger."""
         return case.rows * max([case.n, *(getattr(case, arg.name) for arg in self._counts)])
 
 

@@ -15,7 +15,7 @@ text_of = lru_cache(maxsize=4096)(spelt)
 
 
 def value_of(node: ast.expr, known: Facts) -> Any:
-    """None where it is not defined, as shape[2] is not for a matrix."""
+    """The value of an expression, or None where it is not defined, as shape[2] is not for a matrix."""
     try:
         return holds(text_of(node), known)
     except (ArithmeticError, IndexError):

@@ -110,7 +110,10 @@ class Sizer:
         return found
 
     def at_an_edge(self, rng: random.Random, values: Values, limit: str, most_work: int) -> Values:
-        """With one size at a threshold of the limit, and still inside. Unchanged if that is not affordable."""
+        """The sizes with one at a threshold of the limit, and still inside.
+
+        Unchanged if that would be too much work.
+        """
         for comparison in shuffled(comparisons(limit), rng):
             for name in shuffled(sorted(expression(spelt(comparison)).names & set(self.free)), rng):
                 for size in shuffled(edges(comparison, partial(_with_size, values, name)), rng):
@@ -205,12 +208,12 @@ def _target(rng: random.Random, style: str, names: Sequence[str], power: int) ->
 
 
 def _around(rng: random.Random, power: int) -> int:
-    """From about 2**power to twice that."""
+    """A size from about 2**power to twice that."""
     base = 2**power
     within = rng.randrange(base, 2 * base)
     return rng.choice((base, base + 1, max(base - 1, 1), within, within, next_prime(within)))
 
 
 def _halved(size: int) -> int:
-    """A size beside a power of two stays beside one."""
+    """About half the size. A size beside a power of two stays beside a power of two."""
     return (size + 1) // 2 if size % 4 == 1 else size // 2

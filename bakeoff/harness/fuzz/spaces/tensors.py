@@ -34,7 +34,7 @@ def draw_values(rng: random.Random, op: NamedSignature, case: Case) -> dict[str,
 
 
 def kind_of_values(word: str) -> str:
-    """The same for two words that are likely to show the same faults."""
+    """A key that is equal for two value patterns which are likely to show the same faults."""
     if not word or is_file(word):
         return word or Case.values
     pattern = Pattern.parse(word)

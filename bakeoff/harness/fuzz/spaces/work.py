@@ -39,7 +39,7 @@ class WorkModel:
     terms: Sequence[tuple[float, Sequence[int]]] = ()  # a factor, and each size's exponent
 
     def __call__(self, values: Mapping[str, Any]) -> int:
-        """In elements. The sizes need not be valid."""
+        """The work at these sizes, in elements. The sizes need not be valid."""
         sizes = [max(values[name], 1) for name in self.op.size_names]
         terms = (factor * math.prod(map(pow, sizes, exponents)) for factor, exponents in self.terms)
         try:
@@ -94,7 +94,7 @@ def _exponents(count: int) -> Iterator[list[int]]:
 
 
 def _probes(rng: random.Random, names: Sequence[str]) -> Iterator[dict[str, int]]:
-    """Each size alone is long, then some of them, then all."""
+    """The sizes to trace: first with each size long by itself, then with some of them long, then with all."""
     for number in range(_PROBES_PER_SIZE * len(names)):
         share = (0, 0.5, 0.5, 0.7, 1)[number // len(names)]
         long = [name for name in names if rng.random() < share or name == names[number % len(names)]]

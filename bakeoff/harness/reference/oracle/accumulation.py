@@ -17,7 +17,7 @@ LONGEST_SERIAL_SUM = 2**14  # a longer sum must be split into lanes or blocks
 def growth(operator: OpOverload, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
     """The relative error of a SUM's or a PRODUCT's partial sums, in roundoffs of the accumulator.
 
-    Roundings add up as a random walk, but in a line where the terms are so alike that they all round the same way.
+    Roundings add up as a random walk, but linearly where the terms are so alike that they all round the same way.
     """
     if kind is Kind.PRODUCT:
         terms = terms_of(operator, args)

@@ -1,4 +1,4 @@
-"""Judges results against a reference, with more evidence the closer it comes to accusing one."""
+"""Judges results against a reference. It gathers more evidence before it calls a result wrong."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float
 from bakeoff.harness.reference.oracle.tolerance import Comparison, Tolerance, Truth, row_mean
 from bakeoff.harness.reference.oracle.widening import Run, Widening
 
-# Each stage widens the tolerance of the one before, and runs only for a result that would otherwise be accused.
+# Each stage widens the tolerance of the one before, and runs only for a result that would otherwise be called wrong.
 STAGES = (
     [Recipe(0)],
     [Recipe(1 + i, thorough=True, blockwise=i % 2 == 1, decomposed=i < 2, underflows=i == 0) for i in range(3)],
@@ -88,7 +88,7 @@ class Expectation:
         return results
 
     def _noisy(self, precision: Precision, recipe: Recipe) -> list[torch.Tensor] | None:
-        """None if the reference does not survive the noise, as when a shape depends on the values."""
+        """One noisy run. None if the reference fails under noise, as when a shape depends on the values."""
         try:
             return self._run_in(Noise(precision, recipe))
         except Exception as error:

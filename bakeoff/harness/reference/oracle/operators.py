@@ -61,7 +61,7 @@ _MAY_SCATTER = {
 
 @cache
 def name_of(operator: OpOverload) -> str:
-    """The same for every overload, and for the in-place form."""
+    """The operator's name, which is the same for every overload and for the in-place form."""
     return operator.overloadpacket.__name__.removesuffix("_")
 
 

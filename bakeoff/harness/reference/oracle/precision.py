@@ -45,7 +45,10 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor], declared: str | None) -> Precision:
-        """That of the coarsest float input, or else output, or the declared precision if it is coarser still."""
+        """The precision of the coarsest float input, or else output.
+
+        A declared precision counts if it is coarser still.
+        """
         of_inputs, of_outputs = ([t.dtype for t in tensors if is_wide_float(t.dtype)] for tensors in (inputs, outputs))
         dtype = max(of_inputs or of_outputs or [torch.float32], key=roundoff).to_real()
         accumulated = min(roundoff(dtype), roundoff(torch.float32))

@@ -20,7 +20,7 @@ UNJUDGED = (
 
 
 def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
-    """As float64 or int64, which have every operator that float8 and bool lack."""
+    """The tensor as float64 or int64, which have every operator that float8 and bool lack."""
     tensor = tensor.detach()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
@@ -28,7 +28,7 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def row_mean(sizes: torch.Tensor) -> torch.Tensor:
-    """Along the last axis that is longer than one."""
+    """The mean along the last axis that is longer than one."""
     axes = [axis for axis, length in enumerate(sizes.shape) if length > 1]
     return sizes.mean(axes[-1], keepdim=True) if axes else sizes.clone()
 
@@ -57,7 +57,10 @@ class Truth:
         return (other - self.values).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(is_same, 0)
 
     def jump(self, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
-        """From two runs with opposite noise. Where the output is smooth, their errors cancel."""
+        """The size of a discontinuity, from two runs with opposite noise.
+
+        Where the output is smooth, their errors cancel.
+        """
         if not self.is_float:
             return torch.maximum(self.distance(up), self.distance(down))
         return (as_numbers(up) + as_numbers(down) - 2 * self.values).abs_().nan_to_num_(0, 0)
@@ -94,7 +97,7 @@ class Tolerance:
 
     @property
     def is_telling(self) -> bool:
-        """Whether to pass means anything."""
+        """Whether passing proves anything, which it does not if zeros would pass too."""
         return bool(self.zeros_fail or self.is_zero)
 
     def remarks(self) -> list[str]:

@@ -8,7 +8,7 @@ from bakeoff.variants.common.host.keys import Row, keys_at
 
 
 class Items(NamedTuple):
-    """Both have room for a vector past their last item."""
+    """The keys and their indices. Both arrays have room for a vector past their last item."""
 
     keys: Pointer[Any]
     indices: Pointer[Any]  # of int32
@@ -23,7 +23,7 @@ def load_items(row: Row, begin: int, end: int, items: Items) -> None:
 
 @inline
 def append(items: Items, count: int, keys: Any, indices: Any, chosen: int) -> int:
-    """Adds the lanes whose bits are set, and returns the new count. It spoils up to a vector past them."""
+    """Adds the lanes whose bits are set, and returns the new count. It may overwrite up to a vector past them."""
     store_chosen(items.keys + count, keys, chosen)
     store_chosen(items.indices + count, indices, chosen)
     return count + bit_count(chosen)
@@ -43,5 +43,5 @@ def direction(keys: Pointer[Any], count: int) -> int:
 
 @inline
 def pad(items: Items, count: int) -> None:
-    """With the largest key, so that loops can take whole vectors."""
+    """Pad the list with the largest key, so that loops can take whole vectors."""
     store(items.keys + count, splat(items.keys, largest(items.keys)))

@@ -43,7 +43,7 @@ def to_keys(row: Row, elements: Any) -> Any:
 
 @inline
 def keys_at(row: Row, at: int, end: int) -> Any:
-    """Of the next 16 elements. Lanes from `end` on hold the largest key."""
+    """The keys of the next 16 elements. Lanes from `end` on hold the largest key."""
     if row.step == 1 and at + LANES <= end:
         return to_keys(row, load(row.x + at))
     if row.step == 1:

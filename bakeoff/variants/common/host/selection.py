@@ -1,8 +1,8 @@
 """Finds the best k of a row, in no order.
 
-The row's elements are dealt into 2k groups in turn. The k-th best of the groups' leaders is a bound that the k best
-elements meet, and only about 1.4k do, whether the row is random, sorted or tied. A long row goes a chunk at a time,
-so that it is read from memory once, and each chunk tightens the bound.
+The row is split into 2k interleaved groups, whose best elements are their leaders. The k-th best leader is a bound that
+the k best elements meet, and only about 1.4k do, whether the row is random, sorted or tied. A long row goes a chunk at
+a time, so that it is read from memory once, and each chunk tightens the bound.
 """
 
 from typing import Any
@@ -32,7 +32,7 @@ _MOST_COMPARED = 64
 
 @jit
 def kth_key(keys: Pointer[Any], count: int, k: int) -> int:
-    """The k-th smallest. The keys are padded."""
+    """The k-th smallest key. The keys must be padded."""
     if count <= _MOST_COMPARED:
         found = splat(keys, ~largest(keys))
         for at in range(0, count, LANES):

@@ -57,7 +57,7 @@ def is_counted(items: Items, count: int) -> bool:
 
 @jit
 def sort_items(row: Row, items: Items, count: int, scratch: Scratch) -> Pointer[Any]:
-    """Returns words whose low halves are the items' indices, in order. It may spoil the keys."""
+    """Returns words whose low halves are the items' indices, in order. It may overwrite the keys."""
     pad(items, count)
     keys, words = items.keys, scratch.words
     if is_counted(items, count):
@@ -125,7 +125,10 @@ def _sort_by_counting(items: Items, count: int, scratch: Scratch) -> None:
 
 @jit
 def _radix_sort(source: Pointer[Any], target: Pointer[Any], count: int, bits: int, bins: Pointer[Any]) -> Any:
-    """By the lowest `bits` of the words' upper halves. Returns the buffer with the result, and the other."""
+    """Sort by the lowest `bits` of the words' upper halves.
+
+    Returns the buffer with the result, and the other buffer.
+    """
     widest = 11 if count >= _WIDE_DIGITS_FROM else 8
     passes = (bits + widest - 1) // widest
     width = (bits + passes - 1) // passes
@@ -176,7 +179,7 @@ def _sort_runs(
     bits: int,
     bins: Pointer[Any],
 ) -> None:
-    """Each run of equal upper halves, by the `bits` of its keys that those left out."""
+    """Sort each run of equal upper halves, by the `bits` of its keys that those halves left out."""
     begin = 0
     for end in range(1, count + 1):
         if end < count and (words[end] ^ words[begin]) >> 32 == 0:

@@ -43,7 +43,7 @@ def longest(itemsize: int, gpu: cuda.Gpu) -> int:
 
 
 def fitting(shapes: list[Shape], itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
-    """Those whose items fit in this GPU's shared memory."""
+    """The shapes whose items fit in this GPU's shared memory."""
     most = longest(itemsize, gpu)
     return tuple(shape for shape in shapes if shape.capacity <= most)
 

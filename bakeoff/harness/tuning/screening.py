@@ -27,7 +27,7 @@ _WORTH_HELPERS_SECONDS = 10
 _MOST_HELPERS = 15
 
 
-class Glances:
+class Screening:
     """`failures` has the message of each setting that raised, crashed or hung."""
 
     def __init__(self, sweep: Sweep, members: Sequence[VariantInfo]) -> None:
@@ -79,7 +79,7 @@ class Glances:
             mark = self._worker.seconds_off_the_clock
             job = {"case": case.to_data(), "variants": left, "timer": self._timer, "count": count}
             try:
-                self._worker.request("glance", timeout=self._timeout, on_result=heard, **job)
+                self._worker.request("screen", timeout=self._timeout, on_result=heard, **job)
             except WorkerLost as lost:
                 if lost.variant is None:  # the case itself cannot be built
                     return found | {name: [] for name in left if name not in found}
@@ -104,7 +104,7 @@ class Glances:
                 while time.monotonic() < deadline:
                     name = queue.popleft()
                     job: dict[str, Any] = {"case": case.to_data(), "variants": [name], "timer": self._timer, "count": 0}
-                    worker.request("glance", timeout=self._timeout, **job)
+                    worker.request("screen", timeout=self._timeout, **job)
                     self._compiled.add((_kind(case), name))
             except (IndexError, WorkerLost, InvalidArgument):  # the queue is empty, or the main worker meets that too
                 worker.rest()
