@@ -26,9 +26,11 @@ DRIVER = Path(__file__).with_name("driver.cpp")
 INCLUDE = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 KERNEL = re.compile(r"^(?:KERNEL\(.*?\)|extern \"C\" __global__ void) (\w+)\(", re.MULTILINE)
-# Fortified longjmp refuses to change stacks. Unique symbols would be shared between libraries.
-FLAGS = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"]
+# Unique symbols would be shared between libraries. Control-flow protection forbids a jump to another stack.
+FLAGS = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fno-exceptions", "-pipe"]
 FLAGS += ["-fno-gnu-unique", "-fno-extern-tls-init", "-Wl,-Bsymbolic", "-fcf-protection=none"]
+FLAGS += ["-fvisibility-inlines-hidden", "-fno-threadsafe-statics", "-nodefaultlibs"]
+LIBRARIES = ["-lc", "-lgcc"]
 KINDS = f"""{KIND_OF}
 template <class... P> const int* kinds_of(void (*)(P...)) {{
   static const int list[] = {{bakeoff_kind<P>::is..., 0}};
@@ -108,7 +110,8 @@ class EmulatedGpu(driver.Gpu):
         macros = [f"-D{name}={int(value) if value in (True, False) else value}" for name, value in defines.items()]
 
         def compile(target):
-            subprocess.run(["g++", *FLAGS, *macros, "-xc++", "-", "-o", target], input=source, text=True, check=True)
+            command = ["g++", *FLAGS, *macros, "-xc++", "-", *LIBRARIES, "-o", target]
+            subprocess.run(command, input=source, text=True, check=True)
 
         recipe = [HEADER.read_text(), KINDS, FLAGS, macros]
         return program._cached(".so", recipe, compile), names

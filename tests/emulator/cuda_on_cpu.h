@@ -2,16 +2,15 @@
 // yields at barriers and warp intrinsics. Blocks and threads take turns in a shuffled order, and shared
 // memory starts out as garbage, so that a missing barrier or initialisation shows. The blocks of a cluster take turns
 // between its barriers, and can read each other's shared memory.
+// A test run compiles this hundreds of times, so it uses no container of the C++ library and links with libc alone.
 #pragma once
 #include <link.h>
-#include <setjmp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 
-#include <cstdint>
-#include <cstdlib>
-#include <cstring>
 #include <utility>
-#include <vector>
 
 #define __device__
 #define __global__
@@ -34,8 +33,14 @@ namespace emulator {
 constexpr size_t STACK_BYTES = 64 * 1024;
 constexpr unsigned char GARBAGE = 0xa5;
 
+// Where a fiber or the scheduler goes on. GCC's own setjmp takes a fraction of the time of libc's.
+using Place = void* [5];
+
+// GCC's longjmp must not be in the same function as its setjmp.
+__attribute__((noinline, noreturn)) static void jump_to(Place place) { __builtin_longjmp(place, 1); }
+
 struct Fiber {
-  jmp_buf state;
+  Place state;
   void* stack;  // allocated on first use, since a test run loads hundreds of these libraries
   bool started, finished;
   const unsigned* watched;  // it sleeps while *watched == seen
@@ -55,14 +60,14 @@ struct Block {
   Meeting<32> warps[32];
   Meeting<1> all;
   unsigned alive, at_cluster_barrier;
-  std::vector<unsigned char> put_aside;  // its shared memory, while another block of the cluster runs
+  unsigned char* put_aside;  // its shared memory, while another block of the cluster runs
 };
 
 static Block cluster[MOST_IN_CLUSTER];
 static Block* block;
 static unsigned cluster_round;
 static unsigned char* shared_start;
-static jmp_buf scheduler;
+static Place scheduler;
 static void (*body)();
 static void** arguments;
 static const char* fault;
@@ -84,7 +89,7 @@ struct Shuffled {
 inline void sleep_until_changed(const unsigned& round) {
   Fiber& self = block->fibers[threadIdx.x];
   self.watched = &round, self.seen = round;
-  if (!_setjmp(self.state)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(self.state)) jump_to(scheduler);
 }
 
 inline void release_block_if_complete() {
@@ -105,15 +110,19 @@ inline unsigned meet_block(bool vote) {
   return all.values[round % 2][0];
 }
 
-// Returns every lane's value.
-template <class T> const uint64_t* meet_warp(unsigned mask, T value) {
+// Returns every lane's value. The last lane to arrive calls `complete` on them.
+template <class T, class Complete> const uint64_t* meet_warp(unsigned mask, T value, Complete complete) {
   if (mask != ~0u) fault = "a warp intrinsic with a partial mask, which is not emulated";
   auto& warp = block->warps[threadIdx.x / 32];
   uint64_t* values = warp.values[warp.round % 2];
   memcpy(&values[threadIdx.x % 32], &value, sizeof value);
   if (++warp.arrived < 32) sleep_until_changed(warp.round);
-  else warp.arrived = 0, warp.round++;
+  else warp.arrived = 0, warp.round++, complete(values);
   return values;
+}
+
+template <class T> const uint64_t* meet_warp(unsigned mask, T value) {
+  return meet_warp(mask, value, [](uint64_t*) {});
 }
 
 template <class T> T lane_value(const uint64_t* values, unsigned lane) {
@@ -122,11 +131,10 @@ template <class T> T lane_value(const uint64_t* values, unsigned lane) {
   return value;
 }
 
-template <class T, class Combine> T reduce_warp(unsigned mask, T value, Combine combine) {
-  const uint64_t* values = meet_warp(mask, value);
-  T result = lane_value<T>(values, 0);
-  for (unsigned lane = 1; lane < 32; lane++) result = combine(result, lane_value<T>(values, lane), lane);
-  return result;
+template <class Combine> unsigned reduce_warp(unsigned mask, unsigned value, Combine combine) {
+  return *meet_warp(mask, uint64_t(value), [=](uint64_t* values) {
+    for (unsigned lane = 1; lane < 32; lane++) values[0] = combine(values[0], values[lane], lane);
+  });
 }
 
 // A fiber's stack is set up once. It then runs one thread of every block.
@@ -137,15 +145,15 @@ static void run_threads() {
     self.finished = true;
     block->alive--;
     release_block_if_complete();
-    if (!_setjmp(self.state)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(self.state)) jump_to(scheduler);
   }
 }
 
 inline void resume(unsigned thread) {
   Fiber* const fibers = block->fibers;
   threadIdx = {thread, 0, 0};
-  if (_setjmp(scheduler)) return;
-  if (std::exchange(fibers[thread].started, true)) _longjmp(fibers[thread].state, 1);
+  if (__builtin_setjmp(scheduler)) return;
+  if (std::exchange(fibers[thread].started, true)) jump_to(fibers[thread].state);
   ucontext_t context;
   getcontext(&context);
   if (!fibers[thread].stack) fibers[thread].stack = malloc(STACK_BYTES);
@@ -209,7 +217,9 @@ inline void forget_fibers() {
 template <class Scrub> void run_cluster(uint64_t first, unsigned blocks, size_t shared_size, Scrub scrub) {
   for (block = cluster; block < cluster + blocks; block++) {
     start_block();
-    if (blocks > 1) block->put_aside.assign(shared_size, GARBAGE);
+    if (blocks == 1) continue;
+    if (!block->put_aside) block->put_aside = static_cast<unsigned char*>(malloc(shared_size));
+    memset(block->put_aside, GARBAGE, shared_size);
   }
   for (bool is_running = true; is_running && !fault; cluster_round++) {
     is_running = false;
@@ -219,12 +229,12 @@ template <class Scrub> void run_cluster(uint64_t first, unsigned blocks, size_t 
       if (!block->alive) continue;
       const uint64_t b = first + order[turn];
       blockIdx = {unsigned(b % gridDim.x), unsigned(b / gridDim.x % gridDim.y), unsigned(b / gridDim.x / gridDim.y)};
-      if (blocks > 1) memcpy(shared_start, block->put_aside.data(), shared_size);
+      if (blocks > 1) memcpy(shared_start, block->put_aside, shared_size);
       block->at_cluster_barrier = 0;
       run_block();
       if (block->alive) is_running = true;
       else scrub();
-      if (blocks > 1) memcpy(block->put_aside.data(), shared_start, shared_size);
+      if (blocks > 1) memcpy(block->put_aside, shared_start, shared_size);
     }
   }
 }
@@ -293,7 +303,7 @@ inline void cluster_arrive() { cluster_sync(); }
 template <class T> const T* in_block(const T* own, unsigned rank) {
   const emulator::Block& other = emulator::cluster[rank];
   const size_t offset = reinterpret_cast<const unsigned char*>(own) - emulator::shared_start;
-  return &other == emulator::block ? own : reinterpret_cast<const T*>(other.put_aside.data() + offset);
+  return &other == emulator::block ? own : reinterpret_cast<const T*>(other.put_aside + offset);
 }
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {
