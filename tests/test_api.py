@@ -204,6 +204,18 @@ CELLS = [
     rows
     """,
     """
+    import functools
+    OFFSET = 1
+
+    def shifted(x):
+        return x + OFFSET
+
+    inlined = torch.compile(functools.partial(shifted), backend="eager")  # the compiler starts in a frame of torch's
+    for OFFSET in (1, 2):
+        rows = bakeoff.compare({"torch": shifted, "inlined": inlined}, torch.randn(9))
+        assert set(rows["status"]) == {"ok"}, rows
+    """,
+    """
     @bakeoff.variant("sum", params={"by": [2, 3]})
     def mine(x, dim, by):
         return x.sum(dim) * by

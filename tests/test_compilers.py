@@ -86,6 +86,18 @@ def test_a_lock_is_taken_only_once_its_builder_is_dead(marked, tmp_path):
     baton.release()
 
 
+def test_a_plugin_can_set_up_triton_before_it_is_imported(write, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    text = """
+        import os
+        os.environ["TRITON_INTERPRET"] = "1"
+        import triton.language as tl
+        assert type(tl.sum).__name__ == "InterpretedFunction"
+    """
+    with Worker(Setup("cpu", (write("interpreted.py", text),))) as worker:
+        worker.start()
+
+
 def test_a_plugins_numba_cache_follows_its_helpers(write, tmp_path):
     text = """
         import numba, bakeoff

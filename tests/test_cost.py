@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bakeoff.harness.core import DType
+from bakeoff.harness.core.errors import Unsupported
 from bakeoff.harness.machine import Device
 from bakeoff.harness.reference.cost import trace_cost
 from bakeoff.harness.timing import peak
@@ -106,3 +107,9 @@ def test_the_probe_stops_at_a_slow_product_but_not_at_a_busy_host(monkeypatch, m
     monkeypatch.setattr(peak.WallTimer, "sample", lambda timer, count: [microseconds(tried[-1])])
     assert peak._measure("float16", Device("cpu")) == pytest.approx(2 * sides[-1] ** 3 / microseconds(sides[-1]))
     assert tried == sides
+
+
+def test_a_reference_with_control_flow_operators_is_unsupported():
+    x = torch.ones(4)
+    with pytest.raises(Unsupported, match="uses cond"):
+        trace_cost(lambda: torch.ops.higher_order.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), [x])

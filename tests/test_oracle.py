@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention.flex_attention import flex_attention
 
 from bakeoff.harness.core.errors import Unsupported, WrongResult
 from bakeoff.harness.reference.oracle import Expectation
@@ -489,3 +490,21 @@ def test_without_float64_rounding_is_never_called_wrong(reference, rewritten):
         judge_coarsely(lambda given: [reference(*given)], [x], ["y"], [rewritten(x)], None)
     with pytest.raises(WrongResult):
         judge_coarsely(lambda given: [reference(*given)], [x], ["y"], [reference(x) * 2], None)
+
+
+def test_a_compiled_reference_is_judged_in_its_eager_form():
+    graphs = []
+    reference = torch.compile(lambda x: x.softmax(-1), backend=lambda graph, _: graphs.append(graph) or graph)
+    accuracy = passes(reference, lambda x: x.exp() / x.exp().sum(-1, keepdim=True), normal(8, 50))
+    assert not accuracy.note and len(graphs) == 1
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_as_the_reference():
+    def reference(q):
+        return flex_attention(q, q, q, lambda score, batch, head, i, j: torch.where(i >= j, score, -math.inf))
+
+    q = normal(1, 2, 32, 16)
+    assert not passes(reference, lambda q: F.scaled_dot_product_attention(q, q, q, is_causal=True), q).note
+    with pytest.raises(WrongResult):
+        judge(reference, lambda q: F.scaled_dot_product_attention(q, q, q), q)

@@ -27,6 +27,11 @@ class Pickler(cloudpickle.Pickler):
         super().__init__(file)
         self.sources: dict[str, list[str]] = {}
 
+    @property
+    def script_globals(self) -> dict[str, Any]:
+        """Pickled after the functions of `__main__`, it loads as the globals that they share."""
+        return self.globals_ref.get(id(vars(sys.modules["__main__"])), {})
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is CodeType:

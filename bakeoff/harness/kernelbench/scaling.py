@@ -32,10 +32,10 @@ _META = torch.device("meta")
 class _Size(Extent):
     fewest_normalised = math.inf  # of the values over which a batch norm takes its statistics
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.native_batch_norm.default:
+    def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if operator is torch.ops.aten.native_batch_norm.default:
             self.fewest_normalised = min(self.fewest_normalised, args[0].numel() // max(args[0].shape[1], 1))
-        return super().__torch_dispatch__(func, types, args, kwargs)
+        return super().on_operator(operator, args, kwargs)
 
 
 def size_of(problem: Problem) -> tuple[int, int] | None:

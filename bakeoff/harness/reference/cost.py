@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bakeoff.harness.reference.flops import CausalShare, count_flops
+from bakeoff.harness.reference.operator_mode import OperatorMode
 
 Arguments = Mapping[str, Any]
 
@@ -121,26 +121,25 @@ class _Footprint:
         return self._mask.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(OperatorMode):
     def __init__(self, inputs: Sequence[Tensor], causal: CausalShare) -> None:
         super().__init__()
         self.read, self.written = _footprints(inputs), _footprints(inputs)
         self.flops = 0
         self._causal = causal
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self:  # composite operators arrive whole in inference mode
-            result = func.decompose(*args, **kwargs)
+            result = operator.decompose(*args, **kwargs)
         if result is not NotImplemented:
             return result
-        result = func(*args, **kwargs)
-        name = func.overloadpacket.__name__
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
-        self.flops += count_flops(func, args, kwargs, given, result, self._causal.share)
-        only_metadata = func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view"
+        result = operator(*args, **kwargs)
+        name = operator.overloadpacket.__name__
+        given = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
+        self.flops += count_flops(operator, args, kwargs, given, result, self._causal.share)
+        only_metadata = operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view"
         if not (only_metadata or name.startswith("new_") or name.endswith("_like")):
-            self._record(name, func._schema.arguments, given)
+            self._record(name, operator._schema.arguments, given)
         return result
 
     def _record(self, name: str, schema: Sequence[Any], given: Arguments) -> None:

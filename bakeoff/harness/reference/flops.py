@@ -1,16 +1,24 @@
 """The FLOPs of one aten operator: torch's own count, with the products and the attention that it misses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils.flop_counter import flop_registry
 
 # Products that torch's counter leaves out, and the argument whose last axis is summed over.
 _PRODUCTS = {"mv": "self", "addmv": "mat", "dot": "self", "vdot": "self", "_int_mm": "self", "_scaled_mm_v2": "self"}
 _PRODUCTS |= {"addmm_": "mat1", "baddbmm_": "batch1", "addmv_": "mat"}
+
+
+@cache
+def torch_formulas() -> Mapping[Any, Callable[..., int]]:
+    """Imported late, since torch's counter imports Triton, and a plugin may set TRITON_INTERPRET before that."""
+    from torch.utils.flop_counter import flop_registry
+
+    return flop_registry
 
 
 class CausalShare(TorchFunctionMode):
@@ -42,7 +50,7 @@ def count_flops(
         return 2 * math.prod(given["query"].shape[:-2]) * _pairs(given) * depth
     if name in _PRODUCTS:
         return 2 * result.numel() * given[_PRODUCTS[name]].shape[-1]
-    formula = flop_registry.get(func.overloadpacket)
+    formula = torch_formulas().get(func.overloadpacket)
     return round(share * formula(*args, **kwargs, out_val=result)) if formula else 0
 
 

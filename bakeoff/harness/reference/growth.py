@@ -5,31 +5,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from bakeoff.harness.core.case import Case, inputs_of
 from bakeoff.harness.core.ops import ReferenceOp
+from bakeoff.harness.reference.flops import torch_formulas
+from bakeoff.harness.reference.operator_mode import OperatorMode
 
 # A matrix product does about this many FLOPs in the time that a pass over memory takes for one element.
 FLOPS_PER_ELEMENT = 64
 
 
-class Extent(TorchDispatchMode):
+class Extent(OperatorMode):
     """Records the elements of the largest tensor, and the FLOPs, of the operators that run under it."""
 
     largest = flops = 0
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
         self.largest = max([self.largest, *(x.numel() for x in tree_leaves(result) if isinstance(x, Tensor))])
-        if formula := flop_registry.get(func.overloadpacket):
-            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        if formula := torch_formulas().get(operator.overloadpacket):
+            self.flops += formula(*args, **kwargs, out_val=result)
         return result
 
     @property

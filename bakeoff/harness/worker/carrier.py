@@ -9,6 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from bakeoff.harness.core import REGISTRY, InvalidArgument, Variant
@@ -17,6 +18,7 @@ from bakeoff.harness.core.plugins import BUILT_IN
 from bakeoff.harness.core.project_modules import is_library, is_python
 
 SUFFIX = ".carried"
+_SCRIPT_MODULE = "__bakeoff_main__"
 _PLUGIN = f'''"""Registers the ops and variants in the pickle beside it, which a script or a notebook had defined."""
 
 from bakeoff.harness.worker.carrier import unpack
@@ -72,7 +74,9 @@ def pack(folder: Path, ops: Mapping[str, Any], variants: Iterable[Variant]) -> s
             raise InvalidArgument(
                 f"{what} cannot be sent to a worker ({error}); define it at the top level of a module, and import that"
             ) from None
-    head = [str(Path(entry).resolve()) for entry in sys.path], project_files(), pickler.sources, len(ops) + len(copies)
+    pickler.dump(pickler.script_globals)
+    count = len(ops) + len(copies) + 1
+    head = [str(Path(entry).resolve()) for entry in sys.path], project_files(), pickler.sources, count
     make_folder(folder)
     plugin = folder / "carried.py"
     plugin.with_suffix(SUFFIX).write_bytes(pickle.dumps(head) + payload.getvalue())
@@ -109,7 +113,16 @@ def unpack(path: str) -> None:
         unpickler = pickle.Unpickler(file)
         values = [unpickler.load() for _ in range(count)]
     for value in values:
+        if isinstance(value, dict):
+            _publish(value)
+            continue
         entries: dict[Any, Any] = REGISTRY.variants if isinstance(value, Variant) else REGISTRY.ops
         key = (value.op, value.name) if isinstance(value, Variant) else value.signature.name
         _replaced.append((entries, key, entries.get(key)))
         entries[key] = value
+
+
+def _publish(script_globals: dict[str, Any]) -> None:
+    """torch.compile looks up a function's globals in the module that they name, and `__main__` is another one here."""
+    script_globals["__name__"] = _SCRIPT_MODULE
+    vars(sys.modules.setdefault(_SCRIPT_MODULE, ModuleType(_SCRIPT_MODULE))).update(script_globals, __file__=None)

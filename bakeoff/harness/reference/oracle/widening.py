@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch._ops import OpOverload
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from bakeoff.harness.reference.operator_mode import OperatorMode
 from bakeoff.harness.reference.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
 from bakeoff.harness.reference.oracle.precision import is_wide_float
 
@@ -68,7 +68,7 @@ class NarrowEpsilon(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-class Widening(TorchDispatchMode):
+class Widening(OperatorMode):
     """Makes every float a float64. A cast to an integer or a float8 is part of the function, and still rounds."""
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -76,19 +76,13 @@ class Widening(TorchDispatchMode):
         self.dtype = dtype  # what the float64 tensors stand for
         self.rounds = False  # whether any operator so far could have rounded
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch imports its compiler at the first operator, which takes seconds."""
-        return False
-
     def run(self, run: Run, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
         epsilon = nullcontext() if self.dtype == torch.float64 else NarrowEpsilon()
         with sdpa_kernel(SDPBackend.MATH), epsilon, self:
             return [result.detach() for result in run(wide)]
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if operator is torch.ops.aten.view.dtype:
             return self._reinterpret(*args)
         if is_composite(operator):

@@ -1,0 +1,48 @@
+"""The base of every mode that watches or changes the aten operators of a reference."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bakeoff.harness.core.errors import Unsupported
+
+
+class OperatorMode(TorchDispatchMode):
+    """Under it, a function that was given to `torch.compile` runs eagerly. Else the mode itself would be compiled."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[ExitStack] = []  # a mode may enter itself again
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """To keep the compiler out, torch would import it at the first operator, which takes seconds."""
+        return False
+
+    def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Returns the operator's result. The mode is off meanwhile."""
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if not isinstance(operator, torch._ops.HigherOrderOperator):
+            return self.on_operator(operator, args, kwargs or {})
+        if operator.name() != "flex_attention":  # the eager forms of the others refuse to run under a mode
+            raise Unsupported(f"the reference uses {operator.name()}, which cannot be traced; use plain PyTorch")
+        with self:
+            return operator.dispatch(torch.DispatchKey.CompositeExplicitAutograd, *args, **(kwargs or {}))
+
+    def __enter__(self) -> Self:
+        self._entries.append(ExitStack())
+        if "torch._dynamo" in sys.modules:
+            self._entries[-1].enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        with self._entries.pop():
+            super().__exit__(*error)
