@@ -33,7 +33,9 @@ notebooks: $(ENVIRONMENT)
 
 $(ENVIRONMENT): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
+	@# pip would compile on one core. torch holds a file for a later Python, which fails and does no harm.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib bakeoff || true
 	touch $@
 
 clean:

@@ -1,14 +1,12 @@
+import gc
 import os
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 # Tests run side by side, so an idle OpenMP thread must not spin on another test's core. OpenMP reads this as it
-# loads. The programs that the tests start keep the default.
-with mock.patch.dict(os.environ, OMP_WAIT_POLICY="passive"):
-    import torch
-
+# loads, which is why torch is imported only later.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Compiled kernels stay out of the user's own cache, and survive from one test run to the next.
 os.environ.setdefault("BAKEOFF_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
 
@@ -20,6 +18,9 @@ QUICK = """autotuning cliffs cost declarations export fit inputs launch_argument
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    import torch
+
+    gc.freeze()  # or every full collection would go through all of torch
     for item in items:
         if item.path.stem.removeprefix("test_") in QUICK.split():
             item.add_marker(pytest.mark.quick)
@@ -32,6 +33,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """The device on which to put a CUDA variant's input: the emulator's CPU, then a real GPU."""
+    import torch
+
     if request.param == "real":
         return torch.device("cuda", 0)
     request.getfixturevalue("emulated")

@@ -20,8 +20,8 @@ def test_the_triton_top_k(tmp_path, monkeypatch, device):
     if device == "cpu":
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     options = ["--plugin", EXAMPLES / "triton_topk.py", "--variant", "triton_rounds", "--device", device]
-    report = run("fuzz", "topk", *options, "--out", tmp_path, "--cases", 150, "--budget", 600, "--timeout", 60).stdout
-    assert int(report.split()[1]) >= 10, report
+    report = run("fuzz", "topk", *options, "--out", tmp_path, "--cases", 60, "--budget", 600, "--timeout", 60).stdout
+    assert report.startswith("triton_rounds: 60 ok"), report
 
 
 def test_the_demo(tmp_path):

@@ -1,5 +1,7 @@
 """The `bakeoff` command: parse, call the harness, print. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -50,8 +52,13 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
 
     Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate, a fuzz or a check could not tell.
     """
+    if context.invoked_subcommand not in ("record", "run"):  # a user's program keeps Python's defaults
+        # Looking for garbage among the objects of pandas, Matplotlib and torch would take a quarter of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)

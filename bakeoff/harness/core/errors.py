@@ -17,6 +17,7 @@ class BadDeclaration(InvalidArgument):
     """An op's declaration and its reference disagree, which shows only when the reference runs."""
 
 
+# How each message of the coarse judge starts. `check` knows by it that a verdict needs a caveat.
 TOO_LARGE_TO_JUDGE = "the case is too large to run in float64"
 
 

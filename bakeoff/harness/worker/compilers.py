@@ -1,5 +1,6 @@
 """Stops the `--timeout` clock while numba, Triton, torch.compile or torch's extension builder is at work."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -81,7 +82,19 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        with off_the_clock():
+        with off_the_clock(), _without_garbage_collection():
             super().exec_module(module)
         if self.name in _WATCHERS:
             _WATCHERS[self.name](module)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing makes no garbage, and looking for it takes a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
