@@ -290,3 +290,21 @@ def test_a_problem_too_large_for_float64_is_held_to_the_references_own_result(wr
     assert [one.verdict for one in found] == ["right", "inconclusive", "wrong", "wrong"]
     assert all("too large to run in float64" in one.reason for one in found[:2]) and found[0].speedup > 0
     assert "at [3, 1500] got 9" in found[2].reason and "1 of 8000" in found[2].reason
+
+
+def test_lost_precision_is_told_from_a_fault_by_all_cases_together(write):
+    problem = simple("self.conv(x)", "self.conv = torch.nn.Conv1d(16, 16, 5)", "torch.rand(4, 16, n)")
+    exact = "torch.conv1d(x.double(), self.conv.weight.double(), self.conv.bias.double()).float()"
+    forwards = {
+        "exact": exact,
+        "half": "super().forward(x.half().float())",
+        "coarser_if_large": "super().forward(x.half().float() * (1.005 if x.max() > 9 else 1))",
+        "half_and_wrong": "super().forward(x.half().float().clamp(max=9))",
+        "one_is_off": f"{exact} + 1e-4 * (torch.arange(60) == 7)",
+    }
+    text = "class ModelNew(Model):\n    def forward(self, x):\n        return {}\n"
+    files = [write(f"{name}.py", text.format(forward)) for name, forward in forwards.items()]
+    found = bakeoff.check(write("problem.py", problem), files, device="cpu", timed=False, other_sizes=False)
+    assert [one.verdict for one in found] == ["right", "imprecise", "imprecise", "wrong", "wrong"]
+    assert not found[0].reason and [one.reason.split()[-1] for one in found[1:3]] == ["tf32", "bfloat16"]
+    assert "data=large" in found[3].case

@@ -1,6 +1,7 @@
 """The oracle that comes from a reference: it catches faults, and passes right code that rounds differently."""
 
 import contextlib
+import copy
 import math
 
 import pytest
@@ -218,6 +219,19 @@ def test_tf32_fails_unless_it_is_declared(k):
     a, b = normal(16, k), normal(k, 16)
     assert fails(torch.matmul, tf32, a, b).endswith('it would pass with precision="tf32"')
     assert passes(torch.matmul, tf32, a, b, precision="tf32").error_ulps > 1000
+
+
+def test_lost_precision_is_recognised_where_most_results_are_zero():
+    a, b = normal(64, 64), normal(64, 64)
+    message = fails(lambda a, b: (a @ b - 16).relu(), lambda a, b: (as_tf32(a) @ as_tf32(b) - 16).relu(), a, b)
+    assert message.endswith('it would pass with precision="tf32"')
+
+
+def test_a_small_fault_in_few_elements_is_not_taken_for_lost_precision():
+    def last_is_off(x):
+        return torch.cat([x[:-1].exp(), x[-1:].exp() * 1.001])
+
+    assert fails(torch.exp, last_is_off, normal(64)).endswith("but rounding would show in more elements")
 
 
 def test_float32_computed_in_16_bits_fails():
@@ -447,7 +461,25 @@ def test_a_reference_that_refuses_float64_is_its_own_truth():
         return softmax(x)
 
     assert "float32 only" in passes(picky, online_softmax, normal(4, 50)).note
-    fails(picky, lambda x: softmax(x) * 1.001, normal(4, 50))
+    assert "the tolerance is rough" in fails(picky, lambda x: softmax(x) * 1.001, normal(4, 50))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: torch.nn.Conv1d(16, 8, 9),
+        lambda: torch.nn.ConvTranspose1d(16, 8, 9),
+        lambda: torch.nn.LSTM(32, 8),
+        lambda: torch.nn.GRU(32, 8),
+        lambda: torch.nn.TransformerEncoderLayer(32, 4, 16, dropout=0),
+    ],
+    ids=["Conv1d", "ConvTranspose1d", "LSTM", "GRU", "TransformerEncoderLayer"],
+)
+def test_a_module_with_float32_weights_has_a_float64_truth(layer):
+    module, x = layer().to(DEVICE).requires_grad_(False), normal(3, 16, 32, offset=4)
+    wide = copy.deepcopy(module).double()
+    accuracy = passes(lambda x: flat(module)([x])[0], lambda x: flat(wide)([x.double()])[0].float(), x)
+    assert not accuracy.note and accuracy.error_ulps <= 1
 
 
 def test_a_reference_that_noise_breaks_gets_a_rough_tolerance():

@@ -19,6 +19,8 @@ class BadDeclaration(InvalidArgument):
 
 # How each message of the coarse judge starts. `check` knows by it that a verdict needs a caveat.
 TOO_LARGE_TO_JUDGE = "the case is too large to run in float64"
+# The same for a reference that fails in float64, or with noise.
+ROUGH_TOLERANCE = "the tolerance is rough"
 
 
 class Unsupported(Exception):

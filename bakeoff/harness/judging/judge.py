@@ -14,13 +14,14 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case, Signature, Status
-from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE
+from bakeoff.harness.core.errors import ROUGH_TOLERANCE, TOO_LARGE_TO_JUDGE
 from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.registry import COMPILED
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.findings import FORMAT_VERSION
 from bakeoff.harness.fuzz.runner import Failure, Runner
+from bakeoff.harness.judging.imprecision import accepting_precision, deciding, is_imprecise, with_command_line_hint
 from bakeoff.harness.judging.verdicts import IMPRECISE, INCONCLUSIVE, RIGHT, WRONG, Judgement
 from bakeoff.harness.profiling.timeline import has_own_kernel
 from bakeoff.harness.runs.frame import load
@@ -28,7 +29,6 @@ from bakeoff.harness.runs.noise import is_noisy
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Worker, WorkerLost
 
-_ONLY_IMPRECISE = re.compile(r'; it would pass with precision="(\w+)"')
 _REPRODUCER = '''"""Exits with 1 while the fault stands. As a --plugin, it gives other commands the op."""
 
 import sys
@@ -121,19 +121,19 @@ class Judge(ABC):
     def _failures(
         self, runner: Runner, trials: Sequence[Trial], names: Sequence[str]
     ) -> dict[str, tuple[Trial, Failure]]:
-        """The first failure of each solution.
+        """The failure that decides each solution's verdict.
 
-        A solution that is only imprecise is tried further, since it may be wrong too.
+        A solution is tried further for as long as a lower precision would accept it, since it may be wrong too.
         """
-        failures: dict[str, tuple[Trial, Failure]] = {}
+        failures: dict[str, list[tuple[Trial, Failure]]] = {}
         for trial in trials:
-            pending = [name for name in names if name not in failures or _is_imprecise(failures[name][1])]
+            pending = [name for name in names if name not in failures or accepting_precision(failures[name][-1][1])]
             for name, failure in (runner.run_all(trial, pending) if pending else {}).items():
                 # A crash may come of what another solution left behind, so it has to happen again.
                 again = runner.run(trial, name, fresh=True) if failure.is_costly and len(names) > 1 else failure
-                if again and (name not in failures or not _is_imprecise(again)):
-                    failures[name] = trial, again
-        return failures
+                if again:
+                    failures.setdefault(name, []).append((trial, again))
+        return {name: deciding(own) for name, own in failures.items()}
 
     def _try(self, trials: Sequence[Trial], *, can_tell: bool) -> Runner:
         runner = Runner(self._worker, timeout=self._options.timeout)
@@ -152,8 +152,8 @@ class Judge(ABC):
 
     def _record_failure(self, name: str, trial: Trial, failure: Failure) -> None:
         judgement, case, setup = self._by_name[name], trial.case, self._worker.setup
-        judgement.verdict = IMPRECISE if _is_imprecise(failure) else WRONG
-        message = _ONLY_IMPRECISE.sub(r"; it would pass with --precision \1", failure.message)
+        judgement.verdict = IMPRECISE if is_imprecise(failure) else WRONG
+        message = with_command_line_hint(failure.message)
         judgement.reason = message if failure.status == Status.WRONG else f"{failure.status}: {message}"
         judgement.case, judgement.status = self._described(case), str(failure.status)
         judgement.time_us = judgement.speedup = None
@@ -220,7 +220,7 @@ class Judge(ABC):
 def _caveat(runner: Runner, name: str) -> str:
     """What makes a verdict of `right` weaker than usual."""
     caveats = []
-    if (note := runner.reasons.get((name, Status.OK), "")).startswith(TOO_LARGE_TO_JUDGE):
+    if (note := runner.reasons.get((name, Status.OK), "")).startswith((TOO_LARGE_TO_JUDGE, ROUGH_TOLERANCE)):
         caveats.append(note)
     if lacking := runner.tally[name][Status.OOM]:
         caveats.append(f"{lacking} of the inputs did not fit in memory")
@@ -229,10 +229,6 @@ def _caveat(runner: Runner, name: str) -> str:
 
 def _geomean(numbers: pd.Series) -> float | None:
     return statistics.geometric_mean(known) if len(known := numbers.dropna()) else None
-
-
-def _is_imprecise(failure: Failure) -> bool:
-    return failure.status == Status.WRONG and bool(_ONLY_IMPRECISE.search(failure.message))
 
 
 def _names(files: Sequence[Path]) -> list[str]:

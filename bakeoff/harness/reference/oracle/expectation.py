@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from bakeoff.harness.core.errors import WrongResult
+from bakeoff.harness.core.errors import ROUGH_TOLERANCE, WrongResult
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.machine.memory import is_out_of_memory
 from bakeoff.harness.reference.oracle.noise import Noise, Recipe
@@ -59,9 +59,8 @@ class Expectation:
             if not wrong:
                 return self._accuracy(tolerances, compared)
         first = wrong[0]
-        # Precision that was given up shows nearly everywhere. A few wrong elements have another cause.
-        hint = self._hint(outputs, held_to) if compared[first].outside >= outputs[first].numel() / 4 else ""
-        details = tolerances[first].describe_worst(outputs[first])
+        hint = self._hint(outputs, held_to, is_widespread=tolerances[first].is_widespread(outputs[first]))
+        details = "; ".join([tolerances[first].describe_worst(outputs[first]), *self._doubts()])
         raise WrongResult(f"{self._names[first]} is outside its tolerance: {details}{hint}")
 
     @cached_property
@@ -131,22 +130,38 @@ class Expectation:
         # A kernel may lose bits to underflow, but may not go on to divide by zero.
         return {i: error.nan_to_num_(0, 0) for i, error in errors.items()} if recipe.underflows else errors
 
-    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision) -> str:
+    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, *, is_widespread: bool) -> str:
+        """Names the finest of the lower precisions that explains the errors, and says if there is a doubt."""
         for name in LOWER_PRECISIONS.get(held_to.dtype, ()):
             lower = Precision.of(self._inputs, self._own, name)
-            if lower.stored > held_to.stored:
-                tolerances = next(self._widening(lower))
-                if all(not c.outside and tolerances[i].is_telling for i, c in _compare(tolerances, outputs).items()):
-                    return f'; it would pass with precision="{name}"'
+            if lower.stored > held_to.stored and (accepting := self._accepting(outputs, lower)):
+                if not all(tolerance.is_telling for tolerance in accepting):
+                    return f'; precision="{name}" would accept it, but would accept zeros too'
+                if not is_widespread:
+                    return f'; precision="{name}" would accept it, but rounding would show in more elements'
+                return f'; it would pass with precision="{name}"'
         return ""
+
+    def _accepting(self, outputs: Sequence[torch.Tensor], precision: Precision) -> list[Tolerance]:
+        """The tolerances of the first stage that the outputs pass. There are none if their errors are too large."""
+        for number, tolerances in enumerate(self._widening(precision)):
+            compared = _compare(tolerances, outputs)
+            if number == 0 and not all(tolerances[i].may_be_rounding(outputs[i]) for i in compared):
+                break
+            if not any(comparison.outside for comparison in compared.values()):
+                return [tolerances[i] for i in compared]
+        return []
+
+    def _doubts(self) -> list[str]:
+        if self._float64_failure:
+            return [f"{ROUGH_TOLERANCE}, since the reference does not run in float64 ({self._float64_failure})"]
+        if self._noise_failure:
+            return [f"{ROUGH_TOLERANCE}, since the reference fails with noise ({self._noise_failure})"]
+        return []
 
     def _accuracy(self, tolerances: Tolerances, compared: dict[int, Comparison]) -> Accuracy:
         judged = {self._names[i]: tolerances[i] for i in compared}
-        notes = []
-        if self._float64_failure:
-            notes.append(f"the reference does not run in float64 ({self._float64_failure}), so it is its own truth")
-        if self._noise_failure:
-            notes.append(f"the reference fails with noise ({self._noise_failure}), so the tolerance is rough")
+        notes = self._doubts()
         for name, tolerance in judged.items():
             notes.extend(f"{name}: {remark}" for remark in tolerance.remarks())
         elements = sum(tolerance.width.numel() for tolerance in judged.values())

@@ -149,7 +149,11 @@ class Noise(Widening):
         return result.add_(error.nan_to_num_(0, 0, 0) * self._draw(result), alpha=self.recipe.gain)
 
     def _perturbed(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
-        return tensor * self._factors(tensor, size)
+        # A layer's weights come narrow and transposed, and either would make this product several times slower.
+        if tensor.ndim == 2 and tensor.layout == torch.strided and tensor.stride(0) == 1 < tensor.stride(1):
+            return self._perturbed(tensor.T, size).T
+        wide, factors = widened(tensor), self._factors(tensor, size)
+        return wide * factors if wide is tensor else wide.mul_(factors)
 
     def _round(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor.mul_(self._factors(tensor, self.precision.stored))

@@ -12,6 +12,11 @@ from bakeoff.harness.reference.oracle.precision import Precision, roundoff, unde
 
 # How many times the largest error of the reference's own runs a result may be off.
 MARGIN = 2.5
+# Rounding errors of one output seldom differ by more than this factor, and further stages seldom widen by more.
+SAME_ORDER = 8
+# Real rounding uses less than this of the first stage's tolerance, on average over an output. KernelBench's models in
+# bfloat16 and in TF32 use up to 0.23.
+USUAL_SHARE = 0.25
 UNJUDGED = (
     "the exact result is not finite",
     "the result may overflow its dtype",
@@ -129,6 +134,21 @@ class Tolerance:
         size = torch.maximum(size, row_mean(size)).clamp_(min=torch.finfo(truth.dtype).smallest_normal)
         worst = errors.masked_fill_(self.width.isinf(), 0).div_(size).nan_to_num_(0).max() / roundoff(truth.dtype)
         return Comparison(*torch.stack([outside, worst]).tolist())
+
+    def is_widespread(self, result: torch.Tensor) -> bool:
+        """Whether a quarter of the elements are outside, or nearly as far off as the worst one.
+
+        Precision that was given up shows nearly everywhere, except in exact zeros such as a ReLU's.
+        """
+        errors = self.errors(result)
+        shares = (errors / self.width).nan_to_num_(0)
+        affected = (shares > (shares.max() / SAME_ORDER).clamp(max=1)).sum()
+        return bool(4 * affected >= ((errors > 0) | (self.truth.values != 0)).sum())
+
+    def may_be_rounding(self, result: torch.Tensor) -> bool:
+        """Whether the errors are as small as real roundings on average, and none dwarfs the widest tolerance."""
+        errors, width = self.errors(result).masked_fill_(self.width.isinf(), 0), self.width.nan_to_num(0, 0)
+        return bool(errors.sum() <= USUAL_SHARE * width.sum() and errors.max() <= SAME_ORDER * width.max())
 
     def describe_worst(self, result: torch.Tensor) -> str:
         errors = self.errors(result)

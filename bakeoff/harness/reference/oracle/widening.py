@@ -12,12 +12,14 @@ from torch._ops import OpOverload
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from bakeoff.harness.machine.memory import is_out_of_memory
 from bakeoff.harness.reference.operator_mode import OperatorMode
 from bakeoff.harness.reference.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
 from bakeoff.harness.reference.oracle.precision import is_wide_float
 
 Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 Arguments = tuple[Sequence[Any], dict[str, Any]]
+_DTYPE_GETTER = vars(torch._C.TensorBase)["dtype"].__get__
 
 
 def floats_in(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -58,14 +60,33 @@ def _single(value: Any) -> Any:
     return torch.float32 if _wide(value) is torch.float64 else value
 
 
-class NarrowEpsilon(TorchFunctionMode):
-    """The default eps of rms_norm depends on the dtype. This keeps float32's, which torch takes for 16 bits too."""
+class WideFunctions(TorchFunctionMode):
+    """Handles what torch's functions do with dtypes before they call an operator.
+
+    A reference may hold narrow tensors of its own, as a module holds weights. Some functions refuse to mix those with
+    float64, such as a convolution with a bias, and some modules compare the dtypes themselves, such as an LSTM.
+    """
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if function == _DTYPE_GETTER:
+            return _wide(function(*args))
+        # The default eps depends on the dtype. This keeps float32's, which torch takes for 16 bits too.
         if function in (torch.rms_norm, F.rms_norm) and (args[3] if len(args) > 3 else kwargs.get("eps")) is None:
             args, kwargs = args[:3], kwargs | {"eps": torch.finfo(torch.float32).eps}
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            is_narrow = any(x.dtype != _wide(x.dtype) for x in floats_in([*args, *kwargs.values()]))
+            if not is_narrow or is_out_of_memory(error) or _writes(function, kwargs):
+                raise
+        return function(*map_floats(widened, args), **{name: map_floats(widened, x) for name, x in kwargs.items()})
+
+
+def _writes(function: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether it is a function that would write to a widened copy in place of its target."""
+    name = getattr(function, "__name__", "")
+    return "out" in kwargs or name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
 class Widening(OperatorMode):
@@ -78,8 +99,8 @@ class Widening(OperatorMode):
 
     def run(self, run: Run, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
-        epsilon = nullcontext() if self.dtype == torch.float64 else NarrowEpsilon()
-        with sdpa_kernel(SDPBackend.MATH), epsilon, self:
+        functions = nullcontext() if self.dtype == torch.float64 else WideFunctions()
+        with sdpa_kernel(SDPBackend.MATH), functions, self:
             return [result.detach() for result in run(wide)]
 
     def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
