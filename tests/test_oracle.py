@@ -221,17 +221,19 @@ def test_tf32_fails_unless_it_is_declared(k):
     assert passes(torch.matmul, tf32, a, b, precision="tf32").error_ulps > 1000
 
 
-def test_lost_precision_is_recognised_where_most_results_are_zero():
+@pytest.mark.parametrize("clip", [lambda x: (x - 16).relu(), lambda x: x.clamp(1, 2)], ids=["relu", "clamp"])
+def test_lost_precision_is_recognised_where_most_results_are_clipped(clip):
     a, b = normal(64, 64), normal(64, 64)
-    message = fails(lambda a, b: (a @ b - 16).relu(), lambda a, b: (as_tf32(a) @ as_tf32(b) - 16).relu(), a, b)
+    message = fails(lambda a, b: clip(a @ b), lambda a, b: clip(as_tf32(a) @ as_tf32(b)), a, b)
     assert message.endswith('it would pass with precision="tf32"')
 
 
-def test_a_small_fault_in_few_elements_is_not_taken_for_lost_precision():
+@pytest.mark.parametrize("function", [torch.exp, torch.neg])
+def test_a_small_fault_in_few_elements_is_not_taken_for_lost_precision(function):
     def last_is_off(x):
-        return torch.cat([x[:-1].exp(), x[-1:].exp() * 1.001])
+        return torch.cat([function(x[:-1]), function(x[-1:]) * 1.001])
 
-    assert fails(torch.exp, last_is_off, normal(64)).endswith("but rounding would show in more elements")
+    assert fails(function, last_is_off, normal(64)).endswith("but rounding would show in more elements")
 
 
 def test_float32_computed_in_16_bits_fails():

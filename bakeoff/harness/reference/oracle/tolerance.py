@@ -77,6 +77,7 @@ class Tolerance:
     def __init__(self, truth: Truth, spread: torch.Tensor, precision: Precision, is_gradient: bool) -> None:
         self.truth = truth
         values, is_stable = truth.values, spread.isfinite()
+        self._movable = spread.count_nonzero()
         if not truth.is_float:
             # An index that noise can flip says nothing about its neighbours.
             self.width = MARGIN * spread
@@ -138,12 +139,11 @@ class Tolerance:
     def is_widespread(self, result: torch.Tensor) -> bool:
         """Whether a quarter of the elements are outside, or nearly as far off as the worst one.
 
-        Precision that was given up shows nearly everywhere, except in exact zeros such as a ReLU's.
+        Precision that was given up shows nearly everywhere, except where a ReLU or a clamp holds a value fixed.
         """
-        errors = self.errors(result)
-        shares = (errors / self.width).nan_to_num_(0)
+        shares = (self.errors(result) / self.width).nan_to_num_(0)
         affected = (shares > (shares.max() / SAME_ORDER).clamp(max=1)).sum()
-        return bool(4 * affected >= ((errors > 0) | (self.truth.values != 0)).sum())
+        return bool(4 * affected >= (self._movable or self.truth.values.count_nonzero()))
 
     def may_be_rounding(self, result: torch.Tensor) -> bool:
         """Whether the errors are as small as real roundings on average, and none dwarfs the widest tolerance."""
