@@ -163,23 +163,23 @@ class Noise(Widening):
         return tensor
 
     def _factors(self, like: torch.Tensor, size: float) -> torch.Tensor:
-        return (self._draw(like) * (size * self.recipe.gain)).add_(1)
+        return self._draw(like, size * self.recipe.gain).add_(1)
 
-    def _draw(self, like: torch.Tensor) -> torch.Tensor:
-        """Noise of a size near 1 that broadcasts to the tensor."""
+    def _draw(self, like: torch.Tensor, size: float = 1.0) -> torch.Tensor:
+        """A new tensor of noise of about this size, which broadcasts to `like`."""
         if not self.recipe.blockwise or like.numel() <= 1:
-            return self._slice(like.numel(), like.device).view(like.shape)
+            return self._slice(like.numel(), size, like.device).view(like.shape)
         axes = [axis for axis, length in enumerate(like.shape) if length > 1]
         noise = None
         for axis in axes:
             length = like.shape[axis]
-            steps = self._slice(BLOCKS, like.device) / math.sqrt(len(axes))
+            steps = self._slice(BLOCKS, size / math.sqrt(len(axes)), like.device)
             along = steps[:, None].expand(BLOCKS, -(-length // BLOCKS)).flatten()[:length]
             along = along.view(length, *[1] * (like.ndim - axis - 1))
             noise = along if noise is None else noise + along
         assert noise is not None
         return noise
 
-    def _slice(self, length: int, device: torch.device) -> torch.Tensor:
-        period = _pool(device)[self.random.randrange(POOL) :][:POOL]
-        return (period if length <= POOL else period.repeat(-(-length // POOL)))[:length]
+    def _slice(self, length: int, size: float, device: torch.device) -> torch.Tensor:
+        period = _pool(device)[self.random.randrange(POOL) :][: min(length, POOL)] * size
+        return period if length <= POOL else period.repeat(-(-length // POOL))[:length]
