@@ -13,10 +13,10 @@ demo: $(ENVIRONMENT)
 	$(BIN)/python examples/demo.py
 
 test: $(ENVIRONMENT)
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 test-quick: $(ENVIRONMENT)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m quick
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m quick
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .
@@ -35,7 +35,7 @@ $(ENVIRONMENT): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
 	@# pip would compile on one core. torch holds a file for a later Python, which fails and does no harm.
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib bakeoff || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/ray/(rllib|data|serve|train|tune)/' .venv/lib bakeoff || true
 	touch $@
 
 clean:

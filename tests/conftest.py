@@ -30,6 +30,10 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton's bindings report whatever is not freed at exit
+
+
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """The device on which to put a CUDA variant's input: the emulator's CPU, then a real GPU."""

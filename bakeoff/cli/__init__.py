@@ -1,6 +1,5 @@
 """The `bakeoff` command: parse, call the harness, print. Heavy imports wait until a command needs them."""
 
-import atexit
 import gc
 import os
 import sys
@@ -61,4 +60,3 @@ def main(context: click.Context) -> None:
     if context.invoked_subcommand not in ("record", "run"):  # a user's program keeps Python's defaults
         # Looking for garbage among the objects of pandas, Matplotlib and torch would take a quarter of a short command.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
