@@ -35,6 +35,7 @@ $(ENVIRONMENT): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
 	@# pip would compile on one core. torch holds a file for a later Python, which fails and does no harm.
+	@# The libraries' own tests and Ray's libraries for machine learning are left out, to save time.
 	$(BIN)/python -m compileall -qq -j 0 -x '/tests/|/ray/(rllib|data|serve|train|tune)/' .venv/lib bakeoff || true
 	touch $@
 

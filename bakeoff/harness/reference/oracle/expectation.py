@@ -59,7 +59,7 @@ class Expectation:
             if not wrong:
                 return self._accuracy(tolerances, compared)
         first = wrong[0]
-        hint = self._hint(outputs, held_to, is_widespread=tolerances[first].is_widespread(outputs[first]))
+        hint = self._hint(outputs, held_to, tolerances[first], outputs[first])
         details = "; ".join([tolerances[first].describe_worst(outputs[first]), *self._doubts()])
         raise WrongResult(f"{self._names[first]} is outside its tolerance: {details}{hint}")
 
@@ -130,14 +130,14 @@ class Expectation:
         # A kernel may lose bits to underflow, but may not go on to divide by zero.
         return {i: error.nan_to_num_(0, 0) for i, error in errors.items()} if recipe.underflows else errors
 
-    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, *, is_widespread: bool) -> str:
+    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, missed: Tolerance, wrong: torch.Tensor) -> str:
         """Names the finest of the lower precisions that explains the errors, and says if there is a doubt."""
         for name in LOWER_PRECISIONS.get(held_to.dtype, ()):
             lower = Precision.of(self._inputs, self._own, name)
             if lower.stored > held_to.stored and (accepting := self._accepting(outputs, lower)):
                 if not all(tolerance.is_telling for tolerance in accepting):
                     return f'; precision="{name}" would accept it, but would accept zeros too'
-                if not is_widespread:
+                if not missed.is_widespread(wrong):
                     return f'; precision="{name}" would accept it, but rounding would show in more elements'
                 return f'; it would pass with precision="{name}"'
         return ""
