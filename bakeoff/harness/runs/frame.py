@@ -11,7 +11,7 @@ from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
 from bakeoff.harness.core.case import shape_text
 from bakeoff.harness.core.params import params_of
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.timing.statistics import NOISY_SPREAD
+from bakeoff.harness.timing.statistics import is_too_wide
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]
@@ -108,7 +108,7 @@ def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -
     )
     # Rows from before format 3 have no count of bytes, but their floor was made from nothing else.
     moved = frame["bytes_moved"].fillna(((frame["floor_us"] - launch_us) * bytes_per_us).round())
-    noisy = frame["noisy"].astype(bool) | (frame["high_us"] - frame["low_us"] > 2 * NOISY_SPREAD * frame["time_us"])
+    noisy = frame["noisy"].astype(bool) | is_too_wide(frame["time_us"], frame["low_us"], frame["high_us"])
     cases = [frame["environment"], frame["case"]]
     return frame.assign(
         speedup=baseline_us.groupby(cases).transform("max") / judged_us,

@@ -8,7 +8,7 @@ from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.timing.statistics import NOISY_SPREAD
+from bakeoff.harness.timing.statistics import is_too_wide
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,9 @@ class RunWriter:
 
     def noisy(self) -> list[tuple[str, str, str]]:
         """As `held`, for the results with a noisy time."""
-        query = 'SELECT op, "case", variant FROM current_results WHERE noisy OR high_us - low_us > 2 * ? * time_us'
-        return self._connection.execute(query, [NOISY_SPREAD]).fetchall()
+        query = 'SELECT op, "case", variant, noisy, time_us, low_us, high_us FROM current_results WHERE low_us NOT NULL'
+        rows = self._connection.execute(query)
+        return [(op, case, variant) for op, case, variant, noisy, *times in rows if noisy or is_too_wide(*times)]
 
     def with_fewer_seeds(self, seeds: int) -> set[tuple[str, str]]:
         """The case key and variant of each current time that was not taken over so many seeds."""

@@ -14,7 +14,7 @@ from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.disturbance import Conditions, monitor_of
-from bakeoff.harness.timing.statistics import NOISY_SPREAD, MedianEstimate, estimate
+from bakeoff.harness.timing.statistics import MedianEstimate, estimate, is_too_wide
 from bakeoff.harness.timing.timers import TIMER_CLASSES
 
 # Six samples are the fewest that give a 95% interval; a few more keep one outlier from ending it early.
@@ -69,7 +69,7 @@ class Sampler:
 
     @property
     def is_noisy(self) -> bool:
-        return len(self.samples) > len(self._clean) or self.estimate.spread > NOISY_SPREAD
+        return len(self.samples) > len(self._clean) or is_too_wide(*self.estimate)
 
     @property
     def clock_mhz(self) -> int | None:

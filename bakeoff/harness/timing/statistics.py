@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _CONFIDENCE = 0.95
 # A row is noisy if the half-width of its interval is more than this share of its time.
@@ -20,6 +20,11 @@ class MedianEstimate(NamedTuple):
     def spread(self) -> float:
         """The interval's half-width, relative to the median."""
         return (self.high - self.low) / (2 * self.median) if self.median > 0 else math.inf
+
+
+def is_too_wide(median: Any, low: Any, high: Any) -> Any:
+    """Whether an interval makes its time noisy. It takes numbers, or columns of them."""
+    return high - low > 2 * NOISY_SPREAD * median
 
 
 def estimate(samples: Sequence[float]) -> MedianEstimate:

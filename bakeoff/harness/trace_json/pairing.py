@@ -1,10 +1,9 @@
 """Which solutions belong to which definition."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.trace_json.definition import is_definition, read_definition
@@ -15,7 +14,7 @@ _DEFINITION = re.compile(rb'"definition"\s*:\s*"([^"]*)"')
 
 
 def holds_definitions(path: Path) -> bool:
-    return path.suffix.lower() == ".json" if path.is_file() else bool(_found_in(path, is_definition))
+    return path.suffix.lower() == ".json" if path.is_file() else bool(_definitions_in(path))
 
 
 def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -24,10 +23,7 @@ def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
     Either argument may be a folder. A folder's solutions for other definitions are left out, and so are definitions
     with no solution.
     """
-    if problem.is_file():
-        names = {problem.resolve(): read_definition(problem).name}
-    else:
-        names = {file: str(data.get("name")) for file, data in _found_in(problem, is_definition).items()}
+    names = {problem.resolve(): read_definition(problem).name} if problem.is_file() else _definitions_in(problem)
     pairs: dict[Path, list[Path]] = {}
     for path in solutions:
         if not path.exists():
@@ -51,8 +47,8 @@ def _definition_names(path: Path, is_alone: bool) -> dict[Path, str]:
 
     In a batch, a solution that is not well formed still gets a verdict, if it names its definition.
     """
-    whole, names = [path.resolve()] if path.is_file() else _found_in(path, is_solution), {}
-    for file in [*whole, *_cut_short_in(path)]:
+    names = {}
+    for file in [path.resolve()] if path.is_file() else _solutions_in(path):
         try:
             names[file] = read_solution(file).definition
         except InvalidArgument:
@@ -62,20 +58,26 @@ def _definition_names(path: Path, is_alone: bool) -> dict[Path, str]:
     return names
 
 
-def _cut_short_in(folder: Path) -> Iterator[Path]:
-    """The files that start as a solution does, and are not JSON. A language model's answer often ends early."""
-    for file in filter(Path.is_file, sorted(folder.rglob("*.json"))):
-        if _DEFINITION.search(text := file.read_bytes()) and b'"spec"' in text:
-            try:
-                read_object(file)
-            except InvalidArgument:
-                yield file.resolve()
+def _solutions_in(folder: Path) -> Iterator[Path]:
+    """These include files that only start as a solution does, since a language model's answer often ends early."""
+    for file in _json_files(folder):
+        try:
+            if is_solution(read_object(file)):
+                yield file
+        except InvalidArgument:
+            if _DEFINITION.search(text := file.read_bytes()) and b'"spec"' in text:
+                yield file
 
 
-def _found_in(folder: Path, is_wanted: Callable[[Mapping[str, Any]], bool]) -> dict[Path, dict[str, Any]]:
-    found = {}
-    for file in sorted(folder.rglob("*.json")):
+def _definitions_in(folder: Path) -> dict[Path, str]:
+    """The name of each definition there."""
+    names = {}
+    for file in _json_files(folder):
         with suppress(InvalidArgument):
-            if is_wanted(data := read_object(file)):
-                found[file.resolve()] = data
-    return found
+            if is_definition(data := read_object(file)):
+                names[file] = str(data.get("name"))
+    return names
+
+
+def _json_files(folder: Path) -> list[Path]:
+    return [file.resolve() for file in sorted(folder.rglob("*.json")) if file.is_file()]
