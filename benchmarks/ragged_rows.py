@@ -1,13 +1,17 @@
-"""`topk_varlen` against our dense top-k on as many valid elements, in device time with a cold cache. It needs a GPU.
+"""The drop-in `topk_varlen` against our best dense top-k on as many valid elements. It needs a GPU.
 
-python benchmarks/ragged_rows.py
+python benchmarks/ragged_rows.py [SEED]
+
+The times are device times with a cold cache.
 """
 
 import statistics
+import sys
 from functools import partial
 
 import torch
 
+import bakeoff
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.machine import Device
@@ -20,21 +24,21 @@ DENSE = ["in_cluster", "one_read[chunk_kb=32]", *(f"fused_block[threads={threads
 def main():
     load_plugins()
     device, ratios = Device("cuda"), []
-    torch.manual_seed(0)
+    torch.manual_seed(int(sys.argv[1]) if sys.argv[1:] else 0)
 
-    def cold_us(variant, *arguments):
-        variant.call(*arguments)
-        return statistics.median(ColdTimer(partial(variant.call, *arguments), device).sample(9))
+    def cold_us(function, *arguments):
+        function(*arguments)
+        return statistics.median(ColdTimer(partial(function, *arguments), device).sample(9))
 
     for rows in (1, 4, 16, 32, 64, 128, 256, 1024):
         for k in (512, 1024, 2048):
             x = torch.randn(rows, LONGEST, device="cuda")
             lengths = torch.randint(LONGEST + 1, [rows], device="cuda", dtype=torch.int32)
-            ragged = cold_us(REGISTRY.variants["topk_varlen", "in_cluster"], x, lengths, k)
+            ragged = cold_us(bakeoff.topk_varlen, x, lengths, k)
             n = max(int(lengths.sum()) // rows, k)
             case = REGISTRY.ops["topk"].signature.case({"shape": [rows, n], "k": k, "sorted": False})
             variants = [one for name in DENSE if (one := REGISTRY.variants["topk", name]).supports(case)]
-            dense = min(cold_us(variant, x[:, :n].contiguous(), k, 1, True, False) for variant in variants)
+            dense = min(cold_us(variant.call, x[:, :n].contiguous(), k, 1, True, False) for variant in variants)
             ratios.append(ragged / dense)
             print(f"{rows} rows of {n} on average, k = {k}: {ragged:.1f} us, dense {dense:.1f} us, {ratios[-1]:.2f}x")
     print(f"{statistics.geometric_mean(ratios):.2f}x the dense time, and {max(ratios):.2f}x at worst")

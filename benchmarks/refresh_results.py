@@ -47,7 +47,7 @@ class Run(NamedTuple):
 # The shipped tables choose among these. The others need nvcc, or were seldom the fastest on the named specs.
 TOPK = "torch in_cluster one_read[chunk_kb=32] fused_block thread_each warp_select warp_sort best_one"
 SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort"
-SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster"
+SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster fused_block"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
 ANYWHERE = "sort_slice divide_conquer divide_conquer_any"

@@ -12,15 +12,42 @@ import bakeoff.variants
 from bakeoff import cuda
 from bakeoff.harness.core.source_hash import source_hash
 from bakeoff.harness.cuda.source import Source
+from bakeoff.variants.common.ordering import block, ranges
+from bakeoff.variants.common.ordering.block import Shape
+from bakeoff.variants.topk import finish, in_cluster
 
+# A cubin counts this too, and a GPU's limit for one block does not.
+RESERVED_SHARED_BYTES = 1024
 OURS = [source for source in Source.declared if source.path.is_relative_to(bakeoff.variants.__path__[0])]
 
 
 @pytest.mark.parametrize("source", [s for s in OURS if isinstance(s, cuda.Program)], ids=lambda s: s.path.stem)
 @pytest.mark.parametrize(("arch", "dtype"), [("sm_80", "bfloat16"), ("sm_90", "float32"), ("sm_100", "int64")])
 def test_nvrtc_compiles(source, arch, dtype):
-    setting = next(defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype)
-    assert source.build(arch, setting).read_bytes().startswith(b"\x7fELF")
+    """The widest dtype also shows what a block of 1024 threads declares in shared memory."""
+    settings = [defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype]
+    widest = (one for one in settings if dtype == "int64" and one.items() >= Shape(1024, 8).defines.items())
+    setting = next(widest, settings[0])
+    sizes = section_sizes(source.build(arch, setting).read_bytes())
+    assert any(name.startswith(".text.") for name in sizes)
+    if setting.keys() >= {"THREADS", "EACH"}:
+        declared = [size for name, size in sizes.items() if name.startswith(".nv.shared.")]
+        assert max(declared) <= Shape(setting["THREADS"], setting["EACH"]).spare_bytes + RESERVED_SHARED_BYTES
+
+
+def section_sizes(cubin):
+    (start,), (each, count, of_names) = struct.unpack_from("Q", cubin, 40), struct.unpack_from("3H", cubin, 58)
+    headers = [struct.unpack_from("<I20xQQ", cubin, start + at * each) for at in range(count)]
+    names = cubin[headers[of_names][1] :]
+    return {names[name : names.index(0, name)].decode(): size for name, _, size in headers}
+
+
+def test_a_gpu_with_99_kb_of_shared_memory_gets_no_block_that_needs_more():
+    """An RTX 4090 or an L4 has that much. A block of 1024 threads and 8192 items needs 103 KB."""
+    small = type("Gpu", (), {"shared_bytes": 99 * 1024})()
+    for shapes in (in_cluster.SHAPES, ranges.SHAPES):
+        assert block.fitting(shapes, 4, small)[-1] == Shape(512, 8)
+    assert finish.fitting_shapes(4, small)[-1] == block.largest_shape(4, small) == Shape(512, 16)
 
 
 def test_a_compile_error_names_its_line(write):
@@ -47,7 +74,7 @@ def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch, re
         return [source_hash(f, (), salt="") for f in (radix_multi_block.radix_multi_block, sort_slice.sort_slice)]
 
     request.addfinalizer(hashing._digests.cache_clear)  # or later tests would hash the edited text
-    before, program = hashes(), bakeoff.variants.common.ordering.block.PROGRAM
+    before, program = hashes(), block.PROGRAM
     monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "int edited;"])
     assert [old == new for old, new in zip(before, hashes(), strict=True)] == [False, True]
 

@@ -221,6 +221,20 @@ def test_tf32_fails_unless_it_is_declared(k):
     assert passes(torch.matmul, tf32, a, b, precision="tf32").error_ulps > 1000
 
 
+def test_lost_precision_is_recognised_where_the_reference_loses_some_itself():
+    """cuDNN's convolutions round to TF32 by default. That widens the tolerance, and leaves few elements outside it."""
+
+    def convolution(x, weight):
+        return F.conv_transpose3d(x, weight, stride=2, padding=1)
+
+    def as_cudnn(*operands):
+        return convolution(*(x if x.dtype == torch.float64 else as_tf32(x * (1 + 2**-11.5)) for x in operands))
+
+    x, weight = torch.rand(4, 8, 10, 10, 10, device=DEVICE), normal(8, 8, 3, 3, 3)
+    message = fails(as_cudnn, lambda *operands: convolution(*map(as_tf32, operands)), x, weight)
+    assert message.endswith('it would pass with precision="tf32"')
+
+
 @pytest.mark.parametrize("clip", [lambda x: (x - 16).relu(), lambda x: x.clamp(1, 2)], ids=["relu", "clamp"])
 def test_lost_precision_is_recognised_where_most_results_are_clipped(clip):
     a, b = normal(64, 64), normal(64, 64)

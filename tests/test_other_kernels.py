@@ -13,6 +13,7 @@ from bakeoff.harness.cuda import CudaError
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
 from bakeoff.variants.sum import cooperative, short
+from tests import emulator
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported
 
 BASELINES = ("torch", "cub", "thrust", "contiguous_first")
@@ -73,7 +74,8 @@ TRAPS = {
         case("index_select", [1, 64], dim=0, indices=5),
         case("index_select", [140, 5003], indices=1500, layout="padded", dtype="float16"),
         case("index_select", [140, 3000], indices=9000, dtype="int64"),
-        case("index_select", [140, 70001], indices=20000, layout="padded"),
+        case("index_select", [20, 120_001], indices=32_000, layout="padded", dtype="float16"),
+        case("index_select", [70, 30_001], indices=32_000, layout="padded", dtype="int64"),
     ],
 }
 
@@ -128,7 +130,8 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
             for layout in ("contiguous", "permuted", "stepped")
         ),
         ([999, 13], 0, 100, "transposed"),
-        ([140, 5008], 1, 1500, "contiguous"),
+        *(([7, n], 1, count, layout) for n, count in [(1031, 2500), (5008, 1500)] for layout in ("offset:1", "padded")),
+        ([5, 3, 8208], 2, 9000, "permuted:1,0,2"),
         ([99, 65], 0, 300, "offset:1"),
     ]
     for shape, dim, count, layout in cases:
@@ -149,10 +152,11 @@ def test_the_sums_of_short_rows_for_large_inputs(dtype, gpu, monkeypatch):
     monkeypatch.setattr(short, "MANY_OUTPUTS", 0)
     monkeypatch.setattr(cooperative.cooperative, "_plans", {})
     for n, layout in itertools.product(
-        [2, 3, 8, 13, 27, 32, 63, 100, 300, 1025], ["contiguous", "offset:1", "padded:4"]
+        [2, 3, 4, 8, 9, 13, 27, 32, 63, 100, 300, 1025, 2047], ["contiguous", "offset:1", "padded:4"]
     ):
         check("cooperative", case("sum", [9001 // n, n], dtype=dtype, layout=layout, values="integers"), gpu)
-    check("cooperative", case("sum", [7, 16_411], dtype=dtype, values="integers"), gpu)
+    for shape, layout in itertools.product([[7, 16_411], [40, 4101], [2, 150_001]], ["offset:1", "padded:4"]):
+        check("cooperative", case("sum", shape, dtype=dtype, layout=layout, values="integers"), gpu)
     check("cooperative", case("sum", [301, 24, 3], dim=1, dtype=dtype, layout="offset:1", values="integers"), gpu)
     for shape in ([1100, 3], [1100, 40], [50, 300], [773, 3], [300, 33]):
         check("cooperative", case("sum", shape, dim=0, dtype=dtype, layout="padded:4", values="integers"), gpu)
@@ -182,3 +186,27 @@ def test_library_sorts(name):
         pytest.skip(reason)
     for shape in ([9, 100], [2, 50000], [400000]):
         check(name, case("sort", shape, values="ties", descending=len(shape) == 1), torch.device("cuda", 0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("kernel", "shape", "dim", "layout"),
+    [
+        ("sum_pairs", [1027, 2], 1, "contiguous"),
+        ("sum_triples", [4099, 3], 1, "contiguous"),
+        ("sum_rows_end_to_end", [999, 37], 1, "offset:3"),
+        ("sum_rows_in_vectors", [999, 37], 1, "padded:4"),
+        ("sum_long_rows", [3, 200_001], 1, "offset:1"),
+        ("sum_scalar_strips", [3, 301, 77], 1, "contiguous"),
+        ("sum_vector_strips", [3, 101, 1400], 1, "contiguous"),
+        ("sum_column_vectors", [5, 2**20], 0, "contiguous"),
+        ("sum_column_half_vectors", [4, 3, 2**16 + 4], 1, "contiguous"),
+        ("sum_vector_tiles", [70_001, 3], 0, "contiguous"),
+        ("sum_scalar_tiles", [9000, 70], 0, "contiguous"),
+    ],
+)
+def test_each_sum_kernel_is_reached_and_keeps_a_nan_to_its_own_row(kernel, shape, dim, layout, dtype, emulated):
+    emulator.journal()
+    for values in ("integers", "nan"):
+        check("cooperative", case("sum", shape, dim=dim, dtype=dtype, layout=layout, values=values), CPU)
+    assert kernel in " ".join(emulator.journal()).split()

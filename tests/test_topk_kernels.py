@@ -1,6 +1,7 @@
 """Every top-k of ours against the oracle. CUDA ones run in the emulator, and on a GPU where there is one."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -87,6 +88,24 @@ def test_cpu_variant_avoids_known_traps(name):
 def test_cpu_variant_on_every_pattern(name, dtype):
     cases = [*random_cases(dtype, 400_000), *random_cases(dtype, 400)]
     check_supported(name, cases, CPU, check)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize("name", ["fused_block[threads=512]", "one_read[chunk_kb=32]"])
+def test_a_bound_at_each_special_value(name, dtype, gpu):
+    """The filter compares with the bound, or with the next value after it. Ties make each special value the bound."""
+    info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    values = [info.min, -1, 0, 1, info.max]
+    if dtype.is_floating_point:
+        least = info.smallest_normal * info.eps
+        values = [-math.inf, info.min, -least, -0.0, 0.0, least, info.max, math.inf, math.nan]
+    values, generator = torch.tensor(values, dtype=dtype), torch.Generator().manual_seed(0)
+    for bound, largest in itertools.product(range(len(values)), [True, False]):
+        places = torch.arange(len(values))
+        weights = torch.where(places > bound if largest else places < bound, 1.0, 500.0)
+        x = values[torch.multinomial(weights, 30_003, replacement=True, generator=generator)]
+        arguments = x.to(gpu)[1:], 600, 0, largest, False
+        oracle(None, *arguments)(*REGISTRY.variants["topk", name].call(*arguments))
 
 
 @pytest.mark.parametrize("sorted", [True, False])

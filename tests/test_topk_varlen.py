@@ -17,6 +17,7 @@ from bakeoff.variants.topk_varlen.contract import oracle
 from tests.helpers import CPU, LAYOUTS, run
 
 OP = REGISTRY.ops["topk_varlen"]
+KERNELS = ["in_cluster", "fused_block[threads=1024]"]
 
 
 def call(name, *arguments):
@@ -41,12 +42,14 @@ def test_the_baseline(dtype):
     check_every_pattern("torch", dtype, CPU)
 
 
+@pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_kernel(dtype, gpu):
-    check_every_pattern("in_cluster", dtype, gpu)
+def test_the_kernels(name, dtype, gpu):
+    check_every_pattern(name, dtype, gpu)
 
 
-def test_nothing_is_read_past_a_length(emulated):
+@pytest.mark.parametrize("name", KERNELS)
+def test_nothing_is_read_past_a_length(name, emulated):
     """The row goes on into pages that cannot be read."""
     readable, n = 2**17, 2**16
     memory = mmap.mmap(-1, readable + 4 * n)
@@ -56,7 +59,7 @@ def test_nothing_is_read_past_a_length(emulated):
     for length, k in itertools.product([0, 3, 513, 4001, 32767], [8, 512]):
         x, lengths = floats[readable // 4 - length :][None, :n], torch.tensor([length])
         valid = torch.cat([x[:, :length], torch.zeros(1, 1)], 1)
-        oracle(None, valid, lengths, k)(call("in_cluster", x, lengths, k))
+        oracle(None, valid, lengths, k)(call(name, x, lengths, k))
 
 
 @pytest.mark.parametrize(

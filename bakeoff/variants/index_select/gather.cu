@@ -109,8 +109,59 @@ DEVICE void finish_copies() {
 #endif
 }
 
-// Where the indices touch nearly every cache line of dense, aligned rows, reading each row in order is quicker than
-// letting them fetch it piecemeal. A block streams a row through shared memory, `segment` elements at a time.
+// Where dense rows are short and their indices many, each element is wanted several times, and shared memory serves scattered
+// loads far quicker than the L1 cache. A block holds `rows_each` rows of a matrix, and serves `count_each` indices from them.
+KERNEL(1024) gather_from_shared(const Unit* x, Unit* out, Index index, i64 rows, i64 stride, u32 n, u32 count, u32 rows_each, u32 count_each) {
+  constexpr int EACH = 4;
+  constexpr u32 VECTOR = 16 / BYTES;
+  const u32 threads = blockDim.x, batches = divide_up(count, count_each);
+  const u32 begin = blockIdx.x % batches * count_each, end = least(count, begin + count_each);
+  const i64 first_row = i64(blockIdx.x / batches) * rows_each;
+  const u32 held = least<i64>(rows_each, rows - first_row);
+  x += first_row * stride, out += first_row * count;
+  // A row's copy starts as far past a 16-byte boundary as the row does, so that whole vectors can be copied.
+  const u32 pitch = n + (u32(stride) - n) % VECTOR;
+  Unit* copies = &shared_as<Unit>() + reinterpret_cast<u64>(x) / BYTES % VECTOR;
+
+  u64 chosen[EACH];
+  const auto fetch_indices = [&](u32 first) {
+#pragma unroll
+    for (int e = 0; e < EACH; e++) chosen[e] = index[least(first + e * threads, end - 1)];
+  };
+  fetch_indices(begin + threadIdx.x);
+  const u32 warps_each = most(threads / 32 / rows_each, 1u), lanes = 32 * warps_each, lane = threadIdx.x % lanes;
+#pragma unroll 1
+  for (u32 r = threadIdx.x / lanes; r < held; r += threads / lanes) {
+    const Unit* row = x + r * stride;
+    Unit* copy = copies + r * pitch;
+    const u32 head = least<u32>(-reinterpret_cast<u64>(row) / BYTES % VECTOR, n), vectors = (n - head) / VECTOR;
+#pragma unroll 1
+    for (u32 v = lane; v < vectors; v += lanes) start_copy(copy + head + v * VECTOR, row + head + v * VECTOR);
+    if (const u32 at = lane < head ? lane : lane + vectors * VECTOR; at < n) copy[at] = __ldg(row + at);
+  }
+  finish_copies();
+  __syncthreads();
+
+#pragma unroll 1
+  for (u32 first = begin + threadIdx.x; first < end; first += EACH * threads) {
+    u32 places[EACH];
+    u64 highest = 0;
+#pragma unroll
+    for (int e = 0; e < EACH; e++) places[e] = chosen[e], highest = most(highest, chosen[e]);
+    if (!in_range(highest, n)) return;
+    if (first + EACH * threads < end) fetch_indices(first + EACH * threads);
+    Unit* target = out + first;
+#pragma unroll 2
+    for (u32 r = 0; r < held; r++, target += count) {
+#pragma unroll
+      for (int e = 0; e < EACH; e++)
+        if (first + e * threads < end) target[e * threads] = copies[r * pitch + places[e]];
+    }
+  }
+}
+
+// The same for dense, aligned rows that are too long to hold: a block keeps its indices in registers, and streams a row
+// through shared memory, `segment` elements at a time.
 KERNEL(1024) gather_streamed(const Unit* x, Unit* out, Index index, Rows rows, u32 n, u32 count, u32 segment) {
   constexpr int EACH = BYTES <= 4 ? 16 : 8;
   constexpr u32 VECTOR = 16 / BYTES;

@@ -16,10 +16,10 @@ INDEX = cuda.Struct(data="pointer", step="int64")
 _THREADS = 256
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
-# With an index for every this many bytes, few cache lines are unwanted. A row of a few lines stays in the L1 cache.
-_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 32, 4096
-# The fewest indices that keep a block's threads busy, and the most that it holds in registers.
-_STREAMED_FROM, _BLOCK_INDICES = 1024, 16384
+# Streaming a row pays with an index for every this many bytes. A short row stays in the L1 cache anyway.
+_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 8, 8192
+# The most indices that a block holds in registers.
+_BLOCK_INDICES = 16384
 
 
 @variant("index_select", devices="cuda", dtypes=DType, accepts=["index_dtype", "index_layout"], unavailable=no_kernels)
@@ -44,6 +44,8 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         gather.with_dense_slices().by_slices()
     elif 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
         gather.by_slices()
+    elif gather.suits_shared():
+        gather.from_shared()
     elif is_large and gather.can_stream():
         gather.by_streaming()
     else:
@@ -89,16 +91,42 @@ class Gather:
         blocks = divide_up(self.count, _THREADS) * divide_up(self.rows.count, each)
         self._launch(kernel, blocks, self.rows.packed, self.rows.n, self.count)
 
+    def suits_shared(self) -> bool:
+        """Whether to copy whole rows to shared memory: dense ones that fit there, with few cache lines unwanted.
+
+        The thresholds here and in `from_shared` were fitted to 1,800 random shapes on an H100.
+        """
+        rows, count, room = self.rows, self.count, cuda.gpu_of(self.x).shared_bytes
+        row_bytes = rows.n * self.x.itemsize
+        is_matrix = rows.step == rows.inner == len(rows.sizes) == 1
+        # The L1 cache serves a row of a few lines just as well.
+        fits = rows.n >= 256 and 1024 <= row_bytes <= room - 4096
+        is_wanted = row_bytes <= count * (32 if 2 * row_bytes < room else 4)
+        return is_matrix and fits and is_wanted and 2 * count * rows.count > SMALL_OUTPUT and count < 2**31
+
+    def from_shared(self) -> None:
+        rows, count, itemsize = self.rows, self.count, self.x.itemsize
+        pitch = rows.n * itemsize + 32
+        threads = 1024 if pitch > 56_000 else 512 if pitch > 16_400 else 256
+        rows_each = power_of_two_from(max(min(64 * threads // pitch, 4, rows.count), 1) + 1) // 2
+        # Where the copies cost little beside a large output, more blocks keep the whole device busy until the end.
+        is_mostly_output = count * rows.count * itemsize > 2**24 and count > 4 * rows.n
+        blocks = cuda.gpu_of(self.x).multiprocessors * (4096 if is_mostly_output else 512) // threads
+        groups = divide_up(rows.count, rows_each)
+        count_each = 32 * divide_up(count, 32 * max(min(divide_up(blocks, groups), divide_up(count, 2 * threads)), 1))
+        sizes = rows.count, rows.strides[0], rows.n, count, rows_each, count_each
+        blocks = groups * divide_up(count, count_each)
+        self._launch("gather_from_shared", blocks, *sizes, threads=threads, shared=rows_each * pitch)
+
     def can_stream(self) -> bool:
-        """Whether to read whole rows: dense and aligned ones, enough to fill the device, with few lines unwanted."""
+        """Whether to stream whole rows: dense and aligned ones, enough to fill the device, with no line unwanted."""
         x, rows, count = self.x, self.rows, self.count
         aligned = x.alignment == 16 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
         row_bytes, batches = rows.n * x.itemsize, divide_up(count, _BLOCK_INDICES)
-        wanted = count >= _STREAMED_FROM and _CACHED_BYTES < row_bytes < count * _STREAMING_WITHIN_BYTES
         # Each batch of indices reads the row again.
-        pays = (batches <= 2 or row_bytes <= 4 * _BLOCK_INDICES) and count < 2**31
+        pays = batches <= 2 and _CACHED_BYTES < row_bytes < count * _STREAMING_WITHIN_BYTES // batches
         fills = 2 * rows.count * batches >= cuda.gpu_of(x).multiprocessors
-        return aligned and wanted and pays and fills and rows.step == rows.inner == 1
+        return aligned and pays and fills and rows.step == rows.inner == 1
 
     def by_streaming(self) -> None:
         rows, count, itemsize = self.rows, self.count, self.x.itemsize

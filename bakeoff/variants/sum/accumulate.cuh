@@ -1,4 +1,4 @@
-// One thread's running sums, with several loads in flight.
+// One thread's running sums, with several loads in flight, and their total over some lanes.
 #pragma once
 #include "../common/device/collectives.cuh"
 #include "../common/device/numbers.cuh"
@@ -6,11 +6,10 @@
 #include "../common/device/vectors.cuh"
 
 template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
-  if constexpr (N == 1) {
-    return {__ldg(at)};
-  } else {
-    return load_vector(at);
-  }
+  const auto words = __ldg(reinterpret_cast<const Word<N * sizeof(Bits)>*>(at));
+  Pack<Bits, N> pack;
+  memcpy(&pack, &words, sizeof pack);
+  return pack;
 }
 
 // Adds `count` packs, `stride` elements apart. Zero bits are zero in every dtype.
@@ -26,4 +25,10 @@ template <int IN_FLIGHT = 8, int N> DEVICE void accumulate(Sum (&sums)[N], const
       for (int e = 0; e < N; e++) sums[e] += widen(packs[u].at[e]);
     }
   }
+}
+
+// Over each aligned run of 2^lane_bits lanes.
+DEVICE Sum across_lanes(Sum sum, u32 lane_bits) {
+  for (u32 step = 1; step < 1u << lane_bits; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
+  return sum;
 }

@@ -7,7 +7,7 @@ from bakeoff.harness.core import variant
 from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
-from bakeoff.variants.sum import short
+from bakeoff.variants.sum import dense_rows, short
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
@@ -43,22 +43,20 @@ def cooperative(x: Buffer, dim: int) -> Buffer:
 def _sum_along(x: Buffer, out: Buffer, rows: Rows) -> None:
     """Rows whose elements are closer together than the rows are, as along the last dim."""
     n, row_bytes = rows.n, rows.n * x.itemsize
-    is_large = rows.step == 1 and rows.strides == (n,) and rows.count * row_bytes > SMALL_BYTES
-    # Such rows are best read as one flat run, since a few lanes for each would load too little at a time.
-    is_short = row_bytes <= 240 if x.itemsize == 2 else row_bytes <= 2048 and row_bytes % 128 > 0
-    if is_large and n == 2:
-        short.in_small_groups(x, out, rows._replace(inner=1))
-    elif (n < 16 and row_bytes < 56) or (is_large and row_bytes < 64 and x.itemsize == 2 and n % 8):
+    is_contiguous, is_large = rows.step == 1 and rows.strides == (n,), rows.count * row_bytes > 4 * SMALL_BYTES
+    is_tiny = n < 16 and row_bytes < 56
+    if is_contiguous and n in (2, 3) and x.alignment == 16:
+        dense_rows.of_few_columns(x, out, rows)
+    elif is_contiguous and 16 <= row_bytes <= 8192 and (is_large or not is_tiny):
+        dense_rows.end_to_end(x, out, rows)
+    elif is_tiny:
         short.in_columns(x, out, rows)
-    elif is_large and is_short:
-        short.in_small_groups(x, out, rows._replace(inner=1))
-    elif row_bytes <= 4096 or (rows.count >= 2048 and row_bytes < 32768):
+    elif rows.step == 1 and row_bytes > (8192 if rows.count >= short.FEW_ROWS else 2048):
+        dense_rows.in_blocks(x, out, rows)
+    elif row_bytes <= 4096 or (rows.count >= short.FEW_ROWS and row_bytes < 32768):
         short.along_rows(x, out, rows)
     else:
-        # Where every multiprocessor has rows of its own, a small block has less to add up at the end of each.
-        is_crowded = rows.count > cuda.gpu_of(x).multiprocessors and rows.step == 1
-        threads = _THREADS if not is_crowded else 256 if row_bytes >= 2**16 and rows.count < 1500 else 128
-        _sum_tiles(x, out, rows, in_vectors=rows.step == 1, most_threads=threads)
+        _sum_tiles(x, out, rows, in_vectors=False)
 
 
 def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
@@ -68,10 +66,19 @@ def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
     is_dense = rows.step == rows.inner == width and rows.strides == (1, n * width)
     if is_dense and not is_small and line_bytes < 32 and 128 <= n * line_bytes <= short.TILE_BYTES // 4:
         return short.in_small_groups(x, out, rows)
+    # The most bytes of a line that one aligned load can take.
+    pack_bytes = math.gcd(line_bytes, _alignment(x, rows)) if rows.strides[0] == 1 else x.itemsize
+    output_bytes = rows.count * x.itemsize
+    if rows.strides[0] == 1 and line_bytes >= (32 if is_small else 64) and n > (16 if output_bytes <= 2**16 else 32):
+        in_vectors = pack_bytes == 16 and output_bytes >= 2**13
+        if strips := short.choose_strips(rows, x.itemsize, in_vectors, cuda.gpu_of(x).multiprocessors):
+            return short.in_strips(x, out, rows, in_vectors, *strips)
     if n <= 32 or (n <= 1024 and rows.count * min(x.itemsize, 4) >= 512 * n):
-        has_whole_vectors = rows.strides[0] == 1 and line_bytes % 16 == 0 and _is_aligned(x, rows)
-        fills_the_device = rows.count * x.itemsize >= 4 * short.MANY_OUTPUTS
-        return (short.in_column_vectors if has_whole_vectors and fills_the_device else short.in_columns)(x, out, rows)
+        if pack_bytes == 16 and output_bytes >= 4 * short.MANY_OUTPUTS:
+            return short.in_column_packs(x, out, rows, 16)
+        if pack_bytes >= 8 > x.itemsize and rows.count >= short.MANY_OUTPUTS // 2:
+            return short.in_column_packs(x, out, rows, 8)
+        return short.in_columns(x, out, rows)
     if n <= 1024 and width <= (40 if rows.count <= short.FEW_ROWS else 16):
         return short.along_rows(x, out, rows)
     # A tile of vectors ends with a line, which wastes too much of a short one with a gap after it.
@@ -80,13 +87,14 @@ def _sum_side_by_side(x: Buffer, out: Buffer, rows: Rows) -> None:
     return _sum_tiles(x, out, rows, in_vectors, most_threads=128 if rows.count >= n and not is_small else _THREADS)
 
 
-def _is_aligned(x: Buffer, rows: Rows) -> bool:
-    return x.alignment == 16 and math.gcd(rows.step, *rows.strides[1:]) * x.itemsize % 16 == 0
+def _alignment(x: Buffer, rows: Rows) -> int:
+    """The bytes, up to 16, to which the start of every line is aligned."""
+    return math.gcd(x.alignment, math.gcd(rows.step, *rows.strides[1:]) * x.itemsize)
 
 
 def _sum_tiles(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, most_threads: int = _THREADS) -> None:
     """Only vectors need neighbouring outputs to be neighbours in `x`."""
-    module, aligned = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), _is_aligned(x, rows)
+    module, aligned = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), _alignment(x, rows) == 16
     vector = 16 // x.itemsize if in_vectors else 1
     width = 1 if not rows.side_by_side else rows.sizes[0] if in_vectors else rows.count
     flat = in_vectors and rows.step == width <= _WIDEST_FLAT
@@ -95,7 +103,7 @@ def _sum_tiles(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, most_thread
         # A pass must hold whole vectors and whole lines. The lead may spill into one more.
         unit = width // math.gcd(width, vector)
         wanted = power_of_two_from(divide_up(rows.n * width, vector * _FEWEST_PASSES))
-        threads = min(max(wanted, power_of_two_from(width), 32), most_threads if width == 1 else _THREADS)
+        threads = min(max(wanted, power_of_two_from(width), 32), _THREADS)
         tile_width, across, down = width, threads // unit * unit, 1
         passes = divide_up(rows.n * width + (0 if aligned else vector - 1), across * vector)
     else:

@@ -1,25 +1,22 @@
-// Sums that a thread, or part of a warp, takes by itself.
+// Sums that a thread, part of a warp or a block takes by itself, with no staging.
 #include "accumulate.cuh"
 
 constexpr u32 THREADS = 256;
 
-// Over each aligned run of 2^lane_bits lanes.
-DEVICE Sum across_lanes(Sum sum, u32 lane_bits) {
-  for (u32 step = 1; step < 1u << lane_bits; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-  return sum;
+// Rows that lie side by side, in aligned packs of N: a thread makes a pack of outputs.
+template <int N> DEVICE void sum_column_packs(const Bits* x, Result* out, const Rows& rows, i64 n) {
+  const i64 output = (i64(blockIdx.x) * THREADS + threadIdx.x) * N;
+  if (output >= rows.count) return;
+  Sum sums[N] = {};
+  accumulate(sums, x + rows.offset(output), rows.step, n);
+  Pack<Result, N> results;
+#pragma unroll
+  for (int e = 0; e < N; e++) results.at[e] = narrow(sums[e]);
+  *reinterpret_cast<Pack<Result, N>*>(out + output) = results;
 }
 
-// Rows that lie side by side, in whole vectors: a thread makes a vector of outputs.
-KERNEL(THREADS) sum_column_vectors(const Bits* x, Result* out, Rows rows, i64 n) {
-  const i64 output = (i64(blockIdx.x) * THREADS + threadIdx.x) * VECTOR;
-  if (output >= rows.count) return;
-  Sum sums[VECTOR] = {};
-  accumulate(sums, x + rows.offset(output), rows.step, n);
-  Pack<Result, VECTOR> results;
-#pragma unroll
-  for (int e = 0; e < VECTOR; e++) results.at[e] = narrow(sums[e]);
-  *reinterpret_cast<Pack<Result, VECTOR>*>(out + output) = results;
-}
+KERNEL(THREADS) sum_column_vectors(const Bits* x, Result* out, Rows rows, i64 n) { sum_column_packs<VECTOR>(x, out, rows, n); }
+KERNEL(THREADS) sum_column_half_vectors(const Bits* x, Result* out, Rows rows, i64 n) { sum_column_packs<VECTOR / 2>(x, out, rows, n); }
 
 // Any layout. A thread has 16 loads in flight, shared among its outputs.
 template <int OUTPUTS> DEVICE void sum_columns(const Bits* x, Result* out, const Rows& rows, u32 n) {
@@ -49,6 +46,33 @@ template <int OUTPUTS> DEVICE void sum_columns(const Bits* x, Result* out, const
 KERNEL(THREADS) sum_one_column(const Bits* x, Result* out, Rows rows, u32 n) { sum_columns<1>(x, out, rows, n); }
 KERNEL(THREADS) sum_four_columns(const Bits* x, Result* out, Rows rows, u32 n) { sum_columns<4>(x, out, rows, n); }
 
+// Rows that lie side by side, enough of them to fill the device. A block takes a strip that is 2^across_bits packs of N
+// outputs wide, and its threads share the lines.
+template <int N, int MOST_THREADS> DEVICE void sum_strip(const Bits* x, Result* out, const Rows& rows, u32 n, u32 across_bits) {
+  __shared__ Pack<Sum, N> partial[MOST_THREADS];
+  const u32 columns = N << across_bits, line = threadIdx.x >> across_bits, down = blockDim.x >> across_bits;
+  const i64 first = i64(blockIdx.x) * columns, output = first + (threadIdx.x * N & (columns - 1));
+  Pack<Sum, N> sums{};
+  if (output < rows.count)
+    accumulate<N == 1 ? 16 : 8>(sums.at, x + rows.offset(output) + line * rows.step, down * rows.step, (n + down - 1 - line) >> (31 - __clz(down)));
+  partial[threadIdx.x] = sums;
+  __syncthreads();
+  if (threadIdx.x >= columns || first + threadIdx.x >= rows.count) return;
+  const Sum* cells = partial[0].at + threadIdx.x;
+  Sum sum = 0;
+#pragma unroll 8
+  for (u32 i = 0; i < down; i++) sum += cells[i * columns];
+  out[first + threadIdx.x] = narrow(sum);
+}
+
+KERNEL(512, 2) sum_vector_strips(const Bits* x, Result* out, Rows rows, u32 n, u32 across_bits) {
+  sum_strip<VECTOR, 512>(x, out, rows, n, across_bits);
+}
+
+KERNEL(1024) sum_scalar_strips(const Bits* x, Result* out, Rows rows, u32 n, u32 across_bits) {
+  sum_strip<1, 1024>(x, out, rows, n, across_bits);
+}
+
 // 2^lane_bits lanes run along each row, N elements at a time.
 template <int N, int IN_FLIGHT = 8>
 DEVICE void sum_rows(const Bits* x, Result* out, const Rows& rows, u32 n, u32 lane_bits) {
@@ -69,7 +93,7 @@ DEVICE void sum_rows(const Bits* x, Result* out, const Rows& rows, u32 n, u32 la
   if (lane == 0 && row < rows.count) out[row] = narrow(sum);
 }
 
-KERNEL(THREADS) sum_dense_rows(const Bits* x, Result* out, Rows rows, u32 n, u32 lane_bits) {
+KERNEL(THREADS) sum_rows_in_vectors(const Bits* x, Result* out, Rows rows, u32 n, u32 lane_bits) {
   sum_rows<VECTOR>(x, out, rows, n, lane_bits);
 }
 
@@ -106,7 +130,7 @@ KERNEL(THREADS) sum_small_groups(const Bits* x, Result* out, i64 groups, u32 n, 
 
   const u32 lanes = 1u << lane_bits, lane = threadIdx.x & (lanes - 1);
   for (u32 done = 0; done < outputs; done += THREADS >> lane_bits) {
-    const u32 output = done + (threadIdx.x >> lane_bits), group = width == 1 ? output : output / width;
+    const u32 output = done + (threadIdx.x >> lane_bits), group = output / width;
     const Bits* column = elements + group * (n - 1) * width + output;
     Sum sum = 0;
 #pragma unroll 4

@@ -3,9 +3,8 @@
 #include "../common/device/numbers.cuh"
 #include "../common/device/task.cuh"
 
-// A warp tests a batch of 2 KB: each lane has four vectors in flight, and gets a bit for each element.
-constexpr int BATCH_VECTORS = 4;
-constexpr u32 BATCH = 32 * BATCH_VECTORS * VECTOR;
+// A warp tests a batch at a time: each lane has some vectors in flight, and gets a bit of one word for each element.
+constexpr int BATCH_VECTORS = 4, DEEP_BATCH_VECTORS = least(8, 32 / VECTOR);
 constexpr int SCALAR_BATCH_ROUNDS = 8;
 
 struct Filter {
@@ -13,14 +12,16 @@ struct Filter {
   Item bound;  // its key lies within the range of real items' keys, so that it stands for a value
 
   // Calls append(hits, index_of) in all lanes of a warp that has any. Bit b of hits stands for index_of(b).
-  template <class Append> DEVICE void scan(u32 begin, u32 end, Append append) const {
+  // Deep batches suit a range that has several of them for each warp.
+  template <class Append> DEVICE void scan(u32 begin, u32 end, bool deep, Append append) const {
     u32 body = end, tail = end;
-    if (row.step == 1) {
-      body = begin + least(row.unaligned(begin), end - begin);
+    if (row.step == 1 && end - begin >= 32 * VECTOR * (deep ? DEEP_BATCH_VECTORS : BATCH_VECTORS) + row.unaligned(begin)) {
+      body = begin + row.unaligned(begin);
       tail = body + (end - body) / VECTOR * VECTOR;
-      scan_vectors(body, tail, append);
+      if (deep && DEEP_BATCH_VECTORS > BATCH_VECTORS) scan_vectors<DEEP_BATCH_VECTORS>(body, tail, append);
+      else scan_vectors<BATCH_VECTORS>(body, tail, append);
     }
-    // What is left: the whole of a strided row, or the few elements at a dense one's ends.
+    // What is left: the whole of a strided or short range, or the few elements at a dense one's ends.
     const u32 head = body - begin, left = head + (end - tail), warps = blockDim.x / 32;
     for (u64 first = (warps - 1 - warp_id()) * 32 * SCALAR_BATCH_ROUNDS; first < left; first += blockDim.x * SCALAR_BATCH_ROUNDS) {
       const u32 own = first + lane_id();
@@ -38,37 +39,42 @@ struct Filter {
   DEVICE bool passes(Bits bits, u32 index) const { return !(bound < row.item(bits, index)); }
 
  private:
-  template <class Append> DEVICE void scan_vectors(u32 begin, u32 end, Append append) const {
-    const Key bound_key = bound.key() ^ row.flip;
-    const Sum limit = widen(from_key(bound_key));
-    for (u64 wide_first = begin + u64(warp_id()) * BATCH; wide_first < end; wide_first += blockDim.x / 32 * BATCH) {
-      const u32 first = wide_first, own = first + lane_id() * VECTOR;
-      const auto index_of = [&](u32 b) { return own + b / VECTOR * 32 * VECTOR + b % VECTOR; };
-      Vector loaded[BATCH_VECTORS];
-      u32 present = 0;
-#pragma unroll
-      for (int v = 0; v < BATCH_VECTORS; v++) {
-        const bool inside = index_of(v * VECTOR) < end;
-        loaded[v] = inside ? load_vector(row.x + index_of(v * VECTOR)) : Vector{};
-        present |= inside ? ((1u << VECTOR) - 1) << v * VECTOR : 0;
-      }
-      const auto test = [&](auto passing) {
-        u32 hits = 0;
-#pragma unroll
-        for (int b = 0; b < BATCH_VECTORS * VECTOR; b++)
-          if (passing(loaded[b / VECTOR].at[b % VECTOR], b)) hits |= 1u << b;
-        return hits & present;
-      };
+  // Shifts a mask up, and sets its lowest bit if `x` lies below the value with this key. A NaN lies below nothing.
+  static DEVICE u32 mark_if_below(u32 mask, Bits x, Key threshold) {
+#ifdef __CUDA_ARCH__
+    // The sign of a difference takes one integer instruction, and a comparison two or three. On a GPU every NaN sum is positive.
+    if constexpr (IS_FLOAT && !WIDE)
+      return __funnelshift_l(__float_as_uint(__fadd_rn(widen(x), __fsub_rn(0, widen(from_key(threshold))))), mask, 1);
+#endif
+    return mask << 1 | (IS_FLOAT ? widen(x) < widen(from_key(threshold)) : to_key(x) < threshold);
+  }
 
-      // One floating-point comparison does, unless the bound is NaN or its index falls in this batch.
-      u32 hits;
-      const bool ties_pass = first <= bound.index();
-      if (!IS_FLOAT || limit != limit || (ties_pass && bound.index() - first < BATCH))
-        hits = test([&](Bits x, u32 b) { return passes(x, index_of(b)); });
-      else if (row.flip && ties_pass) hits = test([&](Bits x, u32) { return !(widen(x) < limit); });
-      else if (row.flip) hits = test([&](Bits x, u32) { return !(widen(x) <= limit); });
-      else if (ties_pass) hits = test([&](Bits x, u32) { return widen(x) <= limit; });
-      else hits = test([&](Bits x, u32) { return widen(x) < limit; });
+  // There is at least one whole batch. The last one ends at `end`, and so may overlap the one before.
+  template <int VECTORS, class Append> DEVICE void scan_vectors(u32 begin, u32 end, Append append) const {
+    constexpr int LANE_BATCH = VECTORS * VECTOR;
+    constexpr u32 BATCH = 32 * LANE_BATCH;
+    const Key bound_key = bound.key() ^ row.flip;
+    const bool has_next_value = bound_key < (IS_FLOAT ? SIGN + DTYPE::INFINITE : LAST_KEY);
+    for (u32 fresh = begin + warp_id() * BATCH; fresh < end; fresh += blockDim.x / 32 * BATCH) {
+      const u32 first = least(fresh, end - BATCH), own = first + lane_id() * VECTOR;
+      const auto index_of = [&](u32 b) { return own + b / VECTOR * 32 * VECTOR + b % VECTOR; };
+      Vector loaded[VECTORS];
+#pragma unroll
+      for (int v = 0; v < VECTORS; v++) loaded[v] = load_vector(row.x + own + v * 32 * VECTOR);
+
+      // Unless the bound's index falls in this batch, its ties all pass or all fail, and the values alone decide.
+      u32 hits = 0;
+      if (has_next_value && bound.index() - first >= BATCH) {
+        const bool ties_pass = first <= bound.index(), larger_pass = row.flip;
+        const Key threshold = bound_key + (ties_pass != larger_pass);
+#pragma unroll
+        for (int b = LANE_BATCH - 1; b >= 0; b--) hits = mark_if_below(hits, loaded[b / VECTOR].at[b % VECTOR], threshold);
+        if (larger_pass) hits ^= ~0u >> (32 - LANE_BATCH);
+      } else {
+#pragma unroll
+        for (int b = 0; b < LANE_BATCH; b++) hits |= u32(passes(loaded[b / VECTOR].at[b % VECTOR], index_of(b))) << b;
+      }
+      if (own < fresh) hits &= ~u64(0) << divide_up(fresh - own, 32 * VECTOR) * VECTOR;
       if (__any_sync(ALL_LANES, hits)) append(hits, index_of);
     }
   }

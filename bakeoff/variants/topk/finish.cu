@@ -6,10 +6,19 @@
 #include "finish.cuh"
 
 constexpr int SAMPLES_EACH = 4;
+// A row this short is quicker to select from whole than to sample first.
+constexpr u32 WHOLE_UP_TO = 2048;
 
 struct Sampling {
   u32 count;  // 0 to keep the whole row
   u32 rank, slack;
+
+  // Samples that lie as far apart leave as many survivors, whatever the row's length. So the rank stays.
+  DEVICE Sampling of_shorter_row(u32 n, u32 longest) const {
+    const u32 fewer = divide(u64(count) * n, longest);
+    const bool is_kept_whole = n <= CAPACITY && (n <= WHOLE_UP_TO || fewer <= 2 * (rank + slack + 1));
+    return {is_kept_whole ? 0 : fewer, rank, slack};
+  }
 };
 
 // Leaves the survivors' indices in `indices`, if they fit, and returns their number.
@@ -25,7 +34,8 @@ DEVICE u32 find_survivors(Select<THREADS>& select, const Row& row, Sampling samp
   Lists{}.load(samples, row, 0, n, [&](int e) { return picked[e]; });
   const Item bound = select.bound(each_held<THREADS>(samples, sampling.count), sampling.count, sampling.rank, sampling.slack);
 
-  Filter{row, bound}.scan(0, n, [&](u32 hits, auto index_of) {
+  const bool deep = THREADS >= 512 && n >= THREADS * 96 / sizeof(Bits);
+  Filter{row, bound}.scan(0, n, deep, [&](u32 hits, auto index_of) {
     const Room room(hits, [&](u32 total) { return atomicAdd(&found, total); });
     if (room.start + room.total <= CAPACITY) room.fill(hits, [&](u32 place, u32 b) { indices[place] = index_of(b); });
   });
@@ -38,6 +48,10 @@ KERNEL(THREADS, 1024 / THREADS) finish_rows(Task task, Lists lists, Sampling sam
   const Row row = task.row(blockIdx.x);
   const u32 k = task.k;
   u32* indices = reinterpret_cast<u32*>(listed());
+  if constexpr (RAGGED) {
+    if (row.n <= k) return row.emit_all(k);
+    sampling = sampling.of_shorter_row(row.n, task.n), lists.length = row.n;
+  }
   await_previous_kernel();
 
   // Take the survivors into registers.

@@ -8,18 +8,25 @@ from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 
 SAMPLES_EACH = 4
-SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(1024, 4), Shape(512, 16), Shape(1024, 16)]
+SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(512, 16), *(Shape(1024, each) for each in (4, 8, 16))]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
 SAMPLING = cuda.Struct(count="uint32", rank="uint32", slack="uint32")
+
+# The number of samples, the rank of the one that becomes the bound, and the slack of that rank.
+Sampling = tuple[int, int, int]
+NO_SAMPLING = (0, 0, 0)
 
 
 @cache
 def fitting_shapes(itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
-    return block.fitting(SHAPES, itemsize, gpu)
+    """In the order of their threads. The last one has the most room."""
+    shapes = block.fitting(SHAPES, itemsize, gpu)
+    last = max(range(len(shapes)), key=lambda at: (shapes[at].capacity, at))
+    return shapes[: last + 1]
 
 
-def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: tuple[int, int, int] = (0, 0, 0)) -> None:
-    """`sampling` is (samples, rank, slack), where the block is to find the survivors itself."""
+def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: Sampling = NO_SAMPLING) -> None:
+    """With `sampling`, the block finds the survivors itself."""
     task.load(PROGRAM, **shape.defines).launch(
         "finish_rows",
         task.rows.count,

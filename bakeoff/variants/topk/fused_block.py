@@ -1,6 +1,8 @@
 """Medium rows in one launch: a block for each row samples it, reads it once, selects and sorts."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
 
 from bakeoff.harness import cuda
 from bakeoff.harness.core import Case, variant
@@ -8,17 +10,21 @@ from bakeoff.harness.plans import Buffer, planned
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Lists, Outputs, Task, no_kernels
 from bakeoff.variants.topk import finish
+from bakeoff.variants.topk.finish import Sampling
 from bakeoff.variants.topk.sampling import RISK, estimate
 
+# The least that a block has. More threads finish one row sooner, and many rows later.
+PARAMS = {"threads": [128, 512, 1024]}
 # A row that falls back holds up only its own block. Among this many rows that does not show, so each may take a
 # higher risk, for fewer survivors.
 _MANY_ROWS, _ROW_RISK = 8192, 2e-3
-# A sample costs about as much as this many survivors: both are a scattered load and a place in a histogram.
-_SAMPLE_COST = 1.0
+# A sample costs about as much as a survivor: both are a scattered load and a place in a histogram. In that unit, these
+# are the costs of a block's room for one item, and of an element of a row that is kept whole.
+_ROOM_COST, _WHOLE_ROW_COST = 0.25, 0.5
 # A row this short is quicker to select from whole than to sample first.
-_WHOLE_BELOW = 2048
+_WHOLE_UP_TO = 2048
 
-_Block = tuple[Shape, tuple[int, int, int]]
+_Block = tuple[Shape, Sampling]
 
 
 @lru_cache(maxsize=4096)
@@ -29,19 +35,24 @@ def choose_block(n: int, k: int, rows: int, shapes: tuple[Shape, ...], threads: 
 
 
 def _smallest_block(n: int, k: int, risk: float, shapes: tuple[Shape, ...], threads: int) -> _Block | None:
-    """The smallest block, of at least `threads`, that holds the survivors, and its sample."""
-    for shape in (shape for shape in shapes if shape.threads >= min(threads, shapes[-1].threads)):
-        if n <= min(shape.capacity, _WHOLE_BELOW):
-            return shape, (0, 0, 0)
-        sizes = [2**power for power in range(7, 13) if 2**power <= min(finish.SAMPLES_EACH * shape.threads, n // 4)]
-        estimates = (estimate(n, k, samples, risk) for samples in sizes)
-        fitting = [found for found in estimates if found and found.most <= shape.capacity]
-        best = min(fitting, key=lambda found: _SAMPLE_COST * found.samples + found.likely, default=None)
-        if n <= shape.capacity and (best is None or best.samples + 2 * best.likely > n):
-            return shape, (0, 0, 0)
-        if best is not None:
-            return shape, (best.samples, best.rank, best.slack)
+    """The cheapest of the blocks that hold the survivors and have the fewest threads, from `threads` on."""
+    wide_enough = (shape for shape in shapes if shape.threads >= min(threads, shapes[-1].threads))
+    for _, alike in groupby(wide_enough, key=lambda shape: shape.threads):
+        if costs := {(shape, sampling): cost for shape in alike for sampling, cost in _samplings(n, k, risk, shape)}:
+            return min(costs, key=costs.__getitem__)
     return None
+
+
+def _samplings(n: int, k: int, risk: float, shape: Shape) -> Iterator[tuple[Sampling, float]]:
+    """Each way to find survivors that fit in this block, with its cost."""
+    room_cost = _ROOM_COST * shape.capacity
+    if n <= shape.capacity:
+        yield finish.NO_SAMPLING, room_cost + _WHOLE_ROW_COST * n
+    if n > min(shape.capacity, _WHOLE_UP_TO):
+        for samples in (2**power for power in range(7, 13)):
+            fits = samples <= min(finish.SAMPLES_EACH * shape.threads, n // 4)
+            if fits and (found := estimate(n, k, samples, risk)) and found.most <= shape.capacity:
+                yield (samples, found.rank, found.slack), room_cost + samples + found.likely
 
 
 def reach(capacity: int) -> list[tuple[int, int]]:
@@ -50,27 +61,24 @@ def reach(capacity: int) -> list[tuple[int, int]]:
     return [*((capacity * sixteenths // 16, capacity**2 // by) for sixteenths, by in shares), (capacity, capacity)]
 
 
-def _supports(case: Case) -> bool:
+def supports(case: Case) -> bool:
     capacity = finish.fitting_shapes(case.dtype.itemsize, cuda.current_gpu())[-1].capacity
     k = next((k for k, n in reversed(reach(capacity)) if case.n <= n), None)
     return k is not None and case.k <= k and case.rows <= MAX_BLOCKS
 
 
-@variant(
-    "topk",
-    devices="cuda",
-    dtypes=DTYPES,
-    unavailable=no_kernels,
-    supports=_supports,
-    params={"threads": [128, 512, 1024]},
-)
+def launch(task: Task, sorted: bool, threads: int) -> None:
+    shapes = finish.fitting_shapes(task.x.itemsize, task.gpu)
+    chosen = choose_block(task.n, task.k, task.rows.count, shapes, threads)
+    if chosen is None:
+        raise ValueError(f"the survivors for k = {task.k} of n = {task.n} do not fit in a block")
+    finish.launch(task, chosen[0], Lists(task.n), sorted, chosen[1])
+
+
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=supports, params=PARAMS)
 @planned
 def fused_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, threads: int) -> Outputs:
-    """`threads` is the least that a block has. More of them finish one row sooner, and many rows later."""
     task = Task(x, dim, k, largest)
     if not task.is_empty:
-        chosen = choose_block(task.n, k, task.rows.count, finish.fitting_shapes(x.itemsize, task.gpu), threads)
-        if chosen is None:
-            raise ValueError(f"the survivors for k = {k} of n = {task.n} do not fit in a block")
-        finish.launch(task, chosen[0], Lists(task.n), sorted, chosen[1])
+        launch(task, sorted, threads)
     return task.outputs

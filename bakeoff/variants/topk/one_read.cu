@@ -72,7 +72,7 @@ KERNEL(READERS, 6) filter_rows(Task task, Plan plan, u32 chunk) {
     warm(row.x + begin + threadIdx.x * (128 / sizeof(Bits)));
   await_previous_kernel();
 
-  Filter{row, plan.bounds[number]}.scan(begin, end, [&](u32 hits, auto index_of) {
+  Filter{row, plan.bounds[number]}.scan(begin, end, false, [&](u32 hits, auto index_of) {
     Room room(hits, [&](u32 total) { return atomicAdd(&reserved, total); });
     if (room.start + room.total <= STAGED) {
       if (lane_id() == 0) atomicAdd(&staged, room.total);

@@ -1,4 +1,6 @@
-"""The CUDA top-k for few rows, compiled to follow each row's length."""
+"""Two of the CUDA top-k kernels, compiled to follow each row's length."""
+
+from functools import partial
 
 import torch
 
@@ -9,7 +11,7 @@ from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import rows_of
 from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
-from bakeoff.variants.topk import in_cluster
+from bakeoff.variants.topk import fused_block, in_cluster
 from bakeoff.variants.topk_varlen.contract import NAME
 
 RAGGED_TASK = cuda.Struct(task=TASK, lengths="pointer", lengths_step="int64")
@@ -52,5 +54,15 @@ def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
     return task.indices
 
 
+@planned
+def by_block(x: Buffer, lengths: Buffer, k: int, threads: int) -> Buffer:
+    task = RaggedTask(x, lengths, k)
+    if not task.is_empty:
+        fused_block.launch(task, False, threads)
+    return task.indices
+
+
 def register() -> None:
-    variant(NAME, name="in_cluster", devices="cuda", unavailable=no_kernels, supports=in_cluster.supports)(by_cluster)
+    on_a_gpu = partial(variant, NAME, devices="cuda", unavailable=no_kernels)
+    on_a_gpu(name="in_cluster", supports=in_cluster.supports)(by_cluster)
+    on_a_gpu(name="fused_block", supports=fused_block.supports, params=fused_block.PARAMS)(by_block)

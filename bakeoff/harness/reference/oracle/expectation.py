@@ -59,7 +59,7 @@ class Expectation:
             if not wrong:
                 return self._accuracy(tolerances, compared)
         first = wrong[0]
-        hint = self._hint(outputs, held_to, tolerances[first], outputs[first])
+        hint = self._hint(outputs, held_to, first, tolerances[first])
         details = "; ".join([tolerances[first].describe_worst(outputs[first]), *self._doubts()])
         raise WrongResult(f"{self._names[first]} is outside its tolerance: {details}{hint}")
 
@@ -130,17 +130,27 @@ class Expectation:
         # A kernel may lose bits to underflow, but may not go on to divide by zero.
         return {i: error.nan_to_num_(0, 0) for i, error in errors.items()} if recipe.underflows else errors
 
-    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, missed: Tolerance, wrong: torch.Tensor) -> str:
+    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, wrong: int, missed: Tolerance) -> str:
         """Names the finest of the lower precisions that explains the errors, and says if there is a doubt."""
         for name in LOWER_PRECISIONS.get(held_to.dtype, ()):
             lower = Precision.of(self._inputs, self._own, name)
             if lower.stored > held_to.stored and (accepting := self._accepting(outputs, lower)):
                 if not all(tolerance.is_telling for tolerance in accepting):
                     return f'; precision="{name}" would accept it, but would accept zeros too'
-                if not missed.is_widespread(wrong):
+                if not (missed.is_widespread(outputs[wrong]) or self._is_hidden(outputs[wrong], wrong, held_to)):
                     return f'; precision="{name}" would accept it, but rounding would show in more elements'
                 return f'; it would pass with precision="{name}"'
         return ""
+
+    def _is_hidden(self, output: torch.Tensor, position: int, held_to: Precision) -> bool:
+        """Whether the output lost precision nearly everywhere, which does not show since the reference did so too.
+
+        cuDNN's convolutions use TF32 by default, and their errors widen the tolerance.
+        """
+        if (noise := self._errors(held_to, STAGES[0][0]).get(position)) is None:
+            return False
+        by_noise_alone = Tolerance(self._truths[position], noise, held_to, self._names[position] in self._gradients)
+        return all(4 * by_noise_alone.compare(one).outside >= one.numel() for one in (self._own[position], output))
 
     def _accepting(self, outputs: Sequence[torch.Tensor], precision: Precision) -> list[Tolerance]:
         """The tolerances of the first stage that the outputs pass. There are none if their errors are too large."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from bakeoff.harness import cuda
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype, item_bytes
 
-# Shared memory that a kernel may declare besides the sort's own.
-_SPARE_BYTES = 12 * 1024
+# Shared memory that a kernel may declare besides the sort's own: a fixed part, and a select's bins for each thread.
+_SPARE_BYTES, _SPARE_BYTES_EACH = 4096, 16
 
 
 class Shape(NamedTuple):
@@ -28,6 +28,10 @@ class Shape(NamedTuple):
         bins = max(self.capacity // 8, 512, self.threads)
         return self.capacity * (item_bytes(itemsize) + 2) + 4 * bins + 1024
 
+    @property
+    def spare_bytes(self) -> int:
+        return _SPARE_BYTES + _SPARE_BYTES_EACH * self.threads
+
 
 SHAPES = [Shape(256, 4), Shape(256, 8), Shape(512, 8), Shape(512, 16), Shape(1024, 16)]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
@@ -35,7 +39,7 @@ PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for 
 
 @cache
 def largest_shape(itemsize: int, gpu: cuda.Gpu) -> Shape:
-    return [shape for shape in SHAPES if shape.block_sort_bytes(itemsize) + _SPARE_BYTES <= gpu.shared_bytes][-1]
+    return fitting(SHAPES, itemsize, gpu)[-1]
 
 
 def longest(itemsize: int, gpu: cuda.Gpu) -> int:
@@ -43,9 +47,8 @@ def longest(itemsize: int, gpu: cuda.Gpu) -> int:
 
 
 def fitting(shapes: list[Shape], itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
-    """The shapes whose items fit in this GPU's shared memory."""
-    most = longest(itemsize, gpu)
-    return tuple(shape for shape in shapes if shape.capacity <= most)
+    """The shapes whose blocks fit in this GPU's shared memory."""
+    return tuple(shape for shape in shapes if shape.block_sort_bytes(itemsize) + shape.spare_bytes <= gpu.shared_bytes)
 
 
 def order(task: Task, lists: Lists) -> None:
