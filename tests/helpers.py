@@ -2,13 +2,15 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from click.testing import CliRunner
 
 import bakeoff.variants  # noqa: F401 - registers the built-in ops
+from bakeoff.cli import main
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.inputs import Inputs
@@ -65,9 +67,15 @@ def sample_positions(count, n):
     return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
-def run(*arguments, expect=0):
-    """The real command, in a process of its own."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, timeout=900)
+def run(*arguments, expect=0, apart=False):
+    """The real command. It runs in this process, whose commands share a fork server, unless it needs its own."""
+    words = list(map(str, arguments))
+    if apart or words[0] in ("run", "record", "compile") or "--ray" in words:
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=ROOT, timeout=900)
+    else:
+        with chdir(ROOT):
+            result = CliRunner().invoke(main, words, prog_name="bakeoff", catch_exceptions=False)
+        done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -14,6 +14,7 @@ from bakeoff.harness.cluster.pool import Pool
 from bakeoff.harness.core import REGISTRY, InvalidArgument, Variant
 from bakeoff.harness.core.errors import unknown
 from bakeoff.harness.worker import Setup, Worker, carrier
+from bakeoff.harness.worker.process import inheritance
 
 PathLike = str | os.PathLike[str]
 # Names, functions, or functions by name. A function need not be registered.
@@ -145,6 +146,8 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
         is_sound = True
     finally:
         if not is_sound:  # after Ctrl-C, say, the worker may be in the middle of a job
+            if _Warm.worker is not None:
+                _Warm.worker.close()
             _Warm.close()
         _Warm.lock.release()
 
@@ -160,14 +163,14 @@ def carrying(setup: Setup, folder: Path | None = None) -> Iterator[tuple[Setup, 
 
 
 def _warm_worker(setup: Setup) -> Worker:
-    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    key = setup, variables, Path.cwd()
-    files = _changes([*setup.plugins, *carrier.project_files().values()])
+    key, files = (setup, inheritance()), _changes(carrier.project_files().values())
     if key != _Warm.key or _changes(_Warm.files) != _Warm.files:
         _Warm.close()
     if _Warm.worker is None:
         _Warm.folder = Path(_Warm.stack.enter_context(tempfile.TemporaryDirectory(prefix="bakeoff-")))
         _Warm.worker, _Warm.key = _Warm.stack.enter_context(Worker(setup)), key
+    elif setup.plugins:  # only the worker knows which files they read, and any of those may have been edited
+        _Warm.worker.restart(setup.plugins)
     _Warm.files = files
     _Warm.worker.rest()  # which also finds out if it has died
     ops, variants = carrier.registered_here()

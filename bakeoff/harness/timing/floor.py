@@ -44,7 +44,8 @@ class Floor:
             cell = torch.ones(1, device=device.torch)
             least_kernel = partial(device.hold, 0) if device.type == "cuda" else cell.zero_
             launch_us = statistics.median(microseconds(least_kernel))
-        probe = torch.rand(size // 4, device=device.torch)
+        # A CPU takes longer to draw random numbers than to read them twenty times, and reads all values alike.
+        probe = (torch.ones if device.is_cpu else torch.rand)(size // 4, device=device.torch)
         # torch's reductions reach the bandwidth only on some shapes.
         reads = (probe.sum, lambda: probe.view(-1, 2**14).sum(1), lambda: probe.view(-1, 2**11).sum(1))
         fastest = min(min(microseconds(read)) for read in reads)

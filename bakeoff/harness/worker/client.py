@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.worker import spares
 from bakeoff.harness.worker.catalogue import Catalogue
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.death import cause_of_death, oom_kills, with_clue
@@ -68,8 +69,9 @@ class Worker:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: object, *_: object) -> None:
+        # After an error, a request may still be under way.
+        (self._release if error is None else self.close)()
 
     def start(self) -> None:
         """Have a process ready now, and not only at the first request."""
@@ -83,6 +85,17 @@ class Worker:
         if self._server is not None:
             self._server.close()
         self._server = self._channel = None
+
+    def _release(self) -> None:
+        """Close an idle worker, and keep its server as a spare, unless it runs other code than this process."""
+        try:
+            if self._server is not None and not (self.setup.python or self.setup.wrapper or self.setup.variables):
+                self.retire()
+                if self._server is not None:
+                    spares.keep(self._server)
+                    self._server = None
+        finally:
+            self.close()
 
     def catalogue(self) -> Catalogue:
         if self._catalogue is None:
@@ -244,7 +257,7 @@ class Worker:
             # numba reads its thread count once, as the server imports it.
             threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
             wrapper = ["taskset", "-c", ",".join(map(str, setup.cores))] if setup.cores else []
-            self._server = ForkServer(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
+            self._server = spares.take(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:

@@ -16,6 +16,13 @@ from bakeoff.harness.worker.channel import OLDEST_PROTOCOL, PROTOCOL, Channel
 _TAIL_BYTES = 2**16
 
 
+def inheritance() -> tuple[object, ...]:
+    """What a process that starts now inherits from this one. pytest's name of the running test does not count."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    folder = Path().stat()
+    return variables, folder.st_dev, folder.st_ino, os.sched_getaffinity(0)
+
+
 class ForkServer:
     """`wrapper` is a command to run it under. Its output, and its workers', goes to a temporary file."""
 
@@ -23,6 +30,7 @@ class ForkServer:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the server
         self._seen = 0
         self.worker: int | None = None
+        self.origin = python, [*wrapper], dict(variables), inheritance()
         environment = {**os.environ, **variables, "PYTHONUNBUFFERED": "1"}
         if python is None:  # this very package, even when it is run from a checkout
             paths = [*filter(None, [environment.get("PYTHONPATH")]), str(Path(__file__).parents[3])]
@@ -45,6 +53,9 @@ class ForkServer:
             raise InvalidArgument(f"{error.filename}: cannot be run: {error.strerror}") from None
         self.control = Channel(ours)
         self._greet(server[0])
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     def _greet(self, python: str) -> None:
         try:

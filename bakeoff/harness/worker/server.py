@@ -1,7 +1,7 @@
 """The fork server: it imports the heavy libraries once, then forks one worker at a time.
 
-It must do nothing but import. A child hangs if its parent has run a parallel torch op, and is killed if its
-parent has run numba. When its parent goes, however that happens, it kills the worker and exits.
+It must do nothing but import and read files. A child hangs if its parent has run a parallel torch op, and is killed
+if its parent has run numba. When its parent goes, however that happens, it kills the worker and exits.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import sys
 import traceback
 import warnings
 
+from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.plugins import BUILT_IN
 from bakeoff.harness.worker.channel import PROTOCOL, Channel
 
@@ -26,6 +27,8 @@ def main(descriptor: int) -> None:
     gc.disable()  # importing makes no garbage, and looking for it would take a sixth of the time
     for module in ("bakeoff.harness.cpu", "bakeoff.harness.worker.jobs", BUILT_IN):
         importlib.import_module(module)
+    for variant in REGISTRY.variants.values():
+        _ = variant.source_hash  # of the code as it was imported, and once for all workers
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork")  # BLAS has idle threads, and restarts them
     gc.freeze()  # a child's collections would otherwise copy every page
     gc.enable()
