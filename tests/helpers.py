@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import chdir, suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from bakeoff.cli import main
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.inputs import Inputs
+from bakeoff.harness.worker import carrier
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -73,7 +75,8 @@ def run(*arguments, expect=0, apart=False):
     if apart or words[0] in ("run", "record", "compile") or "--ray" in words:
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=ROOT, timeout=900)
     else:
-        with chdir(ROOT):
+        # A command's own process would have none of the ops that other tests register in this one.
+        with chdir(ROOT), mock.patch.object(carrier, "registered_here", lambda: ({}, [])):
             result = CliRunner().invoke(main, words, prog_name="bakeoff", catch_exceptions=False)
         done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
     assert done.returncode == expect, done.stdout + done.stderr

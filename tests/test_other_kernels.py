@@ -74,8 +74,7 @@ TRAPS = {
         case("index_select", [1, 64], dim=0, indices=5),
         case("index_select", [140, 5003], indices=1500, layout="padded", dtype="float16"),
         case("index_select", [140, 3000], indices=9000, dtype="int64"),
-        case("index_select", [20, 120_001], indices=32_000, layout="padded", dtype="float16"),
-        case("index_select", [70, 30_001], indices=32_000, layout="padded", dtype="int64"),
+        case("index_select", [140, 70001], indices=20000, layout="padded"),
     ],
 }
 
@@ -136,6 +135,15 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
     ]
     for shape, dim, count, layout in cases:
         check("vector_gather", case("index_select", shape, dim=dim, indices=count, layout=layout, dtype=dtype), gpu)
+
+
+@pytest.mark.parametrize(("kernel", "n"), [("gather_from_shared", 9001), ("gather_streamed", 30_001)])
+def test_rows_go_through_99_kb_of_shared_memory_whole_or_in_pieces(kernel, n, emulated, monkeypatch):
+    monkeypatch.setattr(emulated, "shared_bytes", 99 * 1024)
+    monkeypatch.setattr(gather.vector_gather, "_plans", {})
+    emulator.journal()
+    check("vector_gather", case("index_select", [20, n], indices=32_000, layout="padded:3"), CPU)
+    assert kernel in " ".join(emulator.journal()).split()
 
 
 @pytest.mark.parametrize("index_layout", ["contiguous", "stepped", "offset", "expanded"])

@@ -35,6 +35,7 @@ def test_the_server_is_reused_and_remembers_no_plugin(write, monkeypatch):
     other, _, names = command(plugin)
     assert other != server and "renamed" in names
 
+    # A spare that has died is passed over, and a command that raises still ends its worker.
     os.kill(other, signal.SIGKILL)
     wait_until(lambda: not is_running(other))
     with pytest.raises(ZeroDivisionError), Worker(Setup("cpu", (plugin,))) as interrupted:

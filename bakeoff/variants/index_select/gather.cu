@@ -160,8 +160,8 @@ KERNEL(1024) gather_from_shared(const Unit* x, Unit* out, Index index, i64 rows,
   }
 }
 
-// The same for dense, aligned rows that are too long to hold: a block keeps its indices in registers, and streams a row
-// through shared memory, `segment` elements at a time.
+// The same for dense, aligned rows that are not those of a matrix, or are too long for this GPU to hold. A block keeps
+// its indices in registers, and streams a row through shared memory, `segment` elements at a time.
 KERNEL(1024) gather_streamed(const Unit* x, Unit* out, Index index, Rows rows, u32 n, u32 count, u32 segment) {
   constexpr int EACH = BYTES <= 4 ? 16 : 8;
   constexpr u32 VECTOR = 16 / BYTES;
