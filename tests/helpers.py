@@ -69,10 +69,10 @@ def sample_positions(count, n):
     return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
-def run(*arguments, expect=0, apart=False):
+def run(*arguments, expect=0):
     """The real command. It runs in this process, whose commands share a fork server, unless it needs its own."""
     words = list(map(str, arguments))
-    if apart or words[0] in ("run", "record", "compile") or "--ray" in words:
+    if words[0] in ("run", "record", "compile") or "--ray" in words:
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=ROOT, timeout=900)
     else:
         # A command's own process would have none of the ops that other tests register in this one.

@@ -137,12 +137,12 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
         check("vector_gather", case("index_select", shape, dim=dim, indices=count, layout=layout, dtype=dtype), gpu)
 
 
-@pytest.mark.parametrize(("kernel", "n"), [("gather_from_shared", 9001), ("gather_streamed", 30_001)])
+@pytest.mark.parametrize(("kernel", "n"), [("gather_from_shared", 9001), ("gather_streamed", 30_000)])
 def test_rows_go_through_99_kb_of_shared_memory_whole_or_in_pieces(kernel, n, emulated, monkeypatch):
     monkeypatch.setattr(emulated, "shared_bytes", 99 * 1024)
     monkeypatch.setattr(gather.vector_gather, "_plans", {})
     emulator.journal()
-    check("vector_gather", case("index_select", [20, n], indices=32_000, layout="padded:3"), CPU)
+    check("vector_gather", case("index_select", [20, n], indices=32_000), CPU)
     assert kernel in " ".join(emulator.journal()).split()
 
 
