@@ -23,6 +23,11 @@ def inheritance() -> tuple[object, ...]:
     return variables, folder.st_dev, folder.st_ino, os.sched_getaffinity(0)
 
 
+def origin_of(python: str | None, wrapper: Sequence[str], variables: Mapping[str, str]) -> tuple[object, ...]:
+    """All that a server which starts now is given or inherits."""
+    return python, [*wrapper], dict(variables), inheritance()
+
+
 class ForkServer:
     """`wrapper` is a command to run it under. Its output, and its workers', goes to a temporary file."""
 
@@ -30,7 +35,7 @@ class ForkServer:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the server
         self._seen = 0
         self.worker: int | None = None
-        self.origin = python, [*wrapper], dict(variables), inheritance()
+        self.origin = origin_of(python, wrapper, variables)
         environment = {**os.environ, **variables, "PYTHONUNBUFFERED": "1"}
         if python is None:  # this very package, even when it is run from a checkout
             paths = [*filter(None, [environment.get("PYTHONPATH")]), str(Path(__file__).parents[3])]

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 
-from bakeoff.harness.worker.process import ForkServer, inheritance
+from bakeoff.harness.worker.process import ForkServer, origin_of
 
 # An idle server holds some 300 MB.
 _MOST_SPARES = 2
@@ -20,7 +20,7 @@ _spares: list[ForkServer] = []
 
 def take(python: str | None, wrapper: Sequence[str], variables: Mapping[str, str]) -> ForkServer:
     """A spare server that started just as a new one would now, or else a new one."""
-    wanted = python, [*wrapper], dict(variables), inheritance()
+    wanted = origin_of(python, wrapper, variables)
     with _lock:
         for server in _spares:
             if server.origin == wanted and server.is_running():
