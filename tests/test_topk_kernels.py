@@ -169,7 +169,32 @@ def test_a_cluster_of_each_size(blocks, dtype, gpu):
     for period in (128, 1024, 4096):
         in_few_groups = (x + 2000 * (torch.arange(x.shape[1]) % period < period // 8)).to(getattr(torch, dtype))
         arguments = in_few_groups.to(gpu), 300, 1, True, True
-        oracle(None, *arguments)(*in_blocks(*arguments))
+        oracle(None, *arguments)(*(outputs := in_blocks(*arguments)))
+        assert torch.equal(outputs[1].cpu(), first_of_a_stable_sort(in_few_groups, 300))
+    # The bound has many ties, which lie all along the row, at its end, or in one block's share.
+    at = torch.arange(x.shape[1])
+    for is_tied, k in itertools.product([at % 3 == 0, at > 30_000, at % 2048 < 128], [3, 90, 500]):
+        tied = x.clamp(max=300).masked_fill(is_tied, 290).to(getattr(torch, dtype))
+        for row in (tied, tied.clamp(max=290), tied.T.contiguous().T):
+            assert torch.equal(in_blocks(row.to(gpu), k, 1, True, True)[1].cpu(), first_of_a_stable_sort(row, k))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+@pytest.mark.parametrize("name", [name for name in ON_GPU if REGISTRY.variants["topk", name].deterministic])
+def test_a_sorted_result_repeats_whatever_the_order_of_threads(name, dtype, gpu):
+    """The emulator shuffles its threads. Only `warp_select` prefers other ties than the first, by a fixed rule."""
+    variant, sizes = REGISTRY.variants["topk", name], [(200, 1), (300, 9), (5000, 200), (40_001, 7), (40_001, 900)]
+    for (n, k), values in itertools.product(sizes, ["ties", "equal", "masked", "normal", "ascending"]):
+        if variant.supports(one := case("topk", [2, n], k=k, values=values, dtype=dtype, layout="offset:1")):
+            (x, *others), (_, indices) = check(name, one, gpu)
+            if name == "warp_select":
+                assert torch.equal(indices, variant.call(x, *others)[1]), one
+            else:
+                assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k)), one
+
+
+def first_of_a_stable_sort(x, k):
+    return x.cpu().sort(descending=True, stable=True).indices[..., :k]
 
 
 @pytest.mark.parametrize("dtype", NARROW_INTEGERS)

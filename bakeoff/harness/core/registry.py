@@ -92,6 +92,7 @@ def variant(
     dtypes: object = None,
     precision: object = None,
     accepts: str | Iterable[str] = (),
+    deterministic: bool = True,
 ) -> Callable[[F], F]:
     """Register the decorated function as an implementation of `op`.
 
@@ -107,6 +108,7 @@ def variant(
     dtypes:       the dtypes that it takes; by default those of its op, except any that the op has on request
     precision:    "tf32" or a dtype, if it computes at less than a case's precision and is to be judged at that
     accepts:      the op's arguments on request that it takes, such as "index_dtype" of index_select
+    deterministic: False if two calls on one input may give other bits. The drop-ins then pass it over.
     """
     if not isinstance(op, str):
         raise InvalidArgument('bakeoff.variant needs the name of an op, as in @bakeoff.variant("topk")')
@@ -130,7 +132,7 @@ def variant(
         for setting in settings_of(params, function):
             takes = with_setting(supports, setting)
             new = Variant(op, family, function, setting, takes, device_types, unavailable, faults, files)
-            new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted)
+            new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted, deterministic=deterministic)
             old = REGISTRY.variants.get((op, new.name))
             if old is not None and op in _YIELDING_OPS and old.is_built_in != new.is_built_in:
                 REGISTRY.variants[op, new.name] = new if old.is_built_in else old

@@ -45,6 +45,7 @@ class Variant:
     precision: str | None = None
     number: int = 1  # tells apart variants whose params differ but print alike, as two lambdas do
     accepts: tuple[str, ...] = ()  # of its op's arguments on request
+    deterministic: bool = True
     is_registered: bool = True  # or else a function that was passed to one call of the Python API
 
     @property

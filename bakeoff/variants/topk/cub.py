@@ -32,6 +32,7 @@ LIBRARY = cuda.Library(
     unavailable=lambda: no_kernels() or cub_call.no_cub(),
     supports=fits_kernels,
     known_faults=[NAN_BY_ITS_BITS],
+    deterministic=False,
 )
 def cub(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
     rows = x.movedim(dim, -1).contiguous()

@@ -65,10 +65,7 @@ DEVICE void finish(Select<THREADS>& select, const Row& row, Item (&own)[EACH], u
     }
     hold_listed(own, count = k);
   }
-  if (count > FEW) {
-    if constexpr (!RAGGED) shared_as<Sort>().sort(own, count, row.n, k, emit);
-    return;
-  }
+  if (count > FEW) return shared_as<Sort>().sort(own, count, row.n, k, emit);
   if (threadIdx.x < count) few[threadIdx.x] = own[0];
   __syncthreads();
   rank_by_counting(row, few, count, k);

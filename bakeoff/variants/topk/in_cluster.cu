@@ -10,6 +10,8 @@ constexpr u32 MOST_BLOCKS = 8;
 constexpr int IN_FLIGHT = 8, BATCH = 4;
 // Up to this rank, a bound comes from the best leader in each of the 32 lanes.
 constexpr u32 MOST_FROM_LANES = 20;
+// A share is full of ties if this many more groups than are wanted tie with the bound.
+constexpr u32 SPARE_TIES = 32;
 
 // Element by element, the one that ranks ahead. A NaN may lose its payload.
 DEVICE Vector better(Vector a, Vector b, Key flip) {
@@ -56,6 +58,14 @@ struct Share {
   // The element at the row's ends that falls to this thread, if it is below n.
   DEVICE u32 end_index() const { return rank ? row.n : threadIdx.x < head ? threadIdx.x : threadIdx.x + vectors * VECTOR; }
 
+  DEVICE Vector vector(u32 v) const {
+    if (row.step == 1) return load_vector(row.x + head + v * VECTOR);
+    Vector loaded;
+#pragma unroll
+    for (int e = 0; e < VECTOR; e++) loaded.at[e] = row.bits(v * VECTOR + e);
+    return loaded;
+  }
+
   DEVICE void find_leaders(Key (&leaders)[VECTOR]) const {
     Vector best;
 #pragma unroll
@@ -74,12 +84,7 @@ struct Share {
       }
     } else {
 #pragma unroll 1
-      for (u32 v = first_vector(threadIdx.x); v < vectors; v += stride()) {
-        Vector loaded;
-#pragma unroll
-        for (int e = 0; e < VECTOR; e++) loaded.at[e] = row.bits(v * VECTOR + e);
-        best = better(best, loaded, row.flip);
-      }
+      for (u32 v = first_vector(threadIdx.x); v < vectors; v += stride()) best = better(best, vector(v), row.flip);
     }
 #pragma unroll
     for (int e = 0; e < VECTOR; e++) leaders[e] = to_key(best.at[e]) ^ row.flip;
@@ -104,15 +109,11 @@ struct Share {
   }
 };
 
-struct Tally {
-  u32 listed, tied;
-};
-
 struct Shared {
   Select<THREADS> select;
   Key best_of_lane[32];
   Key bound;
-  Tally groups, survivors;
+  u32 groups, tied_groups, survivors;  // counts
 };
 
 DEVICE void meet(u32 shift) {
@@ -152,45 +153,68 @@ DEVICE void choose_bound(Shared& shared, const Key (&leaders)[VECTOR], u32 busy,
 DEVICE u16* listed_groups() { return shared_as<Sort>().buckets; }
 static_assert(VECTOR <= EACH, "every group can be listed");
 
-// A warp's room in a list for those of its N keys a lane that meet the bound. Of those that tie with it, any `quota`
-// will do. Calls put(place, e) for each.
-template <int N, class Put> DEVICE void list_passing(const Key (&keys)[N], u32 valid, Key bound, u32 quota, Tally& tally, Put put) {
-  u32 hits = 0, ties = 0;
+// Bit e says whether key e lies below the bound, or equals it if `ties_pass`.
+template <int N> DEVICE u32 passing(const Key (&keys)[N], Key bound, bool ties_pass) {
+  u32 hits = 0;
 #pragma unroll
-  for (int e = 0; e < N; e++) hits |= (keys[e] < bound) << e, ties |= (keys[e] == bound) << e;
-  ties &= valid;
-  if (ties && atomicAdd(&tally.tied, __popc(ties)) < quota) hits |= ties;
+  for (int e = 0; e < N; e++) hits |= (keys[e] < bound | (ties_pass & keys[e] == bound)) << e;
+  return hits;
+}
+
+// A warp's room in a list for its hits, of which a lane has up to N. Calls put(place, e) for each.
+template <int N, class Put> DEVICE void list_hits(u32 hits, u32& length, Put put) {
   u32 voters[N], total = 0;
 #pragma unroll
   for (int e = 0; e < N; e++) total += __popc(voters[e] = __ballot_sync(ALL_LANES, hits >> e & 1));
-  u32 place = shuffle(lane_id() == 0 && total ? atomicAdd(&tally.listed, total) : 0, 0);
+  u32 place = shuffle(lane_id() == 0 && total ? atomicAdd(&length, total) : 0, 0);
 #pragma unroll
   for (int e = 0; e < N; place += __popc(voters[e++]))
     if (hits >> e & 1) put(place + __popc(voters[e] & ((1u << lane_id()) - 1)), e);
 }
 
-// Where a block's survivors overflow its list, it lists just its own k best.
-__device__ __noinline__ void select_in_groups(Shared& shared, Share share, u32 k) {
+// Lists the first k items of the share that tie with the bound, since no later one can win.
+__device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bound, u32 k) {
+  __shared__ u32 sums[2][32];
+  const u32 start = shared.survivors;
+  u32 found = 0;
+  for (u32 round = 0; found < k && round * share.stride() < share.vectors; round++) {
+    const u32 v = share.first_vector(threadIdx.x) + round * share.stride();
+    const Vector loaded = share.vector(least(v, share.vectors - 1));
+    u32 ties = 0;
+#pragma unroll
+    for (int e = 0; e < VECTOR; e++) ties |= (v < share.vectors && (to_key(loaded.at[e]) ^ share.row.flip) == bound) << e;
+    const Sums counts = block_sums(__popc(ties), sums[round % 2]);
+    for (u32 place = found + counts.before; ties && place < k; ties &= ties - 1)
+      listed()[start + place++] = Item(bound, share.head + v * VECTOR + __ffs(ties) - 1);
+    found += counts.total;
+  }
+  if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.groups = 0;
+  __syncthreads();
+}
+
+// Where a block's survivors overflow its list, it lists just the k best of its share.
+__device__ __noinline__ void select_in_share(Shared& shared, Share share, Key bound, u32 k) {
   const auto each = [&](auto visit) {
     if (share.end_index() < share.row.n) visit(share.row.item(share.end_index()));
-    share.for_each_batch(listed_groups(), shared.groups.listed, [&](const Item (&items)[BATCH]) {
+    for (u32 v = share.first_vector(threadIdx.x); v < share.vectors; v += share.stride()) {
+      const Vector loaded = share.vector(v);
 #pragma unroll
-      for (int u = 0; u < BATCH; u++)
-        if (items[u] < padding()) visit(items[u]);
-    });
+      for (int e = 0; e < VECTOR; e++)
+        if (const Item item = share.row.item(loaded.at[e], share.head + v * VECTOR + e); item.key() <= bound) visit(item);
+    }
   };
   list_best(shared.select, each, ~0u, k);
-  if (threadIdx.x == 0) shared.survivors.listed = k;
+  if (threadIdx.x == 0) shared.survivors = k;
 }
 
 // Where the blocks' lists together overflow the first one's, that block lists their k best.
 __device__ __noinline__ void select_in_lists(Shared& shared, u32 blocks, u32 total, u32 k) {
   Item own[EACH];
-  hold_listed(own, shared.survivors.listed);
+  hold_listed(own, shared.survivors);
   const auto each = [&](auto visit) {
-    each_held<THREADS>(own, shared.survivors.listed)(visit);
+    each_held<THREADS>(own, shared.survivors)(visit);
     for (u32 rank = 1; rank < blocks; rank++) {
-      const u32 count = *in_block(&shared.survivors.listed, rank);
+      const u32 count = *in_block(&shared.survivors, rank);
       for (u32 i = threadIdx.x; i < count; i += THREADS) visit(in_block(listed(), rank)[i]);
     }
   };
@@ -199,7 +223,7 @@ __device__ __noinline__ void select_in_lists(Shared& shared, u32 blocks, u32 tot
 
 // The first block takes all the blocks' lists into its registers, end to end, and returns their length.
 DEVICE u32 hold_all_lists(Shared& shared, Item (&own)[EACH], u32 blocks, u32 k) {
-  const u32 count = lane_id() < blocks ? *in_block(&shared.survivors.listed, lane_id()) : 0;
+  const u32 count = lane_id() < blocks ? *in_block(&shared.survivors, lane_id()) : 0;
   const u32 total = warp_sum(count), start = warp_inclusive_sum<MOST_BLOCKS>(count) - count;
   if (total > CAPACITY) return select_in_lists(shared, blocks, total, k), hold_listed(own, k), k;
 #pragma unroll
@@ -226,7 +250,7 @@ DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 quota, u32 k) 
   const u32 end_index = share.end_index();
   const Bits end_bits = end_index < row.n ? row.bits(end_index) : 0;
   if (threadIdx.x < 32) shared.best_of_lane[threadIdx.x] = LAST_KEY;
-  if (threadIdx.x == 0) shared.groups = shared.survivors = {};
+  if (threadIdx.x == 0) shared.groups = shared.tied_groups = shared.survivors = 0;
   Key leaders[VECTOR];
   share.find_leaders(leaders);
   __syncthreads();
@@ -235,23 +259,33 @@ DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 quota, u32 k) 
 
   const Key bound = share.shift ? warp_max(*in_block(&shared.bound, lane_id() & ((1u << share.shift) - 1))) : shared.bound;
   const u32 valid = share.first_vector(threadIdx.x) < share.vectors ? ~0u : 0;
-  list_passing(leaders, valid, bound, quota, shared.groups, [&](u32 place, u32 e) { listed_groups()[place] = threadIdx.x * VECTOR + e; });
+  const u32 meeting = passing(leaders, bound, true) & valid, ahead = passing(leaders, bound, false) & valid;
+  const auto put_group = [&](u32 place, u32 e) { listed_groups()[place] = threadIdx.x * VECTOR + e; };
+  if (meeting != ahead) atomicAdd(&shared.tied_groups, __popc(meeting ^ ahead));
+  list_hits<VECTOR>(meeting, shared.groups, put_group);
   if (const Item item = row.item(end_bits, end_index); end_index < row.n && item.key() <= bound)
-    listed()[atomicAdd(&shared.survivors.listed, 1)] = item;
+    listed()[atomicAdd(&shared.survivors, 1)] = item;
   __syncthreads();
 
-  share.for_each_batch(listed_groups(), shared.groups.listed, [&](const Item (&items)[BATCH]) {
+  // Every tie survives where they are few. Where they are many, the first are listed apart, and their groups are not read.
+  const bool has_few_ties = shared.tied_groups <= quota + SPARE_TIES;
+  if (!has_few_ties) {
+    list_first_ties(shared, share, bound, k);
+    list_hits<VECTOR>(ahead, shared.groups, put_group);
+    __syncthreads();
+  }
+  share.for_each_batch(listed_groups(), shared.groups, [&](const Item (&items)[BATCH]) {
     Key keys[BATCH];
     u32 valid = 0;
 #pragma unroll
     for (int u = 0; u < BATCH; u++) keys[u] = items[u].key(), valid |= (items[u].index() != ~0u) << u;
-    list_passing(keys, valid, bound, quota, shared.survivors, [&](u32 place, u32 u) {
+    list_hits<BATCH>(passing(keys, bound, has_few_ties) & valid, shared.survivors, [&](u32 place, u32 u) {
       if (place < CAPACITY) listed()[place] = items[u];
     });
   });
   __syncthreads();
-  const u32 found = shared.survivors.listed;
-  if (found > CAPACITY) select_in_groups(shared, share, k);
+  const u32 found = shared.survivors;
+  if (found > CAPACITY) select_in_share(shared, share, bound, k);
   return found > CAPACITY ? k : found;
 }
 

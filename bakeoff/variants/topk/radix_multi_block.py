@@ -24,7 +24,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 4
 _BUFFER_SHARE = 16
 
 
-@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels)
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels, deterministic=False)
 @planned
 def radix_multi_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)

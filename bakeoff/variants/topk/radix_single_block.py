@@ -15,7 +15,7 @@ def block_for(n: int, most_threads: int) -> tuple[int, int]:
     return min(max(power_of_two_from(n) // 16, 32), most_threads), 11 if n > 2048 else 8
 
 
-@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels)
+@variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=fits_kernels, deterministic=False)
 @planned
 def radix_single_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)

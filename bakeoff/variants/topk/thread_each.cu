@@ -8,13 +8,13 @@ constexpr u32 MOST_THREADS = 1024;
 KERNEL(MOST_THREADS) select_by_threads(Task task) {
   __shared__ __align__(16) Key best_of_lane[32];
   __shared__ Item survivors[MOST_THREADS];
-  __shared__ u32 found, tied;
+  __shared__ u32 found, sums[32];
   const Row row = task.row(blockIdx.x);
   const u32 k = task.k;
   const bool holds = threadIdx.x < row.n;
   const Bits bits = holds ? row.bits(threadIdx.x) : 0;
   if (threadIdx.x < 32) best_of_lane[threadIdx.x] = LAST_KEY;
-  if (threadIdx.x == 0) found = tied = 0;
+  if (threadIdx.x == 0) found = 0;
   __syncthreads();
 
   const Item item = row.item(bits, threadIdx.x);
@@ -26,8 +26,10 @@ KERNEL(MOST_THREADS) select_by_threads(Task task) {
   for (int other = 0; other < 32; other++) lanes_ahead += best_of_lane[other] < of_lane;
   const Key bound = warp_max(lanes_ahead < k ? of_lane : 0);
 
-  // Of the keys that tie with the bound, any k will do.
-  const bool survives = holds && (item.key() < bound || (item.key() == bound && atomicAdd(&tied, 1) < k));
+  // Of the keys that tie with the bound, only the first k can win.
+  const bool ties = holds && item.key() == bound;
+  const u32 earlier_ties = block_sums(ties, sums).before;
+  const bool survives = ties ? earlier_ties < k : holds && item.key() < bound;
   if (survives) survivors[atomicAdd(&found, 1)] = item;
   __syncthreads();
   if (!survives) return;

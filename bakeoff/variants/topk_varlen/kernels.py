@@ -1,4 +1,7 @@
-"""Two of the CUDA top-k kernels, compiled to follow each row's length."""
+"""Two of the CUDA top-k kernels, compiled to follow each row's length.
+
+They sort their winners, which would otherwise come in the order in which threads find them, and so vary between calls.
+"""
 
 from functools import partial
 
@@ -50,7 +53,7 @@ def _choose_cluster(task: RaggedTask) -> tuple[Shape, int, int]:
 def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
     task = RaggedTask(x, lengths, k)
     if not task.is_empty:
-        in_cluster.launch(task, False, *_choose_cluster(task))
+        in_cluster.launch(task, True, *_choose_cluster(task))
     return task.indices
 
 
@@ -58,7 +61,7 @@ def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
 def by_block(x: Buffer, lengths: Buffer, k: int, threads: int) -> Buffer:
     task = RaggedTask(x, lengths, k)
     if not task.is_empty:
-        fused_block.launch(task, False, threads)
+        fused_block.launch(task, True, threads)
     return task.indices
 
 

@@ -16,13 +16,13 @@ template <int BLOCK> struct Select {
   Range<Key> ranges[32];
   u32 sums[32];
   u32 found_bin, found_before, found_matches;
-  u32 ahead, tied;
+  u32 taken;
 
   // Stops once no more than `slack` of the matches are unwanted, or when they are all equal.
   // Put a barrier between two calls.
   template <class Each> DEVICE Cut narrow(Each each, u32 count, u32 wanted, u32 slack) {
     bins[threadIdx.x] = {};
-    if (threadIdx.x == 0) ahead = 0, tied = 0;
+    if (threadIdx.x == 0) taken = 0;
     Range<Key> range{~Key(0), 0};
     each([&](Key value) { range = {least(range.low, value), most(range.high, value)}; });
     range = block_range(range, ranges);
@@ -43,32 +43,23 @@ template <int BLOCK> struct Select {
     return cut;
   }
 
-  // Calls put(place, item) for the best k items, in no order.
+  // Calls put(place, item) for the best k items, in no order. Among equal keys, those with the lowest indices are best.
   template <class Each, class Put> DEVICE void take(Each each, u32 count, u32 k, Put put) {
-    const Cut cut = narrow(keys_of(each), count, k, 0);
+    const Item last = bound(each, count, k, 0);
     each([&](Item item) {
-      if (item.key() < cut.low) {
-        put(atomicAdd(&ahead, 1), item);
-      } else if (item.key() <= cut.high) {
-        const u32 arrival = atomicAdd(&tied, 1);
-        if (arrival < cut.wanted) put(k - 1 - arrival, item);
-      }
+      if (!(last < item)) put(atomicAdd(&taken, 1), item);
     });
   }
 
-  // The same for fewer than 65,536 items in registers. A second visit is then free, so a warp reserves its places once.
+  // The same for items in registers. A second visit is then free, so a warp reserves its places once.
   template <class Each> DEVICE void take_held(Each each, u32 count, u32 k, Item* list) {
-    const Cut cut = narrow(keys_of(each), count, k, 0);
-    u32 counts = 0;  // ahead | tied << 16
-    each([&](Item item) { counts += u32(item.key() <= cut.high) << (item.key() < cut.low ? 0 : 16); });
-    const u32 through = warp_inclusive_sum(counts);
-    const u32 before = shuffle(lane_id() == 31 ? atomicAdd(&ahead, through) : 0, 31) + through - counts;
-    u32 next_ahead = before % 65536, next_tied = k - cut.wanted + before / 65536;
+    const Item last = bound(each, count, k, 0);
+    u32 own = 0;
+    each([&](Item item) { own += !(last < item); });
+    const u32 through = warp_inclusive_sum(own);
+    u32 place = shuffle(lane_id() == 31 ? atomicAdd(&taken, through) : 0, 31) + through - own;
     each([&](Item item) {
-      const bool is_ahead = item.key() < cut.low, passes = item.key() <= cut.high;
-      const u32 place = is_ahead ? next_ahead : next_tied;
-      if (passes & (place < k)) list[place] = item;
-      next_ahead += is_ahead, next_tied += passes & !is_ahead;
+      if (!(last < item)) list[place++] = item;
     });
   }
 
