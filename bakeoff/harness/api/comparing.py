@@ -17,6 +17,7 @@ from bakeoff.harness.api.session import Session, pool_of, session, unregistered
 from bakeoff.harness.core import BASELINE, Case, DType, InvalidArgument, Variant
 from bakeoff.harness.core.declaration import Input, declared_op
 from bakeoff.harness.core.errors import located, unknown
+from bakeoff.harness.core.internals import set_grad_enabled
 from bakeoff.harness.core.layouts import layout_of, overlaps
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.registry import parse_precision
@@ -162,14 +163,14 @@ class _Bound:
 
     def __call__(self, *tensors: Tensor) -> Any:
         was_enabled = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)
+        set_grad_enabled(False)
         try:
             if self.template is None:
                 return self.function(*tensors)
             positional, keywords = self.template
             return self.function(*_filled(positional, tensors), **{k: _filled(v, tensors) for k, v in keywords.items()})
         finally:
-            torch._C._set_grad_enabled(was_enabled)
+            set_grad_enabled(was_enabled)
 
 
 def _filled(value: Any, tensors: tuple[Tensor, ...]) -> Any:

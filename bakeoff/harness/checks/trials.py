@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from bakeoff.harness.checks.audit import audit
 from bakeoff.harness.checks.guards import GUARD_BYTES, POISONS, Guards, poisoned_free_memory
@@ -15,6 +14,7 @@ from bakeoff.harness.checks.judge import OVERWRITTEN, Returned, checks_gradients
 from bakeoff.harness.core import REGISTRY, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.internals import tree_map_only
 from bakeoff.harness.core.ops import Accuracy, ReferenceOp
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.inputs import Arguments, Call

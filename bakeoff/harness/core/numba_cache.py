@@ -23,7 +23,10 @@ def follow_imports(prefix: str) -> None:
             home = sys.modules.get(function.__module__)
             if home is not None and is_python(home) and _is_followed(home.__name__):
                 files = sorted(digest(source_of(module)) for module in closure(home))
-                cache._cache_file._source_stamp = (cache._cache_file._source_stamp, *files)
+                try:
+                    cache._cache_file._source_stamp = (cache._cache_file._source_stamp, *files)
+                except AttributeError:  # these names are private, and compiling again is better than stale code
+                    cache.disable()
 
         Cache.__init__ = stamped
     _prefixes.add(prefix)

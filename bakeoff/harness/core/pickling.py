@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import io
 import linecache
-import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -13,11 +12,9 @@ from typing import Any
 
 import cloudpickle
 
+from bakeoff.harness.core.internals import parts_of_compiled, parts_of_triton_kernel
 from bakeoff.harness.core.project_modules import is_library, is_python
 from bakeoff.harness.core.source_hash import SourceFiles, files_of
-
-_TRITON_KERNELS = ("JITFunction", "InterpretedFunction")
-_TRITON_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
 class Pickler(cloudpickle.Pickler):
@@ -43,10 +40,10 @@ class Pickler(cloudpickle.Pickler):
         elif callable(value) and not issubclass(kind, type):
             if kind is not FunctionType and is_importable(value):
                 return value.__qualname__
-            if kind.__name__ in _TRITON_KERNELS and kind.__module__.startswith("triton."):
-                return _triton_kernel, _parts_of_triton_kernel(value)
-            if kind is FunctionType and (compiler := _compiler_of(value)):
-                return _call, (compiler, (value._torchdynamo_orig_callable,), {})
+            if kernel := parts_of_triton_kernel(value):
+                return _triton_kernel, kernel
+            if kind is FunctionType and not is_importable(value) and (compiled := parts_of_compiled(value)):
+                return _call, (compiled[0], compiled[1:], {})
         return super().reducer_override(value)
 
 
@@ -72,27 +69,9 @@ def _load_extension(name: str, path: str) -> ModuleType:
     return importlib.util.module_from_spec(spec)
 
 
-def _parts_of_triton_kernel(kernel: Any) -> tuple[Any, ...]:
-    """Triton also looks up the names in annotations, which the function's code does not hold."""
-    function = kernel.fn
-    lines = linecache.getlines(function.__code__.co_filename)[function.__code__.co_firstlineno - 1 :]
-    words = set(re.findall(r"(\w+)\.constexpr", "".join(lines)))
-    modules = {name: function.__globals__[name] for name in sorted(words & function.__globals__.keys())}
-    given = getattr(kernel, "kwargs", vars(kernel))
-    return function, modules, {name: given[name] for name in _TRITON_OPTIONS if name in given}
-
-
 def _triton_kernel(function: Any, modules: dict[str, Any], options: dict[str, Any]) -> Any:
     function.__globals__.update(modules)
     return importlib.import_module("triton").jit(function, **options)
-
-
-def _compiler_of(function: Any) -> Any:
-    """The decorator that `torch.compile` made for it, with its options."""
-    if getattr(function, "_torchdynamo_orig_callable", None) is None or is_importable(function):
-        return None
-    held = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    return held["self"].cell_contents if function.__code__.co_name == "compile_wrapper" else None
 
 
 class _Fingerprinter(Pickler):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
+from bakeoff.harness.core.internals import empty_on_cpu, torch_library
 from bakeoff.harness.plans import Address, Recorder, machine_code, steps
 from bakeoff.harness.plans.steps import BODY, Step, argument_at, relocation
 
@@ -45,8 +45,12 @@ def allow_threads_after_the_fork() -> None:
 
 @cache
 def _linked(name: str) -> int:
-    """A function from the libraries that torch is linked to. Every OpenMP runtime has GNU's entry points."""
-    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[name], ctypes.c_void_p).value or 0
+    """A function as torch's own calls find it: in a preloaded library, or else in one that torch is linked to.
+
+    Every OpenMP runtime has GNU's entry points.
+    """
+    function = getattr(ctypes.CDLL(None), name, None) or ctypes.CDLL(torch_library())[name]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @cache
@@ -59,7 +63,7 @@ class _Cpu:
 
     context: tuple[int, ...] = (0, 0, 0, 0)
     stream: Callable[[], int] = int
-    empty: Callable[[Any, Any, Any], torch.Tensor] = _empty_strided_cpu
+    empty: Callable[[Any, Any, Any], torch.Tensor] = staticmethod(empty_on_cpu)
 
     def zeroing(self, region: int, size: int) -> Step:
         return steps.step((_linked("memset"), 0, 0, size, 0), b"", relocation(argument_at(0), region), None)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
+from bakeoff.harness.core.internals import current_gpu_index, empty_on_current_gpu, stream_handle
 from bakeoff.harness.cuda.parameters import Parameters
 from bakeoff.harness.plans import RECORDER, Address, Buffer, Recorder, steps
 from bakeoff.harness.plans.steps import BODY, STREAM, Step, argument_at, relocation
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # From cuda.h.
 _ERROR_INVALID_VALUE = 1
+_STREAM_PER_THREAD = 2
 _FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _LAUNCH_CLUSTER_DIMENSION, _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
 _LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
@@ -52,7 +53,7 @@ def no_gpu() -> str | None:
 
 def current_stream(device_index: int) -> int:
     """The handle of torch's current stream. `torch.cuda.current_stream()` takes 5 us to say the same."""
-    return torch._C._cuda_getCurrentRawStream(device_index)
+    return stream_handle(device_index)
 
 
 @cache
@@ -98,9 +99,9 @@ class Gpu:
         self.arch = f"sm_{self.capability}"
         self.multiprocessors: int = properties.multi_processor_count
         self.shared_bytes: int = properties.shared_memory_per_block_optin
-        self.stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
+        self.stream: Callable[[], int] = partial(stream_handle, index)
         self.empty: Callable[[Any, Any, Any], Tensor] = (
-            _empty_strided_cuda if torch.cuda.device_count() == 1 else self._empty_among_several
+            empty_on_current_gpu if torch.cuda.device_count() == 1 else self._empty_among_several
         )
         self._open()
 
@@ -116,8 +117,8 @@ class Gpu:
 
     def _empty_among_several(self, shape: Any, strides: Any, dtype: Any) -> Tensor:
         """Allocate where there are several GPUs. The quick way would allocate on the current device."""
-        if torch._C._cuda_getDevice() == self.index:
-            return _empty_strided_cuda(shape, strides, dtype)
+        if current_gpu_index() == self.index:
+            return empty_on_current_gpu(shape, strides, dtype)
         return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", self.index))
 
     def prepare(self, program: Source, defines: Defines) -> None:
@@ -138,9 +139,12 @@ class Gpu:
 
     def counters(self, stream: int) -> int:
         """A graph may be replayed on any stream, so a capture gets none. The default stream is never captured.
+        The per-thread stream gets none either, since its one handle stands for another stream in each thread.
 
         The memory is not torch's, whose graph pools allow no tensor to outlive a call but its outputs.
         """
+        if stream == _STREAM_PER_THREAD:
+            return 0
         if stream:
             capturing = c_int()
             if _driver().cuStreamIsCapturing(c_void_p(stream), byref(capturing)) or capturing:

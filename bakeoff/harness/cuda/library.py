@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from bakeoff.harness.cuda.driver import gpu_of
-from bakeoff.harness.cuda.source import CompileError, Defines, Source
+from bakeoff.harness.cuda.source import CompileError, Defines, Source, with_own_features
 
 # The runtime is linked in, so that the library loads wherever torch does.
 _FLAGS = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=-s", "-DNDEBUG"]
@@ -71,6 +71,7 @@ class Library(Source):
         if cccl is None or _nvcc() is None:
             raise CompileError(self.path, f"error: {no_nvcc()}")
         macros = [f"-D{name}={int(v) if isinstance(v, bool) else v}" for name, v in sorted(defines.items())]
+        arch = with_own_features(arch)
         flags = [*_FLAGS, f"-gencode=arch=compute_{arch[3:]},code={arch}", *macros]
 
         def compile(target: Path) -> None:

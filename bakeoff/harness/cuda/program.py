@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bakeoff.harness.cuda import kinds
 from bakeoff.harness.cuda.driver import Module, gpu_of
-from bakeoff.harness.cuda.source import CompileError, Defines, Source
+from bakeoff.harness.cuda.source import CompileError, Defines, Source, with_own_features
 from bakeoff.harness.plans import Buffer
 
 _OPTIONS = {"std": "c++17", "lineinfo": True, "device_as_default_execution_space": True}
@@ -62,7 +62,7 @@ class Program(Source):
     def build(self, arch: str, defines: Defines) -> Path:
         if reason := self.unavailable():
             raise CompileError(self.path, f"error: {reason}")
-        recipe = [arch, dict(defines), _OPTIONS, _nvrtc_version()]
+        recipe = [with_own_features(arch), dict(defines), _OPTIONS, _nvrtc_version()]
         return self._cached(".cubin", recipe, lambda target: target.write_bytes(self._compile(arch, defines)))
 
     def prepare(self, arch: str, defines: Defines) -> None:
@@ -88,7 +88,7 @@ class Program(Source):
         folders = filter(None, [self.path.parent, pathfinder.find_nvidia_header_directory("cudart")])
         options = core.ProgramOptions(
             name=self.path.name,
-            arch=arch,
+            arch=with_own_features(arch),
             define_macro=[f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in defines.items()] or None,
             include_path=list(map(str, folders)),
             **_OPTIONS,

@@ -24,6 +24,12 @@ class CompileError(RuntimeError):
         super().__init__(f"{path.name} does not compile: {first.strip()}\n{log}")
 
 
+def with_own_features(arch: str) -> str:
+    """From sm_90 on, a GPU's own instructions, such as `wgmma`, need the target that ends in "a"."""
+    number = arch.removeprefix("sm_")
+    return f"{arch}a" if number.isdigit() and int(number) >= 90 else arch
+
+
 class Source(SourceFiles):
     """`ahead` lists the sets of macros that `bakeoff compile` builds. Any other is built on first use."""
 
@@ -39,7 +45,10 @@ class Source(SourceFiles):
 
     def texts(self) -> list[str]:
         """The file and every header that it includes with quotes."""
-        return self._texts
+        return list(self._texts.values())
+
+    def paths(self) -> list[Path]:
+        return list(self._texts)
 
     def unavailable(self) -> str | None:
         """Why this machine cannot compile it."""
@@ -58,11 +67,11 @@ class Source(SourceFiles):
         return {}
 
     @cached_property
-    def _texts(self) -> list[str]:
-        files, texts = [self.path], []
+    def _texts(self) -> dict[Path, str]:
+        files, texts = [self.path], {}
         for file in files:
-            texts.append(file.read_text(encoding="utf-8-sig", errors="replace"))
-            headers = ((file.parent / name).resolve() for name in _LOCAL_INCLUDE.findall(texts[-1]))
+            texts[file] = file.read_text(encoding="utf-8-sig", errors="replace")
+            headers = ((file.parent / name).resolve() for name in _LOCAL_INCLUDE.findall(texts[file]))
             files += [header for header in dict.fromkeys(headers) if header not in files and header.is_file()]
         return texts
 

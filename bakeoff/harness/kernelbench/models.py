@@ -9,10 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from bakeoff.harness.core import InvalidArgument, off_the_clock
 from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.internals import (
+    tree_flatten,
+    tree_leaves,
+    tree_map_only,
+    tree_unflatten,
+    without_function_modes,
+    writes_to,
+)
 from bakeoff.harness.core.pieces import pieces
 from bakeoff.harness.kernelbench.inputs import GIVEN, changed
 from bakeoff.harness.kernelbench.problem import SEED, Problem
@@ -48,11 +55,11 @@ class Models:
         for self.is_training in (True, False):
             model.train(self.is_training)
             given, before = [x.clone() for x in tensors], random_state(self.device)
-            versions, first = [x._version for x in given], self._outputs(model, given)
+            versions, first = [writes_to(x) for x in given], self._outputs(model, given)
             self.is_random = random_state(self.device) != before
             if not self.is_random:
                 break
-        self.written = [x._version != version for x, version in zip(given, versions, strict=True)]
+        self.written = [writes_to(x) != version for x, version in zip(given, versions, strict=True)]
         del given
         second = self._outputs(model, tensors)
         self.has_state = not self.is_random and not _are_close(first, second)
@@ -100,7 +107,7 @@ class Models:
     def reference(self, *tensors: Tensor, weights: str, data: str) -> Any:
         """The oracle runs it in float64, where a norm's statistics have to be float64 too."""
         if weights not in self._held:
-            with off_the_clock(), torch._C.DisableTorchFunction():
+            with off_the_clock(), without_function_modes():
                 self._held = {}
                 self._held = {weights: (model := self.new(weights), self._with_wide_buffers(model, weights))}
         model, wide = self._held[weights]
@@ -112,8 +119,8 @@ class Models:
         shared = {id(parameter): parameter for parameter in model.parameters()}
         wide = self.new(weights) if self._template is None else copy.deepcopy(model, shared)
         for module in wide.modules():
-            buffers = module.named_buffers(recurse=False)
-            module._buffers.update({name: x.double() for name, x in buffers if x.is_floating_point()})
+            for name, x in list(module.named_buffers(recurse=False)):
+                setattr(module, name, x.double() if x.is_floating_point() else x)
         return wide
 
     def is_constant(self) -> bool:
@@ -183,7 +190,7 @@ class Solution:
 
     def __call__(self, *tensors: Tensor, weights: str, data: str) -> Any:
         if weights not in self._held:
-            with torch._C.DisableTorchFunction():  # weights get no guard bands
+            with without_function_modes():  # weights get no guard bands
                 self._held = {}
                 self._held = {weights: self._new(weights)}
         return self._models.forward(self._held[weights], tensors)

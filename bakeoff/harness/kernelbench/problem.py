@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.errors import unknown
+from bakeoff.harness.core.internals import tree_map_only
 from bakeoff.harness.kernelbench.source import Source, blaming
 
 # KernelBench's own, under which a solution that builds its layers in the same order gets the same weights.

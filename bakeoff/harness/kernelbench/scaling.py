@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
+from bakeoff.harness.core.internals import tree_leaves, tree_map
 from bakeoff.harness.kernelbench.problem import Problem
 from bakeoff.harness.reference.growth import Extent
 

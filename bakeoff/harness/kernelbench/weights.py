@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from bakeoff.harness.core.internals import tree_leaves
 
 _STATISTICS = ("running_mean", "running_var")
 # For a weight whose elements all start equal, as a norm's scale and bias do.
@@ -81,7 +82,9 @@ def _other_tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _held(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    of_any_module = vars(nn.Module())
     for module in model.modules():
-        for name, value in (vars(module) | module._buffers).items():
-            if name not in ("_buffers", "_parameters"):
+        for name, value in vars(module).items():
+            if name not in of_any_module:
                 yield from ((name, x) for x in tree_leaves(value) if isinstance(x, Tensor))
+        yield from module.named_buffers(recurse=False, remove_duplicate=False)

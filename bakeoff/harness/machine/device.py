@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.internals import spin_gpu
 from bakeoff.harness.machine.persisting import PersistingL2
 from bakeoff.harness.machine.settings import TorchSettings
 
@@ -82,8 +83,8 @@ class Device:
 
     def hold(self, microseconds: float) -> None:
         """Keep the current stream busy. Bounded, so a variant that syncs or compiles cannot deadlock."""
-        if self.type == "cuda":
-            torch.cuda._sleep(int(microseconds * _CYCLES_PER_US))
+        if self.type == "cuda" and spin_gpu:
+            spin_gpu(int(microseconds * _CYCLES_PER_US))
         elif not self.is_cpu:
             for _ in range(math.ceil(microseconds / _FLUSH_US)):
                 self.flush_cache()

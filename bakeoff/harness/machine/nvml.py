@@ -25,9 +25,17 @@ class GpuMonitor:
 
     def __init__(self, library: Any, uuid: str) -> None:
         self._library, self._handle = library, ctypes.c_void_p()
-        name = f"GPU-{uuid}".encode()
-        self._found = not (library.nvmlInit_v2() or library.nvmlDeviceGetHandleByUUID(name, ctypes.byref(self._handle)))
+        self._whole_gpu = self._handle
+        self._found = not library.nvmlInit_v2() and (self._find(f"GPU-{uuid}") or self._find_part(f"MIG-{uuid}"))
         self._state, self._read_at = GpuState(), -float("inf")
+
+    def _find(self, uuid: str) -> bool:
+        return not self._library.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(self._handle))
+
+    def _find_part(self, uuid: str) -> bool:
+        """A MIG device has its own processes, but the clock of the GPU that it is a part of."""
+        self._whole_gpu, find_gpu = ctypes.c_void_p(), self._library.nvmlDeviceGetDeviceHandleFromMigDeviceHandle
+        return self._find(uuid) and not find_gpu(self._handle, ctypes.byref(self._whole_gpu))
 
     def state(self) -> GpuState:
         if self._found and monotonic() - self._read_at >= _FRESH_SECONDS:
@@ -36,8 +44,8 @@ class GpuMonitor:
 
     def _read(self) -> GpuState:
         clock, reasons, processes = ctypes.c_uint(), ctypes.c_ulonglong(), ctypes.c_uint()
-        self._library.nvmlDeviceGetClockInfo(self._handle, _SM_CLOCK, ctypes.byref(clock))
-        self._library.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle, ctypes.byref(reasons))
+        self._library.nvmlDeviceGetClockInfo(self._whole_gpu, _SM_CLOCK, ctypes.byref(clock))
+        self._library.nvmlDeviceGetCurrentClocksThrottleReasons(self._whole_gpu, ctypes.byref(reasons))
         # Asked to list them in no space, it gives their number.
         code = self._library.nvmlDeviceGetComputeRunningProcesses_v3(self._handle, ctypes.byref(processes), None)
         others = processes.value - 1 if code == _INSUFFICIENT_SIZE else 0

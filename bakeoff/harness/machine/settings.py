@@ -1,12 +1,19 @@
 """torch's process-wide settings. Each variant starts with the same ones, whatever ran before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 _TF32 = "the TF32 flags"
+# Their `fp32_precision` can always be read. The older `allow_tf32` raises once a program has set the newer flags.
+_TF32_OWNERS: dict[str, Any] = {
+    "matmul": torch.backends.cuda.matmul,
+    "convolution": torch.backends.cudnn.conv,  # type: ignore[attr-defined]
+    "recurrence": torch.backends.cudnn.rnn,
+}
 
 
 class _Setting(NamedTuple):
@@ -23,8 +30,18 @@ class _Setting(NamedTuple):
 
 def tf32_settings(device: torch.device) -> dict[str, bool] | None:
     """Where torch may use TF32. None on a device that has no such thing."""
-    allowed = {"matmul": torch.backends.cuda.matmul.allow_tf32, "convolution": torch.backends.cudnn.allow_tf32}
+    allowed = {use: _TF32_OWNERS[use].fp32_precision == "tf32" for use in ("matmul", "convolution")}
     return allowed if device.type == "cuda" else None
+
+
+@contextmanager
+def cudnn_without_tf32() -> Iterator[None]:
+    before = TorchSettings()
+    torch.backends.cudnn.allow_tf32 = False  # which also sets the newer flags, so that both kinds can be read
+    try:
+        yield
+    finally:
+        before.restore()
 
 
 def _attribute(name: str, owner: object, attribute: str) -> _Setting:
@@ -34,8 +51,8 @@ def _attribute(name: str, owner: object, attribute: str) -> _Setting:
 def _settings() -> list[_Setting]:
     """The settings in the order of restoring. A general TF32 flag overwrites the specific ones, so it comes first."""
     backends = torch.backends
-    matmul, cudnn = backends.cuda.matmul, backends.cudnn
-    precisions = (backends, matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    cudnn = backends.cudnn
+    precisions = (backends, *_TF32_OWNERS.values(), backends.mkldnn.matmul)  # type: ignore[attr-defined]
     return [
         _Setting("torch's thread count", torch.get_num_threads, torch.set_num_threads),
         _Setting(_TF32, torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),

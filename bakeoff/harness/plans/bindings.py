@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core.build_cache import cached_file
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.internals import dlpack_exchange_api, has_storage
 from bakeoff.harness.plans import machine_code
 
 Allocation = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
@@ -82,9 +84,9 @@ def _definition(name: str) -> _MethodDef:
 
 @cache
 def _loaded() -> Callable[[str], int]:
-    api = _ExchangeApi.from_address(_pointer_in(Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api"))
+    api = _ExchangeApi.from_address(_pointer_in(dlpack_exchange_api(), b"dlpack_exchange_api"))
     if api.major != 1:
-        raise RuntimeError(f"torch {torch.__version__} has DLPack {api.major}.{api.minor}, and bakeoff knows version 1")
+        raise Unsupported(f"torch {torch.__version__} has DLPack {api.major}.{api.minor}, and bakeoff knows version 1")
     replay, address_of = _load("launcher.ll")("replay"), _load("bindings.ll")
     objects: dict[str, object] = {"tensor_type": Tensor, "parameter_type": torch.nn.Parameter}
     objects |= {"data_ptr": Tensor.data_ptr, "can_describe": _can_describe}
@@ -105,4 +107,4 @@ def _load(name: str) -> Callable[[str], int]:
 
 
 def _can_describe(x: Tensor) -> bool:
-    return torch._C._has_storage(x) and not (x.is_meta or x.is_nested or x.is_quantized or x.dtype in _RAW_BITS)
+    return has_storage(x) and not (x.is_meta or x.is_nested or x.is_quantized or x.dtype in _RAW_BITS)

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C import _is_torch_function_mode_enabled
 
+from bakeoff.harness.core.internals import is_under_function_mode
 from bakeoff.harness.plans import steps
 from bakeoff.harness.plans.bindings import Allocation, Replay
 from bakeoff.harness.plans.buffers import Buffer, Recorder, Region, dense_strides
@@ -68,10 +68,10 @@ class Plan:
         target = self._recorder.target
         assert target is not None
         sequence = [target.zeroing(one.number, one.size) for one in zeroed if one.size] + self._recorder.steps
-        return self._replay(places, sequence, allocations, _is_torch_function_mode_enabled, bool(kept))
+        return self._replay(places, sequence, allocations, is_under_function_mode, bool(kept))
 
     def _otherwise(self, *tensors: Tensor) -> Any:
-        return (self._run_apart if _is_torch_function_mode_enabled() else self._without_counters)(*tensors)
+        return (self._run_apart if is_under_function_mode() else self._without_counters)(*tensors)
 
     @cached_property
     def _without_counters(self) -> Callable[..., Any]:

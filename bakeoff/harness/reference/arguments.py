@@ -11,6 +11,7 @@ from torch import Tensor
 from bakeoff.harness.core import Case, Output, WrongResult
 from bakeoff.harness.core.errors import BadDeclaration, Unsupported
 from bakeoff.harness.core.expressions import expression
+from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.core.ops import Accuracy, Check, Op, ReferenceOp
 from bakeoff.harness.inputs.arguments import Arguments, Call, Work
 from bakeoff.harness.inputs.build import Inputs
@@ -179,10 +180,10 @@ class ReferenceArguments(Arguments):
         """Learns how many outputs there are, and that the reference keeps to its declaration."""
         with torch.enable_grad():
             given, _ = self._differentiable(tensors)
-            versions = {name: x._version for name, x in given.items()}
+            versions = {name: writes_to(x) for name, x in given.items()}
             outputs = flattened(self._apply(self.op.function, given))
         for name, x in given.items():
-            if x._version != versions[name] and name not in self._in_place:
+            if writes_to(x) != versions[name] and name not in self._in_place:
                 raise BadDeclaration(f"the reference of {self.case.op} writes to {name}; declare it with inplace=True")
         written = [given[name] for name in self._in_place]
         for output in outputs:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from bakeoff.harness.core.internals import parameters_of, tree_leaves
 from bakeoff.harness.reference.flops import CausalShare, count_flops
 from bakeoff.harness.reference.operator_mode import OperatorMode
 
@@ -135,11 +135,11 @@ class _Tracer(OperatorMode):
             return result
         result = operator(*args, **kwargs)
         name = operator.overloadpacket.__name__
-        given = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
+        given = dict(zip((argument.name for argument in parameters_of(operator)), args, strict=False)) | kwargs
         self.flops += count_flops(operator, args, kwargs, given, result, self._causal.share)
         only_metadata = operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view"
         if not (only_metadata or name.startswith("new_") or name.endswith("_like")):
-            self._record(name, operator._schema.arguments, given)
+            self._record(name, parameters_of(operator), given)
         return result
 
     def _record(self, name: str, schema: Sequence[Any], given: Arguments) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from bakeoff.harness.core.case import Case, inputs_of
+from bakeoff.harness.core.internals import tree_leaves
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.reference.flops import torch_formulas
 from bakeoff.harness.reference.operator_mode import OperatorMode

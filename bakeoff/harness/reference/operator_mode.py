@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.internals import DYNAMO, DispatchMode, is_higher_order
 
 
-class OperatorMode(TorchDispatchMode):
+class OperatorMode(DispatchMode):
     """Under it, a function that was given to `torch.compile` runs eagerly. Else the mode itself would be compiled."""
 
     supports_higher_order_operators = True
@@ -20,17 +20,12 @@ class OperatorMode(TorchDispatchMode):
         super().__init__()
         self._entries: list[ExitStack] = []  # a mode may enter itself again
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """To keep the compiler out, torch would import it at the first operator, which takes seconds."""
-        return False
-
     def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Returns the operator's result. The mode is off meanwhile."""
         raise NotImplementedError
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if not isinstance(operator, torch._ops.HigherOrderOperator):
+        if not is_higher_order(operator):
             return self.on_operator(operator, args, kwargs or {})
         if operator.name() != "flex_attention":  # the eager forms of the others refuse to run under a mode
             raise Unsupported(f"the reference uses {operator.name()}, which cannot be traced; use plain PyTorch")
@@ -39,7 +34,7 @@ class OperatorMode(TorchDispatchMode):
 
     def __enter__(self) -> Self:
         self._entries.append(ExitStack())
-        if "torch._dynamo" in sys.modules:
+        if DYNAMO in sys.modules:
             self._entries[-1].enter_context(torch.compiler.set_stance("force_eager"))
         return super().__enter__()
 

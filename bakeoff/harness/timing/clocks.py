@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bakeoff.harness.core import WrongResult
+from bakeoff.harness.core.internals import BEHIND_THE_CLOCKS
 
 _PACKAGES = ("bakeoff.harness.timing.", "bakeoff.harness.checks.", "bakeoff.harness.machine.device")
 _LIBRARIES = {
@@ -16,8 +17,7 @@ _LIBRARIES = {
     "statistics": ("median",),
     "torch": ("Event", "equal"),
     "torch.accelerator": ("synchronize", "current_stream"),
-    "torch.cuda": ("Event", "CUDAGraph", "synchronize", "_sleep"),
-    "torch._C": ("_accelerator_synchronizeDevice", "_cuda_sleep"),
+    "torch.cuda": ("Event", "CUDAGraph", "synchronize"),
 }
 # Each owner, with its functions and classes as they were before any plugin ran.
 _originals: list[tuple[Any, dict[str, Any]]] = []
@@ -47,7 +47,7 @@ def require_own_clocks() -> None:
 
 
 def _watched() -> Iterator[tuple[Any, dict[str, Any]]]:
-    for name, attributes in _LIBRARIES.items():
+    for name, attributes in (*_LIBRARIES.items(), *BEHIND_THE_CLOCKS.items()):
         module = sys.modules[name]
         yield module, {key: vars(module)[key] for key in attributes if key in vars(module)}
     modules = [module for name, module in sys.modules.items() if name.startswith(_PACKAGES)]

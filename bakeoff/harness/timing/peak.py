@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from bakeoff.harness.core import off_the_clock
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.internals import float8_matmul, int8_matmul
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.timers import ColdTimer, WallTimer
 
@@ -56,7 +58,7 @@ def _measure(arithmetic: str, device: Device) -> float:
                 product = _product(arithmetic, side, device)
                 product()
                 fastest = min((WallTimer if device.is_cpu else ColdTimer)(product, device).sample(_SAMPLES))
-            except (RuntimeError, TypeError):  # no such matmul here, or no memory for a larger one
+            except (RuntimeError, TypeError, Unsupported):  # no such matmul here, or no memory for a larger one
                 break
             best = max(best, 2 * side**3 / fastest)
             # On a busy host a small product is slow too, but only arithmetic takes longer as the side doubles.
@@ -71,10 +73,10 @@ def _product(arithmetic: str, side: int, device: Device) -> Callable[[], Any]:
     dtype = torch.float32 if arithmetic == "tf32" else getattr(torch, arithmetic)
     a = torch.ones(side, side, dtype=dtype, device=device.torch)
     if arithmetic == "int8":
-        return lambda: torch._int_mm(a, a.T)
+        return lambda: int8_matmul(a, a.T)
     if arithmetic == "float8_e4m3fn":
         one = torch.ones((), device=device.torch)
-        return lambda: torch._scaled_mm(a, a.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
+        return lambda: float8_matmul(a, a.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
     out = torch.empty_like(a)
     return lambda: torch.mm(a, a.T, out=out)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bakeoff.harness.core import InvalidArgument, WrongResult, off_the_clock
 from bakeoff.harness.core.build_cache import cached_file
+from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.kernelbench.inputs import GIVEN
 from bakeoff.harness.kernelbench.source import Source, blaming
 from bakeoff.harness.reference.mistakes import random_state
@@ -46,11 +47,11 @@ class Problem:
         # A call cannot tell the seed, so its scalars are those of one draw. Custom tensors must then fit those.
         custom = [name for name in first if name not in self.tensors and workload.kinds[name] == CUSTOM]
         self._has_fixed_draw = any(first[name] != second[name] for name in custom)
-        versions, before = {name: first[name]._version for name in self.tensors}, random_state(self.device)
+        versions, before = {name: writes_to(first[name]) for name in self.tensors}, random_state(self.device)
         with torch.no_grad():
             self.outputs_of(self.reference(*first.values()))
         self.is_random = random_state(self.device) != before
-        self.written = {name for name, version in versions.items() if first[name]._version != version}
+        self.written = {name for name, version in versions.items() if writes_to(first[name]) != version}
 
     def _draw(self, number: int, sizes: Sizes, seed: int, how: str) -> dict[str, Any]:
         torch.manual_seed(seed)

@@ -1,4 +1,5 @@
-"""torch guards the build of an extension with a file, which a killed build leaves behind for the next to wait on."""
+"""Up to 2.13, torch guards the build of an extension with a file, which a killed build leaves behind for the next to
+wait on. Later releases use a lock that the system releases."""
 
 import fcntl
 import os
@@ -15,6 +16,12 @@ from bakeoff.harness.core import InvalidArgument
 _MARK = b"held with flock\n"
 # How long to wait on a lock whose builder cannot be seen, before telling the user.
 _PATIENCE_SECONDS = 600
+
+
+def outlast_killed_builds(module: Any) -> None:
+    """Have a module that builds under torch's FileBaton take it with `acquire`."""
+    if (plain := getattr(module, "FileBaton", None)) is not None:
+        module.FileBaton = type("Baton", (plain,), {"try_acquire": lambda baton: acquire(baton, plain.try_acquire)})
 
 
 def acquire(baton: Any, try_acquire: Callable[[Any], bool]) -> bool:

@@ -17,6 +17,7 @@ from bakeoff.harness.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock
 from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE, Unsupported
+from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.core.trial import Trial
@@ -207,11 +208,11 @@ class Jobs:
         with self._own_work():
             tensors = build_tensors(op, described, self._device.torch)
         versions, (positional, keywords) = (
-            {name: x._version for name, x in tensors.items()},
+            {name: writes_to(x) for name, x in tensors.items()},
             op.bind(described, tensors),
         )
         self._attempt(BASELINE, partial(op.function, *positional, **keywords))
-        return [name for name, x in tensors.items() if x._version != versions[name]]
+        return [name for name, x in tensors.items() if writes_to(x) != versions[name]]
 
     def trial(self, trial: Message, variants: list[str], sanitized: bool, reference_seconds: float = 0) -> None:
         """Sends one `result` for each variant. `reference_seconds` bounds the reference's first run."""

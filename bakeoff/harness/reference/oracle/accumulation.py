@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
+from bakeoff.harness.core.internals import Operator
 from bakeoff.harness.reference.oracle.operators import Kind, name_of
 
 LONGEST_SERIAL_SUM = 2**14  # a longer sum must be split into lanes or blocks
 
 
-def growth(operator: OpOverload, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
+def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
     """The relative error of a SUM's or a PRODUCT's partial sums, in roundoffs of the accumulator.
 
     Roundings add up as a random walk, but linearly where the terms are so alike that they all round the same way.
@@ -32,7 +32,7 @@ def growth(operator: OpOverload, kind: Kind, args: Sequence[Any], roundoff: floa
     return math.sqrt(terms) / 4 + terms / 512 + serial * alike / 6
 
 
-def terms_of(operator: OpOverload, args: Sequence[Any]) -> int:
+def terms_of(operator: Operator, args: Sequence[Any]) -> int:
     """How many terms a PRODUCT accumulates for each element of its result."""
     name, tensors = name_of(operator), [arg for arg in args if isinstance(arg, torch.Tensor)]
     if name == "convolution":
@@ -44,7 +44,7 @@ def terms_of(operator: OpOverload, args: Sequence[Any]) -> int:
     return tensors[-2].shape[-1]
 
 
-def _summed_axes(operator: OpOverload, args: Sequence[Any]) -> Sequence[int]:
+def _summed_axes(operator: Operator, args: Sequence[Any]) -> Sequence[int]:
     name = name_of(operator)
     if "pool" in name or not args[0].ndim:
         return []

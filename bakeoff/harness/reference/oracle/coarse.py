@@ -4,8 +4,7 @@ That result has rounding errors too, so between passing and being plainly wrong 
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE, Unsupported, WrongResult
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.core.pieces import pieces
+from bakeoff.harness.machine.settings import cudnn_without_tf32
 from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float, roundoff, underflow
 from bakeoff.harness.reference.oracle.tolerance import row_mean
 from bakeoff.harness.reference.oracle.widening import Run
@@ -38,7 +38,7 @@ def judge_coarsely(
     far = max(_FAR, _ROUNDOFFS_FAR * held_to.stored)
     moved = own
     if any(_outside(output, one, one, near) for output, one in zip(outputs, own, strict=True)):
-        with _without_tf32():
+        with cudnn_without_tf32():  # its convolutions use TF32 by default, and this shows the error that adds
             moved = run([_with_noise(x, held_to.stored) for x in inputs])
     doubts = []
     for name, output, one, other in zip(names, outputs, own, moved, strict=True):
@@ -93,13 +93,3 @@ def _with_noise(x: Tensor, size: float) -> Tensor:
         factors = torch.empty_like(piece).uniform_(1 - 2 * size, 1 + 2 * size, generator=generator)
         target.copy_(torch.where(piece == piece.round(), piece, piece * factors))
     return noisy
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """cuDNN's convolutions use TF32 by default. A run without it shows the error that this adds."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before

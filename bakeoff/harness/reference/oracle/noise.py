@@ -9,9 +9,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
 
+from bakeoff.harness.core.internals import Operator, decomposition_of
 from bakeoff.harness.reference.oracle.accumulation import growth, terms_of
 from bakeoff.harness.reference.oracle.operators import Kind, name_of
 from bakeoff.harness.reference.oracle.precision import Precision, is_wide_float, underflow
@@ -53,7 +52,7 @@ class Noise(Widening):
         # For the storage of a matrix product, or of a tensor made from one: the usual size of its partial sums.
         self.partial_sums: dict[int, torch.Tensor] = {}
 
-    def apply(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = [] if kind is Kind.FACTORY else floats_in([*args, *kwargs.values()])
         is_constant = all(_storage(tensor) in self.constants for tensor in operands)
         if kind in (Kind.EXACT, Kind.FACTORY):
@@ -71,7 +70,7 @@ class Noise(Widening):
         return result
 
     def _recompute_attention(
-        self, operator: OpOverload, kind: Kind, args: Sequence[Any], operands: list[torch.Tensor], result: Any
+        self, operator: Operator, kind: Kind, args: Sequence[Any], operands: list[torch.Tensor], result: Any
     ) -> None:
         """In a softmax and its gradient, an error that a whole row shares cancels. In flash attention it does not.
 
@@ -98,7 +97,7 @@ class Noise(Widening):
         else:
             self.partial_sums.pop(_storage(result), None)
 
-    def _move(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _move(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Adds no noise. A cast to 16 bits that the reference names does round."""
         result = super().apply(operator, kind, args, kwargs)
         target = kwargs.get("dtype") if name_of(operator) == "_to_copy" else None
@@ -110,10 +109,10 @@ class Noise(Widening):
             is_exact = (tensor == tensor.round()) & (tensor.abs() * self.precision.accumulated <= 1)
             tensor.copy_(torch.where(is_exact, tensor, tensor * self._factors(tensor, self.precision.fine)))
 
-    def _compute(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if kind is Kind.FUSED and self.recipe.decomposed and operator in decomposition_table:
+    def _compute(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if kind is Kind.FUSED and self.recipe.decomposed and (decomposition := decomposition_of(operator)):
             with self:
-                result = decomposition_table[operator](*args, **kwargs)
+                result = decomposition(*args, **kwargs)
             if result is not NotImplemented:
                 return result
         if kind is Kind.SCATTER:
@@ -123,7 +122,7 @@ class Noise(Widening):
         result = super().apply(operator, kind, args, kwargs)
         return map_floats(self._round, result)
 
-    def _operand_error(self, operator: OpOverload, kind: Kind, args: Sequence[Any]) -> float:
+    def _operand_error(self, operator: Operator, kind: Kind, args: Sequence[Any]) -> float:
         """Noise in the operands shows the cancellation inside an operator, which noise in its result cannot."""
         precision, recipe = self.precision, self.recipe
         if kind in (Kind.SUM, Kind.PRODUCT):
@@ -133,7 +132,7 @@ class Noise(Widening):
             return precision.stored
         return precision.fine if recipe.thorough or kind is Kind.FUSED else 0.0
 
-    def _scatter(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
+    def _scatter(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
         """Atomic adds round to the tensor's dtype at each duplicate. An element that no index names stays exact."""
 
         def total(of: Any) -> torch.Tensor:

@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+
+from bakeoff.harness.core.internals import Operator, has_composite_kernel, parameters_of
 
 
 class Kind(Enum):
@@ -60,12 +61,12 @@ _MAY_SCATTER = {
 
 
 @cache
-def name_of(operator: OpOverload) -> str:
+def name_of(operator: Operator) -> str:
     """The operator's name, which is the same for every overload and for the in-place form."""
     return operator.overloadpacket.__name__.removesuffix("_")
 
 
-def kind_of(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Kind:
+def kind_of(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Kind:
     name = name_of(operator)
     if name in _MAY_SCATTER:
         position, adds = _MAY_SCATTER[name]
@@ -77,7 +78,7 @@ def kind_of(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 
 @cache
-def _usual_kind(operator: OpOverload) -> Kind:
+def _usual_kind(operator: Operator) -> Kind:
     name = name_of(operator)
     if operator.is_view or torch.Tag.inplace_view in operator.tags:
         return Kind.EXACT
@@ -88,20 +89,18 @@ def _usual_kind(operator: OpOverload) -> Kind:
 
 
 @cache
-def written_by(operator: OpOverload) -> frozenset[int | str]:
+def written_by(operator: Operator) -> frozenset[int | str]:
     """The positions and the names of the arguments that the operator writes."""
     # The schema of batch norm does not say that it updates its running statistics.
     undeclared = ("running_mean", "running_var") if name_of(operator).endswith("batch_norm") else ()
     written: set[int | str] = set()
-    for position, argument in enumerate(operator._schema.arguments):
+    for position, argument in enumerate(parameters_of(operator)):
         if argument.name in undeclared or (argument.alias_info and argument.alias_info.is_write):
             written |= {position, argument.name}
     return frozenset(written)
 
 
 @cache
-def is_composite(operator: OpOverload) -> bool:
+def is_composite(operator: Operator) -> bool:
     """Whether the operator has no kernel, and only calls others."""
-    name = operator.name()
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
+    return has_composite_kernel(operator.name())

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch._ops import OpOverload
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from bakeoff.harness.core.internals import Operator
 from bakeoff.harness.machine.memory import is_out_of_memory
 from bakeoff.harness.reference.operator_mode import OperatorMode
 from bakeoff.harness.reference.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
@@ -19,7 +19,7 @@ from bakeoff.harness.reference.oracle.precision import is_wide_float
 
 Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 Arguments = tuple[Sequence[Any], dict[str, Any]]
-_DTYPE_GETTER = vars(torch._C.TensorBase)["dtype"].__get__
+_DTYPE_GETTER = torch.Tensor.dtype.__get__  # type: ignore[attr-defined]
 
 
 def floats_in(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -36,7 +36,7 @@ def map_floats(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> An
 
 
 def map_operands(
-    change: Callable[[torch.Tensor], torch.Tensor], operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    change: Callable[[torch.Tensor], torch.Tensor], operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Arguments:
     """Changes the float tensors that the operator only reads."""
     written = written_by(operator)
@@ -113,7 +113,7 @@ class Widening(OperatorMode):
             return operator(*args, **kwargs)
         return self.apply(operator, kind_of(operator, args, kwargs), args, kwargs)
 
-    def apply(self, operator: OpOverload, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         wide_args, wide_kwargs = map_operands(widened, operator, args, kwargs)
         try:
             result = operator(*map(_wide, wide_args), **{name: _wide(value) for name, value in wide_kwargs.items()})
