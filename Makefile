@@ -7,7 +7,7 @@ ENVIRONMENT := .venv/.installed
 BASE ?= main
 SPEC ?= benchmarks/specs/gate.toml
 
-.PHONY: demo test test-quick lint gate notebooks clean
+.PHONY: demo test test-quick test-newest test-oldest lint gate notebooks clean
 
 demo: $(ENVIRONMENT)
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,14 @@ test: $(ENVIRONMENT)
 
 test-quick: $(ENVIRONMENT)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m quick
+
+# The same tests on the newest release of every dependency, and on the oldest torch with its own Triton.
+test-newest: RELEASES := --upgrade --upgrade-strategy eager
+test-oldest: RELEASES := torch==2.11.0
+test-newest test-oldest:
+	$(PYTHON) -m venv build/$@
+	build/$@/bin/pip install -q $(RELEASES) -e ".[dev]"
+	PATH="$(CURDIR)/build/$@/bin:$$PATH" pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ import torch
 
 import bakeoff
 from bakeoff.dropin.choice import tables_in_front
+from bakeoff.harness.core.internals import empty_on_cpu
 from tests.made_up import forced
 
 ON_GPU = torch.cuda.is_available()
@@ -62,7 +63,7 @@ def use_the_stand_in():
     emulator.pose_as_cuda("sum", "cooperative")
     emulator.pose_as_cuda("topk", "warp_select", "one_read[chunk_kb=32]")
     gpu = bakeoff.cuda.gpu_of(torch.empty(0))
-    gpu.empty, gpu.stream, gpu.multiprocessors = torch._C._dynamo.guards._empty_strided_cpu, int, 132
+    gpu.empty, gpu.stream, gpu.multiprocessors = empty_on_cpu, int, 132
     ctypes.c_bool.in_dll(emulator.stand_in_driver(), "runs_kernels").value = False
 
 

@@ -1,10 +1,11 @@
-"""Six programs with random weights, each as it is and under `bakeoff run`: are the results equal, and how much faster?
+"""Six programs with random weights, each as it is, under `bakeoff run` and inside `bakeoff.routed()`: are the results
+equal, and how much faster?
 
-python benchmarks/programs.py [NAME]... [--rounds N]
+python benchmarks/programs.py [NAME]... [--rounds N] [--processes N]
 
-It needs transformers, torchvision, torchmetrics and sentence-transformers. Each side is a process of its own, and they
-take turns on the same cores, so that a drift in the machine's speed reaches both. A second plain process shows how much
-of a ratio is noise. On a CPU the sizes are smaller.
+It needs transformers, torchvision, torchmetrics and sentence-transformers. Each side has several processes, since two
+processes of one program can differ by some percent. They take turns on the same cores, so that a drift in the machine's
+speed reaches all. A ratio comes with its standard error over the processes. On a CPU the sizes are smaller.
 
 On a GPU, a profile of the plain program gives the device time of the operators that can be routed. If those took no
 time at all, the program would gain no more than the bound that is printed.
@@ -12,15 +13,18 @@ time at all, the program would gain no more than the bound that is printed.
 
 import argparse
 import contextlib
-import itertools
 import json
+import math
 import os
+import random
 import statistics
 import subprocess
 import sys
 import time
 
 import torch
+
+import bakeoff
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -82,7 +86,7 @@ def routable_seconds(program):
     return sum(event.device_time_total for event in profile.key_averages() if event.key in names) / 1e6
 
 
-def serve():
+def serve(context):
     """Runs the program that each line names, and answers with its time and its results, or else with its profile."""
     built = {}
     for name in map(str.strip, sys.stdin):
@@ -96,7 +100,8 @@ def serve():
                 built = {name: PROGRAMS[name]()}
             torch.manual_seed(1)
             start = time.perf_counter()
-            results = [result.cpu() for result in built[name]()]
+            with context():
+                results = [result.cpu() for result in built[name]()]
         print(json.dumps([time.perf_counter() - start, [result.tolist() for result in results]]), flush=True)
 
 
@@ -111,40 +116,56 @@ def are_equal(ours, theirs):
 
 
 def compare(sides, name, rounds):
-    """Returns the plain program's time."""
-    for side in sides:  # they build it at the same time
-        print(name, file=side.stdin, flush=True)
-    for side in sides:
-        side.stdout.readline()
-    theirs, ours, _ = (ask(side, name)[1] for side in sides)
-    plain, routed, again = times = [], [], []
-    for at in itertools.islice(itertools.cycle(itertools.chain(*itertools.permutations(range(3)))), 3 * rounds):
-        times[at].append(ask(sides[at], name)[0])
-    gain, noise = (statistics.median(a / b for a, b in zip(plain, other, strict=True)) for other in (routed, again))
-    results = "equal" if are_equal(ours, theirs) else "DIFFERENT"
-    seconds = statistics.median(plain)
-    print(f"{name}: {1000 * seconds:.1f} ms, {gain:.3f}x routed, {noise:.3f}x plain, results {results}", flush=True)
+    """`sides` has the processes of each way of running. Returns the plain program's time."""
+    processes = [process for own in sides.values() for process in own]
+    for process in processes:  # they build it at the same time
+        print(name, file=process.stdin, flush=True)
+    for process in processes:
+        process.stdout.readline()
+    for process in processes if ON_GPU else ():
+        os.sched_setaffinity(process.pid, sorted(os.sched_getaffinity(0))[-4:])
+    theirs, *others = (ask(process, name)[1] for process in processes)
+    order = random.Random(0)
+    times = [{one: ask(one, name)[0] for one in order.sample(processes, len(processes))} for _ in range(rounds)]
+    # A process's time in each round, as a log, against the middle one of that round.
+    own = {one: statistics.median(math.log(t[one] / statistics.median(t.values())) for t in times) for one in processes}
+    means = {way: statistics.mean(map(own.get, sides[way])) for way in sides}
+    variance = statistics.mean(statistics.variance(map(own.get, sides[way])) for way in sides)
+    gains = ", ".join(f"{math.exp(means['plain'] - means[way]):.3f}x under {way}" for way in ("run", "routed()"))
+    error = math.sqrt(2 * variance / len(sides["plain"]))
+    results = "equal" if all(are_equal(ours, theirs) for ours in others) else "DIFFERENT"
+    for process in processes:
+        os.sched_setaffinity(process.pid, os.sched_getaffinity(0))
+    seconds = statistics.median(t[one] for t in times for one in sides["plain"])
+    print(f"{name}: {1000 * seconds:.1f} ms, {gains}, +-{error:.3f}, results {results}", flush=True)
     return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", metavar="NAME", nargs="*", default=list(PROGRAMS), help=", ".join(PROGRAMS))
-    parser.add_argument("--rounds", type=int, default=18)
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--processes", type=int, default=3, help="for each side; 2 or more")
+    parser.add_argument("--serve", choices=["plain", "routed"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        return serve()
-    if ON_GPU:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-4:])
-    commands = [sys.executable], [sys.executable, "-m", "bakeoff", "run", "--"], [sys.executable]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return serve(bakeoff.routed if options.serve == "routed" else contextlib.nullcontext)
+    commands = {
+        "plain": [sys.executable, __file__, "--serve=plain"],
+        "run": [sys.executable, "-m", "bakeoff", "run", "--", __file__, "--serve=plain"],
+        "routed()": [sys.executable, __file__, "--serve=routed"],
+    }
+    how = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    how["env"] = os.environ | {"PYTHONHASHSEED": "0"}
     with contextlib.ExitStack() as stack:
-        sides = [stack.enter_context(subprocess.Popen([*one, __file__, "--serve"], **pipes)) for one in commands]
+        sides = {
+            way: [stack.enter_context(subprocess.Popen(command, **how)) for _ in range(options.processes)]
+            for way, command in commands.items()
+        }
         times = {name: compare(sides, name, options.rounds) for name in options.names}
         for name in options.names if ON_GPU else ():  # last, since a profiler slows its process for good
-            ask(sides[0], name)
-            share = ask(sides[0], "profile") / times[name]
+            ask(sides["plain"][0], name)
+            share = ask(sides["plain"][0], "profile") / times[name]
             print(
                 f"{name}: those operators keep the GPU busy for {share:.1%} of the time: at most {1 / (1 - share):.2f}x"
             )

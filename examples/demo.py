@@ -4,9 +4,9 @@ python examples/demo.py [--budget SECONDS] [--out FOLDER]
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -39,8 +39,6 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("out"))
     options = parser.parse_args()
     folder = options.out / "demo"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
 
     print("1. A layer norm that takes its variance in one pass is right on normal data. The fuzzer tries others.\n")
     print(bakeoff.fuzz("layer_norm", variants=["one_pass"], cases=60, progress=False), "\n")
@@ -50,9 +48,11 @@ def main():
         subprocess.run(
             [sys.executable, "-m", "bakeoff", "compile", "--only=Program topk", "--only=float32"], check=True
         )
-    spec = folder / "shapes.toml"
-    spec.write_text('op = "topk"\n[[random]]\n' + "".join(f"{key} = {value}\n" for key, value in SHAPES.items()))
-    table = bakeoff.tune(spec, budget=options.budget, variants=VARIANTS, leaves=8, out=folder / "table.json")
+    with tempfile.TemporaryDirectory() as scratch:
+        spec, run = Path(scratch, "shapes.toml"), Path(scratch, "run.db")
+        spec.write_text('op = "topk"\n[[random]]\n' + "".join(f"{key} = {value}\n" for key, value in SHAPES.items()))
+        how = {"budget": options.budget, "variants": VARIANTS, "leaves": 8}
+        table = bakeoff.tune(spec, run=run, out=folder / "table.json", **how)
     print(table)
 
     print(f"3. The report is {bakeoff.report(table.rows, table=table, out=folder / 'report.html')}")

@@ -259,3 +259,21 @@ def test_profile_lists_a_cpu_calls_operators_and_writes_a_trace(tmp_path, write)
 
     spec = write("spec.csv", "op,shape\nsum,3000x3000")
     assert "bound by memory" in run("profile", spec, "--variant", "torch", "--device", "cpu").stdout
+
+
+def test_every_function_can_be_silent(write, tmp_path, capfd):
+    problem = """
+        import torch
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x + 1
+        ModelNew, get_inputs, get_init_inputs = Model, lambda: [torch.rand(9)], list
+    """
+    rows = bakeoff.compare({"plain": lambda x: x + 1}, torch.rand(9), progress=False)
+    (judgement,) = bakeoff.check(write("a.py", problem), write("b.py", problem), other_sizes=False, **ON_CPU)
+    assert (rows["status"].tolist(), judgement.verdict) == (["ok"], "right")
+    bakeoff.profile(SMALL_SUM, variants="torch", **ON_CPU)
+    bakeoff.assert_correct("sum", "torch", cases=2, **ON_CPU)
+    rows = bakeoff.sweep(SMALL_SUM, variants="torch", **ON_CPU)
+    bakeoff.report(rows, out=tmp_path / "a.html", table=bakeoff.fit(rows, progress=False), progress=False)
+    assert capfd.readouterr() == ("", "")

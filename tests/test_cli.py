@@ -33,6 +33,17 @@ def test_every_public_name_loads():
     assert all(getattr(bakeoff, name) for name in bakeoff.__all__)
 
 
+def test_a_sweep_in_which_a_named_variant_takes_no_case_is_undecided(write, tmp_path):
+    text = (
+        "import bakeoff\nbakeoff.variant('sum', name='picky', supports=lambda case: case.n > 9)(lambda x, d: x.sum(d))"
+    )
+    sweep = ["sweep", "--plugin", write("PLUG.PY", text), "--device=cpu", "--out", tmp_path / "a.db"]
+    spec = write("a.csv", "op,shape\nsum,2x3")
+    assert "Nothing is known of picky" in run(*sweep, spec, "--variant=picky", "--variant=torch", expect=3).stderr
+    run(*sweep, spec, "--variant=torch")
+    run(*sweep, write("b.csv", "op,shape\nsum,2x3\nsum,2x30"), "--variant=picky")
+
+
 def test_list_shows_entry_points_and_why_a_variant_is_unavailable(tmp_path, write, monkeypatch):
     (tmp_path / "extra-1.dist-info").mkdir()
     write("extra-1.dist-info/METADATA", "Name: extra\nVersion: 1")

@@ -1,12 +1,12 @@
 """Compiling is off the clock, and a killed build does not hang the next."""
 
+import importlib
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
 
 import pytest
-from torch.utils.file_baton import FileBaton
 
 from bakeoff.harness.core import Status
 from bakeoff.harness.core.trial import Trial
@@ -74,6 +74,9 @@ print(flush=True), sys.stdin.read()"""
 
 @pytest.mark.parametrize("marked", [True, False])
 def test_a_lock_is_taken_only_once_its_builder_is_dead(marked, tmp_path):
+    FileBaton = getattr(importlib.import_module("torch.utils.cpp_extension"), "FileBaton", None)
+    if FileBaton is None:
+        pytest.skip("this torch has a lock that the system releases")
     lock = tmp_path / "lock"
     baton = FileBaton(str(lock), wait_seconds=0.01)
     waiter = threading.Thread(target=build_locks.acquire, args=(baton, FileBaton.try_acquire), daemon=True)
@@ -84,6 +87,51 @@ def test_a_lock_is_taken_only_once_its_builder_is_dead(marked, tmp_path):
     waiter.join(30)
     assert baton.fd is not None and build_locks._is_held(lock)
     baton.release()
+
+
+TRITON_PLUGIN = """
+    import contextlib, enum, time, torch, triton, triton.language as tl, bakeoff
+    from triton.backends.compiler import GPUTarget
+
+    class CompilesOnly:
+        get_current_target = lambda self: GPUTarget("cuda", 90, 32)
+        get_current_device = get_current_stream = lambda *_: 0
+
+    triton.runtime.driver.set_active(CompilesOnly())
+    triton.knobs.compilation.listener = lambda **_: time.sleep(1)
+
+    @triton.jit
+    def one():
+        return 1.0
+
+    @triton.jit
+    def kernel(p, CONSTANT: tl.constexpr, FITS: tl.constexpr):
+        tl.static_assert(FITS)
+        tl.store(p, 1.0)
+
+    @bakeoff.variant("sum")
+    def constants(x, dim):
+        for constant in (enum.Enum("Kind", "A").A, tl.PropagateNan.ALL, (tl.float16, 2), one):
+            kernel.warmup(x, constant, True, grid=(1,))
+        return x.sum(dim)
+
+    @bakeoff.variant("sum")
+    def hangs_after_a_failure(x, dim):
+        with contextlib.suppress(triton.CompilationError):
+            kernel.warmup(x, 0, False, grid=(1,))
+        time.sleep(20)
+"""
+
+
+def test_triton_compiles_any_constant_off_the_clock_and_a_failure_restarts_it(write, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    trial, results = Trial(case("sum", [8])).to_data(), []
+    with Worker(Setup("cpu", (write("constants.py", TRITON_PLUGIN),))) as worker:
+        asked = {"trial": trial, "sanitized": False, "timeout": 3, "on_result": results.append}
+        worker.request("trial", variants=["constants"], **asked)
+        assert (results[0]["status"], results[0]["message"]) == (Status.OK, "")
+        with pytest.raises(WorkerLost, match="no answer within 3 s"):
+            worker.request("trial", variants=["hangs_after_a_failure"], **asked)
 
 
 def test_a_plugin_can_set_up_triton_before_it_is_imported(write, monkeypatch):

@@ -55,6 +55,16 @@ def test_a_compile_error_names_its_line(write):
         cuda.Program(write("bad.cu", "__global__ void f() {\n oops; }")).build("sm_90", {})
 
 
+@pytest.mark.parametrize(
+    ("arch", "instruction"), [("sm_90", "wgmma.fence.sync.aligned"), ("sm_100", "tcgen05.fence::before_thread_sync")]
+)
+def test_a_gpus_own_instructions_compile(arch, instruction, write):
+    program = cuda.Program(write("own.cu", f'extern "C" __global__ void f() {{ asm volatile("{instruction};"); }}'))
+    assert program.build(arch, {}) == program.build(f"{arch}a", {})
+    with pytest.raises(cuda.CompileError):
+        program.build("sm_80", {})
+
+
 def test_the_cache_follows_headers_macros_and_architecture(write):
     path = write("k.cu", '#include "k.cuh"\nextern "C" __global__ void f(int* x) { *x = A + B; }')
     write("k.cuh", "constexpr int A = 1;")

@@ -11,15 +11,13 @@ from torch.testing import assert_close
 
 import bakeoff
 from bakeoff.dropin import choice, compiled, launch, operators, ops
-from bakeoff.dropin.new_shapes import MOST_UNREPEATED
-from bakeoff.harness.tables import staleness
 from tests.helpers import ROOT, op_info
 from tests.made_up import forced
 
 KERNELS = {
     "cpu": {"topk": "numba_threshold", "sort": "numba_radix", "sum": "numba_tiles", "index_select": "numba_gather"},
     "cuda": {
-        "topk": "radix_multi_block",
+        "topk": "fused_block[threads=128]",
         "sort": "merge_path[block=256,work=8]",
         "sum": "cooperative",
         "index_select": "vector_gather",
@@ -242,30 +240,6 @@ def test_a_users_table_comes_first_and_a_stale_one_never_oversteps(tmp_path, mon
     finally:
         monkeypatch.delenv("BAKEOFF_TABLE")
         bakeoff.use_table()
-
-
-@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
-def test_a_small_sort_is_planned_once_its_shape_comes_again(answered):
-    for shape, by_kernel in [((50, 61), [0, 1, 2]), ((500, 61), [1, 2, 3])]:
-        answered.clear()
-        x = distinct(*shape)
-        assert [(assert_close(bakeoff.sort(x), x.sort()), answered[True])[1] for _ in range(3)] == by_kernel
-
-
-@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
-def test_ever_changing_shapes_are_not_planned_and_each_keeps_its_bits(answered, monkeypatch):
-    def by_kernel(x):
-        answered.clear()
-        return bakeoff.sum(x, 1).tolist(), answered[True]
-
-    monkeypatch.setattr(staleness, "is_shipped", lambda source: True)
-    inputs = [torch.rand(3, 900 + n) for n in range(MOST_UNREPEATED + 3)]
-    with choice.tables_in_front([forced(KERNELS["cpu"])], alone=True):
-        firsts = list(map(by_kernel, inputs))
-        assert [count for _, count in firsts] == [1] * MOST_UNREPEATED + [0] * 3
-        assert by_kernel(torch.rand(2**10, 2**10))[1] == 1
-        assert list(map(by_kernel, inputs)) == firsts
-        assert by_kernel(torch.rand(3, 5))[1] == 1
 
 
 def test_importing_the_drop_ins_loads_and_compiles_nothing_heavy():

@@ -45,6 +45,25 @@ def test_in_a_forked_child_and_in_a_data_loader():
     """)
 
 
+def test_the_kernels_use_a_preloaded_openmp_runtime_as_torch_does(write, tmp_path):
+    """This one runs a parallel region on the calling thread, and counts them."""
+    text = """
+        int regions;
+        void GOMP_parallel(void (*body)(void*), void* data) { regions++, body(data); }
+        int omp_get_thread_num(void) { return 0; }
+        int omp_get_num_threads(void) { return 1; }
+    """
+    subprocess.run(["gcc", "-shared", "-fPIC", write("omp.c", text), "-o", tmp_path / "omp.so"], check=True)
+    text = """
+    import ctypes
+    regions = ctypes.c_int.in_dll(ctypes.CDLL(None), "regions")
+    before = regions.value
+    check()
+    assert regions.value > before > 0
+    """
+    script(text, LD_PRELOAD=str(tmp_path / "omp.so"))
+
+
 def test_a_plugins_numba_kernel_from_several_threads_under_numbas_workqueue():
     text = """
     from concurrent.futures import ThreadPoolExecutor

@@ -256,3 +256,10 @@ def test_alignment_is_told_by_the_address():
     array = torch.zeros(64).numpy()
     tensors = [torch.from_numpy(array), torch.from_numpy(array[1:]), torch.from_numpy(array[1:])[3:], meta(64)[1:]]
     assert [table.choose(x, 0) for x in tensors] == ["numba_tiles", "torch", "numba_tiles", "torch"]
+
+
+@pytest.mark.parametrize(("calls", "routed_from"), [(1, 2**16), (1000, 2**11)])
+def test_routing_starts_where_a_call_repays_its_interception_and_its_share_of_a_plan(fitted, calls, routed_from):
+    cases = [case("topk", [2**power], k=1).replace(calls=calls) for power in range(4, 24)]
+    table = fitted(modelled(cases, {"torch": lambda c: 1 + c.n / 100, "mine": lambda c: 1 + c.n / 200}))
+    assert table.trees[0].routed_from == routed_from

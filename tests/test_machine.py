@@ -18,7 +18,7 @@ from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
 from bakeoff.harness.machine.persisting import PersistingL2
-from bakeoff.harness.machine.settings import TorchSettings
+from bakeoff.harness.machine.settings import TorchSettings, cudnn_without_tf32, tf32_settings
 from bakeoff.harness.timing import cpu_load, disturbance, sampler, timers
 from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.floor import Floor
@@ -37,9 +37,14 @@ from tests.helpers import case, wait_until
     ],
 )
 def test_tf32_is_reset_however_it_was_set(change):
-    settings = TorchSettings()
-    assert settings.restore() == []
+    settings, gpu = TorchSettings(), torch.device("cuda")
+    assert settings.restore() == [] and tf32_settings(gpu) == {"matmul": False, "convolution": True}
     change()
+    changed = tf32_settings(gpu)
+    assert changed["matmul"] == changed["convolution"]
+    with cudnn_without_tf32():
+        assert not torch.backends.cudnn.allow_tf32 or torch.backends.fp32_precision == "tf32"
+    assert tf32_settings(gpu) == changed
     assert settings.restore() == ["the TF32 flags"]
     assert (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32) == (False, True)
     assert settings.restore() == []
@@ -90,6 +95,9 @@ def test_the_gpus_clock_throttling_and_other_users_are_read():
         nvmlDeviceGetComputeRunningProcesses_v3=gives(3, 1, code=7),
     )
     assert GpuMonitor(nvml, "0").state() == GpuState(1200, "heat", True, 2)
+    nvml.nvmlDeviceGetHandleByUUID = lambda uuid, handle: 0 if uuid == b"MIG-7" else 6
+    nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle = gives(2, 1)
+    assert [GpuMonitor(nvml, uuid).state().clock_mhz for uuid in "78"] == [1200, None]
     nvml.nvmlInit_v2 = lambda: 9
     assert GpuMonitor(nvml, "0").state() == GpuState()
 

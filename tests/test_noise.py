@@ -1,5 +1,9 @@
 """No win, speed-up or rule comes from a noisy time, and what was not measured is said."""
 
+import dataclasses
+import itertools
+import random
+import re
 import shutil
 
 import pytest
@@ -11,6 +15,8 @@ from bakeoff.harness.fitting.summary import summary
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
+from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Leaf
 from tests.helpers import ROOT, case, run
 from tests.made_up import ok, store, topk_cases
 
@@ -52,6 +58,44 @@ def test_a_fit_takes_no_rule_and_no_regret_from_noisy_times(tmp_path, noisy, pic
     assert [leaf.variant for _, leaf in table.trees[0].rules()] == [picked]
     said = summary(table)
     assert ("The machine was busy" in said, "Regret" in said) == (bool(noisy), not noisy)
+
+
+@pytest.mark.parametrize("of_mine", [{}, BUSY])
+def test_a_gap_that_noise_cannot_explain_decides(tmp_path, of_mine):
+    slow, quick = {"low_us": 11_600, "high_us": 35_200} | BUSY, {"low_us": 119, "high_us": 170} | of_mine
+    rows = [row for one in topk_cases(20) for row in (ok(one, "torch", 2e4, **slow), ok(one, "mine", 140, **quick))]
+    frame = bakeoff.load(store(tmp_path / "run.db", rows))
+    table = bakeoff.fit(frame)
+    assert [leaf.variant for leaf in table.trees[0].leaves] == ["mine"] and "over torch" not in summary(table)
+    assert summarise(frame).set_index("variant")["wins"].to_dict() == {"mine": 20, "torch": 0}
+
+
+def test_a_quantity_has_one_value_in_the_terminal_the_report_and_the_plots(tmp_path):
+    draw, rows = random.Random(0), []
+    for one in (one.replace(calls=draw.randint(1, 9)) for one in topk_cases(60)):
+        times = {"torch": 100, "mine": draw.choice([2, 30, 80, 130]), "left_out": 90}
+        rows += [ok(one, name, us, **(BUSY if draw.random() < 0.15 else {})) for name, us in times.items()]
+    frame = bakeoff.load(store(tmp_path / "run.db", rows))
+    table = bakeoff.fit(frame, variants=["mine"])
+    (fitted,) = re.findall(r"\d+ fitted cases: (.*?worst [\d.]+)", summary(table))
+    assert fitted in bakeoff.plot.regret(frame, table).axes[0].get_title() and "geomean 1.000" not in fitted
+    shown = render(frame, "table", summary_only=True)
+    (headline,) = re.findall(r"mine is fastest .* ([\d.]+x) as fast", shown)
+    assert re.search(rf"^mine +{headline}", shown, re.MULTILINE)
+
+
+@pytest.mark.parametrize("worst", [1.05, 2, 9, 20, 176, 30_000])
+def test_the_labels_of_a_regret_do_not_overlap(tmp_path, worst):
+    cases = topk_cases(5)
+    rows = [row for at, one in enumerate(cases) for row in (ok(one, "torch", worst ** (at / 4)), ok(one, "mine", 1))]
+    frame = bakeoff.load(store(tmp_path / "run.db", rows))
+    tree = bakeoff.fit(frame).trees[0]
+    figure = bakeoff.plot.regret(frame, Table([dataclasses.replace(tree, root=Leaf("torch"))]))
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    labels = (label for label in axes.get_yticklabels(which="both") if label.get_text())
+    boxes = [label.get_window_extent() for label in labels if 0.99 <= label.get_position()[1] <= axes.get_ylim()[1]]
+    assert len(boxes) >= 3 and not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
 
 
 def test_a_report_says_that_the_machine_was_busy(tmp_path):

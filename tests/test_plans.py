@@ -152,6 +152,9 @@ def test_counters_are_kept_for_a_stream_and_cleared_in_a_capture(program, emulat
     captured = ctypes.c_void_p.in_dll(emulator.stand_in_driver(), "captured_stream")
     monkeypatch.setattr(captured, "value", 4096)
     assert [memsets(8), memsets(8)] == [1, 1]
+    monkeypatch.setattr(captured, "value", None)
+    monkeypatch.setattr(emulator.STREAMS, "current", 2)  # cudaStreamPerThread, which is another stream in each thread
+    assert [memsets(8), memsets(8)] == [1, 1]
 
 
 def test_structs_zeros_offsets_and_arguments_written_in_place(program, gpu):

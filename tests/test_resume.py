@@ -77,6 +77,72 @@ def test_changed_code_is_measured_again_and_other_environments_are_refused(argum
     assert (tmp_path / "run.db").read_bytes() == stored
 
 
+REFERENCE = """
+    import bakeoff
+    from factors import FACTOR
+
+    @bakeoff.reference(inputs={"x": "n"}, dtypes="float32")
+    def scaled(x):
+        return x * FACTOR
+"""
+VARIANTS = """
+    import os, sys, bakeoff
+    sys.path.append(os.path.dirname(__file__) + "/site-packages")
+
+    @bakeoff.variant("scaled")
+    def mine(x):
+        {}
+        return x * kernel.FACTOR
+"""
+HERE = "os.path.dirname(__file__)"
+
+
+@pytest.mark.parametrize(
+    ("loading", "edited", "remeasured"),
+    [
+        ("import kernel", "kernel.py", {"mine"}),
+        ("from package import kernel", "package/kernel.py", {"mine"}),
+        ("kernel = __import__('ker' + 'nel')", "kernel.py", {"mine"}),
+        (f"sys.path.insert(0, {HERE} + '/package'); import kernel", "package/kernel.py", {"mine"}),
+        ("import library as kernel", "site-packages/library.py", {"mine"}),
+        ("import kernel", "factors.py", {"mine", "torch"}),
+    ],
+)
+def test_a_result_is_reused_only_while_all_that_it_loaded_is_unchanged(
+    loading, edited, remeasured, write, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    for name in {edited, "kernel.py", "factors.py"}:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write(name, "FACTOR = 2")
+    plugins = [write("scaling.py", REFERENCE), write("mine.py", VARIANTS.format(loading))]
+
+    def swept():
+        rows = bakeoff.sweep({"op": "scaled", "n": 9}, plugin=plugins, device="cpu", out=tmp_path / "a.db")
+        return rows.set_index("variant")
+
+    first = swept()
+    write(edited, "FACTOR = 2" + "  # a comment" * ("library" not in edited))
+    assert swept()["samples_us"].equals(first["samples_us"]) and set(first["status"]) == {"ok"}
+    write(edited, "FACTOR = 3")
+    last = swept()
+    assert last.loc["mine", "status"] == "wrong"
+    assert {name for name in last.index if last.loc[name, "samples_us"] != first.loc[name, "samples_us"]} >= remeasured
+
+
+def test_a_warm_worker_does_not_keep_a_module_that_only_it_has_imported(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def mine(x, dim):
+        return x.sum(dim) + __import__("lazy_kernel").EXTRA
+
+    for extra, status in [(0, "ok"), (100, "wrong")]:
+        write("lazy_kernel.py", f"EXTRA = {extra}")
+        rows = bakeoff.sweep({"op": "sum", "shape": [9]}, variants=mine, device="cpu", out=tmp_path / "a.db")
+        assert rows.set_index("variant").loc["mine", "status"] == status
+
+
 def test_a_full_disk_loses_no_finished_row(tmp_path):
     """A limit on the file's size stands in for the disk. The writer is a process of its own, to be limited alone."""
     script = """if True:

@@ -1,5 +1,9 @@
 """An unchanged program under `routed`, `bakeoff run` and `bakeoff record`."""
 
+import asyncio
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +17,7 @@ from bakeoff.dropin import routing
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.specs import read_specs
-from tests.helpers import SIGNATURES, case, op_info, run
+from tests.helpers import ROOT, SIGNATURES, case, op_info, run
 from tests.made_up import forced
 from tests.test_dropins import KERNELS, distinct, everything
 
@@ -38,19 +42,6 @@ def routed(device="cpu"):
     return bakeoff.routed(forced(KERNELS[device], device))
 
 
-@pytest.fixture(autouse=True)
-def without_earlier_threads(monkeypatch):
-    """Those that other tests have left behind would keep the overrides in place."""
-    earlier, enumerate_threads = set(threading.enumerate()), threading.enumerate
-    monkeypatch.setattr(threading, "active_count", lambda: 1 + len(set(enumerate_threads()) - earlier))
-    with bakeoff.routed():
-        pass
-
-
-def is_overridden(name):
-    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "BackendSelect")
-
-
 def test_functions_methods_and_what_torch_builds_on_them(device, taken):
     x, ids = distinct(6, 900, device=device), torch.tensor([[5, 0], [2, 2]], device=device)
 
@@ -66,7 +57,6 @@ def test_functions_methods_and_what_torch_builds_on_them(device, taken):
         inside = program()
     assert taken() == {"topk": 3, "kthvalue": 1, "sort": 5, "sum": 3, "index_select": 2}
     assert_close(inside, program(), check_stride=True)
-    assert not any(map(is_overridden, ["topk", "sort.stable", "sum.dim_IntList", "index_select", "kthvalue"]))
 
 
 @pytest.mark.parametrize("op", ["topk", "sort", "argsort", "msort", "kthvalue", "sum", "index_select"])
@@ -168,44 +158,123 @@ def test_other_threads_are_left_to_torch_while_blocks_come_and_go(taken):
         finally:
             done.set()
     assert [other.result() for other in others] == [None, None]
-    assert set(taken()) == {"sort"} and is_overridden("topk")
-    with bakeoff.routed():
-        pass
-    assert not is_overridden("topk")
+    assert set(taken()) == {"sort"}
     assert_close(sorts, [x.sort()] * 100)
 
 
-def test_a_cheap_operator_that_no_kernel_takes_is_left_alone(taken):
-    x = distinct(6, 9)
-    with routed():
-        for _ in range(2):
-            for _ in range(routing.MOST_PASSED_ON - 1):
-                x.sum()
-            x.sum(0)
-        assert taken() == {"sum": 2} and is_overridden("sum.dim_IntList")
-        for _ in range(routing.MOST_PASSED_ON):
-            x.sum(), x.bool().sort()
-        assert not is_overridden("sum.dim_IntList") and is_overridden("sort.stable")
-        assert "later calls went straight to torch" in "".join(routing.summary())
-    with routed():
-        x.sum(0)
-    assert taken() == {"sum": 3}
+def python_calls_during(program):
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        program()
+    finally:
+        sys.setprofile(None)
+    return calls[1:]
+
+
+def test_only_the_calls_that_a_kernel_may_gain_on_reach_python(device, taken):
+    x, ids = distinct(8, 128, device=device), torch.arange(8, device=device)
+
+    def program(rows):
+        part, index = x[:rows], ids[:rows]
+        return lambda: (part.topk(2), part.sort(), part.sum(0), x.index_select(0, index), x.sum(), x.sum((0, 1)))
+
+    small, large = program(7), program(8)
+    with bakeoff.routed(forced(KERNELS[device], device, routed_from=1024)):
+        assert not python_calls_during(small) and not taken()
+        assert python_calls_during(large) and taken() == {"topk": 1, "sort": 1, "sum": 1, "index_select": 1}
+    assert not python_calls_during(large)
+
+
+def test_use_table_reaches_an_open_block(taken):
+    x = distinct(2, 30)
+    try:
+        with bakeoff.routed():
+            x.topk(2)
+            bakeoff.use_table(forced(KERNELS["cpu"]))
+            x.topk(2)
+    finally:
+        bakeoff.use_table()
+    assert taken() == {"topk": 1}
+
+
+def test_a_block_that_is_entered_again_keeps_its_choices_until_the_file_changes(tmp_path):
+    path, seen = tmp_path / "table.json", []
+    for name in ("numba_threshold", "numba_threshold", "numba_network"):
+        bakeoff.save_table(forced({"topk": name}), path)
+        with bakeoff.routed(path):
+            seen.append(routing.choice_for("topk", distinct(16, 30), 2, 1, True, True))
+    assert seen[0] is seen[1] and seen[2].name == "numba_network"
+
+
+def test_a_task_that_outlives_its_block_is_not_routed_by_another(taken):
+    async def later():
+        distinct(6, 9).topk(2)
+
+    async def main():
+        with routed():
+            task = asyncio.create_task(later())
+        with routed():
+            await task
+
+    asyncio.run(main())
+    assert not taken()
+
+
+def in_a_new_process(text, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", f"if True:{text}"], cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_blocks_come_and_go_beside_a_thread_that_python_does_not_know():
+    in_a_new_process("""
+    import torch, bakeoff
+    unit = torch.jit.CompilationUnit('''
+def work(x):
+    total = x
+    for _ in range(300000):
+        total = x.sum(0) + x.topk(1)[0]
+    return total
+def start(x):
+    return torch.jit.fork(work, x)
+''')
+    future, blocks = unit.start(torch.ones(10)), 0
+    while not future.done():
+        with bakeoff.routed():
+            blocks += 1
+    assert blocks > 10 and future.wait() == 11
+    """)
+
+
+def test_without_a_compiler_the_cheap_operators_are_left_alone(tmp_path):
+    text = """
+    import torch, bakeoff
+    from bakeoff.dropin import routing
+    from tests.made_up import forced
+    import bakeoff.variants
+    x = torch.rand(4, 9)
+    with bakeoff.routed(forced({"topk": "sort_slice", "sum": "torch"})):
+        x.topk(2), x.sum(0)
+    x.topk(2)
+    print(*routing.summary())
+    """
+    done = in_a_new_process(text, BAKEOFF_CACHE=str(tmp_path), CXX="no-such-compiler")
+    assert done.stdout.startswith("topk: 1 of") and "sum" not in done.stdout
+    assert done.stderr.count("KernelUnavailable") == 1 and "no-such-compiler" in done.stderr
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
-def test_under_a_shipped_table_a_small_sum_is_routed_only_into_a_graph(taken):
-    small, large, graph = (
-        torch.rand(2**15, 2, device="cuda"),
-        torch.rand(2**22, 2, device="cuda"),
-        torch.cuda.CUDAGraph(),
-    )
-    with bakeoff.routed():
-        small.sum(1), large.sum(1)
-        assert taken() == {"sum": 1}
+def test_a_small_call_is_routed_only_into_a_graph(taken):
+    x, graph = torch.rand(2**15, 2, device="cuda"), torch.cuda.CUDAGraph()
+    with bakeoff.routed(forced(KERNELS["cuda"], "cuda", routed_from=2**20)):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert not python_calls_during(lambda: x.sum(1))
         with torch.cuda.graph(graph):
-            small.sum(1)
-    assert taken() == {"sum": 2}
+            x.sum(1)
+    assert taken() == {"sum": 1}
 
 
 PROGRAM = """
@@ -242,16 +311,6 @@ def test_run_without_torch_and_with_bad_input(write):
     assert "no such script" in run("run", "python", "a.py", expect=2).stderr
     assert "no module named nothing" in run("run", "-m", "nothing", expect=2).stderr
     assert "a.json" in run("run", "--table", write("a.json", "[1]"), write("a.py", ""), expect=2).stderr
-
-
-def test_a_scripts_failure_is_its_own(write, capsys, monkeypatch):
-    from bakeoff.cli import scripts
-
-    monkeypatch.setattr("sys.argv", [])
-    monkeypatch.setattr("sys.path", [])
-    assert scripts.prepare(write("fails.py", "raise OSError('its own')"), False, [])() == 1
-    said = capsys.readouterr().err
-    assert said.endswith("OSError: its own\n") and said.count("File ") == 1
 
 
 SCRIPT = """

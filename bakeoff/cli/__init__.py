@@ -9,7 +9,7 @@ import click
 
 from bakeoff import __version__
 from bakeoff.cli import check, dispatch, fuzz, gate, kernels, profile, programs, sweeps
-from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say
+from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say, unwinding_on_termination
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import WorkerLost, WorkerMoved
 
@@ -26,7 +26,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with unwinding_on_termination():
+                return super().invoke(ctx)
         except InvalidArgument as error:
             say(f"error: {error}")
             sys.exit(EXIT_BAD_INPUT)
@@ -51,12 +52,10 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
-@click.pass_context
-def main(context: click.Context) -> None:
+def main() -> None:
     """Learn which kernel is right, which is fastest where, and what the dispatch rule should be.
 
-    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 a gate, a fuzz or a check could not tell.
+    Exit codes: 0 nothing new found, 1 a finding, 2 bad input, 3 it could not tell, or checked nothing.
     """
-    if context.invoked_subcommand not in ("record", "run"):  # a user's program keeps Python's defaults
-        # Looking for garbage among the objects of pandas, Matplotlib and torch would take a quarter of a short command.
-        gc.set_threshold(100_000)
+    # Looking for garbage among the objects of pandas, Matplotlib and torch would take a quarter of a short command.
+    gc.set_threshold(100_000)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from bakeoff.dropin import interception
 from bakeoff.harness import cpu
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.build_cache import cache_folder
@@ -55,6 +56,7 @@ def compile_ahead(archs: Sequence[str], only: Sequence[str], say: Callable[[str]
 
 def _jobs_for(arch: str, is_chosen: Callable[[str], bool], say: Callable[[str], None]) -> Iterator[_Job]:
     if arch == CPU:
+        yield _Job(_label("c++", interception.SOURCE, {}), arch, interception.native_code)
         for program in cpu.Program.declared:
             for types in program.ahead:
                 yield _Job(_label("numba", program.path, types), arch, partial(program.build, types))

@@ -8,7 +8,6 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.harness.core import BASELINE
-from bakeoff.harness.core.files import require_replaceable, write_whole
 from bakeoff.harness.export import FORMATS
 from bakeoff.harness.fitting.summary import summary
 from bakeoff.harness.tables.table import Table
@@ -79,11 +78,10 @@ def tune(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
 @click.option("--namespace", default="bakeoff", show_default=True, help="Of the C++ header.")
 def export(table: Path, format: str, out: Path | None, **rest: Any) -> None:
     """Write a table as a Python module, a C++ header, or rules to read."""
-    from bakeoff.harness.export.render import export, is_an_export
+    from bakeoff.harness.export.render import EXPORT, export
 
     text = export(load_table(table), format, **rest)
     if out is None:
         click.echo(text, nl=False)
     else:
-        require_replaceable(out, "an earlier export", is_an_export)
-        write_whole(out, text)
+        EXPORT.write(out, text)

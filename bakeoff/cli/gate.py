@@ -64,7 +64,6 @@ def gate(specs: tuple[str, ...], format: str, **rest: Any) -> None:
         pinned = {name: f"git:{origin.commit}" for name, origin in sides if origin.label.startswith("git:")}
         return _command(click.get_current_context(), pinned)
 
-    with options.unwinding_on_termination():
-        result = gate(specs, command=command, **rest)
+    result = gate(specs, command=command, **rest)
     click.echo(render(result, format), nl=False)
     sys.exit(options.EXIT_FINDING if result.failed else options.EXIT_UNDECIDED if result.undecided else 0)

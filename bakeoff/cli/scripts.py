@@ -1,77 +1,75 @@
-"""Runs a user's script or module in this process, as `python` would."""
+"""Starts a user's script in a Python of its own, so that it is `python` in all that it can see.
+
+hook/sitecustomize.py brings bakeoff into that process.
+"""
 
 import importlib.util
-import runpy
+import json
+import os
+import signal
 import sys
-import traceback
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import NoReturn
 
-from bakeoff.cli.options import EXIT_INTERRUPTED
 from bakeoff.harness.core import InvalidArgument
 
+_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 
-def prepare(target: str, is_module: bool, arguments: Sequence[str]) -> Callable[[], int]:
-    """Returns a function that runs the script and returns its exit code."""
-    path = Path(target).resolve()
-    folder = Path.cwd() if is_module else path.parent
-    if not is_module and not path.exists():
-        raise InvalidArgument(f"{target}: no such script; give the Python file itself, without `python`")
-    sys.path.insert(0, str(folder))
-    if is_module and not importlib.util.find_spec(target.partition(".")[0]):
-        raise InvalidArgument(f"there is no module named {target}")
 
-    def run() -> int:
-        sys.argv[:] = [target, *arguments]
+class Script:
+    """`words` are what would follow `python`: a file, or -m and a module, and then its arguments."""
+
+    def __init__(self, words: Sequence[str], plugins: Sequence[str]) -> None:
+        self._words, self._plugins, self._folder = list(words), list(plugins), Path.cwd()
+        if words[0] == "-m" and words[1:]:
+            package = words[1].partition(".")[0]
+            if not (package and (PathFinder.find_spec(package, [""]) or importlib.util.find_spec(package))):
+                raise InvalidArgument(f"there is no module named {words[1]}")
+        elif words[0] not in ("-", "-c"):
+            if not Path(words[0]).exists():
+                raise InvalidArgument(f"{words[0]}: no such script; give the Python file itself, without `python`")
+            self._folder = Path(words[0]).resolve().parent
+            self._words[:0] = ["--"] * words[0].startswith("-")
+
+    def run_routed(self, tables: Sequence[Path]) -> NoReturn:
+        """It takes the place of this process."""
+        os.execve(sys.executable, self._command(), self._environment(tables, None))
+
+    def run_recorded(self, record: Path) -> int:
+        """Returns its exit code, or minus the signal that killed it."""
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {*_PASSED_ON, signal.SIGCHLD})
         try:
-            if is_module:
-                runpy.run_module(target, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(str(path), run_name="__main__")
-        except SystemExit as exit:
-            if exit.code is None or isinstance(exit.code, int):
-                return exit.code or 0
-            print(exit.code, file=sys.stderr)
-            return 1
-        except (Exception, KeyboardInterrupt) as error:
-            frames = error.__traceback__
-            while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-                frames = frames.tb_next
-            traceback.print_exception(type(error), error, frames)
-            return EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-        return 0
+            child = os.posix_spawn(sys.executable, self._command(), self._environment((), record), setsigmask=before)
+            while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+                heard = signal.sigtimedwait(awaited, 1)
+                if (
+                    heard and heard.si_signo in _PASSED_ON and heard.si_pid
+                ):  # a terminal's reach the script by themselves
+                    os.kill(child, heard.si_signo)
+            while signal.sigtimedwait(awaited, 0):
+                pass
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return os.waitstatus_to_exitcode(ended[1])
 
-    return run
+    def _command(self) -> list[str]:
+        """With this interpreter's own options, such as -u, except those that would keep the hook out."""
+        options = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)]
+        if options and options[-1].startswith("-") and options[-1].endswith(("m", "c")):
+            options[-1] = options[-1][:-1]
+        return [sys.executable, *(word for word in options if word not in ("-", "-E", "-I", "-S")), *self._words]
 
-
-def once_torch_is_imported(action: Callable[[], None]) -> None:
-    """Call back once the script has imported torch.
-
-    Importing torch any sooner would ignore variables that the script sets first, such as OMP_NUM_THREADS.
-    """
-    if "torch" in sys.modules:
-        action()
-        return
-
-    class Finder:
-        @staticmethod
-        def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-            if name != "torch":
-                return None
-            others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not Finder)
-            spec = next(filter(None, others), None)
-            if spec is not None and spec.loader is not None:
-                execute = spec.loader.exec_module
-
-                def execute_and_act(module: ModuleType) -> None:
-                    execute(module)
-                    sys.meta_path.remove(Finder)
-                    action()
-
-                spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
-            return spec
-
-    sys.meta_path.insert(0, Finder)
+    def _environment(self, tables: Sequence[Path], record: Path | None) -> dict[str, str]:
+        request = {"folder": self._folder, "plugins": self._plugins, "record": record}
+        request["tables"] = [str(table.absolute()) for table in tables]  # the script may change folder
+        path = [
+            str(Path(__file__).with_name("hook")),
+            *([os.environ["PYTHONPATH"]] if "PYTHONPATH" in os.environ else []),
+        ]
+        return os.environ | {
+            "PYTHONPATH": os.pathsep.join(path),
+            "BAKEOFF_REQUEST": json.dumps(request, default=str),
+            "BAKEOFF_LOADS_PLUGINS": "yes" * bool(self._plugins),
+        }

@@ -30,12 +30,14 @@ def sweep(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
     """Check and time variants on every case of each SPEC, a built-in name or a file."""
     from bakeoff.harness.api.sweeping import measure
 
-    cases, findings, inconclusive, noisy = measure(specs, out, **rest)
+    cases, findings, inconclusive, noisy, untried = measure(specs, out, **rest)
     if noisy:
         options.say(f"{noisy} cases have a noisy time. On a quiet machine, repeat this with --retake-noisy.")
+    if untried:
+        options.say(f"Nothing is known of {', '.join(untried)}: none of these cases is supported.")
     unchecked = f" ({inconclusive} inconclusive: an output of zeros would pass too)" if inconclusive else ""
     options.say(f"{cases} cases{unchecked}, {findings} findings. See them with: bakeoff show {out}")
-    sys.exit(options.EXIT_FINDING if findings else 0)
+    sys.exit(options.EXIT_FINDING if findings else options.EXIT_UNDECIDED if untried else 0)
 
 
 @click.command()
@@ -70,5 +72,4 @@ def report(runs: tuple[Path, ...], out: Path, table: Path | None) -> None:
     """Write the summary, figures, failures and cases as one HTML page."""
     from bakeoff.harness.api.sweeping import report
 
-    report(*runs, out=out, table=table)
-    options.say(f"The report is in {out}")
+    report(*runs, out=out, table=table, progress=True)

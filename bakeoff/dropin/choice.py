@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -15,6 +15,8 @@ from torch import Tensor
 
 from bakeoff.dropin.failures import kernels_load, warn_of
 from bakeoff.dropin.planning import PLAIN, Choice, Planner, Rules
+from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.files import read_text
 from bakeoff.harness.plans.bindings import NATIVE
 from bakeoff.harness.tables import staleness
 from bakeoff.harness.tables.table import REMEMBERED, Table
@@ -22,47 +24,50 @@ from bakeoff.harness.tables.table_file import TableLike, as_table, load_table
 from bakeoff.harness.tables.tree import EAGER, MODES
 
 _UNSEEN: Any = object()
+_HUGE, _MOST_KEPT = 2**62, 8
 
 
-class _Choices:
-    """What some tables have chosen so far. The first table that has a tree for a call answers it."""
+class Choices:
+    """What some tables have chosen so far. The first table that has a tree for a call answers it.
+
+    A choice depends only on the tables and on the call's fingerprint, so to forget it changes no result.
+    """
 
     def __init__(self, front: Sequence[Table] = (), *, alone: bool = False) -> None:
         self.front, self.alone = front, alone
-        # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
-        self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
-        self._chosen_once: dict[tuple[str, bytes], Choice | None] = {}
-        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for ops from references
-        self._planners: dict[tuple[str, torch.device], Planner | None] = {}
+        self.forget()
         _all_choices.add(self)
 
     def forget(self) -> None:
-        self._planners.clear()
-        self.made.clear()
-        self._chosen_once.clear()
-        self.functions.clear()
+        # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
+        self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
+        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for ops from references
+        self._planners: dict[tuple[str, torch.device], Planner | None] = {}
+        self._routed_from: dict[str, tuple[int, ...]] = {}
 
     def tables(self) -> list[Table]:
-        return [*self.front, *([] if self.alone else _of_the_process or _defaults())]
+        if not (self.alone or _of_the_process):
+            _of_the_process[:] = _defaults()
+        return [*self.front, *([] if self.alone else _of_the_process)]
 
     def choose(self, op: str, call: bytes, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
-        """Make the choice for `call`, a fingerprint that is not yet in `made`.
-
-        The choice for a small call is stored there only when the call is repeated.
-        """
+        """Make the choice for `call`, a fingerprint that is not yet in `made`."""
         planner = self._planner("topk" if op == "kthvalue" else op, x.device) if type(x) in PLAIN else None
-        if planner is None:
-            choice = None
-        elif call in planner.new_shapes:
-            stays = planner.new_shapes.stays_with_torch(call)
-            choice = None if stays else self._chosen_once.pop((op, call), None) or planner.choose(op, x, arguments)
-        elif not planner.is_small(x, arguments):
-            choice = planner.choose(op, x, arguments)
-        elif planner.new_shapes.waits(call):
-            return None
-        else:
-            return _remembered(self._chosen_once, (op, call), planner.choose(op, x, arguments))
-        return _remembered(self.made[op], call, choice)
+        if len(made := self.made[op]) >= REMEMBERED:
+            made.clear()
+        choice = made[call] = planner.choose(op, x, arguments) if planner else None
+        return choice
+
+    def routed_from(self, op: str) -> tuple[int, ...]:
+        """A size below which no eager call is routed: on the CPU, and on any other device."""
+        if op not in self._routed_from:
+            sizes: dict[str, int] = {}  # by type of device, from the first table that has one
+            for table in reversed(self.tables()):
+                trees = [tree for tree in table.trees if (tree.op.name, tree.mode) == (op, EAGER)]
+                lowest_last = sorted(trees, key=lambda tree: -tree.routed_from)
+                sizes |= {tree.environment["device"]: tree.routed_from for tree in lowest_last}
+            self._routed_from[op] = sizes.pop("cpu", _HUGE), min(sizes.values(), default=_HUGE)
+        return self._routed_from[op]
 
     def _planner(self, op: str, device: torch.device) -> Planner | None:
         if (op, device) not in self._planners:
@@ -70,16 +75,11 @@ class _Choices:
         return self._planners[op, device]
 
 
-def _remembered(choices: dict[Any, Choice | None], key: Any, choice: Choice | None) -> Choice | None:
-    if len(choices) >= REMEMBERED:
-        choices.clear()
-    choices[key] = choice
-    return choice
-
-
-_of_the_process: list[Table] = []  # empty until `use_table`
-_all_choices: WeakSet[_Choices] = WeakSet()
-_choices = ContextVar("choices", default=_Choices())  # noqa: B039 - one for all threads without tables of their own
+_of_the_process: list[Table] = []  # empty until first needed
+_all_choices: WeakSet[Choices] = WeakSet()
+_choices = ContextVar("choices", default=Choices())  # noqa: B039 - one for all threads without tables of their own
+# Each is called after `use_table`.
+on_new_tables: list[Callable[[], None]] = []
 
 
 def use_table(*tables: TableLike) -> None:
@@ -91,17 +91,37 @@ def use_table(*tables: TableLike) -> None:
     _of_the_process[:] = [*map(as_table, tables), *_defaults()]
     for choices in list(_all_choices):
         choices.forget()
+    for listener in on_new_tables:
+        listener()
 
 
 @contextmanager
 def tables_in_front(tables: Sequence[TableLike], *, alone: bool = False) -> Iterator[None]:
     """Inside, these tables take precedence over all others, for this thread only."""
-    outer, own = _choices.get(), list(map(as_table, tables))
-    token = _choices.set(_Choices(own, alone=True) if alone else _Choices([*own, *outer.front], alone=outer.alone))
+    outer, own = _choices.get(), [one if isinstance(one, Table) else _read(one) for one in tables]
+    token = _choices.set(Choices(own, alone=True) if alone else _choices_with((*own, *outer.front), outer.alone))
     try:
         yield
     finally:
         _choices.reset(token)
+
+
+def _read(path: str | os.PathLike[str]) -> Table:
+    """The same object for as long as the file's text stays."""
+    with located(path):
+        text = read_text(Path(path))
+    return _loaded(Path(path), text)
+
+
+@lru_cache(maxsize=_MOST_KEPT)
+def _loaded(path: Path, text: str) -> Table:
+    return load_table(path)
+
+
+@lru_cache(maxsize=_MOST_KEPT)
+def _choices_with(front: tuple[Table, ...], alone: bool) -> Choices:
+    """A block that is entered again and again keeps its plans."""
+    return Choices(front, alone=alone)
 
 
 def _defaults() -> list[Table]:
@@ -151,4 +171,4 @@ def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner 
         tree = table and table.find(op, mode, device.type, hardware)
         rules.append(Rules(table, tree, device, hardware) if table and tree and kernels_load() else None)
     either = rules[0] or rules[-1]
-    return Planner(rules, either.tree.op, device) if either else None
+    return Planner(rules, either.tree.op) if either else None

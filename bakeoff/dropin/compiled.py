@@ -6,21 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from bakeoff.dropin.choice import choice_for
 from bakeoff.dropin.gradients import remember_ranking, unranked
 from bakeoff.dropin.launch import launch
 from bakeoff.dropin.planning import PLAIN
+from bakeoff.harness.core.internals import is_exporting, is_under_forward_ad, is_under_functorch
 
 
 def takes(x: Any, numbers: list[Any], flags: list[Any]) -> bool:
     """An exported program must run without bakeoff, and the operators have no rules for vmap or forward-mode AD."""
     return (
         type(x) in PLAIN
-        and not torch.compiler._is_exporting_flag  # torch 2.11 traces is_exporting() as True under any compile
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+        and not (is_exporting() or is_under_functorch() or is_under_forward_ad())
         and all(isinstance(number, (int, torch.SymInt)) and not isinstance(number, bool) for number in numbers)
         and all(isinstance(flag, bool) for flag in flags)
     )

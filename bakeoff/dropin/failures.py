@@ -1,13 +1,15 @@
 """A kernel that cannot be built, loaded or launched leaves its calls to torch, with one warning for each cause."""
 
 import importlib
-import warnings
 from functools import cache
 
 from bakeoff.harness.core import Variant
+from bakeoff.harness.core.errors import warn
 from bakeoff.harness.core.plugins import BUILT_IN
 
+# The variants that failed before they had answered a call, and those that have answered one.
 FAILED: set[Variant] = set()
+WORKING: set[Variant] = set()
 _warned_of: set[type[Exception]] = set()
 
 
@@ -16,8 +18,9 @@ class KernelUnavailable(UserWarning):
 
 
 def give_up_on(variant: Variant | None, error: Exception) -> None:
+    """A variant that has answered other calls keeps them, since torch would give them other bits."""
     if variant is not None:
-        FAILED.add(variant)
+        FAILED.update({variant} - WORKING)
         warn_of(f"the kernel {variant.name}", error)
 
 
@@ -36,4 +39,4 @@ def warn_of(what: str, error: Exception) -> None:
         _warned_of.add(type(error))
         cause = str(error).strip().partition("\n")[0]
         message = f"bakeoff cannot use {what}, so torch answers instead: {type(error).__name__}: {cause}"
-        warnings.warn(message, KernelUnavailable, stacklevel=2)
+        warn(KernelUnavailable(message))

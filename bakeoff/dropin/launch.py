@@ -6,50 +6,64 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _get_deterministic_algorithms,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
 
 from bakeoff.dropin.cpu_threads import run_on_cpu
-from bakeoff.dropin.failures import FAILED, give_up_on
-from bakeoff.dropin.planning import Choice
+from bakeoff.dropin.failures import FAILED, WORKING, give_up_on, warn_of
+from bakeoff.dropin.planning import Choice, is_capturing
 from bakeoff.harness.core import Variant
+from bakeoff.harness.core.internals import count_dispatch_modes, is_tracing, is_under_forward_ad, is_under_functorch
 from bakeoff.harness.plans import Planned
+from bakeoff.harness.plans.buffers import dense_strides
 
-# Whether this thread's calls of torch are routed. Unset, it follows the process.
-IS_ROUTED: ContextVar[bool] = ContextVar("is_routed")
+# True while this thread's calls of torch are routed. Unset, it follows the process.
+IS_ROUTED: ContextVar[object] = ContextVar("is_routed")
 
-# torch may need less memory, and has its own error message for a bad index.
-NO_FAULT_OF_THE_KERNEL = (torch.OutOfMemoryError, MemoryError, IndexError)
+OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
 
 
 def is_watched() -> bool:
     """Whether a tracer or a mode is intercepting torch's ops, and so would not see a kernel of ours."""
-    return _len_torch_dispatch_stack() > 0 or _are_functorch_transforms_active() or _is_tracing()
+    return bool(count_dispatch_modes() or is_under_functorch() or is_tracing())
 
 
 def launch(choice: Choice, x: Tensor, index: Tensor | None = None) -> Any:
     """The kernel's outputs, contiguous and without autograd history, or None if torch is to answer."""
-    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():  # `is_watched`, inlined
+    if count_dispatch_modes() or is_under_functorch() or is_tracing():  # `is_watched`, inlined
         return None
-    if forward_ad._current_level >= 0 or (choice.may_vary and _get_deterministic_algorithms()):
+    if is_under_forward_ad() or (choice.may_vary and torch.are_deterministic_algorithms_enabled()):
         return None
     if x.is_neg() or (index is not None and index.is_neg()):
         return None
     try:
         if (run := choice.runs.get(choice.circumstance())) is None:
-            run = choice.runs[choice.circumstance()] = _prepared(choice, x, index)
+            return _launch_unprepared(choice, x, index)
         return run(x) if index is None else run(x, index)
-    except NO_FAULT_OF_THE_KERNEL:
+    except IndexError:  # torch has its own message for a bad index
+        return None
+    except OUT_OF_MEMORY as error:  # torch may need less
+        warn_of(f"the kernel {choice.name}", error)
         return None
     except Exception as error:
         give_up_on(choice.variant(), error)
         choice.runs[choice.circumstance()] = _by_torch
         return None
+
+
+def _launch_unprepared(choice: Choice, x: Tensor, index: Tensor | None) -> Any:
+    """A small call repays its plan only if it comes again. So torch gets the first, where its bits are the same."""
+    variant, is_new, choice.is_new = choice.variant(), choice.is_new, False
+    if variant is None or variant in FAILED:
+        return None
+    if is_new and choice.is_small and not (x.is_cuda and is_capturing(x.get_device())):
+        if variant.op == "index_select":
+            return None
+        if variant.op == "sort" and x.is_cpu:  # on a GPU, torch may rank a negative NaN lowest
+            outputs = torch.sort(x.detach(), dim=choice.dim, descending=choice.arguments[1], stable=True)
+            return tuple(one.contiguous().as_strided(x.shape, dense_strides(x.shape)).detach() for one in outputs)
+    run = choice.runs[choice.circumstance()] = _prepared(variant, choice, x, index)
+    outputs = run(x) if index is None else run(x, index)
+    WORKING.add(variant)
+    return outputs
 
 
 def launch_kth(choice: Choice, x: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -64,11 +78,8 @@ def _by_torch(*tensors: Tensor) -> None:
     return None
 
 
-def _prepared(choice: Choice, x: Tensor, index: Tensor | None) -> Callable[..., Any]:
+def _prepared(variant: Variant, choice: Choice, x: Tensor, index: Tensor | None) -> Callable[..., Any]:
     """A function of the call's tensors."""
-    variant = choice.variant()
-    if variant is None or variant in FAILED:
-        return _by_torch
     if index is None or _takes_as_it_is(variant, index):
         return _call_of(variant, choice.arguments if index is None else choice.arguments[:-1], x, index)
     run = _call_of(variant, choice.arguments[:-1], x, _copy_of(index))
@@ -106,5 +117,4 @@ def _takes_as_it_is(variant: Variant, index: Tensor) -> bool:
 
 def _like_torchs(output: Tensor) -> Tensor:
     """The output as torch would return it: contiguous, and not a view as far as autograd knows."""
-    output = output.contiguous()
-    return output if output._base is None else output.detach()
+    return output.contiguous().detach()

@@ -19,10 +19,11 @@ aten = torch.ops.aten
 class Operator(NamedTuple):
     """Both functions take the operator's own arguments. Arguments that have their default value are not passed."""
 
+    op: str
     overload: Any
     describe: Callable[..., tuple[Any, ...] | None]  # the arguments to choose by, or None if no kernel takes the call
     answer: Callable[..., Any]  # its first argument is the choice
-    # Whether torch's operator is often so quick that the cost of intercepting it matters.
+    # Whether torch's operator is mostly so quick that intercepting every call in Python would cost more than it gains.
     is_cheap: bool = False
 
 
@@ -67,11 +68,12 @@ def _answer_sum(choice: Choice, x: Tensor, dims: list[int], keepdim: bool = Fals
 
 
 OPERATORS = {
-    "topk": Operator(aten.topk.default, _topk, lambda choice, x, *_: launch(choice, x)),
-    "kthvalue": Operator(aten.kthvalue.default, _kthvalue, _answer_kthvalue),
-    "sort": Operator(aten.sort.stable, _sort, _answer_sort),
-    "sum": Operator(aten.sum.dim_IntList, _sum, _answer_sum, is_cheap=True),
+    "topk": Operator("topk", aten.topk.default, _topk, lambda choice, x, *_: launch(choice, x)),
+    "kthvalue": Operator("topk", aten.kthvalue.default, _kthvalue, _answer_kthvalue),
+    "sort": Operator("sort", aten.sort.stable, _sort, _answer_sort),
+    "sum": Operator("sum", aten.sum.dim_IntList, _sum, _answer_sum, is_cheap=True),
     "index_select": Operator(
+        "index_select",
         aten.index_select.default,
         lambda x, dim, index: (dim, index) if type(index) in PLAIN else None,
         lambda choice, x, dim, index: launch(choice, x, index),

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled, return_types
-from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from bakeoff.dropin import compiled
 from bakeoff.dropin.choice import choice_for
 from bakeoff.dropin.gradients import Ranked, Selected, Summed
 from bakeoff.dropin.launch import launch, launch_kth
+from bakeoff.harness.core.internals import is_under_autocast
 
 
 def topk(
@@ -154,7 +154,7 @@ def sum(
         not is_dynamo_compiling()  # the compiler can fuse torch's
         and (choice := choice_for("sum", input, dims if type(dims) is int else _only_one(dims)))
         and type(keepdim) is bool
-        and not _is_any_autocast_enabled()  # which may widen the result
+        and not is_under_autocast()  # which may widen the result
         and (total := launch(choice, input)) is not None
     ):
         total = total.unsqueeze_(choice.dim) if keepdim else total

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.dropin.new_shapes import NewShapes
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature, Variant
+from bakeoff.harness.core.internals import stream_handle
 from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.rules.facts import ALIGNMENT
 from bakeoff.harness.tables import staleness
@@ -20,15 +20,13 @@ from bakeoff.harness.tables.tree import Tree
 # A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
 # the last winners takes two more ops, which a small input does not repay.
 _MOST_SHARE_OF_KTH, _FEWEST_FOR_KTH = 1 / 32, 4096
-# On smaller calls the host is the bottleneck, and a kernel of ours gains less than intercepting the call costs.
-_FEWEST_TO_ROUTE = {("sum", "cuda"): 2**18, ("index_select", "cuda"): 2**21}
 
 PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def is_capturing(device: int) -> bool:
     """The default stream is never captured, and asking for the stream costs less than asking the driver."""
-    return bool(torch._C._cuda_getCurrentRawStream(device)) and torch.cuda.graphs._cuda_isCurrentStreamCapturing()
+    return bool(stream_handle(device)) and torch.cuda.is_current_stream_capturing()
 
 
 class Choice:
@@ -43,7 +41,8 @@ class Choice:
         "arguments",
         "circumstance",
         "dim",
-        "is_worth_routing",
+        "is_new",
+        "is_small",
         "may_vary",
         "name",
         "only_in_graphs",
@@ -61,8 +60,9 @@ class Choice:
         elif variants[0] is not variants[1]:
             self.circumstance = partial(is_capturing, device)
         self.runs: dict[int, Callable[..., Any]] = {}
-        self.is_worth_routing = True
-        self.may_vary = False  # whether the result depends on the order in which threads find the winners
+        self.is_new = True  # until its first launch
+        self.is_small = False  # whether a call gains less than its interception and its plan cost
+        self.may_vary = False  # whether a plugin's result is likely to depend on the order in which threads arrive
 
     def variant(self) -> Variant | None:
         return self._variants[-1 if self.circumstance() else 0]
@@ -79,36 +79,19 @@ def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, boo
 class Planner:
     """Chooses the variants for new calls. `rules` has those for eager calls and, on a CUDA device, those for graphs."""
 
-    def __init__(self, rules: Sequence["Rules | None"], op: Signature, device: torch.device) -> None:
+    def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
         self._rules, self._dim_at, self._is_topk = rules, places(op)[0], op.name == "topk"
         args = {arg.name: arg for arg in op.args}
         self._counts = [(at, args[key]) for at, (_, key) in enumerate(op.call) if key in args and args[key].is_count]
-        is_shipped = rules[0] is not None and rules[0].is_shipped
-        self.new_shapes = NewShapes(op.name, device.type)
-        self._fewest_to_repay = self.new_shapes.fewest_to_repay if is_shipped else 0
-        self._fewest_to_route = _FEWEST_TO_ROUTE.get((op.name, device.type), 0) if is_shipped else 0
+        self._routed_from = rules[0].tree.routed_from if rules[0] else 0
         self._takes_an_index = any(name != key for name, key in op.call)
         self._types = tuple(int if key == "dim" or args[key].is_count else bool for _, key in op.call)
-
-    def is_small(self, x: Tensor, arguments: tuple[Any, ...]) -> bool:
-        """Whether the call would gain less than a plan costs. In a graph, it gains at every replay."""
-        return self._elements(x, arguments) < self._fewest_to_repay and not (x.is_cuda and is_capturing(x.get_device()))
-
-    def _elements(self, x: Tensor, arguments: tuple[Any, ...]) -> int:
-        """The elements of the input, or for index_select of the output."""
-        if not self._takes_an_index:
-            return x.numel()
-        dim, index = arguments
-        is_valid = type(dim) is int and -x.ndim <= dim < x.ndim and type(index) in PLAIN
-        return x.numel() // (x.size(dim) or 1) * index.numel() if is_valid else 0
 
     def choose(self, op: str, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         if op == "kthvalue":
             as_a_topk = tuple(map(type, arguments)) == (int, int, bool) and as_topk(x.shape, *arguments[:2])
             return self._choose(x, as_a_topk) if as_a_topk else None
-        if choice := self._choose(x, arguments):
-            choice.is_worth_routing = self._elements(x, arguments) >= self._fewest_to_route
-        return choice
+        return self._choose(x, arguments)
 
     def _choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         """The variant for a call. The choice may depend only on what the call's fingerprint holds."""
@@ -130,10 +113,18 @@ class Planner:
         variants = [one.variant(*call) if one else None for one in self._rules]
         if not any(variants):
             return None
+        if self._is_topk and not arguments[-1] and any(map(_leaves_winners_as_found, variants)):
+            return self._choose(x, (*arguments[:-1], True))
         choice = Choice(variants, x.get_device(), dim, (*arguments[:at], dim, *arguments[at + 1 :]))
-        # On a GPU, so does the choice among the values that tie with the last winner.
+        size = x.numel() // shape[dim] * arguments[-1] if self._takes_an_index else x.numel()
+        choice.is_small = size < self._routed_from
         choice.may_vary = self._is_topk and not (arguments[-1] and x.is_cpu)
         return choice
+
+
+def _leaves_winners_as_found(variant: Variant | None) -> bool:
+    """Whether an unsorted top-k comes in the order in which threads arrive, which no two calls share."""
+    return variant is not None and variant.is_built_in and variant.devices == ("cuda",)
 
 
 def _is_an_index_for(x: Tensor, index: Any) -> bool:
@@ -151,17 +142,16 @@ class Rules:
         self._variants = {name: v for name, v in found.items() if v and v.runs_on(device.type) and not v.unavailable()}
         if missing := [name for name in found if name not in self._variants]:
             problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
-        staleness.warn(table.source, tree.op.name, problems)
+        staleness.warn_of(table.source, tree.op.name, problems)
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
         self._choose, self._args_of = chooser(tree), places(tree.op)[1]
-        self.is_shipped = staleness.is_shipped(table.source)
         self._dtypes = set(map(str, tree.op.dtypes))
 
     def variant(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Variant | None:
         if dtype not in self._dtypes:
             return None
         name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
-        if self._is_stale and name != BASELINE:
+        if name != BASELINE and (self._is_stale or not self._variants[name].deterministic):
             keys = dict(zip((key for _, key in self.tree.op.call), arguments, strict=True))
             usual = (arg for arg in self.tree.op.args if not arg.on_request)
             args = tuple((arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in usual)
@@ -171,8 +161,8 @@ class Rules:
         return self._variants.get(name)
 
     def _takes(self, name: str, case: Case) -> bool:
-        """The limits in a stale table may be too wide, so the variant itself is asked."""
-        if name not in self._variants:
+        """Whether the variant repeats its bits, and takes the case. The limits in a stale table may be too wide."""
+        if name not in self._variants or not self._variants[name].deterministic:
             return False
         if self._device.type == "cpu":
             return REGISTRY.takes(self._variants[name], case)

@@ -1,12 +1,12 @@
 """Watches a program, and writes its calls of the drop-ins' ops, and of plugins' ops, as a spec."""
 
 import inspect
+import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -14,18 +14,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from bakeoff.dropin.choice import tables_in_front
+from bakeoff.dropin.choice import current_choices
 from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.planning import as_topk
 from bakeoff.dropin.routing import Route, route_the_process
 from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, NamedSignature, Signature
-from bakeoff.harness.core.files import write_whole
 from bakeoff.harness.core.layouts import layout_of
 from bakeoff.harness.rules.facts import misalignment
 from bakeoff.harness.specs.reader import MAX_CASES
 from bakeoff.harness.tables.named_call import CallReader
 
-MARK = "# Written by `bakeoff record`"
+_HEAD = "# Written by `bakeoff record`. Add your own cases at the end, where recording again keeps them."
 _SEED = "seed = 0\n"  # left to --seed
 # These select or sort too, and do not reach an operator that has a kernel.
 _UNCOVERED = {"median", "nanmedian", "mode", "unique", "unique_consecutive", "gather", "take", "take_along_dim"}
@@ -49,19 +48,29 @@ class Recorder(TorchFunctionMode):
         functions = ((v.op, inspect.unwrap(v.function)) for v in REGISTRY.variants.values() if v.op not in OPERATORS)
         self._plugin_ops = {_place(f.__code__): op for op, f in functions if inspect.isfunction(f)}
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """With no table, a script's own calls of the drop-ins reach torch, and are seen too."""
+    def start(self) -> None:
+        """It watches for as long as the process lives. With no table, a script's own calls of the drop-ins reach torch,
+        and are seen too."""
         Route.observer = self._note_operator
+        current_choices().alone = True
         route_the_process()
         if self._plugin_ops:
             threading.setprofile(self._note_function)
             sys.setprofile(self._note_function)
-        try:
-            with tables_in_front([], alone=True), self:
-                yield
-        finally:
-            sys.setprofile(None)
+        self.__enter__()
+
+    def finish(self) -> dict[str, Any]:
+        """The spec's text, its numbers of cases and of calls, and notes on what it leaves out."""
+        sys.setprofile(None)
+        cases = self._cases()
+        notes = [
+            f"{count:,} calls of {op} are left out: no kernel takes their dtype, dims or options"
+            for op, count in self.skipped.items()
+        ]
+        if listed := ", ".join(f"{name} ({count:,})" for name, count in self.uncovered.most_common()):
+            notes.append(f"These calls select or sort too, and have no drop-in: {listed}")
+        spec = "\n".join([_HEAD, *(f"{case.to_toml().replace(_SEED, '')}calls = {case.calls}\n" for case in cases)])
+        return {"spec": spec, "cases": len(cases), "calls": sum(case.calls for case in cases), "notes": notes}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_compiling():
@@ -115,7 +124,7 @@ class Recorder(TorchFunctionMode):
         keys = tuple((key, known[key]) for key in op.keys if key in known)
         self._calls[op.name, tuple(_placement(given[spec.name]) for spec in op.inputs), keys] += 1
 
-    def cases(self) -> list[Case]:
+    def _cases(self) -> list[Case]:
         """The recorded cases, the most frequent first."""
         calls: Counter[Case] = Counter()
         for (name, placements, keys), count in list(self._calls.items()):
@@ -133,13 +142,11 @@ class Recorder(TorchFunctionMode):
 
 def _place(code: CodeType) -> tuple[str, int]:
     """Identifies a function even if the script is the plugin itself, and so defines its functions again."""
-    return code.co_filename, code.co_firstlineno
+    return _real_path(code.co_filename), code.co_firstlineno
+
+
+_real_path = cache(os.path.realpath)
 
 
 def _placement(x: Tensor) -> Placement:
     return tuple(x.shape), x.stride(), misalignment(x)
-
-
-def write_spec(cases: list[Case], out: Path) -> None:
-    sections = (f"{case.to_toml().replace(_SEED, '')}calls = {case.calls}\n" for case in cases)
-    write_whole(out, "\n".join([MARK, *sections]))

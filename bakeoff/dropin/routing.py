@@ -9,74 +9,72 @@ from typing import Any
 
 from torch import Tensor
 
-from bakeoff.dropin.choice import choice_for, tables_in_front
+from bakeoff.dropin.choice import Choices, choice_for, current_choices, on_new_tables, tables_in_front
+from bakeoff.dropin.failures import warn_of
+from bakeoff.dropin.interception import NEVER, Interception, native_code
 from bakeoff.dropin.launch import IS_ROUTED
 from bakeoff.dropin.operators import OPERATORS
-from bakeoff.dropin.overrides import Override
-from bakeoff.dropin.planning import PLAIN, Choice, is_capturing
+from bakeoff.dropin.planning import PLAIN, is_capturing
 from bakeoff.harness.tables.table_file import TableLike
-
-# Passing a call on to torch costs microseconds. After this many such calls in a row, a cheap operator is no longer
-# intercepted.
-MOST_PASSED_ON = 250
 
 Observer = Callable[[str, Tensor, tuple[Any, ...] | None], None]
 
 
 class Route:
-    """One operator. `taken` counts the calls that each variant answered, and `passed_on` those left to torch."""
+    """One operator. `taken` counts the calls that each variant answered."""
 
     everywhere = False  # whether threads outside `routed` are routed too
-    observer: Observer | None = None
+    observer: Observer | None = None  # hears of every call, however small
 
     def __init__(self, name: str) -> None:
         self.name, self._operator = name, OPERATORS[name]
-        self.override = Override(self._operator.overload, self._attempt)
         self.taken: Counter[str] = Counter()
-        self.passed_on = self.passed_in_a_row = 0
+        self._interception, self._is_installed, self._passed_on = Interception((NEVER, NEVER)), False, 0
 
     @property
-    def is_left_alone(self) -> bool:
-        return self._operator.is_cheap and self.passed_in_a_row >= MOST_PASSED_ON and Route.observer is None
+    def calls(self) -> int:
+        return self.taken.total() + self._passed_on + self._interception.passed_on
+
+    def serve(self, users: list[Choices]) -> None:
+        """Intercept the calls that any of these may give to a kernel."""
+        sizes = [(0, 0) if Route.observer else choices.routed_from(self._operator.op) for choices in users]
+        self._interception.fewest[:] = [min(own) for own in zip((NEVER, NEVER), *sizes, strict=True)]
+        if not self._is_installed and (native_code() or Route.observer or not self._operator.is_cheap):
+            self._is_installed = True
+            try:
+                self._interception.install(self._operator.overload, self._attempt)
+            except Exception as error:
+                warn_of("this torch's dispatcher", error)
 
     def _attempt(self, x: Tensor, *arguments: Any, **named: Any) -> Any:
         if type(x) in PLAIN and IS_ROUTED.get(Route.everywhere):
             call = self._operator.describe(x, *arguments, **named)
             if Route.observer is not None:
                 Route.observer(self.name, x, call)
-            if call is not None and (choice := choice_for(self.name, x, *call)) and _is_worth_routing(choice, x):
+            choice = None if call is None else choice_for(self.name, x, *call)
+            if choice and (not choice.is_small or (x.is_cuda and is_capturing(x.get_device()))):
                 result = self._operator.answer(choice, x, *arguments, **named)
                 if result is not None:
                     self.taken[choice.name] += 1
-                    self.passed_in_a_row = 0
                     return result
-        self.passed_on += 1
-        self.passed_in_a_row += 1
-        if self.passed_in_a_row >= MOST_PASSED_ON and self.is_left_alone:
-            self.override.remove()
+        self._passed_on += 1
         return None
 
 
-def _is_worth_routing(choice: Choice, x: Tensor) -> bool:
-    return choice.is_worth_routing or is_capturing(x.get_device())
-
-
 ROUTES = [Route(name) for name in OPERATORS]
-_users, _users_lock = 0, threading.Lock()
-os.register_at_fork(before=_users_lock.acquire, after_in_parent=_users_lock.release, after_in_child=_users_lock.release)
+# The tables of each open `routed` block, in any thread, and those of the process if it is routed.
+_users: list[Choices] = []
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def _count_users(change: int) -> None:
-    """The overrides apply to the whole process, so they stay while any thread needs them or may be inside one."""
-    global _users
-    with _users_lock:
-        _users += change
+def _serve_the_users() -> None:
+    with _lock:
         for route in ROUTES:
-            if change > 0:
-                route.passed_in_a_row = 0
-                route.override.install()
-            elif not _users:
-                route.override.remove()
+            route.serve(_users)
+
+
+on_new_tables.append(lambda: _serve_the_users() if _users else None)
 
 
 @contextmanager
@@ -87,31 +85,35 @@ def routed(*tables: TableLike) -> Iterator[None]:
         with bakeoff.routed():
             tokens = model.generate(prompt)
     """
-    with tables_in_front(tables) if tables else nullcontext():  # other tables must choose afresh
-        _count_users(1)
-        token = IS_ROUTED.set(True)
+    with tables_in_front(tables) if tables else nullcontext():
+        choices, while_open = current_choices(), [True]
+        token = IS_ROUTED.set(while_open)
         try:
+            with _lock:
+                _users.append(choices)
+                _serve_the_users()
             yield
         finally:
+            while_open.clear()  # a task that was started inside has a copy of the context
+            with _lock:
+                _users.remove(choices)
+                _serve_the_users()
             IS_ROUTED.reset(token)
-            _count_users(-1)
 
 
 def route_the_process() -> None:
     """Route the calls of every thread, from now on."""
     Route.everywhere = True
-    _count_users(1)
+    _users.append(current_choices())
+    _serve_the_users()
 
 
 def summary() -> list[str]:
     """What has been routed so far, a line for each operator that was called."""
     lines = []
     for route in ROUTES:
-        if calls := route.taken.total() + route.passed_on:
+        if route.calls:
             kernels = ", ".join(f"{name} {count:,}" for name, count in route.taken.most_common())
-            line = f"{route.name}: {route.taken.total():,} of {calls:,} calls ran on a kernel" + f" ({kernels})" * bool(
-                kernels
-            )
-            later = f"; after {MOST_PASSED_ON:,} in a row for torch, later calls went straight to torch"
-            lines.append(line + later * (route.is_left_alone and not route.override.is_installed))
+            line = f"{route.name}: {route.taken.total():,} of {route.calls:,} calls ran on a kernel"
+            lines.append(f"{line} ({kernels})" if kernels else line)
     return lines

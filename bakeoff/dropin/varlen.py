@@ -9,7 +9,7 @@ from torch import Tensor
 from bakeoff.dropin.choice import current_choices
 from bakeoff.dropin.dispatcher import Dispatcher
 from bakeoff.dropin.failures import warn_of
-from bakeoff.dropin.launch import NO_FAULT_OF_THE_KERNEL, is_watched
+from bakeoff.dropin.launch import OUT_OF_MEMORY, is_watched
 from bakeoff.dropin.planning import PLAIN
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.tables.tree import EAGER
@@ -33,19 +33,17 @@ def topk_varlen(x: Tensor, lengths: Tensor, k: int) -> Tensor:
     if not torch.compiler.is_compiling() and (call := _kernel_for(x, lengths, k)):
         try:
             return call(x.detach() if x.requires_grad else x, lengths, k)
-        except NO_FAULT_OF_THE_KERNEL:
-            pass
         except Exception as error:
             warn_of(f"its kernels for {NAME}", error)
-            current_choices().functions[NAME, x.device] = None
+            if not isinstance(error, OUT_OF_MEMORY):
+                current_choices().functions[NAME, x.device] = None
     return by_torch(x.detach(), lengths, k)
 
 
 def _kernel_for(x: Tensor, lengths: Tensor, k: int) -> Callable[..., Tensor] | None:
     if type(x) not in PLAIN or type(lengths) not in PLAIN or not (k and x.numel()) or x.is_neg() or is_watched():
         return None
-    # The kernels write winners in the order in which threads find them.
-    if torch.are_deterministic_algorithms_enabled():
+    if torch.are_deterministic_algorithms_enabled():  # as for top-k, since the table may pick a plugin's kernel
         return None
     choices, device = current_choices(), x.device
     if (NAME, device) not in choices.functions:

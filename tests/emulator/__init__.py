@@ -13,10 +13,9 @@ import subprocess
 import threading
 from pathlib import Path
 
-import torch
-
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.build_cache import cached_file
+from bakeoff.harness.core.internals import empty_on_cpu
 from bakeoff.harness.core.plugins import load_plugins
 from bakeoff.harness.cuda import driver
 from bakeoff.harness.cuda.kinds import KIND_OF
@@ -99,7 +98,7 @@ class EmulatedGpu(driver.Gpu):
     @staticmethod
     def empty(shape, strides, dtype):
         """Filled with garbage, so that memory which a plan fails to clear shows."""
-        tensor = torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
+        tensor = empty_on_cpu(shape, strides, dtype)
         ctypes.memset(tensor.data_ptr(), 0xA5, tensor.nbytes)
         return tensor
 

@@ -14,11 +14,12 @@ from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.files import make_folder
 from bakeoff.harness.core.registry import parse_precision
 from bakeoff.harness.judging.batch import Ledger, paired
-from bakeoff.harness.judging.evaluations import require_room_for_evaluations, write_evaluations
+from bakeoff.harness.judging.evaluations import EVALUATIONS, write_evaluations
 from bakeoff.harness.judging.judge import Judge, Options
 from bakeoff.harness.judging.kernelbench import KernelBenchJudge
 from bakeoff.harness.judging.trace_json import TraceJsonJudge
 from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement, Judgements
+from bakeoff.harness.show.progress import speaker
 from bakeoff.harness.trace_json import pairing
 from bakeoff.harness.worker import Worker, WorkerLost, WorkerMoved
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
@@ -43,6 +44,7 @@ def check(
     timer: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    progress: bool = False,
     on_verdict: Callable[[Judgement], None] = lambda judgement: None,
     **where: Unpack[Where],
 ) -> Judgements:
@@ -52,7 +54,7 @@ def check(
         print(judgement.verdict, judgement.speedup)
 
     Either argument may be a folder. The options have the names of the command's flags. `on_verdict` hears of each
-    solution as soon as it is judged.
+    solution as soon as it is judged, and with `progress` its verdict is printed.
     """
     is_json, pool = pairing.holds_definitions(Path(problem)), pool_of(where)
     pairs = (pairing.paired if is_json else paired)(Path(problem), list(map(Path, listed(solutions))))
@@ -62,7 +64,7 @@ def check(
     if evaluations is not None:
         if not timed:
             raise InvalidArgument("--evaluations does not go with --untimed, since a pass must have a time")
-        require_room_for_evaluations(Path(evaluations))
+        EVALUATIONS.require_room(Path(evaluations))
     require_positive(max_elements=max_elements, timeout=timeout)
     how = overrides_of(set), max_elements, parse_precision(precision), compile, timed, other_sizes, timer, timeout, seed
     options = Options(*how, None if workload is None else Path(workload).resolve())
@@ -104,6 +106,7 @@ def check(
         for judgement in [ledger.held[key] for key in keys if key in ledger.held]:
             on_verdict(judgement)
         for judgement in merged([shift(worker) for worker in workers]):
+            speaker(progress)(f"{judgement.solution}: {judgement.verdict}")
             on_verdict(judgement)
     judgements = Judgements(ledger.held[key] for key in keys)
     if evaluations is not None:

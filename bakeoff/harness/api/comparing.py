@@ -23,8 +23,9 @@ from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.registry import parse_precision
 from bakeoff.harness.rules.facts import misalignment
 from bakeoff.harness.runs.frame import load
+from bakeoff.harness.show.progress import progress_for
 from bakeoff.harness.show.results import Results
-from bakeoff.harness.sweep import Progress, open_sweep
+from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.worker import WorkerLost
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 
@@ -33,6 +34,7 @@ _OPTIONS: dict[str, Any] = {
     "device": None,
     "threads": None,
     "verbose": False,
+    "progress": False,
     "timer": None,
     "timeout": DEFAULT_TIMEOUT,
     "precision": {},
@@ -49,7 +51,7 @@ def compare(functions: Mapping[str, Callable[..., Any]], /, *tensors: Any, **arg
 
     device:    by default the tensors' own
     precision: by name, "tf32" or a dtype for a function that computes at less than the tensors' precision
-    timer, timeout, threads and verbose are as for `sweep`.
+    timer, timeout, threads, verbose and progress are as for `sweep`.
     """
     if not isinstance(functions, Mapping) or not functions or not all(map(callable, functions.values())):
         raise InvalidArgument('compare needs functions by name, as in compare({"torch": f, "mine": g}, x)')
@@ -79,7 +81,10 @@ def compare(functions: Mapping[str, Callable[..., Any]], /, *tensors: Any, **arg
     with session(pool) as at, tempfile.TemporaryDirectory() as folder:
         case, out = _carried_case(at, call, variants, options["timeout"]), Path(folder, "run.db")
         how = {"timer": options["timer"], "timeout": options["timeout"]}
-        with open_sweep(at.workers, [_OP], out, names=(), progress=Progress(), **how) as run:
+        with (
+            progress_for(options["progress"]) as bar,
+            open_sweep(at.workers, [_OP], out, names=(), progress=bar, **how) as run,
+        ):
             run.measure([case])
         frame = load(out)
 

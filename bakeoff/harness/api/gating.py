@@ -10,8 +10,7 @@ from typing import Any, Unpack
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Where, listed, named, pool_of, unregistered
 from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.files import require_replaceable, write_whole
-from bakeoff.harness.gate.render import is_gate_output, render
+from bakeoff.harness.gate.render import GATE_OUTPUT, render
 from bakeoff.harness.gate.run import Gate, Result
 from bakeoff.harness.show.progress import speaker
 from bakeoff.harness.specs import read_specs
@@ -76,7 +75,7 @@ def gate(
     if pool.is_spread:
         raise InvalidArgument("a gate compares times, and so takes one device and no ray")
     for path in files.values():
-        require_replaceable(path, "a gate's output", is_gate_output)
+        GATE_OUTPUT.require_room(path)
     read = functools.partial(read_specs, specs_of(spec), seed=seed, overrides=overrides_of(set))
     names, loose = named(listed(variants))
     if loose:
@@ -91,7 +90,7 @@ def gate(
         result = asked.run(sides["baseline"], sides["candidate"], setup)
     result.command = command(result)
     for kind, path in files.items():
-        write_whole(path, render(result, kind))
+        GATE_OUTPUT.write(path, render(result, kind))
     return Verdict(**vars(result))
 
 

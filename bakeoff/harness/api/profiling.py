@@ -10,18 +10,20 @@ import pandas as pd
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
 from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.profiling.bounds import bound
 from bakeoff.harness.profiling.ncu import find_ncu, ncu_report
 from bakeoff.harness.profiling.render import Profile
 from bakeoff.harness.profiling.timeline import Step, Timeline, timeline
 from bakeoff.harness.runs.frame import case_of, load
+from bakeoff.harness.show.progress import progress_for
 from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import Progress, open_sweep
+from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.worker import Worker, WorkerLost
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
 
 MOST_CALLS = 500
+_TRACE = OutputKind("a trace of bakeoff's", lambda text: text.startswith('{"bakeoff"') and "\n" not in text.strip())
 _OF_THE_ROW = ["op", "variant", "case", "status", "message", "known_fault", "time_us", "host_us", "floor_share"]
 _COLUMNS = [*_OF_THE_ROW, "device", "bound", "reason", *Timeline._fields[1:], "step", *Step._fields, "ncu"]
 
@@ -36,6 +38,7 @@ def profile(
     timeout: float = DEFAULT_TIMEOUT,
     set: Any = None,
     seed: int = 0,
+    progress: bool = False,
     **where: Unpack[Where],
 ) -> pd.DataFrame:
     """What each variant's call is made of on each case, and what bounds it. It is checked and timed first.
@@ -52,18 +55,18 @@ def profile(
     if pool.is_spread:
         raise InvalidArgument("a profile takes one device, and no ray")
     if trace is not None:
-        require_replaceable(Path(trace), "a trace of bakeoff's", lambda head: head.startswith(b'{"bakeoff"'))
+        _TRACE.require_room(Path(trace))
     if ncu:
         find_ncu()
     events: list[Any] = []
-    with session(pool) as at, tempfile.TemporaryDirectory() as folder:
+    with session(pool) as at, progress_for(progress) as bar, tempfile.TemporaryDirectory() as folder:
         (worker,), out = at.workers, Path(folder, "run.db")
         cases = read_specs(specs_of(spec), worker.catalogue().ops, seed=seed, overrides=overrides_of(set))
         ops = list(dict.fromkeys(case.op for case in cases))
         at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
         if ncu and worker.catalogue().environment["device"] != "cuda":
             raise InvalidArgument("--ncu profiles CUDA kernels, and so needs --device cuda")
-        with open_sweep(at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=Progress()) as run:
+        with open_sweep(at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar) as run:
             if (count := sum(case.op == one.op for case in cases for one in run.variants)) > MOST_CALLS:
                 raise InvalidArgument(f"that is {count:,} calls to profile, and the limit is {MOST_CALLS}; name fewer")
             run.measure(cases)
@@ -74,7 +77,7 @@ def profile(
         if environment["device"] != "cpu":  # once the profiler has been attached, launches stay slower
             worker.retire()
     if trace is not None:
-        write_whole(Path(trace), json.dumps({"bakeoff": "profile", "displayTimeUnit": "ns", "traceEvents": events}))
+        _TRACE.write(Path(trace), json.dumps({"bakeoff": "profile", "displayTimeUnit": "ns", "traceEvents": events}))
     counts = dict.fromkeys(["step", "registers", "shared_bytes"], "Int64")
     return Profile(pd.DataFrame(rows, columns=_COLUMNS).astype(counts))
 

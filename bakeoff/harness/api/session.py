@@ -169,8 +169,10 @@ def _warm_worker(setup: Setup) -> Worker:
     if _Warm.worker is None:
         _Warm.folder = Path(_Warm.stack.enter_context(tempfile.TemporaryDirectory(prefix="bakeoff-")))
         _Warm.worker, _Warm.key = _Warm.stack.enter_context(Worker(setup)), key
-    elif setup.plugins:  # only the worker knows which files they read, and any of those may have been edited
+    elif setup.plugins:  # they may read any file as they load, and any may have been edited
         _Warm.worker.restart(setup.plugins)
+    elif not setup.python:
+        _Warm.worker.retire_if_outdated()
     _Warm.files = files
     _Warm.worker.rest()  # which also finds out if it has died
     ops, variants = carrier.registered_here()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, listed, named, pool_of, session, unregistered
 from bakeoff.harness.core import BASELINE, InvalidArgument
-from bakeoff.harness.show.progress import progress_for
+from bakeoff.harness.show.progress import progress_for, speaker
 from bakeoff.harness.specs import read_specs
 from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.tables.table_file import TableLike, as_table
@@ -24,6 +24,7 @@ class Tally(NamedTuple):
     findings: int
     inconclusive: int
     noisy: int
+    untried: list[str]  # the variants that were asked for, and support no case
 
 
 def sweep(spec: Spec, *, out: PathLike | None = None, **options: Any) -> pd.DataFrame:
@@ -77,7 +78,8 @@ def measure(
             if retake_noisy:
                 run.measure(run.noisy_cases(cases), again=True)
             run.measure(cases)
-            return Tally(len(cases), run.findings(cases), run.inconclusive(cases), len(run.noisy_cases(cases)))
+            counts = len(cases), run.findings(cases), run.inconclusive(cases), len(run.noisy_cases(cases))
+            return Tally(*counts, run.untried(cases, names))
 
 
 def _shard(shard: tuple[int, int] | str) -> slice:
@@ -88,7 +90,7 @@ def _shard(shard: tuple[int, int] | str) -> slice:
     return slice(int(words[0]) - 1, None, int(words[1]))
 
 
-def report(*runs: Any, out: PathLike, table: TableLike | None = None) -> Path:
+def report(*runs: Any, out: PathLike, table: TableLike | None = None, progress: bool = False) -> Path:
     """Write the summary, figures, failures and cases as one HTML page, and return its path.
 
         bakeoff.report(rows, out="report.html")
@@ -108,4 +110,5 @@ def report(*runs: Any, out: PathLike, table: TableLike | None = None) -> Path:
     else:
         frame = load(*(path for run in runs for path in listed(run)))
     write_report(frame, Path(out), None if table is None else as_table(table))
+    speaker(progress)(f"The report is in {out}")
     return Path(out)

@@ -10,6 +10,7 @@ from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
 from bakeoff.harness.fuzz.steering import Steering
+from bakeoff.harness.show.progress import speaker
 
 
 def assert_correct(
@@ -26,6 +27,7 @@ def assert_correct(
     timeout: float = DEFAULT_TIMEOUT,
     large: bool = False,
     sanitize: str | None = None,
+    progress: bool = False,
 ) -> None:
     """Fuzz one variant in a worker, and raise an AssertionError that lists each fault with its smallest case.
 
@@ -45,7 +47,7 @@ def assert_correct(
         signature, names = catalogue.signature(op), [one.name for one in catalogue.select([op], wanted)]
         runner = Runner(at.workers[0], timeout=timeout, sanitize=sanitize)
         steering = Steering.read(signature, catalogue.ops, set or {}, specs_of(spec) if spec else None, seed)
-        hunt = Hunt(runner, signature, names, None, lambda line: None, steering=steering)
+        hunt = Hunt(runner, signature, names, None, speaker(progress), steering=steering)
         hunt.run(budget=budget, most_trials=cases, seed=seed, large=large)
     if hunt.found:
         raise AssertionError("\n".join(hunt.report()))

@@ -45,7 +45,7 @@ def _sources(root: Path) -> Iterator[Path]:
     seen = size = 0
     for folder, below, names in os.walk(root):
         below[:] = [name for name in below if name[0] != "." and not Path(folder, name, "pyvenv.cfg").exists()]
-        sources = [path for name in names if name.endswith(SUFFIXES) and (path := Path(folder, name)).is_file()]
+        sources = [path for name in names if name.lower().endswith(SUFFIXES) and (path := Path(folder, name)).is_file()]
         seen, size = seen + len(names), size + sum(path.stat().st_size for path in sources)
         if seen > _MOST_FILES or size > _MOST_BYTES:
             raise InvalidArgument(

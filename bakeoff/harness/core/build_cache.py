@@ -4,11 +4,11 @@ import fcntl
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 from bakeoff.harness.core.clock import off_the_clock
+from bakeoff.harness.core.errors import warn
 
 
 def cache_folder() -> Path:
@@ -34,7 +34,7 @@ def cached_file(stem: str, suffix: str, recipe: object, build: Callable[[Path], 
             fcntl.flock(lock, fcntl.LOCK_EX)  # several processes may want it at once
             if not is_whole():
                 if target.exists() and checksum.exists():
-                    warnings.warn(f"{target.parent} holds damaged files, which bakeoff builds again", stacklevel=1)
+                    warn(UserWarning(f"{target.parent} holds damaged files, which bakeoff builds again"))
                 build(partial)
                 checksum.write_bytes(_checksum(partial))
                 partial.replace(target)

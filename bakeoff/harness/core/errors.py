@@ -1,7 +1,8 @@
 """The exceptions and the warning that users meet, and the helpers that word them."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -27,12 +28,25 @@ class Unsupported(Exception):
     """The op's reference cannot run a case on this device, so no variant can be judged on it."""
 
 
+class MissingInTorch(Unsupported):
+    """This release of torch lacks a private name that bakeoff needs for the work at hand."""
+
+
 class WrongResult(AssertionError):
     """A result breaks its op's contract. Word it as "the broken rule: the details"."""
 
 
 class StaleTable(UserWarning):
     """A dispatch table was fitted on other hardware, or to other code."""
+
+
+# If there is one, it gets the warnings. An unchanged program knows nothing of them, and might turn them into errors.
+warning_listeners: list[Callable[[Warning], None]] = []
+
+
+def warn(warning: Warning) -> None:
+    for listener in warning_listeners or [lambda warning: warnings.warn(warning, stacklevel=4)]:
+        listener(warning)
 
 
 def nearest(name: object, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:

@@ -2,13 +2,11 @@
 
 import os
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core.errors import InvalidArgument
 
-_HEAD_BYTES = 1024
 _MOST_LEVELS, _MOST_DIGITS = 32, 100
 _TOO_DEEP = f"nests arrays or tables more than {_MOST_LEVELS} deep"
 _TOO_LONG = f"holds an integer of more than {_MOST_DIGITS} digits"
@@ -43,19 +41,6 @@ def parse_toml(text: str) -> dict[str, Any]:
         if not (level := [value for nest in nests for value in nest]):
             return document
     raise InvalidArgument(_TOO_DEEP)
-
-
-def require_replaceable(path: Path, what: str, is_one: Callable[[bytes], bool]) -> None:
-    """An output may replace an earlier one of its kind, which `is_one` tells by its start, but no other file."""
-    try:
-        if path.is_dir():
-            raise InvalidArgument(f"{path}: is a folder; name a file")
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as existing:
-                if not is_one(existing.read(_HEAD_BYTES)):
-                    raise InvalidArgument(f"{path}: is not {what}, and is left as it is; give another name")
-    except OSError as error:
-        raise InvalidArgument(f"{path}: cannot be read: {error.strerror}") from None
 
 
 def make_folder(path: Path | None) -> None:

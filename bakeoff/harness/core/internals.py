@@ -1,7 +1,7 @@
 """Every private name of torch and Triton that bakeoff uses. Any release may drop one, so each has a substitute.
 
 A substitute is a slower public function where there is one. Otherwise it gives the cautious answer, or it raises
-`Unsupported`, which costs the one feature and is never held against a variant.
+`MissingInTorch`, which costs the one feature and is never held against a variant.
 """
 
 import linecache
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.errors import MissingInTorch
 
 # Each name that was looked for, with whether this torch has it.
 FOUND: dict[str, bool] = {}
@@ -23,7 +23,7 @@ FOUND: dict[str, bool] = {}
 
 def _lacking(name: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise Unsupported(f"bakeoff needs {name} for this, which torch {torch.__version__} lacks")
+        raise MissingInTorch(f"bakeoff needs {name} for this, which torch {torch.__version__} lacks")
 
     return refuse
 

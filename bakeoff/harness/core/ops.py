@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bakeoff.harness.core.case import Case
 from bakeoff.harness.core.named import NamedSignature
+from bakeoff.harness.core.project_modules import is_interactive, is_library
 from bakeoff.harness.core.signature import Signature
+from bakeoff.harness.core.source_hash import home_of, source_hash
 
 if TYPE_CHECKING:
     import torch
@@ -41,14 +45,41 @@ class Accuracy(NamedTuple):
     note: str = ""
 
 
+class _Code:
+    """An op's own code, on which every verdict rests."""
+
+    @property
+    def functions(self) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def homes(self) -> set[ModuleType]:
+        """The modules of a user's project that hold its functions."""
+        homes = filter(None, map(home_of, self.functions))
+        return {home for home in homes if not is_library(home) and home.__name__.partition(".")[0] != "bakeoff"}
+
+    @cached_property
+    def source_hash(self) -> str:
+        """It is empty for a built-in op."""
+        if any(map(is_interactive, self.functions)):  # no file has all that it depends on
+            from bakeoff.harness.core.pickling import fingerprint
+
+            return fingerprint(self.functions)
+        return source_hash(None, (), salt="", params=self.homes) if self.homes else ""
+
+
 @dataclass(frozen=True)
-class Op:
+class Op(_Code):
     signature: Signature
     arguments: Arguments
     outputs: Callable[[Case], Sequence[Output]]
     oracle: Oracle
     reads: Callable[[Case], int]
     deterministic: bool
+
+    @property
+    def functions(self) -> list[Any]:
+        return [self.arguments, self.outputs, self.oracle, self.reads]
 
     def bytes_read(self, case: Case) -> int:
         """What no implementation can avoid reading."""
@@ -59,7 +90,7 @@ class Op:
 
 
 @dataclass(frozen=True)
-class ReferenceOp:
+class ReferenceOp(_Code):
     """An op whose outputs and oracle come from running `function`."""
 
     signature: NamedSignature
@@ -69,6 +100,10 @@ class ReferenceOp:
     makers: Mapping[str, Callable[..., Any]]
     oracle: Oracle | None
     deterministic: bool = False
+
+    @property
+    def functions(self) -> list[Any]:
+        return [self.function, self.oracle, *self.makers.values()]
 
     def bind(self, case: Case, tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword arguments of a call."""

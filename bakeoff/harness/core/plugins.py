@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -38,8 +39,8 @@ def _load_file(file: Path) -> None:
     name = path.stem
     while name in sys.modules or not name.isidentifier() or _names_another_module(name, path):
         name = "plugin_" + "".join(letter if letter.isalnum() else "_" for letter in name)
-    spec = spec_from_file_location(name, path)
-    if spec is None:
+    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    if spec is None or path.suffix.lower() != ".py":
         raise InvalidArgument(f"{file}: a plugin must be a .py file")
     module = sys.modules[name] = module_from_spec(spec)
     with _reporting(file, path):

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -13,7 +14,7 @@ _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purel
 
 
 def is_python(module: ModuleType) -> bool:
-    return str(getattr(module, "__file__", "")).endswith(".py")
+    return str(getattr(module, "__file__", "")).lower().endswith(".py")
 
 
 def is_library(module: ModuleType) -> bool:
@@ -35,11 +36,36 @@ def source_of(module: ModuleType) -> bytes:
 
 @cache
 def tree_of(module: ModuleType) -> ast.Module:
-    return ast.parse(source_of(module))
+    try:
+        return ast.parse(source_of(module))
+    except (SyntaxError, ValueError):  # of a module that is not loaded yet. Whoever imports it will be told.
+        return ast.Module([ast.Assert(ast.Constant(source_of(module)))], [])
+
+
+def located(name: str) -> ModuleType | None:
+    """The module that `import name` gives. If it is not loaded, it is an empty stand-in, and none of its code runs."""
+    if name in sys.modules:
+        return sys.modules[name]
+    parent = name.rpartition(".")[0]
+    with suppress(ImportError, AttributeError, LookupError, OSError, ValueError):
+        spec = PathFinder.find_spec(name, located(parent).__path__) if parent else importlib.util.find_spec(name)  # type: ignore[union-attr]
+        if spec is not None:
+            file = spec.origin if spec.has_location else None
+            folders = None if spec.submodule_search_locations is None else tuple(spec.submodule_search_locations)
+            return _stand_in(name, file, folders, file and Path(file).stat().st_ctime_ns)
+    return None
+
+
+@cache
+def _stand_in(name: str, file: str | None, folders: tuple[str, ...] | None, version: object) -> ModuleType:
+    module = ModuleType(name)
+    vars(module).update({"__file__": file} if file else {}, __package__=name.rpartition(".")[0])
+    vars(module).update({} if folders is None else {"__path__": list(folders), "__package__": name})
+    return module
 
 
 def closure(home: ModuleType) -> set[ModuleType]:
-    """`home`, and the loaded modules of its project that it imports, directly or not.
+    """`home`, and the modules of its project that it imports, directly or not, and even if only inside a function.
 
     The harness's modules are left out.
     """
@@ -65,8 +91,14 @@ def _imports(module: ModuleType) -> list[ModuleType]:
         if base.startswith("bakeoff.variants.") and name not in sys.modules:  # which a function may import only later
             with suppress(ImportError):
                 __import__(base, fromlist=[name.rpartition(".")[2]])
-    names = (name if name in sys.modules else base for name, base in imported_names(module))
-    return [sys.modules[name] for name in names if name in sys.modules]
+    # A library holds many modules that it seldom loads.
+    find = sys.modules.get if is_library(module) or module.__name__.startswith("bakeoff.") else located
+    found = (find(name) or find(base) for name, base in imported_names(module))
+    return [one for one in found if one is not None and (one.__name__ in sys.modules or _is_of_a_project(one))]
+
+
+def _is_of_a_project(module: ModuleType) -> bool:
+    return is_python(module) and not is_library(module) and module.__name__.partition(".")[0] != "bakeoff"
 
 
 @cache

@@ -34,6 +34,10 @@ class SourceFiles:
         """The C or CUDA source of each file."""
         return ()
 
+    def paths(self) -> Iterable[Path]:
+        """Where those files are."""
+        return ()
+
     def python_files(self) -> Iterable[Path]:
         return ()
 
@@ -55,7 +59,7 @@ def source_hash(
     """
     files = files_of(function, sources)
     for value in params:
-        if (home := _home(value)) and not is_library(home):
+        if (home := home_of(value)) and not is_library(home):
             files += files_of(value, ())
     return _combined(salt, {file.behaviour for file in files})
 
@@ -67,7 +71,7 @@ def content_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt:
 
 
 def files_of(function: object, sources: Iterable[Path]) -> list[Digests]:
-    home = _home(function)
+    home = home_of(function)
     return [*map(_of_file, sources), *(file for module in (closure(home) if home else ()) for file in _digests(module))]
 
 
@@ -75,11 +79,15 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def behaviour_of(path: Path) -> str:
+    return _of_file(path).behaviour
+
+
 def _combined(salt: str, parts: set[str]) -> str:
     return digest("\n".join([salt, *sorted(parts)]).encode())
 
 
-def _home(function: Any) -> ModuleType | None:
+def home_of(function: Any) -> ModuleType | None:
     if isinstance(function, ModuleType):
         return function
     function = inspect.unwrap(getattr(function, "func", function))
@@ -118,7 +126,7 @@ def _of_file(path: Path) -> Digests:
     data = path.read_bytes()
     if path.suffix in _C_SUFFIXES:
         return _of_c(data)
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         try:
             return _of_python(ast.parse(data), data)
         except (SyntaxError, ValueError):  # a template, say

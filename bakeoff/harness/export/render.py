@@ -2,10 +2,13 @@
 
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.hardware import hardware_of
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.export import FORMATS, cpp, rules
 from bakeoff.harness.tables import python_source
-from bakeoff.harness.tables.program import MARK, functions
+from bakeoff.harness.tables.program import functions
 from bakeoff.harness.tables.table import Table
+
+EXPORT = OutputKind("an export", rules.holds_only_rules)
 
 
 def export(
@@ -26,10 +29,10 @@ def export(
     trees = [tree for tree in trees if (hardware or "").lower() in hardware_of(tree.environment).lower()]
     if not trees:
         raise InvalidArgument(f"{table.source} has no rules for {hardware!r}; it has {', '.join(kinds)}")
-    if format in ("markdown", "csv"):
-        return rules.markdown(trees) if format == "markdown" else rules.csv_text(trees)
-    return python_source.module(functions(trees)) if format == "python" else cpp.header(functions(trees), namespace)
-
-
-def is_an_export(head: bytes) -> bool:
-    return MARK.encode() in head or head.startswith(",".join(rules.CSV_COLUMNS).encode())
+    if format == "csv":
+        return rules.csv_text(trees)
+    if format == "markdown":
+        return EXPORT.sealed(rules.markdown(trees), "<!--")
+    if format == "python":
+        return EXPORT.sealed(python_source.module(functions(trees)), "#")
+    return EXPORT.sealed(cpp.header(functions(trees), namespace), "//")

@@ -9,7 +9,7 @@ from bakeoff.harness.fitting.summary import carrying_on, quality_lines
 from bakeoff.harness.rules.conditions import all_of, negated
 from bakeoff.harness.show.tables import Style, Table, spreadsheet_text
 from bakeoff.harness.tables.program import MARK
-from bakeoff.harness.tables.tree import Tree
+from bakeoff.harness.tables.tree import MODES, Tree
 
 CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")
 
@@ -55,6 +55,17 @@ def csv_text(trees: Sequence[Tree]) -> str:
             cells = [*leading, _when(condition), name, cases, _when(limits), past, code]
             writer.writerow(map(spreadsheet_text, [*cells, *[reduced.get(name, "")] * any_reduced]))
     return text.getvalue()
+
+
+def holds_only_rules(text: str) -> bool:
+    """Whether it is CSV with our columns and no others, in which every row is a rule."""
+    try:
+        header, *rows = filter(None, csv.reader(io.StringIO(text)))
+    except csv.Error:
+        return False
+    if tuple(header) not in (CSV_COLUMNS, (*CSV_COLUMNS, "precision")):
+        return False
+    return all(len(row) == len(header) and row[header.index("mode")] in MODES for row in rows)
 
 
 def _when(condition: str) -> str:

@@ -17,6 +17,7 @@ from bakeoff.harness.rules.conditions import Facts, holds
 from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.runs.noise import is_noisy, unsettled_cases
 from bakeoff.harness.tables.tree import EAGER
+from bakeoff.harness.timing.statistics import BEYOND_NOISE
 
 Array = NDArray[Any]
 
@@ -51,13 +52,14 @@ class Costs:
     cases: Sequence[Case]
     known: Sequence[Facts]
     calls: Array
+    weights: Array  # in the fit; the calls, unless the rows have a `weight`
     call_numbers: Array  # equal for the cases that differ only in their data
     us: Array  # NaN where there is no time
     failed: Array
     supported: Array  # by the variant's limits
     handicapped_us: Array
     noisy: Array
-    settled: Array  # for each case, whether noise leaves the fallback's time and the best variant known
+    has_regret: Array  # whether noise leaves the best variant known, and how this one compares with it
 
     @classmethod
     def of(cls, rows: pd.DataFrame, op: Signature, limits: Mapping[str, str], mode: str) -> Costs:
@@ -84,7 +86,7 @@ class Costs:
         )
         handicapped = us * _LEAST_GAIN + _LEAST_EAGER_GAIN_US * (mode == EAGER)
         noisy = matrix(is_noisy(rows), False)
-        within_noise = (high >= low[:, :1]) | noisy | noisy[:, :1]
+        within_noise = np.where(noisy | noisy[:, :1], BEYOND_NOISE, 1) * high >= low[:, :1]
         handicapped = np.where(within_noise, np.maximum(handicapped, us[:, :1] * _LEAST_GAIN), handicapped)
         handicapped[:, 0] = us[:, 0]
 
@@ -95,11 +97,12 @@ class Costs:
         supported = np.array([by_rule[rule] for rule in limits.values()], bool).T
         seen = [parameter.name for parameter in facts.parameters]
         numbers = pd.factorize(pd.Series([tuple(one[key] for key in seen) for one in known], dtype=object))[0]
-        calls = firsts["calls"].to_numpy(float)
-        settled = ~firsts["case"].isin(unsettled_cases(rows)).to_numpy() & ~noisy[:, 0]
-        costs = cls(
-            names, cases, known, calls, numbers, us, matrix(failed, False), supported, handicapped, noisy, settled
-        )
+        calls, weights = (firsts[name if name in firsts else "calls"].to_numpy(float) for name in ("calls", "weight"))
+        best_us, best_high = (np.fmin.reduce(times, axis=1, keepdims=True) for times in (us, high))
+        is_clear = ~noisy | (us == best_us) | (low > BEYOND_NOISE * best_high)
+        has_regret = is_clear & is_clear[:, :1] & ~firsts["case"].isin(unsettled_cases(rows)).to_numpy()[:, None]
+        matrices = us, matrix(failed, False), supported, handicapped, noisy, has_regret
+        costs = cls(names, cases, known, calls, weights, numbers, *matrices)
         return costs.take(np.flatnonzero((~np.isnan(us)).any(axis=1)))
 
     def take(self, places: Array) -> Costs:
@@ -135,6 +138,6 @@ class Costs:
         patterns and the worst of them.
         """
         groups = pd.DataFrame(loss).groupby(self.call_numbers)
-        weights = pd.Series(self.calls).groupby(self.call_numbers).max().to_numpy()
+        weights = pd.Series(self.weights).groupby(self.call_numbers).max().to_numpy()
         firsts = np.unique(self.call_numbers, return_index=True)[1]
         return firsts, weights / weights.mean(), ((groups.mean() + groups.max()) / 2).to_numpy()

@@ -14,11 +14,13 @@ from bakeoff.harness.core.variants import spellings
 from bakeoff.harness.fitting import quality
 from bakeoff.harness.fitting.costs import Costs, conclusive, eager_us
 from bakeoff.harness.fitting.learning import Learner
+from bakeoff.harness.fitting.routing import routed_from
 from bakeoff.harness.rules.conditions import all_of, one_of
 from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.rules.validity import require_valid
 from bakeoff.harness.runs.frame import case_of
 from bakeoff.harness.runs.noise import is_noisy, noise_notice
+from bakeoff.harness.show.progress import speaker
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
 
@@ -56,6 +58,7 @@ def fit(
     fallback: str = BASELINE,
     leaves: int = DEFAULT_LEAVES,
     say: Callable[[str], None] = lambda note: None,
+    progress: bool = False,
 ) -> Table:
     """Learn a table from rows of `bakeoff.load`: a tree for each op, kind of hardware and mode.
 
@@ -65,7 +68,9 @@ def fit(
     fallback: for calls on which no other variant is clearly better, and calls far from the measured ones
     leaves:   the most that a tree may have
     say:      hears why a variant is left out, or used less widely than it might be
+    progress: print that instead
     """
+    say = speaker(True) if progress else say
     found = problems(frame, variants, fallback, leaves)
     for note in dict.fromkeys(note for problem in found for note in _notes(problem, frame.attrs)):
         say(note)
@@ -199,13 +204,14 @@ def _notes(problem: Problem, attrs: Mapping[str, Any]) -> Iterator[str]:
 def _assessed(problem: Problem) -> Tree:
     costs, baseline_us = problem.costs, problem.baseline_us
     tree = problem.learner.learn(costs)
+    own_picks = quality.picks(tree, costs)
     places, picked = quality.held_out(problem.learner, costs)
     assessment: dict[str, Any] = {
-        "fitted": quality.figures(costs, quality.picks(tree, costs), baseline_us),
+        "fitted": quality.figures(costs, own_picks, baseline_us),
         "held_out": quality.figures(costs.take(places), picked, baseline_us),
         "never_needed": [name for name in costs.names if name not in tree.names],
         "left_out": problem.left_out,
     }
     if notice := noise_notice(problem.rows[problem.rows["variant"].isin(costs.names)]):
         assessment["noise"] = notice
-    return dataclasses.replace(tree, quality=assessment)
+    return dataclasses.replace(tree, quality=assessment, routed_from=routed_from(tree, costs, own_picks, baseline_us))

@@ -69,7 +69,7 @@ def _thinned(firsts: Array, weights: Array, loss: Array) -> tuple[Array, Array, 
 def backup_variants(costs: Costs) -> list[int]:
     """The best single variant, then the best on the calls that it does not take."""
     chosen: list[int] = []
-    loss, left = costs.loss() * costs.calls[:, None], np.ones(len(costs.calls), bool)
+    loss, left = costs.loss() * costs.weights[:, None], np.ones(len(costs.calls), bool)
     loss[:, (loss >= FORBIDDEN).any(axis=0)] = np.inf
     while len(chosen) < _MOST_BACKUPS and (column := int(loss[left].sum(axis=0).argmin())):
         chosen.append(column)

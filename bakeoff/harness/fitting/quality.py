@@ -38,18 +38,32 @@ def held_out(learner: Learner, costs: Costs) -> tuple[Array, Array]:
     return np.concatenate(places), np.concatenate(picked)
 
 
+def regrets_of(costs: Costs, picked: Array) -> Array:
+    """The regret of each case's pick, or NaN where it would rest on noise."""
+    at = np.arange(len(picked)), picked
+    return np.where(costs.has_regret[at], costs.or_worst(costs.us)[at] / costs.best_us, np.nan)
+
+
+def spread_of(regrets: Array, calls: Array) -> dict[str, Any]:
+    return {
+        "cases": len(regrets),
+        "regret_geomean": float(np.exp(np.average(np.log(regrets), weights=calls))),
+        "regret_95": float(np.quantile(regrets, 0.95)),
+        "regret_worst": float(regrets.max()),
+    }
+
+
 def figures(costs: Costs, picked: Array, baseline_us: Mapping[str, float]) -> dict[str, Any] | None:
     """Means are weighted by calls. `baseline_us` has torch's cost for a case's key, even if torch is no candidate.
 
     Cases whose figures would rest on a noisy time are left out. None if that leaves no case.
     """
-    steady = np.flatnonzero(costs.settled & ~costs.noisy[np.arange(len(picked)), picked])
+    steady = np.flatnonzero(~np.isnan(regret := regrets_of(costs, picked)))
     if not len(steady):
         return None
-    costs, picked = costs.take(steady), picked[steady]
+    costs, picked, regret = costs.take(steady), picked[steady], regret[steady]
     us = costs.or_worst(costs.us)
-    chosen_us = us[np.arange(len(picked)), picked]
-    regret = chosen_us / costs.best_us
+    chosen_us = np.where(costs.noisy, np.nan, us)[np.arange(len(picked)), picked]  # a speed-up needs steady times
 
     def geomean(ratios: Array) -> float | None:
         known = ~np.isnan(ratios)
@@ -58,12 +72,9 @@ def figures(costs: Costs, picked: Array, baseline_us: Mapping[str, float]) -> di
     alone = np.where(costs.supported, us, us[:, :1])
     single = int((np.log(alone) * costs.calls[:, None]).sum(axis=0).argmin())
     return {
-        "cases": len(picked),
-        "regret_geomean": geomean(regret),
-        "regret_95": float(np.quantile(regret, 0.95)),
-        "regret_worst": float(regret.max()),
+        **spread_of(regret, costs.calls),
         "worst_case": str(costs.cases[int(regret.argmax())]),
         "over_baseline": geomean(np.array([baseline_us.get(case.key, np.nan) for case in costs.cases]) / chosen_us),
         "best_single": costs.names[single],
-        "over_best_single": geomean(alone[:, single] / chosen_us),
+        "over_best_single": geomean(np.where(costs.noisy[:, single], np.nan, alone[:, single]) / chosen_us),
     }

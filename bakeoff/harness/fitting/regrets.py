@@ -1,5 +1,7 @@
 """A table set against a run, case by case."""
 
+from typing import Any
+
 import pandas as pd
 
 from bakeoff.harness.core import InvalidArgument, NamedSignature
@@ -8,6 +10,7 @@ from bakeoff.harness.fitting import quality
 from bakeoff.harness.fitting.costs import Costs
 from bakeoff.harness.runs.frame import column_of
 from bakeoff.harness.tables.table import Table
+from bakeoff.harness.tables.tree import Tree
 
 _ALONG_DIM = ("shape", "dim", "rows", "n")
 
@@ -19,14 +22,12 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
 
     The best is taken over all the variants in the rows. `graph` picks the mode; by default it
     follows the timer. A pick that has no time counts as the slowest variant that has one.
-    Inconclusive rows count as not measured.
+    Inconclusive rows count as not measured. A regret that would rest on a noisy time is NaN.
     """
     parts = []
     for (number, op), rows in frame.groupby(["environment", "op"]):
         environment = frame.attrs["environments"][number]
-        timer = environment["timer"] if graph is None else "graph" if graph else "wall"
-        with located(table.source):
-            tree = table.for_timer(op, environment | {"timer": timer})
+        tree = tree_for(table, op, environment, graph)
         names = [tree.fallback, *tree.names, *rows["variant"].unique()]
         costs = Costs.of(rows, tree.op, dict.fromkeys(names, "True"), tree.mode)
         picked = quality.picks(tree, costs)
@@ -35,7 +36,8 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
             "case": [case.key for case in costs.cases],
             "variant": [costs.names[column] for column in picked],
             "cost_us": cost_us,
-            "regret": cost_us / costs.best_us,
+            "regret": quality.regrets_of(costs, picked),
+            "calls": costs.calls.astype(int),
         }
         sizes = map(column_of, tree.op.size_names) if isinstance(tree.op, NamedSignature) else _ALONG_DIM
         described = rows.drop_duplicates("case")[["op", *sizes, "environment", "case"]]
@@ -43,3 +45,9 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
     if not parts:
         raise InvalidArgument("there are no rows")
     return pd.concat(parts, ignore_index=True)
+
+
+def tree_for(table: Table, op: str, environment: dict[str, Any], graph: bool | None) -> Tree:
+    timer = environment["timer"] if graph is None else "graph" if graph else "wall"
+    with located(table.source):
+        return table.for_timer(op, environment | {"timer": timer})

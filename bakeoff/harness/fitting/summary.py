@@ -35,14 +35,17 @@ def carrying_on(tree: Tree) -> Iterator[str]:
 
 def quality_lines(tree: Tree) -> Iterator[str]:
     quality = tree.quality
-    if quality.get("held_out"):
-        yield from _figures("held-out", quality["held_out"])
-        fitted = (quality.get("fitted") or quality["held_out"])["regret_geomean"]
-        if quality["held_out"]["regret_geomean"] > _OVERFITTED * fitted:
-            yield f"There were too few cases: on those that it was fitted to, its regret is {fitted:.3f}. Measure more."
-    elif quality.get("fitted"):
+    held_out, fitted = quality.get("held_out"), quality.get("fitted")
+    if fitted and not held_out:
         yield "There are too few shapes to hold any out."
-        yield from _figures("fitted", quality["fitted"])
+    for kind, found in (("held-out", held_out), ("fitted", fitted)):
+        if found:
+            yield f"{regret_text(kind, found)} ({found['worst_case']})."
+    if held_out and fitted and held_out["regret_geomean"] > _OVERFITTED * fitted["regret_geomean"]:
+        yield "There were too few cases: the rules do much better on those that they were fitted to. Measure more."
+    yield from _speed_ups(held_out or fitted or {})
+    if tree.routed_from > 1:
+        yield f"Routing leaves a call of fewer than {tree.routed_from:,} elements to torch, since it would not gain."
     yield from filter(None, [quality.get("missing"), quality.get("noise")])
     if quality.get("never_needed"):
         yield f"Never needed: {', '.join(quality['never_needed'])}."
@@ -50,11 +53,14 @@ def quality_lines(tree: Tree) -> Iterator[str]:
         yield f"It may pick {name}, which is only as accurate as {precision}."
 
 
-def _figures(kind: str, found: Mapping[str, Any]) -> Iterator[str]:
-    yield (
+def regret_text(kind: str, found: Mapping[str, Any]) -> str:
+    return (
         f"Regret on {found['cases']:,} {kind} cases: geomean {found['regret_geomean']:.3f}, "
-        f"95th percentile {found['regret_95']:.2f}, worst {found['regret_worst']:.2f} ({found['worst_case']})."
+        f"95th percentile {found['regret_95']:.2f}, worst {found['regret_worst']:.2f}"
     )
-    over_baseline = f"{found['over_baseline']:.2f}x over {BASELINE}, " if found["over_baseline"] else ""
-    over_single = f"{found['over_best_single']:.2f}x over the best single variant, {found['best_single']}"
-    yield f"Speed-up: {over_baseline}{over_single}."
+
+
+def _speed_ups(found: Mapping[str, Any]) -> Iterator[str]:
+    rivals = {"over_baseline": BASELINE, "over_best_single": f"the best single variant, {found.get('best_single')}"}
+    if gains := [f"{found[key]:.2f}x over {rival}" for key, rival in rivals.items() if found.get(key)]:
+        yield f"Speed-up: {', '.join(gains)}."

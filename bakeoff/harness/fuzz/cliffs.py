@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.core import BASELINE, Case, Signature
-from bakeoff.harness.core.files import write_whole
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
@@ -53,9 +53,8 @@ class Cliff:
         """Write the pair as a spec, so that `bakeoff sweep` can measure it again."""
         cases = dict.fromkeys([self.slow.case, self.fast.case])
         words = re.sub(r"[^A-Za-z0-9]+", "_", f"cliff {self.slow.case.op} {self.slow.variant[:80]} {self.cause}")
-        path = folder / f"{words}.toml"
-        write_whole(path, "\n".join(case.to_toml() for case in cases))
-        return path
+        kind, text = OutputKind("the spec of a cliff"), "\n".join(case.to_toml() for case in cases)
+        return kind.write_beside(folder / f"{words}.toml", kind.sealed(text, "#"))
 
 
 @dataclass

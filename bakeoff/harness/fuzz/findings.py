@@ -11,7 +11,7 @@ from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.errors import located
-from bakeoff.harness.core.files import write_whole
+from bakeoff.harness.core.outputs import REPRODUCER
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Failure
@@ -126,7 +126,8 @@ class Finding:
             "timeout": timeout,
             "sanitize": sanitize,
         }
-        write_whole(self.path, _TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False)))
+        text = _TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False))
+        self.path = REPRODUCER.write_beside(self.path, REPRODUCER.sealed(text, "#"))
 
 
 def stored_findings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:

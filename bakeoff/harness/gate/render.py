@@ -7,6 +7,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from bakeoff import __version__
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
 from bakeoff.harness.gate.run import Result
 from bakeoff.harness.show.tables import Style, Table
@@ -14,18 +15,27 @@ from bakeoff.harness.show.tables import Style, Table
 _QUIET = (Verdict.SAME, Verdict.SKIPPED)
 _NOTHING = "no case has a time on both sides, so nothing was compared"
 _MARK = "bakeoff gate"
+# GitHub drops the summary of a step if it is over 1 MiB.
+_MOST_MARKDOWN_BYTES = 1_000_000
+GATE_OUTPUT = OutputKind("a gate's output")
 _NOT_VERSIONS = ("hardware", "device", "cpu", "threads", "timer")
 
 
 def render(result: Result, format: str) -> str:
-    return _junit(result) if format == "junit" else _text(result, Style(markdown=format == "markdown"))
+    if format == "table":
+        return _text(result, Style(), len(result.comparisons))
+    return GATE_OUTPUT.sealed(_junit(result) if format == "junit" else _markdown(result), "<!--")
 
 
-def is_gate_output(head: bytes) -> bool:
-    return _MARK.encode() in head
+def _markdown(result: Result) -> str:
+    rows = len(result.comparisons)
+    while len((text := _text(result, Style(markdown=True), rows)).encode()) > _MOST_MARKDOWN_BYTES and rows:
+        rows = rows * 3 // 4
+    return text
 
 
-def _text(result: Result, style: Style) -> str:
+def _text(result: Result, style: Style, most_rows: int) -> str:
+    """The failures come first, and so are the last to be left out."""
     word = "failed" if result.failed else "undecided" if result.undecided else "passed"
     ordered = sorted(result.comparisons, key=lambda c: (list(Verdict).index(c.verdict), -_or_zero(c.ratio[0])))
     parts = [
@@ -33,6 +43,8 @@ def _text(result: Result, style: Style) -> str:
         style.text(f"{_tally(result)}. {result.conditions}."),
         *map(style.text, result.notes),
     ]
+    ordered, left_out = ordered[:most_rows], len(ordered) - most_rows
+    parts += [f"The last {left_out:,} rows are left out for their size. The JUnit XML has them all."] * bool(left_out)
     folded = [comparison for comparison in ordered if style.markdown and comparison.verdict in _QUIET]
     if shown := ordered[: len(ordered) - len(folded)]:
         parts.append(style.table(_table(shown)))

@@ -36,7 +36,7 @@ def paired(problem: Path, solutions: Sequence[Path]) -> dict[Path, list[Path]]:
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InvalidArgument(f"{path}: no such file or folder")
-    if path.is_file() and path.suffix != ".py":
+    if path.is_file() and path.suffix.lower() != ".py":
         raise InvalidArgument(
             f"{path}: is not a .py file, as those of KernelBench are, or a definition in a .json file"
         )

@@ -7,23 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core import Status
-from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.judging.verdicts import RIGHT, Judgement
 from bakeoff.harness.trace_json.solution import read_solution
 
 _LIBRARIES = ("torch", "triton", "driver")
-# Marks the files that may be replaced.
+# Marks the lines that may be replaced.
 _LOG = "Judged by bakeoff"
 
 
-def require_room_for_evaluations(path: Path) -> None:
-    require_replaceable(path, "a file of bakeoff's evaluations", lambda head: _LOG.encode() in head)
+def _are_all_ours(text: str) -> bool:
+    try:
+        return all(json.loads(line)["evaluation"]["log"].startswith(_LOG) for line in text.split("\n") if line.strip())
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
+
+
+EVALUATIONS = OutputKind("a file of bakeoff's evaluations", _are_all_ours)
 
 
 def write_evaluations(path: Path, judgements: Iterable[Judgement], environment: Mapping[str, Any]) -> None:
     """A line for each solution and workload. A solution that is wrong on one workload passes on none."""
     libraries = {name: str(environment[name]) for name in _LIBRARIES if environment.get(name)}
-    write_whole(path, "".join(f"{json.dumps(trace)}\n" for one in judgements for trace in _traces(one, libraries)))
+    EVALUATIONS.write(
+        path, "".join(f"{json.dumps(trace)}\n" for one in judgements for trace in _traces(one, libraries))
+    )
 
 
 def _traces(judgement: Judgement, libraries: Mapping[str, str]) -> Iterator[dict[str, Any]]:

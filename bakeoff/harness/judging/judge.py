@@ -15,7 +15,7 @@ import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case, Signature, Status
 from bakeoff.harness.core.errors import ROUGH_TOLERANCE, TOO_LARGE_TO_JUDGE
-from bakeoff.harness.core.files import write_whole
+from bakeoff.harness.core.outputs import REPRODUCER
 from bakeoff.harness.core.registry import COMPILED
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
@@ -170,8 +170,8 @@ class Judge(ABC):
                 finding=ascii(json.loads(json.dumps(finding | {"timeout": self._options.timeout}))),
                 reading=self._reading(case.op, [name], {}),
             )
-            judgement.reproducer = str(self._found / f"{Path(judgement.solution).stem}-{judgement.key[:8]}.py")
-            write_whole(Path(judgement.reproducer), text)
+            path = self._found / f"{Path(judgement.solution).stem}-{judgement.key[:8]}.py"
+            judgement.reproducer = str(REPRODUCER.write_beside(path, REPRODUCER.sealed(text, "#")))
 
     def _time(self, cases: Sequence[Case]) -> pd.DataFrame:
         """The times of each case and variant. A solution's figures are geometric means over the cases.

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from bakeoff.harness.core import BASELINE, InvalidArgument
 from bakeoff.harness.core.status import FAULTS
@@ -56,7 +56,7 @@ def plain_ticks(axis: Axis) -> None:
     """Label a logarithmic axis of ratios plainly. The default labels collide when it spans little."""
     low, high = axis.get_view_interval()
     steps = range(1, 10) if high < 10 * low else (1, 2, 5) if high < 3000 * low else (1,)
-    axis.set_major_locator(LogLocator(subs=tuple(steps)))
+    axis.set_major_locator(MaxNLocator(6) if high < 3 * low else LogLocator(subs=tuple(steps)))
     axis.set_major_formatter(FormatStrFormatter("%g"))
     axis.set_minor_formatter(NullFormatter())
 

@@ -7,14 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter
 
 from bakeoff.harness.core.errors import located
-from bakeoff.harness.fitting.regrets import regrets
-from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look
+from bakeoff.harness.fitting.quality import spread_of
+from bakeoff.harness.fitting.regrets import regrets, tree_for
+from bakeoff.harness.fitting.summary import regret_text
+from bakeoff.harness.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look, plain_ticks
 from bakeoff.harness.plot.planes import NamedPlane, RowsPlane
 from bakeoff.harness.runs.frame import case_of
-from bakeoff.harness.show.summary import geomean
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.table_file import TableLike, as_table
 
@@ -22,12 +22,19 @@ _SHADE = 0.17
 
 
 def regret(frame: pd.DataFrame, table: TableLike, *, graph: bool | None = None) -> Figure:
-    """The cost of the table's choice over that of the best variant, from the best case to the worst.
+    """The cost of the table's choice over that of the best variant that it could pick, from the best case to the worst.
 
     bakeoff.plot.regret(bakeoff.load("run.db"), "table.json").savefig("regret.png")
     """
     figure, axes = canvas(frame, "Regret of the table")
-    found = regrets(frame, as_table(table), graph=graph).sort_values("regret")
+    table, first = as_table(table), frame.iloc[0]
+    tree = tree_for(table, first["op"], frame.attrs["environments"][first["environment"]], graph)
+    candidates = frame[frame["variant"].isin(tree.variants)]
+    found = (
+        regrets(candidates if len(candidates) else frame, table, graph=graph)
+        .dropna(subset="regret")
+        .sort_values("regret")
+    )
     found["share"] = 100 * np.arange(1, len(found) + 1) / max(len(found), 1)
     for variant, own in found.groupby("variant"):
         label = f"picks {as_text(variant)} ({len(own)})"
@@ -36,12 +43,11 @@ def regret(frame: pd.DataFrame, table: TableLike, *, graph: bool | None = None) 
     if len(failed):
         axes.scatter(failed["share"], failed["regret"], label=f"the pick failed ({len(failed)})", **FAILURE)
     if len(found):
-        spread = f"95th percentile {found['regret'].quantile(0.95):.2f}, worst {found['regret'].max():.2f}"
-        axes.set_title(f"geomean {geomean(found['regret']):.3f}, {spread}", fontsize=9)
+        spread = spread_of(found["regret"].to_numpy(), found["calls"].to_numpy())
+        axes.set_title(f"{regret_text('plotted', spread)}; by the {tree.mode} rules", fontsize=9)
     axes.set(xlabel="cases (%)", ylabel="regret", yscale="log", xlim=(0, 102))
     axes.set_ylim(0.99, 1.03 * found["regret"].to_numpy().max(initial=1.1))
-    for set_formatter in (axes.yaxis.set_major_formatter, axes.yaxis.set_minor_formatter):
-        set_formatter(FormatStrFormatter("%.3g"))
+    plain_ticks(axes.yaxis)
     legend(axes)
     return figure
 

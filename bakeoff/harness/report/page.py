@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from bakeoff.harness import plot
 from bakeoff.harness.core import Status
-from bakeoff.harness.core.files import require_replaceable, write_whole
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.plot.canvas import MOST_DRAWN
 from bakeoff.harness.plot.params import families
@@ -28,17 +28,16 @@ _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
 _MOST_ROWS = 10_000
 _MOST_FURTHER_SIZES, _MOST_FAMILIES = 3, 4
-_TITLE = b"<title>bakeoff report</title>"
+_REPORT = OutputKind("a report")
 
 
 def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = None) -> None:
-    """Replaces an earlier report, but no other file."""
-    require_replaceable(out, "a report", lambda head: _TITLE in head)
+    _REPORT.require_room(out)
     page = jinja2.Template(
         Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
     parts = [_part(section, frame.attrs, table) for section in sections(frame)]
-    write_whole(out, page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN))
+    _REPORT.write(out, _REPORT.sealed(page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN) + "\n", "<!--"))
 
 
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:

@@ -78,8 +78,19 @@ _VERSION_4 = (
     "ALTER TABLE results ADD COLUMN slowest_seed INTEGER",
     "ALTER TABLE results ADD COLUMN slowest_us REAL",
 )
+_VERSION_5 = (
+    # What the results of a variant's code rest on besides that code: its op's code, other files, and libraries.
+    """CREATE TABLE dependencies (
+        op TEXT NOT NULL,
+        variant TEXT NOT NULL,
+        source_hash TEXT NOT NULL,
+        key TEXT NOT NULL,                 -- "" for the op, "MODULE:PATH" for a file, or a library's name
+        digest TEXT NOT NULL,
+        PRIMARY KEY (op, variant, source_hash, key)
+    )""",
+)
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5)
 FORMAT_VERSION = len(_STEPS)
 
 

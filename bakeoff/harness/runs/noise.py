@@ -3,9 +3,10 @@
 import pandas as pd
 
 from bakeoff.harness.core import Status
-from bakeoff.harness.timing.statistics import NOISY_SPREAD
+from bakeoff.harness.timing.statistics import BEYOND_NOISE, NOISY_SPREAD
 
 RETAKE = "repeat the sweep or the tune with --retake-noisy"
+_NO_WIN = f"A noisy time decides no gap under {BEYOND_NOISE}x"
 
 
 def is_noisy(rows: pd.DataFrame, column: str = "noisy") -> pd.Series:
@@ -19,15 +20,20 @@ def with_steady_speedups(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def unsettled_cases(rows: pd.DataFrame) -> set[str]:
-    """The cases whose fastest row is noisy, or may have been beaten by a noisy one.
+    """The cases in which noise may have decided the winner.
 
-    A row that is only imprecise is no faster than its interval allows. A disturbed one may be any amount faster.
+    A row that is only imprecise is no faster than its interval allows. A disturbed one may be much faster.
     """
     timed = rows[rows["status"] == Status.OK]
     if not (noisy := is_noisy(timed)).any():
         return set()
-    best_us = timed.groupby(["environment", "case"])["time_us"].transform("min")
-    return set(timed.loc[noisy & ((timed["disturbance"] != "") | (timed["low_us"] <= best_us)), "case"])
+    timed = timed.assign(noisy=noisy).sort_values("time_us", kind="stable")
+    cases = timed.groupby(["environment", "case"])
+    best = cases[["time_us", "high_us", "noisy"]].transform("first")
+    may_be_faster = timed["noisy"] & ((timed["disturbance"] != "") | (timed["low_us"] <= best["time_us"]))
+    is_rival = (cases.cumcount() > 0) | (cases["time_us"].transform("size") == 1)
+    is_near = timed["low_us"] <= BEYOND_NOISE * best["high_us"]
+    return set(timed.loc[is_rival & is_near & (best["noisy"] | may_be_faster), "case"])
 
 
 def noise_notice(rows: pd.DataFrame) -> str:
@@ -38,8 +44,8 @@ def noise_notice(rows: pd.DataFrame) -> str:
     count = f"{len(noisy):,} of {rows['time_us'].count():,} times {'is' if len(noisy) == 1 else 'are'} noisy"
     causes = noisy.loc[noisy["disturbance"] != "", "disturbance"]
     if causes.empty:
-        return f"{count} (an interval over +-{NOISY_SPREAD:.0%}). No win comes from a noisy time: {RETAKE}."
+        return f"{count} (an interval over +-{NOISY_SPREAD:.0%}). {_NO_WIN}: {RETAKE}."
     return (
-        f"The machine was busy ({causes.mode().iloc[0]}), and {count}. No win comes from a noisy time: "
+        f"The machine was busy ({causes.mode().iloc[0]}), and {count}. {_NO_WIN}: "
         f"stop the other programs, and {RETAKE}."
     )

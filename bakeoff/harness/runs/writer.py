@@ -2,13 +2,19 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.timing.statistics import is_too_wide
+
+# A variant's code: its op, its name and its source hash.
+Code = tuple[str, str, str]
+_OF_THE_CODE = "op = ? AND variant = ? AND source_hash = ?"
+# The key, among a variant's dependencies, of its op's code.
+OP_KEY = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Result:
     seeds: int | None = None
     slowest_seed: int | None = None
     slowest_us: float | None = None
+    dependencies: Mapping[str, str] = field(default_factory=dict)
 
 
 class RunWriter:
@@ -117,6 +124,27 @@ class RunWriter:
             self._connection.executemany("INSERT OR REPLACE INTO variants VALUES (?, ?, ?)", variants)
         return [name for op, name, code in variants if stored.get((op, name), code) != code]
 
+    def dependencies(self, code: Code) -> dict[str, str]:
+        return dict(self._connection.execute(f"SELECT key, digest FROM dependencies WHERE {_OF_THE_CODE}", code))
+
+    def depend(self, code: Code, digests: Mapping[str, str]) -> bool:
+        """Record that this code's results rest on these. Returns whether earlier results were set aside for it."""
+        with self._connection:
+            return self._depend(code, digests)
+
+    def _depend(self, code: Code, digests: Mapping[str, str]) -> bool:
+        stored, set_aside = {OP_KEY: ""} | self.dependencies(code), 0
+        if any(stored.get(key, digest) != digest for key, digest in digests.items()):
+            # Under a hash that no code has, they stay in the file, unseen.
+            update = f"UPDATE results SET source_hash = source_hash || '/' || id WHERE {_OF_THE_CODE}"
+            set_aside = self._connection.execute(update, code).rowcount
+            self._connection.execute(f"DELETE FROM dependencies WHERE {_OF_THE_CODE} AND key != ?", [*code, OP_KEY])
+        elif digests.items() <= stored.items():
+            return False
+        rows = [(*code, *dependency) for dependency in digests.items()]
+        self._connection.executemany("INSERT OR REPLACE INTO dependencies VALUES (?, ?, ?, ?, ?)", rows)
+        return set_aside > 0
+
     def environments(self) -> int:
         return self._connection.execute("SELECT count(*) FROM environments").fetchone()[0]
 
@@ -153,6 +181,8 @@ class RunWriter:
             "case": result.case.key,
             "samples_us": result.samples_us and json.dumps(result.samples_us, separators=(",", ":")),
         }
+        self._depend((result.case.op, result.variant, result.source_hash), result.dependencies)
+        del row["dependencies"]
         columns, slots = ", ".join(f'"{name}"' for name in row), ", ".join(f":{name}" for name in row)
         self._connection.execute(
             "DELETE FROM results WHERE environment IN (SELECT id FROM environments) "

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.runs.noise import is_noisy
 from bakeoff.harness.show.summary import fastest, geomean
 
 
@@ -18,13 +19,16 @@ def _of_speed(rows: pd.DataFrame, baseline: str) -> str:
     if winners.empty:
         return "Noise leaves the fastest variant open." if rows["time_us"].notna().any() else "No variant has a time."
     wins = winners["variant"].value_counts()
-    leader, gain = wins.index[0], geomean(winners["speedup"])
+    leader = wins.index[0]
+    # Noise leaves some cases out of each figure, and a figure from other cases than the summary's would contradict it.
+    is_of_the_leader = len(wins) == 1 or is_noisy(rows).any()
+    gain = geomean(rows.loc[rows["variant"] == leader, "speedup"] if is_of_the_leader else winners["speedup"])
     if rows.dropna(subset="time_us")["variant"].nunique() == 1:
         return f"Only {leader} has a time."
     won = "all" if wins.iloc[0] == cases else f"{wins.iloc[0]:,} of"
     share = "" if cases == 1 else f" on {won} {cases:,} cases"
-    if pd.isna(gain) or list(wins.index) == [baseline]:
+    if pd.isna(gain) or (is_of_the_leader and leader == baseline):
         return f"{leader} is fastest{share}."
-    if len(wins) == 1:
+    if is_of_the_leader:
         return f"{leader} is fastest{share}, {gain:.2f}x as fast as {baseline}{'' if cases == 1 else ' in geomean'}."
     return f"{leader} is fastest{share}. The best variant of each case is {gain:.2f}x as fast as {baseline} in geomean."

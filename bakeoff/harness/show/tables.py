@@ -10,7 +10,7 @@ from dataclasses import dataclass
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # A spreadsheet takes a cell that starts with one of these for a formula, even after spaces.
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@]")
 
 
 # A column of words is wrapped to no less than this.
@@ -22,7 +22,11 @@ def terminal_width() -> int:
 
 
 def spreadsheet_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    """Users' text stays text: no formula, and no escape for a terminal that prints the file."""
+    if not isinstance(cell, str):
+        return cell
+    text = _CONTROL.sub(" ", cell)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 @dataclass(frozen=True)

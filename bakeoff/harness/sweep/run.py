@@ -14,7 +14,7 @@ from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.runs.writer import OP_KEY, Result, RunWriter
 from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerMoved
 from bakeoff.harness.worker.threads import at_once, merged
@@ -78,8 +78,18 @@ class Sweep:
         self._identities = {(variant.op, variant.name) for variant in self.variants}
         self._run = self._enrol(self.workers[0])
         self._run.rehash((v.op, v.name, v.content_hash, v.source_hash) for v in self.variants)
-        for name in self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants):
+        changed = self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants)
+        for name in dict.fromkeys([*changed, *(v.name for v in self.variants if self._rests_on_other_code(v))]):
             self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
+
+    def _rests_on_other_code(self, variant: VariantInfo) -> bool:
+        """If so, its results are set aside."""
+        code, now = (variant.op, variant.name, variant.source_hash), {OP_KEY: variant.op_hash}
+        stored = self._run.dependencies(code)
+        if keys := sorted(stored.keys() - {OP_KEY}):
+            found = self.workers[0].request("dependencies", op=variant.op, variant=variant.name, keys=keys)
+            now |= {key: digest for key, digest in found.items() if digest != stored[key]}
+        return self._run.depend(code, now)
 
     def measure(self, cases: Sequence[Case], *, deadline: float = math.inf, again: bool = False) -> None:
         """No case is begun after `deadline`, a time of `time.monotonic`. With `again`, results are replaced."""
@@ -127,6 +137,18 @@ class Sweep:
         query = 'SELECT "case", variant FROM current_results WHERE status = ?'
         unchecked = set(self.connection.execute(query, [Status.INCONCLUSIVE]))
         return sum(any((case.key, v.name) in unchecked for v in self._wanted(case)) for case in cases)
+
+    def untried(self, cases: Sequence[Case], names: Collection[str]) -> list[str]:
+        """Those of `names` that supported none of these cases. For a family, one setting that ran is enough.
+
+        With no names, it is all the variants or none.
+        """
+        query = 'SELECT "case", variant FROM current_results WHERE status != ?'
+        taken = set(self.connection.execute(query, [Status.UNSUPPORTED]))
+        tried = {v for case in cases for v in self._wanted(case) if (case.key, v.name) in taken}
+        spellings = {name for variant in tried for name in (variant.name, variant.family)}
+        asked = names or ([] if tried else [variant.family for variant in self.variants])
+        return [name for name in dict.fromkeys(asked) if cases and name not in spellings]
 
     def noisy_cases(self, cases: Sequence[Case] | None = None) -> list[Case]:
         """The cases with a noisy time of one of these variants: among `cases`, or else in the whole run."""

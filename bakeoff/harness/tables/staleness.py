@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 
 from bakeoff.harness.core import BASELINE, REGISTRY
 from bakeoff.harness.core.build_cache import cached_file
-from bakeoff.harness.core.errors import StaleTable
+from bakeoff.harness.core.errors import StaleTable, warn
 from bakeoff.harness.core.hardware import hardware_of
 from bakeoff.harness.core.plugins import BUILT_IN, load_plugins
 from bakeoff.harness.core.source_hash import digest
@@ -60,16 +59,11 @@ def _package_digest() -> str:
     return digest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
 
 
-def is_shipped(source: str) -> bool:
-    return Path(source).parent == Path(__file__).parents[2] / "dropin" / "tables"
-
-
-def warn(source: str, op: str, problems: list[str]) -> None:
+def warn_of(source: str, op: str, problems: list[str]) -> None:
     if problems:
-        spec = f"{op.replace('_', '-')}-random" if is_shipped(source) else "SPEC"
-        warnings.warn(
-            f"{source}, for {op}, {', and '.join(problems)}. To refit, run `bakeoff tune {spec} --budget 300 "
-            "--out table.json`, and use that file or name it in BAKEOFF_TABLE.",
-            StaleTable,
-            stacklevel=2,
+        is_shipped = Path(source).parent == Path(__file__).parents[2] / "dropin" / "tables"
+        command = (
+            f"bakeoff tune {op.replace('_', '-') + '-random' if is_shipped else 'SPEC'} --budget 300 --out table.json"
         )
+        advice = f"To refit, run `{command}`, and use that file or name it in BAKEOFF_TABLE."
+        warn(StaleTable(f"{source}, for {op}, {', and '.join(problems)}. {advice}"))

@@ -87,7 +87,7 @@ class Table:
             wanted, other = (GRAPH, EAGER) if graph else (EAGER, GRAPH)
             tree = self.find(op, wanted, *where) or self.find(op, other, *where)
             problems = [f"has no rules for {where[1]}"] if tree is None else staleness.misfits(tree, where[1])
-            staleness.warn(self.source, op, problems)
+            staleness.warn_of(self.source, op, problems)
             self._checked[op, graph, device] = tree
         return self._checked[op, graph, device]
 

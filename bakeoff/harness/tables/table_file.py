@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import keyword
-import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from bakeoff.harness.core import BASELINE, InvalidArgument, NamedSignature, Signature
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.expressions import expression
-from bakeoff.harness.core.files import read_text, require_replaceable, write_whole
+from bakeoff.harness.core.files import read_text, write_whole
+from bakeoff.harness.core.outputs import checksum
 from bakeoff.harness.core.signature import require_free_name
 from bakeoff.harness.rules.facts import call_facts
 from bakeoff.harness.rules.validity import require_valid
@@ -20,8 +20,7 @@ from bakeoff.harness.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Sp
 
 # Version 2 adds ops with named sizes, and 3 leaves that carry on. A table is written in the first that can hold it.
 FORMAT, FORMAT_VERSION = "bakeoff table", 3
-_MOST_BYTES = 2**26
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"bakeoff table"')
+_MOST_BYTES, _MOST_ELEMENTS = 2**26, 2**62
 
 TableLike = Table | str | PathLike[str]
 
@@ -62,14 +61,29 @@ def load_table(path: str | PathLike[str]) -> Table:
 
 
 def require_room_for_table(path: Path) -> None:
-    """A sound table may be replaced. A damaged or newer one is left as it is, like any other file."""
-    require_replaceable(path, "a dispatch table", lambda head: bool(_START.match(head)))
-    if path.is_file() and path.stat().st_size:
-        load_table(path)
+    """A sound table may be replaced, unless it has been edited. A damaged or newer one is left as it is."""
+    if path.is_dir():
+        raise InvalidArgument(f"{path}: is a folder; name a file")
+    if not (path.is_file() and path.stat().st_size):
+        return
+    try:
+        table = load_table(path)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{error}; it is left as it is, so give another name") from None
+    data = json.loads(read_text(path))
+    stored = data.pop("checksum", None)
+    # A table from before checksums has at least the figures of its fit.
+    if not (all(tree.quality for tree in table.trees) if stored is None else stored == _checksum(data)):
+        raise InvalidArgument(f"{path}: has been edited, and is left as it is; delete it, or give another name")
+
+
+def _checksum(data: dict[str, Any]) -> str:
+    """Of the values alone, which a tool that formats JSON keeps: 1.0 may become 1, and the keys may move."""
+    return checksum(json.dumps(json.loads(json.dumps(data), parse_int=float), sort_keys=True))
 
 
 def save_table(table: Table, path: str | PathLike[str]) -> None:
-    """Write a table as JSON. It replaces an earlier table, but no other file.
+    """Write a table as JSON. It replaces an earlier table that has not been edited, but no other file.
 
     bakeoff.save_table(table, "table.json")
     """
@@ -79,7 +93,7 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
         (3 if tree.open_sizes else 1 + isinstance(tree.op, NamedSignature) for tree in table.trees), default=1
     )
     data = {"format": FORMAT, "version": version, "trees": list(map(_tree_data, table.trees))}
-    write_whole(path, json.dumps(data, indent=1, allow_nan=False) + "\n")
+    write_whole(path, json.dumps(data | {"checksum": _checksum(data)}, indent=1, allow_nan=False) + "\n")
 
 
 def _tree_data(tree: Tree) -> dict[str, Any]:
@@ -164,6 +178,7 @@ def _tree(data: dict[str, Any]) -> Tree:
         require_valid(data["measured"], facts),
         node(data["root"], 0),
         _typed(data["quality"], dict),
+        min(max(_typed(data.get("routed_from", 0), int), 0), _MOST_ELEMENTS),
     )
 
 

@@ -61,6 +61,8 @@ class Tree:
     measured: str
     root: Node
     quality: Mapping[str, Any] = field(default_factory=dict)
+    # Routing leaves a smaller call to torch. Its size is its input's elements or, if it takes an index, its output's.
+    routed_from: int = 0
 
     @property
     def title(self) -> str:

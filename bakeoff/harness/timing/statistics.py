@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 _CONFIDENCE = 0.95
 # A row is noisy if the half-width of its interval is more than this share of its time.
 NOISY_SPREAD = 0.25
+# No noise explains a gap of this factor between two intervals.
+BEYOND_NOISE = 32
 
 
 class MedianEstimate(NamedTuple):

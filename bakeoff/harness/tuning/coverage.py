@@ -19,7 +19,7 @@ def with_the_spec_in_front(frame: pd.DataFrame, cases: Sequence[Case]) -> pd.Dat
     is_asked, calls = frame["case"].isin([case.key for case in cases]), frame["calls"].astype(float)
     once = calls.mask(frame["case"].duplicated(), 0)
     asked, others = (once.where(side, 0).groupby(frame["op"]).transform("sum") for side in (is_asked, ~is_asked))
-    return frame.assign(calls=calls.mask(is_asked, calls * (others / asked).clip(1, _MOST_EXTRA_WEIGHT)))
+    return frame.assign(weight=calls.mask(is_asked, calls * (others / asked).clip(1, _MOST_EXTRA_WEIGHT)))
 
 
 def with_missing_cases(table: Table, cases: Sequence[Case], measured: Collection[str]) -> Table:

@@ -14,6 +14,7 @@ from typing import Any
 
 from bakeoff.harness.core import REGISTRY, InvalidArgument, Variant
 from bakeoff.harness.core.files import make_folder
+from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.core.plugins import BUILT_IN
 from bakeoff.harness.core.project_modules import is_library, is_python
 
@@ -65,10 +66,10 @@ def pack(folder: Path, ops: Mapping[str, Any], variants: Iterable[Variant]) -> s
     pickler = Pickler(payload)
     # A copy works out its hash afresh, since a notebook may have changed what the function calls.
     copies = [dataclasses.replace(variant) for variant in variants]
-    for what, value in [*((f"the op {name}", op) for name, op in ops.items()), *((v.name, v) for v in copies)]:
+    op_copies = [(f"the op {name}", dataclasses.replace(op)) for name, op in ops.items()]
+    for what, value in [*op_copies, *((variant.name, variant) for variant in copies)]:
         try:
-            if isinstance(value, Variant):
-                _ = value.source_hash, value.content_hash
+            _ = value.source_hash, isinstance(value, Variant) and value.content_hash
             pickler.dump(value)
         except Exception as error:
             raise InvalidArgument(
@@ -79,8 +80,8 @@ def pack(folder: Path, ops: Mapping[str, Any], variants: Iterable[Variant]) -> s
     head = [str(Path(entry).resolve()) for entry in sys.path], project_files(), pickler.sources, count
     make_folder(folder)
     plugin = folder / "carried.py"
+    OutputKind("the plugin of a script's variants", _PLUGIN.__eq__).write(plugin, _PLUGIN)
     plugin.with_suffix(SUFFIX).write_bytes(pickle.dumps(head) + payload.getvalue())
-    plugin.write_text(_PLUGIN)
     return str(plugin)
 
 

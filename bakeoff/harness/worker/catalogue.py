@@ -25,6 +25,7 @@ class VariantInfo:
     precision: str | None = None
     content_hash: str = ""  # what an older run holds for this code
     accepts: Sequence[str] = field(default=(), hash=False)
+    op_hash: str = ""  # of its op's code, where `source_hash` does not cover that
 
     @property
     def obstacle(self) -> str | None:

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 # Raise it with any change to a message.
-PROTOCOL = 5
+PROTOCOL = 6
 # The oldest worker that can still be driven, as the gate's baseline may be. It knows no ops from references.
 OLDEST_PROTOCOL = 2
 

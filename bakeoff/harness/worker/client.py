@@ -142,6 +142,12 @@ class Worker:
             with suppress(WorkerLost):
                 self.request("rest")
 
+    def retire_if_outdated(self) -> None:
+        """End the process if a file that it has loaded was edited since."""
+        with suppress(WorkerLost):
+            if self._channel is not None and self.request("is_outdated"):
+                self.restart(self.setup.plugins)
+
     def finish(self, seconds: float) -> str:
         """Let the processes end by themselves, as a wrapper that reports at the end needs. Returns what was printed."""
         if self._channel is not None:

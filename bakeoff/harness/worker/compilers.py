@@ -1,11 +1,13 @@
 """Stops the `--timeout` clock while numba, Triton, torch.compile or torch's extension builder is at work."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
+from functools import reduce, wraps
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +16,7 @@ from numba.core import event
 from bakeoff.harness.core import clock, off_the_clock
 from bakeoff.harness.core.internals import COMPILE_CONTEXTS, COMPILE_FUNCTIONS, SLOW_IMPORTS
 from bakeoff.harness.core.numba_cache import follow_imports
-from bakeoff.harness.worker import build_locks
+from bakeoff.harness.worker import build_locks, dependencies
 
 _WATCHED = {*COMPILE_FUNCTIONS, *COMPILE_CONTEXTS}
 
@@ -48,7 +50,19 @@ def _watch(module: ModuleType) -> None:
             with suppress(AttributeError):
                 owner = reduce(getattr, path, module)
                 setattr(owner, last, wrap(getattr(owner, last)))
-    build_locks.outlast_killed_builds(module)
+    if module.__name__ == "torch.utils.cpp_extension":
+        build_locks.outlast_killed_builds(module)
+        vars(module)["load"] = _noting_sources(module.load)
+
+
+def _noting_sources(load: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(load)
+    def noting(name: str, sources: Any, *arguments: Any, **options: Any) -> Any:
+        files = [sources] if isinstance(sources, str | os.PathLike) else sources
+        dependencies.extension_sources.update(Path(file).absolute() for file in files)
+        return load(name, sources, *arguments, **options)
+
+    return noting
 
 
 def _entered_off_the_clock(plain: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ import torch
 
 from bakeoff.harness.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock, off_the_clock
 from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE, Unsupported
 from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.core.ops import ReferenceOp
@@ -42,6 +42,7 @@ from bakeoff.harness.trace_json import questions as trace_json_questions
 from bakeoff.harness.worker import carrier
 from bakeoff.harness.worker.channel import Channel, Message
 from bakeoff.harness.worker.compilers import watch_compilers
+from bakeoff.harness.worker.dependencies import Dependencies
 
 
 def serve(channel: Channel) -> None:
@@ -79,6 +80,7 @@ class Jobs:
     def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
         self._device = Device.current = Device(device, threads)
         watch_compilers()
+        self._dependencies = Dependencies()
         remember_clocks()
         load_plugins(plugins)
         restore_clocks()
@@ -119,6 +121,12 @@ class Jobs:
             gc.collect()
             torch.accelerator.empty_cache()
 
+    def is_outdated(self) -> bool:
+        return self._dependencies.are_outdated()
+
+    def dependencies(self, op: str, variant: str, keys: list[str]) -> dict[str, str]:
+        return self._dependencies.now(REGISTRY.variants[op, variant], keys)
+
     def catalogue(self) -> Message:
         return {
             "environment": describe(self._device),
@@ -151,9 +159,13 @@ class Jobs:
     ) -> None:
         """Sends one `result` for each variant."""
         described, self._held = Case.from_data(case), {}
-        measurement = Measurement(
-            described, self._device, timer, Floor(**floor), effort, self._charge, self._report, seeds
-        )
+
+        def report(result: dict[str, Any]) -> None:
+            with off_the_clock():
+                dependencies = self._dependencies.of(REGISTRY.variants[described.op, result["variant"]])
+            self._report(result | {"dependencies": dependencies})
+
+        measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, report, seeds)
         with self._own_work():
             settle_on_a_quick_stream(self._device)
             measurement.run([REGISTRY.variants[described.op, name] for name in variants])
@@ -296,6 +308,7 @@ class Jobs:
             "unavailable": unavailable,
             "source_hash": variant.source_hash,
             "content_hash": variant.content_hash,
+            "op_hash": self._dependencies.op_hash(variant),
             "has_known_faults": bool(variant.known_faults),
             "dtypes": variant.dtypes,
             "precision": variant.precision,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from bakeoff.harness.core.errors import ROUGH_TOLERANCE, WrongResult
+from bakeoff.harness.core.errors import ROUGH_TOLERANCE, MissingInTorch, WrongResult
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.machine.memory import is_out_of_memory
 from bakeoff.harness.reference.oracle.noise import Noise, Recipe
@@ -70,7 +70,7 @@ class Expectation:
             exact = self._run_in(mode)
             self._rounds = mode.rounds
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or isinstance(error, MissingInTorch):
                 raise
             exact, self._rounds = list(self._own), False
             self._float64_failure = _first_line(error)
@@ -91,7 +91,7 @@ class Expectation:
         try:
             return self._run_in(Noise(precision, recipe))
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or isinstance(error, MissingInTorch):
                 raise
             self._noise_failure = self._noise_failure or _first_line(error)
             return None
