@@ -174,19 +174,27 @@ template <int N, class Put> DEVICE void list_hits(u32 hits, u32& length, Put put
 
 // Lists the first k items of the share that tie with the bound, since no later one can win.
 __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bound, u32 k) {
-  __shared__ u32 sums[2][32];
+  __shared__ u32 sums[32];
   const u32 start = shared.survivors;
   u32 found = 0;
-  for (u32 round = 0; found < k && round * share.stride() < share.vectors; round++) {
-    const u32 v = share.first_vector(threadIdx.x) + round * share.stride();
-    const Vector loaded = share.vector(least(v, share.vectors - 1));
-    u32 ties = 0;
+  for (u32 done = 0; found < k && done < share.vectors; done += IN_FLIGHT * share.stride()) {
+    const u32 first = share.first_vector(threadIdx.x) + done;
+    u32 ties[IN_FLIGHT] = {};
 #pragma unroll
-    for (int e = 0; e < VECTOR; e++) ties |= (v < share.vectors && (to_key(loaded.at[e]) ^ share.row.flip) == bound) << e;
-    const Sums counts = block_sums(__popc(ties), sums[round % 2]);
-    for (u32 place = found + counts.before; ties && place < k; ties &= ties - 1)
-      listed()[start + place++] = Item(bound, share.head + v * VECTOR + __ffs(ties) - 1);
-    found += counts.total;
+    for (int u = 0; u < IN_FLIGHT; u++) {
+      const u32 v = first + u * share.stride();
+      const Vector loaded = share.vector(least(v, share.vectors - 1));
+#pragma unroll
+      for (int e = 0; e < VECTOR; e++) ties[u] |= (v < share.vectors & (to_key(loaded.at[e]) ^ share.row.flip) == bound) << e;
+    }
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++) {
+      if (found >= k || !__syncthreads_or(ties[u])) continue;
+      const Sums counts = block_sums(__popc(ties[u]), sums);
+      for (u32 place = found + counts.before, left = ties[u]; left && place < k; left &= left - 1)
+        listed()[start + place++] = Item(bound, share.head + (first + u * share.stride()) * VECTOR + __ffs(left) - 1);
+      found += counts.total;
+    }
   }
   if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.groups = 0;
   __syncthreads();
