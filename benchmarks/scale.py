@@ -14,8 +14,9 @@ from pathlib import Path
 
 import bakeoff.variants  # noqa: F401 - registers the ops
 from bakeoff.harness.core import REGISTRY, Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.runs.writer import RunWriter
 
 ENVIRONMENT = {"hardware": "made up", "device": "cuda", "threads": 1, "driver": "0", "torch": "0", "timer": "cold"}
 

@@ -6,10 +6,11 @@ import random
 import torch
 
 from bakeoff.harness.core import REGISTRY, Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.machine.environment import hardware_name
 from bakeoff.harness.rules.limits import trace_limits
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.runs.writer import RunWriter
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Entry, Leaf, Tree
 from tests.helpers import SIGNATURES, case

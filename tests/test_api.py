@@ -277,3 +277,19 @@ def test_every_function_can_be_silent(write, tmp_path, capfd):
     rows = bakeoff.sweep(SMALL_SUM, variants="torch", **ON_CPU)
     bakeoff.report(rows, out=tmp_path / "a.html", table=bakeoff.fit(rows, progress=False), progress=False)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_row_and_a_finding_have_the_fields_of_their_failure():
+    def one_off(x):
+        y = x * 2
+        y[1, 2] += 1
+        return y
+
+    x = torch.ones(3, 4)
+    rivals = {"torch": lambda x: x * 2, "one_off": one_off, "short": lambda x: x[1:] * 2}
+    rows = bakeoff.compare(rivals, x, device="cpu").set_index("variant").filter(like="failure_")
+    kind, tensor, place, got, expected, tolerance, count, *_ = rows.loc["one_off"]
+    assert (kind, tensor, place, got, expected, count) == ("numbers", "output", (1, 2), 3, 2, 1) and tolerance < 1e-5
+    assert rows.loc["short", "failure_kind"] == "shape" and rows.loc["torch"].isna().all()
+    (finding,) = bakeoff.fuzz("sum", variants={"mine": lambda x, dim: x.sum(dim)[None]}, cases=3, device="cpu")
+    assert isinstance(finding.failure, bakeoff.Failure) and finding.failure.kind == "shape"

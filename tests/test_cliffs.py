@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 from bakeoff.harness.core import Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.fuzz import cliffs
-from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.rules.limits import Limits
 from bakeoff.harness.specs import read_specs
 from bakeoff.harness.specs.sizes import next_prime
 from bakeoff.harness.worker import Catalogue, VariantInfo
@@ -27,17 +28,16 @@ class ModelWorker:
         return Catalogue({"device": "cpu"}, SIGNATURES, [TORCH, MINE])
 
     def limits(self, op, variant):
-        return {"condition": "True", "caveat": ""}
+        return Limits("True", "")
 
     def retire(self):
         self.generation += 1
 
-    def request(self, job, case=None, variants=(), effort=1, on_result=None, **_):
-        for name in variants:
-            one = SIGNATURES["topk"].case(case)
-            us = (one.elements + 50 * one.k * one.rows) / 100 * (self.slowdown(one, effort) if name == "mine" else 1)
-            result = vars(Result(one, name, "", Status.OK, time_us=us, low_us=us * 0.99, high_us=us * 1.01))
-            on_result({key: value for key, value in result.items() if key != "case"})
+    def request_each(self, job, hear, timeout):
+        for name in job.variants:
+            one, slowdown = job.case, self.slowdown(job.case, job.effort) if name == "mine" else 1
+            us = (one.elements + 50 * one.k * one.rows) / 100 * slowdown
+            hear(Result(one, name, "", Status.OK, time_us=us, low_us=us * 0.99, high_us=us * 1.01))
 
 
 def search(tmp_path, monkeypatch, slowdown):

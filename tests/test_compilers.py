@@ -12,6 +12,7 @@ from bakeoff.harness.core import Status
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.worker import Worker, WorkerLost, build_locks
 from bakeoff.harness.worker.client import Setup
+from bakeoff.harness.worker.protocol import Try
 from tests.helpers import case
 
 PLUGIN = """
@@ -49,13 +50,13 @@ def test_torchs_compilers_are_off_the_clock(write, tmp_path):
     compiler.chmod(0o755)
     (tmp_path / "lock").touch()  # as a killed build leaves it
     plugin = write("compiling.py", PLUGIN.format(folder=str(tmp_path)))
-    trial, results = Trial(case("sum", [8])).to_data(), []
+    trial, results = Trial(case("sum", [8])), []
     with Worker(Setup("cpu", (plugin,), variables={"CXX": str(compiler)})) as worker:
-        asked = {"trial": trial, "sanitized": False, "timeout": 2, "on_result": results.append}
-        worker.request("trial", variants=["compiled", "extension"], **asked)
-        assert [(result["status"], result["message"]) for result in results] == [(Status.OK, "")] * 2
+        timeout = 2
+        worker.request_each(Try(trial, ["compiled", "extension"]), results.append, timeout)
+        assert [(result.status, result.message) for result in results] == [(Status.OK, "")] * 2
         with pytest.raises(WorkerLost, match="no answer within 2 s"):
-            worker.request("trial", variants=["hangs_after"], **asked)
+            worker.request_each(Try(trial, ["hangs_after"]), results.append, timeout)
 
 
 @contextmanager
@@ -125,13 +126,13 @@ TRITON_PLUGIN = """
 
 def test_triton_compiles_any_constant_off_the_clock_and_a_failure_restarts_it(write, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    trial, results = Trial(case("sum", [8])).to_data(), []
+    trial, results = Trial(case("sum", [8])), []
     with Worker(Setup("cpu", (write("constants.py", TRITON_PLUGIN),))) as worker:
-        asked = {"trial": trial, "sanitized": False, "timeout": 3, "on_result": results.append}
-        worker.request("trial", variants=["constants"], **asked)
-        assert (results[0]["status"], results[0]["message"]) == (Status.OK, "")
+        timeout = 3
+        worker.request_each(Try(trial, ["constants"]), results.append, timeout)
+        assert (results[0].status, results[0].message) == (Status.OK, "")
         with pytest.raises(WorkerLost, match="no answer within 3 s"):
-            worker.request("trial", variants=["hangs_after_a_failure"], **asked)
+            worker.request_each(Try(trial, ["hangs_after_a_failure"]), results.append, timeout)
 
 
 def test_a_plugin_can_set_up_triton_before_it_is_imported(write, monkeypatch):
@@ -161,7 +162,7 @@ def test_a_plugins_numba_cache_follows_its_helpers(write, tmp_path):
     with Worker(Setup("cpu", (plugin,))) as worker:
         for extra in (0, 100):
             write("the_helper.py", f"import numba\n@numba.njit\ndef extra():\n    return {extra}")
-            trial = Trial(case("sum", [8])).to_data()
-            worker.request("trial", trial=trial, variants=["mine"], sanitized=False, on_result=results.append)
+            trial = Trial(case("sum", [8]))
+            results.append(worker.request(Try(trial, ["mine"])))
             worker.retire()
-    assert [result["status"] for result in results] == [Status.OK, Status.WRONG]
+    assert [result.status for result in results] == [Status.OK, Status.WRONG]

@@ -1,7 +1,5 @@
 """The bytes and FLOPs of a reference, and the floor that they give."""
 
-import dataclasses
-
 import pytest
 import torch
 from torch.nn import functional
@@ -84,7 +82,6 @@ def test_the_floor_is_the_slower_of_bytes_and_flops_at_the_best_arithmetic(monke
     assert floor.least_us(500, 6000, DType.FLOAT32, "tf32", device) == 12
     assert floor.least_us(500, 6000, DType.BFLOAT16, "float64", device) == 12
     assert all(floor.least_us(0, 6000, dtype, None, device) > 2 for dtype in DType)
-    assert list(dataclasses.asdict(floor)) == ["bytes_per_us", "launch_us"]  # all that a released worker takes
 
 
 def test_a_peak_is_measured_once_and_leaves_torch_as_it_was():

@@ -85,7 +85,7 @@ def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch, re
 
     request.addfinalizer(hashing._digests.cache_clear)  # or later tests would hash the edited text
     before, program = hashes(), block.PROGRAM
-    monkeypatch.setattr(program, "_texts", [*program.texts()[:-1], "int edited;"])
+    monkeypatch.setattr(program, "_texts", program._texts | {program.paths()[-1]: "int edited;"})
     assert [old == new for old, new in zip(before, hashes(), strict=True)] == [False, True]
 
 

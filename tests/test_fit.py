@@ -8,8 +8,8 @@ import torch
 
 import bakeoff
 from bakeoff.harness.core import Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.fitting.summary import summary
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.tables.tree import Leaf, Split
 from tests.helpers import ROOT, case, run
 from tests.made_up import forced, modelled, ok, store, topk_cases

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.core.dtypes import STANDARD
 from bakeoff.harness.core.layouts import step_names
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner

@@ -7,6 +7,7 @@ import pytest
 import bakeoff
 from bakeoff.harness.core import InvalidArgument, Status
 from bakeoff.harness.core.case import setting_of
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz import cliffs
 from bakeoff.harness.fuzz.findings import require_current, stored_findings
@@ -15,7 +16,6 @@ from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.specs import read_specs
 from bakeoff.harness.worker import Setup, Worker
 from tests.helpers import ROOT, run

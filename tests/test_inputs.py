@@ -3,8 +3,8 @@ import torch
 
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.bits import bits
-from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.core.dtypes import STANDARD
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.inputs import Inputs
 from bakeoff.harness.inputs.patterns import DRAWS
 from tests.helpers import CPU, case

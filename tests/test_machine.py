@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 import torch
 from cuda.bindings import driver
@@ -83,23 +84,25 @@ def test_persisting_lines_are_released_and_reported():
     assert (gpu.resets, l2.restore()) == (2, [])
 
 
-def test_the_gpus_clock_throttling_and_other_users_are_read():
-    def gives(value, at, code=0):
-        return lambda *arguments: setattr(arguments[at]._obj, "value", value) or code
+def test_the_gpus_clock_throttling_and_other_users_are_read(monkeypatch):
+    def find(uuid):
+        if uuid not in ("GPU-0", "MIG-7"):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return uuid
 
-    nvml = SimpleNamespace(
-        nvmlInit_v2=lambda: 0,
-        nvmlDeviceGetHandleByUUID=gives(1, 1),
-        nvmlDeviceGetClockInfo=gives(1200, 2),
-        nvmlDeviceGetCurrentClocksThrottleReasons=gives(0x4 | 0x20 | 0x40, 1),
-        nvmlDeviceGetComputeRunningProcesses_v3=gives(3, 1, code=7),
-    )
-    assert GpuMonitor(nvml, "0").state() == GpuState(1200, "heat", True, 2)
-    nvml.nvmlDeviceGetHandleByUUID = lambda uuid, handle: 0 if uuid == b"MIG-7" else 6
-    nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle = gives(2, 1)
-    assert [GpuMonitor(nvml, uuid).state().clock_mhz for uuid in "78"] == [1200, None]
-    nvml.nvmlInit_v2 = lambda: 9
-    assert GpuMonitor(nvml, "0").state() == GpuState()
+    assert GpuMonitor("0").state() == GpuState()
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetHandleByUUID": find,
+        "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": {"MIG-7": "GPU-0"}.get,
+        "nvmlDeviceGetClockInfo": lambda handle, clock: {"GPU-0": 1200}[handle],
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda handle: 0x4 | 0x20 | 0x40,
+        "nvmlDeviceGetComputeRunningProcesses": {"GPU-0": [1, 2, 3], "MIG-7": [1]}.get,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    states = [GpuState(1200, "heat", True, 2), GpuState(1200, "heat", True, 0), GpuState()]
+    assert [GpuMonitor(uuid).state() for uuid in "078"] == states
 
 
 @pytest.mark.parametrize(("threads", "others", "said"), [(4, 0.2, False), (4, 1, True), (2, 1, False), (2, 3, True)])
@@ -138,17 +141,17 @@ def timed(own_registry, monkeypatch):
 
 def test_disturbed_samples_are_taken_again(timed):
     row = timed(lambda call, x: (6000, 9000 * (call % 3 > 0)), contention="busy")
-    assert (set(row["samples_us"]), row["noisy"], row["disturbance"]) == ({6000}, False, "busy")
+    assert (set(row.samples_us), row.noisy, row.disturbance) == ({6000}, False, "busy")
 
 
 def test_a_row_with_too_few_clean_samples_is_noisy(timed):
     row = timed(lambda call, x: (6000, 9000), contention="busy")
-    assert (row["time_us"], row["noisy"]) == (15000, True)
+    assert (row.time_us, row.noisy) == (15000, True)
 
 
 def test_a_row_with_a_wide_interval_is_noisy(timed):
     row = timed(lambda call, x: (10_000 * (1 + 2 * (call % 3)), 0))
-    assert (row["noisy"], row["disturbance"]) == (True, "")
+    assert (row.noisy, row.disturbance) == (True, "")
 
 
 def test_unseen_data_is_none_of_the_rotated_data():
@@ -166,13 +169,13 @@ def test_an_answer_that_is_stored_during_the_timed_calls_is_found_out(timed):
 
     # The fastest call is the one whose answer is stored.
     row = timed(lambda call, x: (100 if call == 3 else 101, 0), answer=answer)
-    assert row["status"] == "wrong" and "a cached answer came back" in row["message"]
+    assert row.status == "wrong" and "a cached answer came back" in row.message
 
 
 def test_the_slowest_of_many_seeds_is_reported(timed):
     unlucky = Inputs(REGISTRY.ops["sum"], case("sum", [3, 50], seed=11), torch.device("cpu"))
     row = timed(lambda call, x: (400 if torch.equal(x, unlucky.arguments[0]) else 100, 0), seeds=20)
-    assert [row[key] for key in ("time_us", "seeds", "slowest_seed", "slowest_us")] == [100, 20, 11, 400]
+    assert [row.time_us, row.seeds, row.slowest_seed, row.slowest_us] == [100, 20, 11, 400]
 
 
 def test_a_gates_own_workers_are_not_other_programs():
@@ -192,9 +195,9 @@ def test_a_gates_own_workers_are_not_other_programs():
 def test_a_gate_drops_the_turns_in_which_a_worker_waited_for_a_core(monkeypatch, contention, waits, expected):
     now, each = SimpleNamespace(waited=0), itertools.cycle(waits)
 
-    def request(job, count, **_):
+    def request(job, timeout):
         now.waited += next(each) * 1e9
-        return [100] * count
+        return [100] * job.count
 
     monkeypatch.setattr(bursts, "waited_us", lambda pid: now.waited)
     workers, runs = [SimpleNamespace(pid=1, request=request)] * 2, [(case("sum", [3]), "torch")] * 2

@@ -17,9 +17,10 @@ import pytest
 import bakeoff
 from bakeoff.harness.core import Arg, Case, DType, Status
 from bakeoff.harness.core.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.report.page import write_report
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import Result, RunWriter
+from bakeoff.harness.runs.writer import RunWriter
 from bakeoff.harness.show.progress import SweepBar
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise

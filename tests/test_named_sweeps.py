@@ -8,11 +8,12 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.cluster import tensor_copies
-from bakeoff.harness.core import Case
+from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.gate.bursts import paired_bursts
 from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.timing.cpu_load import CpuLoad
 from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.worker.protocol import FindWritten, Try
 from tests.helpers import run
 from tests.test_named_specs import EPS, OPS, named
 
@@ -103,9 +104,9 @@ def test_a_node_gets_each_file_once_and_cases_that_name_its_copy(tmp_path, monke
         return str(copy)
 
     case = OPS["norm"].case({"rows": 2, "values": {"x": "ones", "weight": "file:w.npy"}}, tmp_path)
-    plain = OPS["norm"].case({"rows": 2, "d": 2}).to_data()
-    job = {"trial": {"case": case.to_data()}, "cases": [plain, case.to_data()], "op": "norm"}
-    sent = tensor_copies.TensorCopies(store).point_at_copies(job)
+    plain, copies = OPS["norm"].case({"rows": 2, "d": 2}), tensor_copies.TensorCopies(store)
+    sent = copies.pointing_at_copies(Try(Trial(case, before=(plain, case)), ["mine"]))
     assert copy.read_bytes() == (tmp_path / "w.npy").read_bytes()
     there = OPS["norm"].case({"rows": 2, "values": {"x": "ones", "weight": f"file:{copy}"}})
-    assert Case.from_data(sent["trial"]["case"]) == there and sent["cases"] == [plain, there.to_data()]
+    assert sent.trial == Trial(there, before=(plain, there))
+    assert copies.pointing_at_copies(FindWritten(case)).case == there

@@ -218,11 +218,11 @@ def test_a_table_says_that_it_may_lose_precision(tmp_path):
     assert {(row["variant"], row["precision"]) for row in rows} == {("torch", ""), ("rough", "tf32")}
 
 
-def test_a_table_without_named_sizes_keeps_format_1(tmp_path):
+def test_what_a_table_holds_of_a_plain_variant(tmp_path):
     frame = bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(3), {"torch": lambda c: 9})))
     bakeoff.save_table(bakeoff.fit(frame), tmp_path / "table.json")
     data = json.loads((tmp_path / "table.json").read_text())
-    assert data["version"] == 1 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
+    assert data["version"] == 3 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
     assert "kInt32, kInt64, kOther, kInt8," in bakeoff.export(bakeoff.fit(frame), "cpp")
 
 

@@ -5,8 +5,8 @@ import torch
 
 import bakeoff
 from bakeoff.harness.core import REGISTRY, Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.specs import read_specs
 from tests.helpers import CPU, ROOT, SIGNATURES, case, check, run
 from tests.made_up import ok, store

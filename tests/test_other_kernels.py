@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.cuda import CudaError
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels

@@ -159,7 +159,7 @@ def test_each_timed_call_meets_the_in_place_tensor_as_it_was_built():
     declare(lambda x, y: x.add_(y), IN_PLACE)
     seen = []
     row = measure(variant_of(lambda x, y: seen.append(float(x[0, 0])) or x.add_(y)))
-    assert row["status"] == "ok" and len(seen) > 6
+    assert row.status == "ok" and len(seen) > 6
     as_built = [float(tensors(seed=seed)["x"][0, 0]) for seed in range(3)]
     assert seen[:8] == [as_built[at] for at in (0, 0, 1, 2, 0, 1, 2, 0)]
 
@@ -189,13 +189,13 @@ def test_gradients_are_checked_and_the_wrong_one_is_named():
     with pytest.raises(WrongResult, match="output 0 has no gradient"):
         trial(lambda x, w: (x * w).detach())
     forward_only = variant_of(lambda x, w: (x * w).detach(), supports=lambda case: not case.backward)
-    assert measure(forward_only)["status"] == "ok"
+    assert measure(forward_only).status == "ok"
 
 
 def test_gradients_flow_through_an_in_place_tensor():
     declare(lambda x, y: x.mul_(2).add_(y), IN_PLACE, backward=["x", "y"])
     assert not trial(backward=True).inconclusive
-    assert measure(REGISTRY.variants["tried", "torch"])["status"] == "ok"
+    assert measure(REGISTRY.variants["tried", "torch"]).status == "ok"
     with pytest.raises(WrongResult, match=r"^the gradient of y"):
         trial(lambda x, y: x.mul_(2).add_(y.detach()))
 
@@ -206,7 +206,7 @@ def test_the_time_of_a_backward_pass_leaves_the_forward_pass_out(monkeypatch):
     monkeypatch.setattr(timers, "perf_counter_ns", lambda: clock.append(clock.pop() + 1000) or clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + int(seconds * 1e9)))
     slow_forward = variant_of(lambda x, w: Doubling.apply(x, w, 1, 1))
-    assert [measure(slow_forward, backward=flag)["time_us"] for flag in (False, True)] == [1_000_001, 1]
+    assert [measure(slow_forward, backward=flag).time_us for flag in (False, True)] == [1_000_001, 1]
 
 
 def test_a_row_has_the_error_the_precision_and_the_work():
@@ -219,11 +219,11 @@ def test_a_row_has_the_error_the_precision_and_the_work():
         measure(REGISTRY.variants["tried", "torch"]),
         measure(variant_of(in_bfloat16, precision=torch.bfloat16)),
     )
-    assert (exact["flops"], exact["bytes_moved"], exact["precision"]) == (250, 300, None)
-    assert (rough["status"], rough["precision"]) == ("ok", "bfloat16")
-    assert rough["error_ulps"] > 100 * exact["error_ulps"]
-    assert measure(variant_of(in_bfloat16))["status"] == "wrong"
-    assert measure(variant_of(in_bfloat16, dtypes="bfloat16"))["status"] == "unsupported"
+    assert (exact["flops"], exact["bytes_moved"], exact.precision) == (250, 300, None)
+    assert (rough.status, rough.precision) == ("ok", "bfloat16")
+    assert rough.error_ulps > 100 * exact.error_ulps
+    assert measure(variant_of(in_bfloat16)).status == "wrong"
+    assert measure(variant_of(in_bfloat16, dtypes="bfloat16")).status == "unsupported"
 
 
 def test_an_oracle_replaces_the_comparison():
@@ -260,7 +260,7 @@ def test_a_layout_or_a_dtype_that_the_reference_lacks_is_unsupported():
     declare(lambda x: x.view(-1).cumsum(0), {"x": "rows d"}, dtypes=["float32", "float8_e5m2"])
     with pytest.raises(Unsupported, match="does not take this layout"):
         trial(layout="transposed")
-    assert measure(REGISTRY.variants["tried", "torch"], dtype="float8_e5m2")["status"] == "unsupported"
+    assert measure(REGISTRY.variants["tried", "torch"], dtype="float8_e5m2").status == "unsupported"
 
 
 def test_growth_shows_work_that_the_inputs_do_not():
@@ -274,4 +274,4 @@ def test_growth_shows_work_that_the_inputs_do_not():
 def test_every_timer_takes_in_place_tensors_and_gradients(timer, backward):
     declare(lambda x, y: x.add_(y).softmax(-1), IN_PLACE, backward=["x", "y"])
     row = measure(REGISTRY.variants["tried", "torch"], "cuda", timer, backward=backward)
-    assert (row["status"], row["message"]) == ("ok", "")
+    assert (row.status, row.message) == ("ok", "")

@@ -8,8 +8,8 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.core import Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.report.page import write_report
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import modelled, ok, store, topk_cases

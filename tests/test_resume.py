@@ -150,7 +150,8 @@ def test_a_full_disk_loses_no_finished_row(tmp_path):
         from pathlib import Path
         from bakeoff.harness.core import Case, Status
         from bakeoff.harness.runs.file import open_run
-        from bakeoff.harness.runs.writer import Result, RunWriter
+        from bakeoff.harness.core.results import Result
+        from bakeoff.harness.runs.writer import RunWriter
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
         try:

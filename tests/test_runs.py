@@ -13,7 +13,7 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.core import Status
-from bakeoff.harness.runs.writer import Result
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
 from tests.helpers import COMMAND, ROOT, case

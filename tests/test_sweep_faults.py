@@ -40,7 +40,18 @@ def test_each_disaster_is_charged_to_its_variant(tmp_path):
         "right[unused=1]": ("ok", ""),
         "right[unused=2]": ("ok", ""),
     }
-    assert_outcomes(sweep(tmp_path, "disasters.py", expected, "--timeout", 2), expected)
+    rows = sweep(tmp_path, "disasters.py", expected, "--timeout", 2)
+    assert_outcomes(rows, expected)
+    assert rows["failure_kind"].dropna().to_dict() == {
+        "segfault": "crash",
+        "exits": "crash",
+        "hangs": "timeout",
+        "hoards": "out of memory",
+        "raises": "exception",
+        "smallest_instead": "contract",
+        "picky": "unsupported",
+    }
+    assert rows.loc["raises", "failure_line"] == "disasters.py, line 37"
 
 
 def test_a_delayed_crash_is_not_charged_to_the_next_variant(tmp_path):
@@ -49,7 +60,7 @@ def test_a_delayed_crash_is_not_charged_to_the_next_variant(tmp_path):
 
 
 def test_oom_unsupported_and_known_faults_are_no_findings(tmp_path):
-    rows = sweep(tmp_path, "disasters.py", ["hoards", "picky", "unordered"], expect=0)
+    rows = sweep(tmp_path, "disasters.py", ["hoards", "picky", "unordered"], expect=3)  # picky took no case
     assert rows.loc["unordered", ["status", "known_fault"]].tolist() == ["wrong", "it is on record"]
 
 

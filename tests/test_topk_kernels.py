@@ -9,8 +9,8 @@ import torch
 
 from bakeoff import cuda, planned
 from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.case import PATTERNS
 from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD
+from bakeoff.harness.core.values import PATTERNS
 from bakeoff.harness.inputs import Inputs
 from bakeoff.variants.common.task import Task
 from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read

@@ -50,7 +50,6 @@ def fit(runs: tuple[Path, ...], out: Path, variants: tuple[str, ...], fallback: 
 @click.option("--budget", type=options.seconds, default=60.0, show_default=True, metavar="SECONDS")
 @_out
 @click.option("--run", type=Path, metavar="RUN", help="Keeps the times, and resumes.  [default: TABLE.db]")
-@click.option("--sampling", type=click.Choice(["doubt", "random"]), default="random", hidden=True)
 @options.variant
 @_fallback
 @_leaves

@@ -58,7 +58,7 @@ def _with_setup(command: Command) -> Command:
         click.option("--verbose", is_flag=True, help="Pass on what the worker prints."),
         click.option("--threads", type=click.IntRange(1, 4096), help="CPU threads.  [default: torch's]"),
         click.option("--python", metavar="PATH", help="The interpreter of the worker's environment."),
-        click.option("--plugin", "plugins", multiple=True, metavar="FILE", help="Load variants from a file. Repeats."),
+        click.option("--plugin", multiple=True, metavar="FILE", help="Load variants from a file. Repeats."),
     ):
         command = option(command)
     return command

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from bakeoff.cli import options
+from bakeoff.harness.core.errors import counted
 from bakeoff.harness.show import FORMATS
 
 _MOST_SEEDS = 100_000
@@ -36,7 +37,9 @@ def sweep(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
     if untried:
         options.say(f"Nothing is known of {', '.join(untried)}: none of these cases is supported.")
     unchecked = f" ({inconclusive} inconclusive: an output of zeros would pass too)" if inconclusive else ""
-    options.say(f"{cases} cases{unchecked}, {findings} findings. See them with: bakeoff show {out}")
+    options.say(
+        f"{counted(cases, 'case')}{unchecked}, {counted(findings, 'finding')}. See them with: bakeoff show {out}"
+    )
     sys.exit(options.EXIT_FINDING if findings else options.EXIT_UNDECIDED if untried else 0)
 
 

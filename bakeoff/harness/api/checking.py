@@ -1,6 +1,7 @@
 """`check`."""
 
 import copy
+import dataclasses
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from bakeoff.harness.judging.evaluations import EVALUATIONS, write_evaluations
 from bakeoff.harness.judging.judge import Judge, Options
 from bakeoff.harness.judging.kernelbench import KernelBenchJudge
 from bakeoff.harness.judging.trace_json import TraceJsonJudge
-from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement, Judgements
+from bakeoff.harness.judging.verdicts import Judgement, Judgements
 from bakeoff.harness.show.progress import speaker
 from bakeoff.harness.trace_json import pairing
 from bakeoff.harness.worker import Worker, WorkerLost, WorkerMoved
@@ -81,12 +82,12 @@ def check(
                 except IndexError:
                     return
                 try:
-                    own = _judged(judge, path, own)
+                    own = [dataclasses.replace(one, is_final=True) for one in _judged(judge, path, own)]
                 except (InvalidArgument, WorkerLost, WorkerMoved) as error:
                     if Path(problem).is_file():
                         raise
                     for judgement in own:  # one bad problem does not end a batch
-                        judgement.reason = f"{CANNOT_RUN}: {error}"
+                        judgement.reason = f"the problem cannot be run: {error}"
                 for judgement in own:
                     ledger.add(judgement)
                     yield judgement

@@ -28,6 +28,7 @@ from bakeoff.harness.show.results import Results
 from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.worker import WorkerLost
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.worker.protocol import FindWritten
 
 _OP = "compare"
 _OPTIONS: dict[str, Any] = {
@@ -195,7 +196,7 @@ def _carried_case(at: Session, call: _Call, variants: list[Variant], timeout: fl
 
     case = carry([])
     with contextlib.suppress(WorkerLost):  # the sweep will meet the same failure, and report it in its rows
-        if written := at.workers[0].request("written", case=case.to_data(), timeout=timeout):
+        if written := at.workers[0].request(FindWritten(case), timeout):
             return carry(written)
     return case
 

@@ -21,6 +21,7 @@ from bakeoff.harness.specs import read_specs
 from bakeoff.harness.sweep import open_sweep
 from bakeoff.harness.worker import Worker, WorkerLost
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.worker.protocol import WriteTrace
 
 MOST_CALLS = 500
 _TRACE = OutputKind("a trace of bakeoff's", lambda text: text.startswith('{"bakeoff"') and "\n" not in text.strip())
@@ -93,9 +94,9 @@ def _rows(
         return [call]
     label = f"{row['variant']} on {case}"
     try:
-        worker.request("trace", case=case.to_data(), variant=row["variant"], path=str(path), timeout=timeout)
+        worker.request(WriteTrace(case, row["variant"], str(path)), timeout)
     except WorkerLost as lost:
-        return [call | {"status": lost.status, "message": f"under the profiler: {lost.message}", "time_us": None}]
+        return [call | {"status": lost.failure.status, "message": f"under the profiler: {lost}", "time_us": None}]
     own = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
     own = [event | {"name": label} if event.get("name") == "bakeoff call" else event for event in own]
     events += own

@@ -26,7 +26,6 @@ class Where(TypedDict, total=False):
 
     device: Any  # one, or a list for a worker on each
     plugin: PathLike | Iterable[PathLike]
-    plugins: PathLike | Iterable[PathLike]
     threads: int | None
     python: PathLike | None
     ray: str | None
@@ -42,7 +41,7 @@ def listed(given: Any) -> list[Any]:
 def pool_of(where: Where) -> Pool:
     for key in where.keys() - Where.__annotations__.keys():
         raise unknown("option", key, Where.__annotations__)
-    plugins = tuple(map(os.fspath, [*listed(where.get("plugin")), *listed(where.get("plugins"))]))
+    plugins = tuple(map(os.fspath, listed(where.get("plugin"))))
     threads, python = where.get("threads"), where.get("python")
     if threads is not None and (type(threads) is not int or threads < 1):
         raise InvalidArgument(f"threads must be a whole number from 1 up, not {threads!r}")

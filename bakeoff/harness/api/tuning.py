@@ -54,7 +54,6 @@ def tune(
     set: Any = None,
     retake_noisy: bool = False,
     seed: int = 0,
-    sampling: str = "random",
     progress: bool = True,
     **where: Unpack[Where],
 ) -> Tuned:
@@ -66,7 +65,7 @@ def tune(
     out: where to save the table
     run: keeps the times, and resumes; by default it lies beside `out`, or is not kept
 
-    The other options have the names of the command's flags. `sampling` is accepted, and has no effect.
+    The other options have the names of the command's flags.
     """
     require_positive(budget=budget, timeout=timeout)
     deadline, say = time.monotonic() + budget, speaker(progress)

@@ -2,14 +2,19 @@
 
 from bakeoff.harness.checks.judge import Returned, require_unchanged
 from bakeoff.harness.core import WrongResult
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
 
 # Long enough for Python to queue a variant's kernels, so that one on another stream starts too early.
 PRODUCER_DELAY_US = 500
 
-CACHED = "a cached answer came back: after new data was written to the input, it still answers the old"
-_EARLY = "work ran on another stream: it read the input before the current stream had written it"
+CACHED = Failure(
+    Kind.CACHED_ANSWER, "a cached answer came back", "after new data was written to the input, it still answers the old"
+)
+_EARLY = Failure(
+    Kind.OTHER_STREAM, "work ran on another stream", "it read the input before the current stream had written it"
+)
 
 
 def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, delay_us: float = 0) -> None:
@@ -24,19 +29,19 @@ def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, dela
         require_unchanged(inputs)
         returned.verify(second)
     except WrongResult as error:
-        raise WrongResult(_diagnosis(str(error), returned, call, inputs, second, device)) from None
+        raise WrongResult(_diagnosis(error.failure, returned, call, inputs, second, device)) from None
     inputs.restore()
 
 
 def names_a_cause(error: WrongResult) -> bool:
     """Whether a failed audit has found out why the result was wrong."""
-    return str(error) in (CACHED, _EARLY)
+    return error.failure in (CACHED, _EARLY)
 
 
 def _diagnosis(
-    problem: str, returned: Returned, call: Call, inputs: Arguments, second: Arguments, device: Device
-) -> str:
-    if inputs.changed() or problem.startswith("work was left"):
+    problem: Failure, returned: Returned, call: Call, inputs: Arguments, second: Arguments, device: Device
+) -> Failure:
+    if inputs.changed() or problem.kind == Kind.UNFINISHED:
         return problem
     # The new data has arrived by now, so a call that was merely early gets it right this time.
     result = call()
@@ -46,4 +51,4 @@ def _diagnosis(
         return CACHED
     if not device.is_cpu and not again.problem(second) and not returned.problem(inputs):
         return _EARLY
-    return f"{problem} (on a later call, with the data of seed {second.case.seed})"
+    return problem.but(occasion=f"on a later call, with the data of seed {second.case.seed}")

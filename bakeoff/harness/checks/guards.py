@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from bakeoff.harness.core import WrongResult
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.machine import Device
 
 # A multiple of every allocator's alignment, so that a guarded tensor is aligned as it would have been.
@@ -82,7 +83,8 @@ class Guards(TorchFunctionMode):
             if before or after:
                 where = f"{after} bytes after the end" if after else f"{before} bytes before the start"
                 raise WrongResult(
-                    f"a write went out of bounds: it changed {where} of {what} that the variant allocated"
+                    f"a write went out of bounds: it changed {where} of {what} that the variant allocated",
+                    Kind.OUT_OF_BOUNDS,
                 )
 
 

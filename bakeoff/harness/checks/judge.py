@@ -11,6 +11,7 @@ from torch import Tensor
 from bakeoff.harness.core import REGISTRY, Output, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.bits import bits
 from bakeoff.harness.core.case import shape_text
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.machine import Device
@@ -18,7 +19,10 @@ from bakeoff.harness.machine import Device
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.
 _WATCH_SECONDS = 0.2
 _POLL_SECONDS = 0.002
-OVERWRITTEN = "an earlier result was overwritten: a later call wrote to the same outputs"
+OVERWRITTEN = Failure(Kind.OUTPUT_REUSED, "an earlier result was overwritten", "a later call wrote to the same outputs")
+_UNFINISHED = Failure(
+    Kind.UNFINISHED, "work was left on another stream or thread", "the outputs changed after the call returned"
+)
 
 Outputs = tuple[Tensor, ...]
 
@@ -35,20 +39,15 @@ class Returned:
 
     def verify(self, inputs: Arguments) -> None:
         with off_the_clock():
-            problem = self.problem(inputs)
-            if problem and self._still_changing():
-                raise WrongResult(
-                    "work was left on another stream or thread: the outputs changed after the call returned"
-                )
-            if problem:
-                raise WrongResult(problem)
+            if problem := self.problem(inputs):
+                raise WrongResult(_UNFINISHED if self._still_changing() else problem)
 
-    def problem(self, inputs: Arguments) -> str | None:
+    def problem(self, inputs: Arguments) -> Failure | None:
         try:
             _require_forms(self.snapshot, inputs.expected(), inputs.device)
             self.accuracy = inputs.judge(self.snapshot, self.precision)
         except AssertionError as error:
-            return " ".join(str(error).split()) or "the op's check failed"
+            return (error if isinstance(error, WrongResult) else WrongResult(error)).failure
         return None
 
     def was_overwritten(self, inputs: Arguments) -> bool:
@@ -77,7 +76,7 @@ def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
 def require_unchanged(inputs: Arguments) -> None:
     with off_the_clock():
         if change := inputs.changed():
-            raise WrongResult(f"the call changed its input: {change}")
+            raise WrongResult(f"the call changed its input: {change}", Kind.INPUT_CHANGED)
 
 
 def require_own_memory(inputs: Arguments, earlier: Sequence[Tensor], later: Sequence[Any]) -> None:
@@ -89,18 +88,21 @@ def require_own_memory(inputs: Arguments, earlier: Sequence[Tensor], later: Sequ
 
 def require_same_bits(inputs: Arguments, first: Outputs, later: Returned) -> None:
     if inputs.op.deterministic and not later.same_bits_as(first):
-        raise WrongResult("the result is not reproducible: two calls on one input returned different bits")
+        raise WrongResult(
+            "the result is not reproducible: two calls on one input returned different bits", Kind.NOT_REPRODUCIBLE
+        )
 
 
 def _plain_tensors(results: Sequence[Any]) -> Outputs:
     """The outputs as plain tensors, so that using them runs no more code of the variant's."""
     for at, output in enumerate(results):
         if not isinstance(output, Tensor):
-            raise WrongResult(f"an output is not a tensor: output {at} is a {type(output).__name__}")
+            raise WrongResult(f"an output is not a tensor: output {at} is a {type(output).__name__}", Kind.FORM)
         if type(output) is not Tensor:
             raise WrongResult(
                 f"an output is not a plain tensor: output {at} is a {type(output).__name__}, "
-                "and a lazy tensor subclass can put off its work until after the timer"
+                "and a lazy tensor subclass can put off its work until after the timer",
+                Kind.FORM,
             )
     return tuple(results)
 
@@ -108,9 +110,15 @@ def _plain_tensors(results: Sequence[Any]) -> Outputs:
 def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.device) -> None:
     for output, (name, shape, dtype) in zip(outputs, expected, strict=False):
         if output.device != device:
-            raise WrongResult(f"an output is on the wrong device: {name} is on {output.device}")
+            raise WrongResult(
+                f"an output is on the wrong device: {name} is on {output.device}", Kind.DEVICE, tensor=name
+            )
         if output.dtype != dtype:
-            raise WrongResult(f"an output has the wrong dtype: {name} is {output.dtype}, not {dtype}")
+            raise WrongResult(
+                f"an output has the wrong dtype: {name} is {output.dtype}, not {dtype}", Kind.DTYPE, tensor=name
+            )
         if output.shape != shape:
             found, wanted = shape_text(output.shape) or "()", shape_text(shape) or "()"
-            raise WrongResult(f"an output has the wrong shape: {name} is {found}, not {wanted}")
+            raise WrongResult(
+                f"an output has the wrong shape: {name} is {found}, not {wanted}", Kind.SHAPE, tensor=name
+            )

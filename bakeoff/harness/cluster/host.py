@@ -10,9 +10,21 @@ import ray
 
 from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.worker import Setup, Worker, WorkerLost
-from bakeoff.harness.worker.channel import Message
+from bakeoff.harness.worker.protocol import Job, LoadPlugin
 from bakeoff.harness.worker.sanitizer import under_sanitizer
+
+
+@dataclasses.dataclass
+class Heard:
+    """Everything that a local caller would have heard of one job."""
+
+    answers: list[Any] = dataclasses.field(default_factory=list)
+    printed: str = ""
+    ended: int = 0  # processes
+    refusal: str = ""
+    lost: tuple[Failure, str | None] | None = None
 
 
 class Host:
@@ -37,27 +49,26 @@ class Host:
             raise OSError(f"the node cannot store a copy of {path.name}: {error.strerror}") from None
         return str(path)
 
-    def request(self, job: str, timeout: float, arguments: Message) -> Message:
-        """Everything that a local caller would have heard, as plain data."""
-        results: list[Message] = []
-        answer: dict[str, Any] = {"results": results, "printed": "", "ended": 0, "done": None}
+    def request(self, job: Job[Any], timeout: float) -> Heard:
+        heard = Heard()
         try:
             self._worker = worker = self._worker or Worker(
                 under_sanitizer(self._setup, self._sanitize) if self._sanitize else self._setup
             )
             before = worker.generation
             try:
-                if job == "load":  # so that the worker's successors load it too
-                    worker.add_plugin(arguments["plugin"])
+                if isinstance(job, LoadPlugin):  # so that the worker's successors load it too
+                    worker.add_plugin(job.plugin)
+                    heard.answers.append(None)
                 else:
-                    answer["done"] = worker.request(job, timeout=timeout, on_result=results.append, **arguments)
+                    worker.request_each(job, heard.answers.append, timeout)
             finally:
-                answer |= {"printed": worker.take_output(), "ended": worker.generation - before}
+                heard.printed, heard.ended = worker.take_output(), worker.generation - before
         except InvalidArgument as error:
-            answer["refused"] = str(error).replace(self._folder.name, "")
+            heard.refusal = str(error).replace(self._folder.name, "")
         except WorkerLost as lost:
-            answer["lost"] = lost.status, lost.message, lost.variant
-        return answer
+            heard.lost = lost.failure, lost.variant
+        return heard
 
     def fetch(self, file: Path) -> bytes:
         return file.read_bytes()

@@ -12,13 +12,13 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
-from bakeoff.harness.cluster.host import Host
+from bakeoff.harness.cluster.host import Heard, Host
 from bakeoff.harness.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.cluster.tensor_copies import TensorCopies
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerLost, WorkerMoved
-from bakeoff.harness.worker.channel import Message
 from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.worker.protocol import Job, T
 
 # How long a worker waits for Ray to find it a free GPU or free cores.
 PLACING_SECONDS = 60
@@ -63,25 +63,17 @@ class RemoteWorker(Worker):
         self._call("settle", dataclasses.replace(setup, cores=own), self._archive, self._sanitize)
         self._copies = TensorCopies(functools.partial(self._call, "store"))
 
-    def request(
-        self,
-        job: str,
-        *,
-        timeout: float = DEFAULT_TIMEOUT,
-        on_result: Callable[[Message], None] = lambda result: None,
-        **arguments: Any,
-    ) -> Any:
+    def request_each(self, job: Job[T], hear: Callable[[T], None], timeout: float = DEFAULT_TIMEOUT) -> None:
         self.start()
-        answer = self._call("request", job, timeout, self._copies.point_at_copies(arguments))
-        self.generation += answer["ended"]
-        self._keep(answer["printed"])
-        for result in answer["results"]:
-            on_result(result)
-        if "refused" in answer:
-            raise InvalidArgument(answer["refused"])
-        if "lost" in answer:
-            raise WorkerLost(*answer["lost"])
-        return answer["done"]
+        heard: Heard = self._call("request", self._copies.pointing_at_copies(job), timeout)
+        self.generation += heard.ended
+        self._keep(heard.printed)
+        for answer in heard.answers:
+            hear(answer)
+        if heard.refusal:
+            raise InvalidArgument(heard.refusal)
+        if heard.lost:
+            raise WorkerLost(*heard.lost)
 
     def share(self, file: Path) -> Path:
         self.start()

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bakeoff.harness.core import Case, InvalidArgument
 from bakeoff.harness.core.case import inputs_of, with_setting
-from bakeoff.harness.core.tensor_files import PREFIX, TensorFile, is_file
+from bakeoff.harness.core.tensor_files import TensorFile, is_file
 
 # Well within the smallest object store that Ray is given.
 _PIECE_BYTES = 2**24
@@ -20,20 +22,21 @@ class TensorCopies:
         self._store = store
         self._copies: dict[tuple[Path, str], Path] = {}
 
-    def point_at_copies(self, data: Any) -> Any:
-        """A job's arguments, with every case in them naming the node's copies."""
-        if isinstance(data, list):
-            return [self.point_at_copies(entry) for entry in data]
-        if not isinstance(data, dict):
-            return data
-        if "op" not in data or PREFIX not in str(data.get("values")):
-            return {key: self.point_at_copies(value) for key, value in data.items()}
-        case = Case.from_data(data)
+    def pointing_at_copies(self, job: Any) -> Any:
+        """The job, with every case in it naming the node's copies."""
+        if trial := getattr(job, "trial", None):
+            moved = dataclasses.replace(
+                trial, case=self._moved(trial.case), before=tuple(map(self._moved, trial.before))
+            )
+            return msgspec.structs.replace(job, trial=moved)
+        return msgspec.structs.replace(job, case=self._moved(job.case)) if hasattr(job, "case") else job
+
+    def _moved(self, case: Case) -> Case:
         for name, operand in inputs_of(case).items():
             if is_file(operand.values):
                 file = TensorFile.find(operand.values, name)
                 case = with_setting(case, "values", name, str(dataclasses.replace(file, path=self._copy(file))))
-        return case.to_data()
+        return case
 
     def _copy(self, file: TensorFile) -> Path:
         key = file.path, file.digest

@@ -1,6 +1,5 @@
 """The disk cache of compiled kernels."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -29,9 +28,10 @@ def cached_file(stem: str, suffix: str, recipe: object, build: Callable[[Path], 
         return target.exists() and checksum.exists() and checksum.read_bytes() == _checksum(target)
 
     if not is_whole():
+        from filelock import FileLock  # slow to import
+
         target.parent.mkdir(parents=True, exist_ok=True)
-        with off_the_clock(), lock_file.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # several processes may want it at once
+        with off_the_clock(), FileLock(lock_file):  # several processes may want it at once
             if not is_whole():
                 if target.exists() and checksum.exists():
                     warn(UserWarning(f"{target.parent} holds damaged files, which bakeoff builds again"))

@@ -14,7 +14,6 @@ from bakeoff.harness.core import settings
 from bakeoff.harness.core.dtypes import DType
 from bakeoff.harness.core.expressions import expression
 from bakeoff.harness.core.layouts import Placement, place
-from bakeoff.harness.core.values import PATTERNS as PATTERNS
 
 ArgValue = int | bool | str | float
 

@@ -4,6 +4,9 @@ import difflib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from bakeoff.harness.core.failures import Failure, Kind
 
 
 class InvalidArgument(ValueError):
@@ -18,14 +21,18 @@ class BadDeclaration(InvalidArgument):
     """An op's declaration and its reference disagree, which shows only when the reference runs."""
 
 
-# How each message of the coarse judge starts. `check` knows by it that a verdict needs a caveat.
-TOO_LARGE_TO_JUDGE = "the case is too large to run in float64"
-# The same for a reference that fails in float64, or with noise.
-ROUGH_TOLERANCE = "the tolerance is rough"
-
-
 class Unsupported(Exception):
     """The op's reference cannot run a case on this device, so no variant can be judged on it."""
+
+    kind = Kind.UNSUPPORTED
+
+
+class TooLargeToJudge(Unsupported):
+    kind = Kind.TOO_LARGE
+
+
+class BuildError(Exception):
+    """A solution cannot be imported or compiled."""
 
 
 class MissingInTorch(Unsupported):
@@ -33,7 +40,18 @@ class MissingInTorch(Unsupported):
 
 
 class WrongResult(AssertionError):
-    """A result breaks its op's contract. Word it as "the broken rule: the details"."""
+    """A result breaks its op's contract. Word it as "the broken rule: the details".
+
+    The keywords are further fields of its `failure`.
+    """
+
+    def __init__(self, problem: object = "", kind: Kind = Kind.CONTRACT, **fields: Any) -> None:
+        if not isinstance(problem, Failure):
+            text = " ".join(str(problem).encode(errors="backslashreplace").decode().split())
+            rule, _, details = (text or "the op's check failed").partition(": ")
+            problem = Failure(kind, rule, details, **fields)
+        super().__init__(problem.message)
+        self.failure = problem
 
 
 class StaleTable(UserWarning):
@@ -81,3 +99,7 @@ def whole_number(what: str, value: object, *, least: int = 0) -> int:
     if value < least:
         raise InvalidArgument(f"{what} must be at least {least}, not {value}")
     return value
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

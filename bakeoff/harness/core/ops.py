@@ -43,6 +43,7 @@ class Accuracy(NamedTuple):
     unjudged: float = 0.0  # the share of the elements that could not be judged
     inconclusive: bool = False
     note: str = ""
+    caveat: str = ""  # the part of the note that makes a pass weaker than usual
 
 
 class _Code:

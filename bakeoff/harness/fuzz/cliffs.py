@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.core import BASELINE, Case, Signature
+from bakeoff.harness.core.errors import counted
 from bakeoff.harness.core.outputs import OutputKind
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.fuzz.spaces import space_of
+from bakeoff.harness.fuzz.spaces.base import Neighbour
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker
+from bakeoff.harness.worker.protocol import ChooseTimer
 
 # Smaller gaps are a launch or two, whatever their ratio.
 _LEAST_GAP_US = 30
@@ -79,7 +82,7 @@ class CliffSearch:
         catalogue = self.worker.catalogue()
         self._baseline = [v for v in catalogue.select([self.op.name], ()) if v.name == BASELINE]
         self._space = space_of(self.worker, self.op, [variant.name for variant in self.variants], self.steering)
-        timer, floor = self.worker.request("timer", name=None), self.worker.request("floor")
+        timer, floor = self.worker.request(ChooseTimer(None)), self.worker.floor()
         self._case_runner = CaseRunner(self.worker, timer, floor, self.timeout, self._record)
         sizes = _CPU_ELEMENTS if catalogue.environment["device"] == "cpu" else _ACCELERATOR_ELEMENTS
         rng, deadline = random.Random(seed), time.monotonic() + budget
@@ -107,39 +110,37 @@ class CliffSearch:
             lines += [*self.cliffs[key].lines(), *([f"  spec: {self._paths[key]}"] if self.folder else []), ""]
         lines += [f"{r.variant}: {r.status} on {r.case}: {r.message}" for r in self.failures.values()]
         lines += [f"{name}: no case was timed" for name in self.unchecked]
-        return [
-            *lines,
-            f"{self.measured} measurements, {len(self.cliffs)} cliffs, {len(self.failures)} failures",
-        ]
+        counts = {"measurement": self.measured, "cliff": len(self.cliffs), "failure": len(self.failures)}
+        return [*lines, ", ".join(counted(count, noun) for noun, count in counts.items())]
 
     def _explore(self, variant: VariantInfo, start: Case, rng: random.Random, deadline: float) -> None:
         here = self._measure(variant, start, _SCREENING_EFFORT)
         if variant.name not in here:
             return
-        self._judge(variant, _AGAINST_BASELINE, here, here)
-        for cause, case, growth in self._space.neighbours(rng, variant.name, start):
-            if (variant.name, cause) not in self.cliffs and time.monotonic() < deadline:
-                there = self._measure(variant, case, _SCREENING_EFFORT)
-                self._judge(variant, cause, here, there, growth)
-                self._judge(variant, _AGAINST_BASELINE, there, there)
+        self._judge(variant, Neighbour(_AGAINST_BASELINE, start), here, here)
+        for step in self._space.neighbours(rng, variant.name, start):
+            if (variant.name, step.cause) not in self.cliffs and time.monotonic() < deadline:
+                there = self._measure(variant, step.case, _SCREENING_EFFORT)
+                self._judge(variant, step, here, there)
+                self._judge(variant, Neighbour(_AGAINST_BASELINE, step.case), there, there)
 
-    def _judge(self, variant: VariantInfo, cause: str, here: Times, there: Times, growth: float = 1) -> None:
+    def _judge(self, variant: VariantInfo, step: Neighbour, here: Times, there: Times) -> None:
         """Measure a suspected cliff again in a fresh worker. It must hold even between the ends of the intervals."""
-        suspect = self._cliff(variant.name, cause, here, there, growth, strict=False)
-        if suspect is None or (variant.name, cause) in self.cliffs:
+        suspect, key = self._cliff(variant.name, step, here, there, strict=False), (variant.name, step.cause)
+        if suspect is None or key in self.cliffs:
             return
         self.worker.retire()
         cases = dict.fromkeys(times[variant.name].case for times in (here, there))
         again = [self._measure(variant, case, 1) for case in cases]
-        cliff = self._cliff(variant.name, cause, again[0], again[-1], growth, strict=True)
+        cliff = self._cliff(variant.name, step, again[0], again[-1], strict=True)
         if cliff is not None and cliff.slow.case == suspect.slow.case:
-            self.cliffs[variant.name, cause] = cliff
+            self.cliffs[key] = cliff
             if self.folder:
-                self._paths[variant.name, cause] = cliff.save(self.folder)
+                self._paths[key] = cliff.save(self.folder)
             self.say(cliff.lines()[0])
 
-    def _cliff(self, name: str, cause: str, here: Times, there: Times, growth: float, *, strict: bool) -> Cliff | None:
-        relative = cause.startswith("large")  # a larger count or size is more work for any implementation
+    def _cliff(self, name: str, step: Neighbour, here: Times, there: Times, *, strict: bool) -> Cliff | None:
+        cause, _, growth, relative = step
         needs = [name, BASELINE] if relative or cause == _AGAINST_BASELINE else [name]
         if not all(other in times for other in needs for times in (here, there)):
             return None

@@ -11,10 +11,10 @@ from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.core.outputs import REPRODUCER
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.regions import Region
-from bakeoff.harness.fuzz.runner import Failure
 from bakeoff.harness.worker import Setup
 
 FORMAT_VERSION = 1

@@ -12,14 +12,15 @@ from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.case import inputs_of
-from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.core.errors import counted
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.coverage import Coverage
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
 from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.regions import Region
-from bakeoff.harness.fuzz.runner import Failure, Runner
+from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.spaces.base import Batch
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
@@ -87,7 +88,7 @@ class Hunt:
                 self.say(f"{path.name} is skipped: {error}")
                 continue
             outcomes = [(t, self.runner.replay(t, data["variant"])) for t in trials_of(data)]
-            standing = [(trial, failure) for trial, failure in outcomes if failure.status in FAULTS]
+            standing = [(trial, outcome.fault) for trial, outcome in outcomes if outcome.fault]
             self.say(f"{path.name} {'still fails' if standing else 'is fixed'}")
             if standing:
                 regions = [Region.around(self.space, trial, failure, None) for trial, failure in standing]
@@ -221,8 +222,11 @@ class Hunt:
             spared = f", {self.too_slow[name]:,} left out as maybe too slow" if self.too_slow[name] else ""
             lines.append(f"{name}: {counts or 'no case ran'}{spared}")
             if counts and name in self.unchecked:
-                reasons = (f"; {status}: {why}" for (of, status), why in self.runner.reasons.items() if of == name)
+                reasons = (
+                    f"; {status}: {why.message}" for (of, status), why in self.runner.reasons.items() if of == name
+                )
                 lines.append(f"  no case was checked{''.join(reasons)}")
         known = sum(bool(finding.failure.known) for finding in self.findings)
         large = f" ({self.large_trials:,} past 2^31 bytes)" if self.large_trials else ""
-        return [*lines, f"{self.trials:,} cases{large}, {len(self.findings) - known} findings, {known} known faults"]
+        found = f"{counted(len(self.findings) - known, 'finding')}, {counted(known, 'known fault')}"
+        return [*lines, f"{counted(self.trials, 'case')}{large}, {found}"]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from bakeoff.harness.core import Case, DType
 from bakeoff.harness.core.case import sizes_of
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.core.values import SPECIAL_PATTERNS
-from bakeoff.harness.fuzz.runner import Failure
 from bakeoff.harness.fuzz.spaces.base import SMALL, Space, Traits
 
 # Size is a trigger of one smallest case, if that is larger than another by more than this factor.

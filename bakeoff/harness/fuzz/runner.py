@@ -1,16 +1,16 @@
 """Runs trials in a worker, and says how each variant failed."""
 
-import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.core.failures import Failure, Kind
+from bakeoff.harness.core.results import Outcome
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker.protocol import Try
 from bakeoff.harness.worker.sanitizer import first_report
 
 DEFAULT_TIMEOUT = 10.0
@@ -23,34 +23,6 @@ _LEAST_REFERENCE_TIMEOUT, _WORK_PER_REFERENCE_TIMEOUT = DEFAULT_TIMEOUT, 64_000_
 _REPORT_LAG_SECONDS = 0.02
 _REPLAYS = 5
 _RECENT, _LARGEST = 24, 8
-_CORRUPTING = ("a write went out of bounds", "the call changed its input")
-
-
-@dataclass(frozen=True)
-class Failure:
-    status: Status
-    message: str
-    known: str = ""  # the reason, if the variant has it on record
-    calls: int = 1  # how many checked calls it took
-
-    @property
-    def symptom(self) -> str:
-        """The message without what differs from one case to the next."""
-        if self.status == Status.ERROR:
-            place = re.search(r"\(\S+, line \d+\)$", self.message)
-            return f"error: {self.message.partition(':')[0]} {place[0] if place else ''}"
-        # One stray pointer dies of several signals.
-        kind = re.sub(r"\d+", "N", self.message.partition(":")[0]) if self.status == Status.WRONG else ""
-        return f"{self.status}: {kind}"
-
-    @property
-    def is_costly(self) -> bool:
-        """Whether the failure ends the worker, so that each repeat needs a new one."""
-        return self.status in (Status.CRASH, Status.TIMEOUT)
-
-    @property
-    def may_corrupt(self) -> bool:
-        return self.status == Status.CRASH or self.message.startswith(_CORRUPTING)
 
 
 class Runner:
@@ -61,7 +33,9 @@ class Runner:
         self.work: Callable[[Trial], int] = lambda trial: trial.work
         self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
         self.reference_was_slow = False  # on the latest trial, which was then given up
-        self.reasons: dict[tuple[str, Status], str] = {}  # the first message of each status that is no fault
+        self.reasons: dict[
+            tuple[str, Status], Outcome
+        ] = {}  # the first of each status that is no fault, and has a message
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
         self._generation = worker.generation
@@ -78,9 +52,9 @@ class Runner:
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
         for name, outcome in outcomes.items():
             self.tally[name][outcome.status] += 1
-            if outcome.message and outcome.status not in FAULTS:
-                self.reasons.setdefault((name, outcome.status), outcome.message)
-        return {name: outcome for name, outcome in outcomes.items() if outcome.status in FAULTS}
+            if outcome.message and not outcome.fault:
+                self.reasons.setdefault((name, outcome.status), outcome)
+        return {name: outcome.fault for name, outcome in outcomes.items() if outcome.fault}
 
     def checked(self, name: str) -> int:
         """The number of trials that could have shown a fault of this variant."""
@@ -88,10 +62,9 @@ class Runner:
 
     def run(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure | None:
         """Run a trial on one variant. `patience` scales the timeout."""
-        outcome = self.outcome(trial, name, fresh=fresh, patience=patience)
-        return outcome if outcome.status in FAULTS else None
+        return self.outcome(trial, name, fresh=fresh, patience=patience).fault
 
-    def replay(self, trial: Trial, name: str) -> Failure:
+    def replay(self, trial: Trial, name: str) -> Outcome:
         """A stored trial, in a fresh worker. It must pass several times: a fault that seemed steady may not be."""
         outcome = self.outcome(trial, name, fresh=True)
         for _ in range(_REPLAYS - 1):
@@ -99,77 +72,72 @@ class Runner:
                 outcome = self.outcome(trial, name)
         return outcome
 
-    def outcome(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Failure:
+    def outcome(self, trial: Trial, name: str, *, fresh: bool = False, patience: float = 1) -> Outcome:
         if fresh:
             self.worker.retire()
         return self._run(trial, [name], patience)[name]
 
-    def _run(self, trial: Trial, names: Sequence[str], patience: float) -> dict[str, Failure]:
-        outcomes: dict[str, Failure] = {}
+    def _run(self, trial: Trial, names: Sequence[str], patience: float) -> dict[str, Outcome]:
+        outcomes: dict[str, Outcome] = {}
         start = self._clock()
 
-        def collect(result: dict[str, Any]) -> None:
+        def collect(outcome: Outcome) -> None:
             nonlocal start
-            outcomes[result["variant"]] = Failure(Status(result["status"]), result["message"], "", result["calls"])
-            if result["status"] in (Status.OK, Status.INCONCLUSIVE):
-                self.seconds[result["variant"]] = self._clock() - start
+            outcomes[outcome.variant] = outcome
+            if outcome.failure is None:
+                self.seconds[outcome.variant] = self._clock() - start
             start = self._clock()
 
-        timeout = self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
+        slowdown = _SANITIZER_SLOWDOWN if self.sanitize else 1
+        timeout = slowdown * self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
             was_used = bool(self.history())
             self._remember(trial)
             # A process's first reference pays for torch's lazy imports.
-            bounded = self._reference_limit(trial) if was_used and trial.case.is_named else {}
+            limit = slowdown * self._reference_limit(trial) if was_used and trial.case.is_named else 0
             start = self._clock()
             try:
-                self.worker.request(
-                    "trial",
-                    trial=trial.to_data(),
-                    variants=pending,
-                    sanitized=bool(self.sanitize),
-                    timeout=timeout * (_SANITIZER_SLOWDOWN if self.sanitize else 1),
-                    on_result=collect,
-                    **bounded,
-                )
+                self.worker.request_each(Try(trial, pending, bool(self.sanitize), limit), collect, timeout)
             except WorkerLost as lost:
-                outcomes |= self._blame(lost, trial, pending, was_used)
+                outcomes |= {
+                    name: Outcome(name, own) for name, own in self._blame(lost, trial, pending, was_used).items()
+                }
             if self.sanitize:
                 time.sleep(_REPORT_LAG_SECONDS)
                 if report := first_report(self.worker.take_output(), self.sanitize):
-                    outcomes[pending[0]] = Failure(Status.WRONG, report)
-        return {name: self._with_record(trial, name, outcome) for name, outcome in outcomes.items()}
+                    outcomes[pending[0]] = Outcome(pending[0], report)
+        return {name: self._with_record(trial, outcome) for name, outcome in outcomes.items()}
 
-    def _reference_limit(self, trial: Trial) -> dict[str, Any]:
+    def _reference_limit(self, trial: Trial) -> float:
         """Some data makes a reference crawl, as when a million atomic adds of half precision meet at one address."""
-        seconds = max(self.timeout, _LEAST_REFERENCE_TIMEOUT) * (1 + self.work(trial) / _WORK_PER_REFERENCE_TIMEOUT)
-        return {"reference_seconds": seconds * (_SANITIZER_SLOWDOWN if self.sanitize else 1)}
+        return max(self.timeout, _LEAST_REFERENCE_TIMEOUT) * (1 + self.work(trial) / _WORK_PER_REFERENCE_TIMEOUT)
 
     def _clock(self) -> float:
         """The time, by a clock that stands still while a variant compiles, as the timeout's does."""
         return time.monotonic() - self.worker.seconds_off_the_clock
 
     def _blame(self, lost: WorkerLost, trial: Trial, pending: list[str], was_used: bool) -> dict[str, Failure]:
+        failure = lost.failure
         if lost.variant is not None:
-            return {lost.variant: Failure(lost.status, lost.message, calls=trial.calls)}
-        if lost.status == Status.TIMEOUT and trial.case.is_named:
+            return {lost.variant: failure.but(calls=trial.calls)}
+        if failure.status == Status.TIMEOUT and trial.case.is_named:
             self.reference_was_slow = True
-            return dict.fromkeys(pending, Failure(Status.UNSUPPORTED, f"the reference gave {lost.message}"))
-        if lost.status == Status.ERROR:
-            raise InvalidArgument(f"the op cannot prepare {trial.case}: {lost.message}")
+            return dict.fromkeys(pending, Failure(Kind.UNSUPPORTED, f"the reference gave {failure.message}"))
+        if failure.status == Status.ERROR:
+            raise InvalidArgument(f"the op cannot prepare {trial.case}: {failure.message}")
         # It died outside any variant's turn. With only one variant, the cause can only be something that this variant
         # left behind.
-        if lost.status == Status.OOM or not was_used or len(pending) == 1:
-            return dict.fromkeys(pending, Failure(lost.status, lost.message))
+        if failure.status == Status.OOM or not was_used or len(pending) == 1:
+            return dict.fromkeys(pending, failure)
         return {}
 
-    def _with_record(self, trial: Trial, name: str, outcome: Failure) -> Failure:
-        if outcome.status not in FAULTS:
+    def _with_record(self, trial: Trial, outcome: Outcome) -> Outcome:
+        if not (fault := outcome.fault):
             return outcome
-        if outcome.may_corrupt and self._is_cpu:
+        if fault.may_corrupt and self._is_cpu:
             self.worker.retire()
-        known = self.worker.known_fault(trial.case, name, outcome.message)
-        return Failure(outcome.status, outcome.message, known, outcome.calls)
+        known = self.worker.known_fault(trial.case, outcome.variant, fault.message)
+        return Outcome(outcome.variant, fault.but(known=known))
 
     @property
     def _is_cpu(self) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bakeoff.harness.core import Case
 from bakeoff.harness.timing.cpu_load import WAITING_SHARE, CpuLoad, waited_us
 from bakeoff.harness.worker import Worker, WorkerLost
-from bakeoff.harness.worker.channel import Message
+from bakeoff.harness.worker.protocol import Burst
 
 _TURN_US, _MOST_IN_A_TURN = 1500, 25
 _TOTAL_US, _FEWEST_PAIRS, _MOST_PAIRS = 200_000, 2, 14
@@ -47,11 +47,10 @@ def paired_bursts(
     def turn(side: int) -> tuple[float, bool]:
         """The time, and whether the worker had to wait for a core."""
         own, other = workers[side], workers[1 - side]
-        asked: Message = {"case": runs[side][0].to_data(), "variant": runs[side][1]}
         try:
             with nullcontext() if other is own else other.paused():
                 waited, start = waited_us(own.pid), perf_counter()
-                samples = own.request("burst", timeout=timeout * (warm_up + count), count=warm_up + count, **asked)
+                samples = own.request(Burst(*runs[side], warm_up + count), timeout * (warm_up + count))
                 took_us = (perf_counter() - start) * 1e6
                 return statistics.median(samples[warm_up:]), waited_us(own.pid) - waited > WAITING_SHARE * took_us
         except WorkerLost as lost:

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
 from bakeoff.harness.core.case import inputs_of, with_setting
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.core.named import NamedSignature
 from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.fuzz.runner import Failure, Runner
+from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.gate.comparison import Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.worker import Worker

@@ -10,6 +10,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.gate.bursts import BurstFailed, Paired, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
@@ -17,7 +18,6 @@ from bakeoff.harness.gate.evidence import FEWEST_REPLICATES
 from bakeoff.harness.gate.hard_values import try_hard_values
 from bakeoff.harness.gate.sides import Side
 from bakeoff.harness.gate.weighing import Weighing
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.timing.cpu_load import CpuLoad
 from bakeoff.harness.worker import Catalogue, Worker
@@ -216,7 +216,7 @@ class _Replicate:
             return paired_bursts(self._pair, runs, max(checked.times_us[0]), sides[0], gate.timeout, self._load)
         except BurstFailed as failed:
             key = runs[failed.side]
-            self._latest[failed.side][key] = Result(*key, "", failed.lost.status, failed.lost.message)
+            self._latest[failed.side][key] = Result.failed(*key, "", failed.lost.failure)
             return Paired([])
 
     def _measure(self, comparison: Comparison, order: list[list[int]], effort: float) -> Paired:

@@ -18,6 +18,7 @@ from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison
 from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Catalogue, Setup, Worker
+from bakeoff.harness.worker.protocol import ChooseTimer
 
 _NOISE_ADVICE = (
     "Noise left {count} undecided. Stop the other programs that use the CPU or the device, or give the gate cores or a "
@@ -104,7 +105,7 @@ class Gate:
             first = next(pairs)
             catalogues = [worker.catalogue() for worker in first]
             cases = self._read(catalogues[0].ops | catalogues[1].ops)
-            timer = first[0].request("timer", name=self.timer)
+            timer = first[0].request(ChooseTimer(self.timer))
             self._conditions = catalogues[1].environment | {"timer": timer}
             self._environments = [catalogue.environment for catalogue in catalogues]
             self._note_differences(catalogues)
@@ -114,7 +115,7 @@ class Gate:
             for op in dict.fromkeys(case.op for case in cases if case.is_named):
                 if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
                     self._notes.append(f"The two sides declare {op} differently.")
-            floor, rng = first[0].request("floor"), random.Random(self.seed)
+            floor, rng = first[0].floor(), random.Random(self.seed)
             gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say, self.gates_host)
             gate.decide(comparisons, itertools.chain([first], pairs), self._limit, self._start, self.budget)
         return comparisons

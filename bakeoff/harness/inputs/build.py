@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bakeoff.harness.core import Case, Op, Output, WrongResult
 from bakeoff.harness.core.case import inputs_of
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.ops import Accuracy, Check
 from bakeoff.harness.core.tensor_files import is_file
 from bakeoff.harness.inputs.arguments import Arguments, Call, Work
@@ -55,7 +56,7 @@ class Inputs(Arguments):
         outputs = items(result) if is_sequence else [result]
         if len(outputs) != len(expected) or (len(expected) == 1) == is_sequence:
             names = ", ".join(output.name for output in expected)
-            raise WrongResult(f"the return value has the wrong form: it must be {names}")
+            raise WrongResult(f"the return value has the wrong form: it must be {names}", Kind.FORM)
         return outputs
 
 

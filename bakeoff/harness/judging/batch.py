@@ -6,10 +6,12 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from bakeoff.harness.core import InvalidArgument
 from bakeoff.harness.core.errors import located
 from bakeoff.harness.core.files import make_folder, read_text
-from bakeoff.harness.judging.verdicts import CANNOT_RUN, Judgement
+from bakeoff.harness.judging.verdicts import INCONCLUSIVE, Judgement
 
 # As KernelBench's generator names its files: level_1_problem_19_sample_0_kernel.py.
 _GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_")
@@ -66,10 +68,10 @@ class Ledger:
             # A last line that a kill cut short is passed over, and so is one that an earlier kill left.
             for line in [*lines, rest]:
                 try:
-                    judgement = Judgement(**json.loads(line))
-                    if not judgement.reason.startswith(CANNOT_RUN):
+                    judgement = msgspec.convert(json.loads(line), Judgement)
+                    if judgement.is_final or judgement.verdict != INCONCLUSIVE:
                         self.held[judgement.key] = judgement
-                except (ValueError, TypeError):
+                except (ValueError, msgspec.ValidationError):
                     if line.strip() and not '{"problem": "'.startswith(line[:13]):
                         raise InvalidArgument("holds other lines than verdicts, and is left as it is") from None
         self._separator = "\n" * bool(rest)

@@ -7,11 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.core import Status
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.outputs import OutputKind
 from bakeoff.harness.judging.verdicts import RIGHT, Judgement
 from bakeoff.harness.trace_json.solution import read_solution
 
 _LIBRARIES = ("torch", "triton", "driver")
+_STATUSES = {
+    Kind.TIMEOUT: "TIMEOUT",
+    Kind.BUILD: "COMPILE_ERROR",
+    Kind.DTYPE: "INCORRECT_DTYPE",
+    Kind.SHAPE: "INCORRECT_SHAPE",
+    Kind.FORM: "INCORRECT_SHAPE",
+}
 # Marks the lines that may be replaced.
 _LOG = "Judged by bakeoff"
 
@@ -63,15 +71,7 @@ def _traces(judgement: Judgement, libraries: Mapping[str, str]) -> Iterator[dict
 def _status(judgement: Judgement) -> str:
     if judgement.verdict == RIGHT:
         return "PASSED"
-    if judgement.status == Status.TIMEOUT:
-        return "TIMEOUT"
-    if judgement.status != Status.WRONG:
-        return "COMPILE_ERROR" if judgement.reason.startswith("error: BuildError") else "RUNTIME_ERROR"
-    kind = judgement.reason.partition(":")[0]
-    return (
-        "INCORRECT_DTYPE"
-        if "dtype" in kind
-        else "INCORRECT_SHAPE"
-        if kind.endswith(("shape", "form"))
-        else "INCORRECT_NUMERICAL"
-    )
+    if judgement.failure is None:
+        return "RUNTIME_ERROR"
+    otherwise = "INCORRECT_NUMERICAL" if judgement.failure.status == Status.WRONG else "RUNTIME_ERROR"
+    return _STATUSES.get(judgement.failure.kind, otherwise)

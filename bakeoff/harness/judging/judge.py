@@ -14,21 +14,23 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case, Signature, Status
-from bakeoff.harness.core.errors import ROUGH_TOLERANCE, TOO_LARGE_TO_JUDGE
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.core.outputs import REPRODUCER
 from bakeoff.harness.core.registry import COMPILED
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.findings import FORMAT_VERSION
-from bakeoff.harness.fuzz.runner import Failure, Runner
-from bakeoff.harness.judging.imprecision import accepting_precision, deciding, is_imprecise, with_command_line_hint
+from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.judging.verdicts import IMPRECISE, INCONCLUSIVE, RIGHT, WRONG, Judgement
 from bakeoff.harness.profiling.timeline import has_own_kernel
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.noise import is_noisy
 from bakeoff.harness.sweep import Progress, open_sweep
 from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker.protocol import Job, T, WriteTrace
 
+_FINEST_FIRST = ("float32", "tf32", "bfloat16")
 _REPRODUCER = '''"""Exits with 1 while the fault stands. As a --plugin, it gives other commands the op."""
 
 import sys
@@ -95,9 +97,8 @@ class Judge(ABC):
     def _right(self) -> list[str]:
         return [name for name, judgement in self._by_name.items() if judgement.verdict == RIGHT]
 
-    def _ask(self, question: str, **arguments: Any) -> Any:
-        about = {"reader": self.reader, "question": question, **arguments}
-        return self._worker.request("question", timeout=self._options.timeout, **about)
+    def _ask(self, job: Job[T]) -> T:
+        return self._worker.request(job, self._options.timeout)
 
     def _reading(self, op: str, names: Sequence[str], copies: Mapping[Path, Path], compile: bool = False) -> str:
         """A call of the reader, which names `copies` in place of the files that have one."""
@@ -127,13 +128,13 @@ class Judge(ABC):
         """
         failures: dict[str, list[tuple[Trial, Failure]]] = {}
         for trial in trials:
-            pending = [name for name in names if name not in failures or accepting_precision(failures[name][-1][1])]
+            pending = [name for name in names if name not in failures or failures[name][-1][1].precision]
             for name, failure in (runner.run_all(trial, pending) if pending else {}).items():
                 # A crash may come of what another solution left behind, so it has to happen again.
                 again = runner.run(trial, name, fresh=True) if failure.is_costly and len(names) > 1 else failure
                 if again:
                     failures.setdefault(name, []).append((trial, again))
-        return {name: deciding(own) for name, own in failures.items()}
+        return {name: _deciding(own) for name, own in failures.items()}
 
     def _try(self, trials: Sequence[Trial], *, can_tell: bool) -> Runner:
         runner = Runner(self._worker, timeout=self._options.timeout)
@@ -141,19 +142,23 @@ class Judge(ABC):
         for name, judgement in self._by_name.items():
             if name in failures:
                 self._record_failure(name, *failures[name])
-            elif (doubt := runner.reasons.get((name, Status.UNSUPPORTED), "")).startswith(TOO_LARGE_TO_JUDGE):
-                judgement.verdict, judgement.reason = INCONCLUSIVE, f"{doubt}, and --max-elements makes one"
+            elif (
+                (doubt := runner.reasons.get((name, Status.UNSUPPORTED)))
+                and doubt.failure
+                and doubt.failure.kind == Kind.TOO_LARGE
+            ):
+                judgement.verdict, judgement.reason = INCONCLUSIVE, f"{doubt.message}, and --max-elements makes one"
             elif can_tell and runner.tally[name][Status.OK]:
                 judgement.verdict, judgement.reason = RIGHT, _caveat(runner, name)
             elif can_tell:
-                reasons = (runner.reasons.get((name, status)) for status in Status)
-                judgement.verdict, judgement.reason = INCONCLUSIVE, next(filter(None, reasons), "no case ran")
+                reasons = (runner.reasons[name, one].message for one in Status if (name, one) in runner.reasons)
+                judgement.verdict, judgement.reason = INCONCLUSIVE, next(reasons, "no case ran")
         return runner
 
     def _record_failure(self, name: str, trial: Trial, failure: Failure) -> None:
         judgement, case, setup = self._by_name[name], trial.case, self._worker.setup
-        judgement.verdict = IMPRECISE if is_imprecise(failure) else WRONG
-        message = with_command_line_hint(failure.message)
+        judgement.verdict = IMPRECISE if failure.is_imprecision else WRONG
+        judgement.failure, message = failure, failure.worded("--precision {}")
         judgement.reason = message if failure.status == Status.WRONG else f"{failure.status}: {message}"
         judgement.case, judgement.status = self._described(case), str(failure.status)
         judgement.time_us = judgement.speedup = None
@@ -180,7 +185,7 @@ class Judge(ABC):
         """
         options, names, by_key = self._options, self._right(), {case.key: case for case in cases}
         wanted = [BASELINE, *names, *[COMPILED] * options.compile]
-        how: dict[str, Any] = {"timer": options.timer, "timeout": options.timeout, "progress": Progress()}
+        how: dict[str, Any] = {"timer": options.timer, "timeout": options.timeout, "progress": (heard := _Faults())}
         with open_sweep([self._worker], [cases[0].op], self._run, names=wanted, **how) as sweep:
             sweep.measure(cases, again=True)
         rows = load(self._run)
@@ -188,9 +193,9 @@ class Judge(ABC):
         times = rows.pivot_table("time_us", "case", "variant").reindex(index=list(by_key), columns=wanted)
         for name in names:
             judgement, own = self._by_name[name], rows[rows["variant"] == name]
-            for fault in own[own["status"].isin(FAULTS)].head(1).to_dict("records"):
-                failure = Failure(Status(fault["status"]), fault["message"])
-                self._record_failure(name, Trial(by_key[fault["case"]], swap=True), failure)
+            if name in heard.first:
+                case, failure = heard.first[name]
+                self._record_failure(name, Trial(case, swap=True), failure)
             if judgement.verdict == RIGHT:
                 judgement.time_us, judgement.speedup = _geomean(times[name]), _geomean(times[BASELINE] / times[name])
                 for row in own[own["time_us"].isna()].head(1).to_dict("records"):
@@ -206,9 +211,7 @@ class Judge(ABC):
     def _look_for_a_kernel(self, case: Case, name: str) -> None:
         path = Path(self._worker.setup.plugins[-1]).with_name("trace.json")  # on the worker's machine
         with suppress(WorkerLost):
-            self._worker.request(
-                "trace", case=case.to_data(), variant=name, path=str(path), timeout=self._options.timeout
-            )
+            self._ask(WriteTrace(case, name, str(path)))
             events = json.loads(self._worker.fetch(path).decode(errors="replace"), strict=False)["traceEvents"]
             self._by_name[name].launches_own_kernel = has_own_kernel(events)
 
@@ -217,11 +220,33 @@ class Judge(ABC):
         return {name: failure.message for name, (_, failure) in self._failures(runner, [trial], self._right()).items()}
 
 
+class _Faults(Progress):
+    """Keeps each variant's first fault."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, tuple[Case, Failure]] = {}
+
+    def recorded(self, result: Result) -> None:
+        if result.failure and result.status in FAULTS:
+            self.first.setdefault(result.variant, (result.case, result.failure))
+
+
+def _deciding(failures: Sequence[tuple[Trial, Failure]]) -> tuple[Trial, Failure]:
+    """The failure of one solution that its verdict rests on.
+
+    It is imprecise if a lower precision accepts each failure, and one has the look of rounding. That one then names the
+    precision that all of them need.
+    """
+    needed = [failure.precision for _, failure in failures if failure.precision]
+    if len(needed) < len(failures):
+        return next(one for one in failures if not one[1].precision)
+    trial, failure = next((one for one in failures if one[1].is_imprecision), failures[0])
+    return trial, failure.but(precision=max(needed, key=_FINEST_FIRST.index)) if failure.is_imprecision else failure
+
+
 def _caveat(runner: Runner, name: str) -> str:
     """What makes a verdict of `right` weaker than usual."""
-    caveats = []
-    if (note := runner.reasons.get((name, Status.OK), "")).startswith((TOO_LARGE_TO_JUDGE, ROUGH_TOLERANCE)):
-        caveats.append(note)
+    caveats = [passed.note] if (passed := runner.reasons.get((name, Status.OK))) else []
     if lacking := runner.tally[name][Status.OOM]:
         caveats.append(f"{lacking} of the inputs did not fit in memory")
     return "; ".join(caveats)

@@ -2,14 +2,20 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from bakeoff.harness.core import Case, InvalidArgument, Signature
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.judging.judge import Judge, Options
 from bakeoff.harness.worker import WorkerLost
+from bakeoff.harness.worker.protocol import (
+    AboutKernelBench,
+    CheckAsKernelBench,
+    DescribeWeights,
+    SizeKernelBench,
+    Sizes,
+)
 
 
 class KernelBenchJudge(Judge):
@@ -17,25 +23,24 @@ class KernelBenchJudge(Judge):
 
     def _judge(self) -> None:
         options = self._options
-        asked = {"fixed": options.set, "max_elements": options.max_elements, "odd": options.other_sizes}
-        sizes = self._ask("sizes", problem=str(self._shared[self._problem]), **asked)
-        op = self._read_with(sizes["settings"], "Model", list(self._by_name), options.compile and options.timed)
-        about = self._ask("about_the_problem", op=op.name)
+        problem = str(self._shared[self._problem])
+        sizes = self._ask(SizeKernelBench(problem, dict(options.set), options.max_elements, options.other_sizes))
+        op = self._read_with(sizes.settings, "Model", list(self._by_name), options.compile and options.timed)
+        about = self._ask(AboutKernelBench(op.name))
         for judgement in self._by_name.values():
-            judgement.mode, judgement.tf32, judgement.sizes = about["mode"], about["tf32"], _sizes(sizes, options)
-            judgement.reason = about["obstacle"]
-        # Even a constant output shows some solutions to be wrong.
-        if not about["obstacle"].startswith("the model"):
-            self._try(self._trials(op), can_tell=not about["obstacle"])
+            judgement.mode, judgement.tf32, judgement.sizes = about.mode, about.tf32, _sizes(sizes, options)
+            judgement.reason = about.obstacle
+        if about.can_be_tried:
+            self._try(self._trials(op), can_tell=not about.obstacle)
         for name, judgement in self._by_name.items():
             judgement.passes_own_check = False
             with suppress(WorkerLost):
-                judgement.weights = self._ask("weights", op=op.name, variant=name) or ""
-                judgement.passes_own_check = bool(self._ask("passes_their_check", op=op.name, variant=name))
+                judgement.weights = self._ask(DescribeWeights(op.name, name)) or ""
+                judgement.passes_own_check = bool(self._ask(CheckAsKernelBench(op.name, name)))
         if options.timed and self._right():
             self._time([op.case({"seed": options.seed})])
-        if sizes["odd"] and self._right():
-            self._try_other_sizes(sizes["odd"])
+        if sizes.odd and self._right():
+            self._try_other_sizes(sizes.odd)
 
     def _described(self, case: Case) -> str:
         return f"weights={case.weights} data={case.data} seed={case.seed}"
@@ -64,10 +69,10 @@ def _settings(source: str) -> str:
     return ", ".join(f"{name}={value}" for name, value in ast.literal_eval(source).items())
 
 
-def _sizes(sizes: Mapping[str, Any], options: Options) -> str:
-    parts = [f"not the declared ones, but {changed}"] if (changed := _settings(sizes["settings"])) else []
-    if options.max_elements and not sizes["elements"]:
+def _sizes(sizes: Sizes, options: Options) -> str:
+    parts = [f"not the declared ones, but {changed}"] if (changed := _settings(sizes.settings)) else []
+    if options.max_elements and not sizes.elements:
         parts.append("it cannot be scaled down, since it does not run on meta tensors")
-    elif options.max_elements and sizes["elements"] > options.max_elements:
-        parts.append(f"it cannot be scaled below {sizes['elements']:,} elements")
+    elif options.max_elements and (sizes.elements or 0) > options.max_elements:
+        parts.append(f"it cannot be scaled below {sizes.elements:,} elements")
     return "; ".join(parts)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.judging.judge import Judge, Options
 from bakeoff.harness.judging.verdicts import INCONCLUSIVE, RIGHT, WRONG
@@ -15,6 +16,7 @@ from bakeoff.harness.trace_json.keys import keys_of
 from bakeoff.harness.trace_json.solution import files_beside, read_solution
 from bakeoff.harness.trace_json.workloads import by_size, read_workloads, within, workload_file
 from bakeoff.harness.worker import WorkerLost
+from bakeoff.harness.worker.protocol import AboutDefinition, CheckAsTheirDriver
 
 
 class TraceJsonJudge(Judge):
@@ -39,13 +41,13 @@ class TraceJsonJudge(Judge):
             self._worker.share(path)
         reading = {"workload": file, "set": dict(options.set), "max_elements": options.max_elements}
         op = self._read(self._definition.name, list(self._by_name), options.compile and options.timed, **reading)
-        about, cases = self._ask("about_the_problem", op=op.name), {at: self._case(op, at) for at in self._workloads}
+        about, cases = self._ask(AboutDefinition(op.name)), {at: self._case(op, at) for at in self._workloads}
         left_out = f", which leaves out {len(every) - len(cases)} larger ones" * (len(cases) < len(every))
         for judgement in self._by_name.values():
-            judgement.reason, judgement.tf32 = about["obstacle"], about["tf32"]
+            judgement.reason, judgement.tf32 = about.obstacle, about.tf32
             judgement.sizes = f"{len(cases)} workload{'s' * (len(cases) > 1)}{left_out}"
             judgement.format = "FlashInfer" if next(iter(every.values())).is_flashinfers else "SOL-ExecBench"
-        if about["obstacle"]:
+        if not about.can_be_tried:
             return
 
         trials = self._trials(op)
@@ -67,6 +69,7 @@ class TraceJsonJudge(Judge):
                 read_solution(Path(judgement.solution))
             except InvalidArgument as error:
                 judgement.verdict, judgement.status, judgement.reason = WRONG, str(Status.ERROR), f"error: {error}"
+                judgement.failure = Failure(Kind.BUILD, details=str(error))
                 del self._by_name[name]
 
     def _described(self, case: Case) -> str:
@@ -97,7 +100,7 @@ class TraceJsonJudge(Judge):
             if answer is not None or not at:
                 answer = None
                 with suppress(WorkerLost):
-                    answer = self._ask("their_check", op=op.name, variant=name, number=number)
+                    answer = self._ask(CheckAsTheirDriver(op.name, name, number))
             judgement.workloads.append({"workload": workload.data, "passes_own_check": False} | (answer or {}))
         judgement.passes_own_check = all(one["passes_own_check"] for one in judgement.workloads)
 

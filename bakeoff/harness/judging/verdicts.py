@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bakeoff.harness.core.failures import Failure
 from bakeoff.harness.show.tables import Style, terminal_width
 
 RIGHT, IMPRECISE, WRONG, INCONCLUSIVE = "right", "imprecise", "wrong", "inconclusive"
-# Starts the reason of a judgement that a resumed batch makes again, since a missing library may be there by then.
-CANNOT_RUN = "the problem cannot be run"
 
 
 @dataclass
@@ -39,6 +38,8 @@ class Judgement:
     noisy: bool = False
     format: str = "KernelBench"
     status: str = ""  # of the call that showed it wrong
+    failure: Failure | None = None  # the same call's
+    is_final: bool = False  # or else a resumed batch judges it again, since a missing library may be there by then
     workloads: list[dict[str, Any]] = field(default_factory=list)
 
     @property

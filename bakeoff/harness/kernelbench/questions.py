@@ -1,4 +1,4 @@
-"""What `bakeoff check` asks a worker, besides trials and times. The answers are plain data."""
+"""What `bakeoff check` asks a worker, besides trials and times."""
 
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,12 @@ from bakeoff.harness.kernelbench.problem import Problem
 from bakeoff.harness.kernelbench.reader import MODELS
 from bakeoff.harness.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
 from bakeoff.harness.kernelbench.source import blaming
-from bakeoff.harness.machine.settings import tf32_settings
 
 
-def sizes(problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bool) -> dict[str, Any]:
-    """The settings go as Python source, since JSON has no tuples."""
+def sizes(
+    problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bool
+) -> tuple[str, str | None, int | None]:
+    """The settings and those for odd sizes, as Python source, and the elements of the largest tensor."""
     path = Path(problem)
     declared = Problem(path, {}).globals
     # A spec's lists stand for tuples too.
@@ -24,20 +25,22 @@ def sizes(problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bo
     settings = fixed if max_elements is None else scaled_down(path, fixed, max_elements)
     size = size_of(Problem(path, settings))
     other = with_odd_sizes(path, settings) if odd and size else None
-    return {"settings": repr(settings), "odd": other and repr(other), "elements": size and max(size)}
+    return repr(settings), repr(other) if other else None, max(size) if size else None
 
 
-def about_the_problem(op: str) -> dict[str, Any]:
+def obstacle_of(op: str) -> tuple[str, bool]:
+    """Why no solution can be called right, if so, and whether one can still be shown wrong."""
     models = MODELS[op]
     with blaming(models.problem.path):
         if models.is_random:
-            obstacle = "the model draws random numbers even in eval mode"
-        elif models.has_state:
-            obstacle = "the model's output depends on its earlier calls"
-        else:
-            obstacle = "the output is the same for all inputs and weights" if models.is_constant() else ""
-    mode = "train, as under KernelBench" if models.is_training else "eval, since dropout makes train mode random"
-    return {"obstacle": obstacle, "mode": mode, "tf32": tf32_settings(models.device)}
+            return "the model draws random numbers even in eval mode", False
+        if models.has_state:
+            return "the model's output depends on its earlier calls", False
+        return "the output is the same for all inputs and weights" if models.is_constant() else "", True
+
+
+def mode_of(op: str) -> str:
+    return "train, as under KernelBench" if MODELS[op].is_training else "eval, since dropout makes train mode random"
 
 
 def weights(op: str, variant: str) -> str:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from bakeoff.harness.machine.device import Device
@@ -28,9 +29,9 @@ def peak_bytes(device: Device, call: Callable[[], Any]) -> int:
         ctypes.CDLL(None).malloc_trim(0)  # or reused pages would not count
         with contextlib.suppress(OSError):  # some containers lack the file; the peak is then an upper bound
             Path("/proc/self/clear_refs").write_text("5")
-        before = _proc_bytes("self/status", "VmRSS")
+        before = _own_bytes("VmRSS")
         result = call()
-        peak = _proc_bytes("self/status", "VmHWM") - before
+        peak = _own_bytes("VmHWM") - before
         del result
         return max(peak, 0)
     was_collecting = gc.isenabled()
@@ -50,8 +51,8 @@ def limit_memory(device: Device) -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     if device.is_cpu:  # GPU drivers map far more than they use
-        free = _proc_bytes("meminfo", "MemAvailable")
-        limit = _proc_bytes("self/status", "VmData") + int(_SHARE_OF_FREE_MEMORY * free)
+        free = psutil.virtual_memory().available
+        limit = _own_bytes("VmData") + int(_SHARE_OF_FREE_MEMORY * free)
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         if soft == resource.RLIM_INFINITY or limit < soft:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
@@ -59,7 +60,7 @@ def limit_memory(device: Device) -> None:
 
 @cache
 def total_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else _proc_bytes("meminfo", "MemTotal")
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -68,5 +69,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
-def _proc_bytes(file: str, field: str) -> int:
-    return int(Path("/proc", file).read_text().partition(f"{field}:")[2].split()[0]) * 1024
+def _own_bytes(field: str) -> int:
+    """psutil does not give the peak."""
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024

@@ -1,14 +1,17 @@
 """An NVIDIA GPU's clock, its throttling and its other users, from the driver's management library."""
 
-import ctypes
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-# From nvml.h.
-_SM_CLOCK = 1
-_POWER_CAP = 0x4
-_SLOWDOWNS = {0x8: "a hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
-_INSUFFICIENT_SIZE = 7
+import pynvml
+
+_SLOWDOWNS = {
+    pynvml.nvmlClocksThrottleReasonHwSlowdown: "a hardware slowdown",
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "heat",
+    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "heat",
+    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "the power brake",
+}
 # A query can take milliseconds, and what it reports changes no faster than this.
 _FRESH_SECONDS = 0.1
 
@@ -21,33 +24,32 @@ class GpuState(NamedTuple):
 
 
 class GpuMonitor:
-    """`library` is libnvidia-ml, as ctypes loads it. What it cannot tell is left at its default."""
+    """What the library cannot tell is left at its default. That is everything on ROCm, which calls its devices cuda."""
 
-    def __init__(self, library: Any, uuid: str) -> None:
-        self._library, self._handle = library, ctypes.c_void_p()
-        self._whole_gpu = self._handle
-        self._found = not library.nvmlInit_v2() and (self._find(f"GPU-{uuid}") or self._find_part(f"MIG-{uuid}"))
+    def __init__(self, uuid: str) -> None:
+        _asked(pynvml.nvmlInit)
+        self._handle = self._whole_gpu = _asked(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}")
+        # A MIG device has its own processes, but the clock of the GPU that it is a part of.
+        if not self._handle and (part := _asked(pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{uuid}")):
+            self._handle, self._whole_gpu = part, _asked(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, part)
         self._state, self._read_at = GpuState(), -float("inf")
 
-    def _find(self, uuid: str) -> bool:
-        return not self._library.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(self._handle))
-
-    def _find_part(self, uuid: str) -> bool:
-        """A MIG device has its own processes, but the clock of the GPU that it is a part of."""
-        self._whole_gpu, find_gpu = ctypes.c_void_p(), self._library.nvmlDeviceGetDeviceHandleFromMigDeviceHandle
-        return self._find(uuid) and not find_gpu(self._handle, ctypes.byref(self._whole_gpu))
-
     def state(self) -> GpuState:
-        if self._found and monotonic() - self._read_at >= _FRESH_SECONDS:
+        if self._whole_gpu and monotonic() - self._read_at >= _FRESH_SECONDS:
             self._state, self._read_at = self._read(), monotonic()
         return self._state
 
     def _read(self) -> GpuState:
-        clock, reasons, processes = ctypes.c_uint(), ctypes.c_ulonglong(), ctypes.c_uint()
-        self._library.nvmlDeviceGetClockInfo(self._whole_gpu, _SM_CLOCK, ctypes.byref(clock))
-        self._library.nvmlDeviceGetCurrentClocksThrottleReasons(self._whole_gpu, ctypes.byref(reasons))
-        # Asked to list them in no space, it gives their number.
-        code = self._library.nvmlDeviceGetComputeRunningProcesses_v3(self._handle, ctypes.byref(processes), None)
-        others = processes.value - 1 if code == _INSUFFICIENT_SIZE else 0
-        slowdown = " and ".join(dict.fromkeys(why for bit, why in _SLOWDOWNS.items() if reasons.value & bit))
-        return GpuState(clock.value or None, slowdown, bool(reasons.value & _POWER_CAP), others)
+        clock = _asked(pynvml.nvmlDeviceGetClockInfo, self._whole_gpu, pynvml.NVML_CLOCK_SM)
+        reasons = _asked(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self._whole_gpu) or 0
+        processes = _asked(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []
+        slowdown = " and ".join(dict.fromkeys(why for bit, why in _SLOWDOWNS.items() if reasons & bit))
+        is_capped = bool(reasons & pynvml.nvmlClocksThrottleReasonSwPowerCap)
+        return GpuState(clock or None, slowdown, is_capped, max(len(processes) - 1, 0))
+
+
+def _asked(query: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument
 from bakeoff.harness.worker import Setup, Worker, WorkerLost
+from bakeoff.harness.worker.protocol import RunForNcu
 
 _SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy", "MemoryWorkloadAnalysis")
 # ncu replays each kernel many times.
@@ -28,7 +29,7 @@ def ncu_report(setup: Setup, case: Case, variant: str, timeout: float) -> str:
     wrapper += [word for section in _SECTIONS for word in ("--section", section)]
     with Worker(dataclasses.replace(setup, wrapper=wrapper, verbose=False)) as worker:
         try:
-            worker.request("run_for_ncu", case=case.to_data(), variant=variant, timeout=_SLOWER * timeout)
+            worker.request(RunForNcu(case, variant), _SLOWER * timeout)
         except WorkerLost as lost:
-            return f"{worker.take_output()}\n{variant} failed under ncu: {lost.message}"
+            return f"{worker.take_output()}\n{variant} failed under ncu: {lost}"
         return worker.finish(timeout)

@@ -11,6 +11,7 @@ from torch import Tensor
 from bakeoff.harness.core import Case, Output, WrongResult
 from bakeoff.harness.core.errors import BadDeclaration, Unsupported
 from bakeoff.harness.core.expressions import expression
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.core.ops import Accuracy, Check, Op, ReferenceOp
 from bakeoff.harness.inputs.arguments import Arguments, Call, Work
@@ -201,7 +202,8 @@ class ReferenceArguments(Arguments):
         outputs = flattened(returned) if self._output_count else []
         if len(outputs) != self._output_count:
             raise WrongResult(
-                f"the return value has the wrong form: it has {len(outputs)} outputs, not {self._output_count}"
+                f"the return value has the wrong form: it has {len(outputs)} outputs, not {self._output_count}",
+                Kind.FORM,
             )
         return [*outputs, *(tensors[name] for name in self._in_place)]
 
@@ -215,7 +217,9 @@ class ReferenceArguments(Arguments):
                 if not getattr(results[at], "requires_grad", False):
                     raise WrongResult(
                         f"{self._names[at]} has no gradient: autograd does not reach it. A variant without a backward "
-                        "pass needs supports=lambda case: not case.backward"
+                        "pass needs supports=lambda case: not case.backward",
+                        Kind.NO_GRADIENT,
+                        tensor=self._names[at],
                     )
 
         def collect(found: Sequence[Tensor | None]) -> list[Any]:

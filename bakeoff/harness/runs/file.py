@@ -89,8 +89,9 @@ _VERSION_5 = (
         PRIMARY KEY (op, variant, source_hash, key)
     )""",
 )
+_VERSION_6 = ("ALTER TABLE results ADD COLUMN failure TEXT",)  # JSON: the fields of a Failure that are set
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6)
 FORMAT_VERSION = len(_STEPS)
 
 

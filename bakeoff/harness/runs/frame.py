@@ -17,13 +17,14 @@ from bakeoff.harness.timing.statistics import is_too_wide
 SETTING = ["hardware", "timer", "environment"]
 
 _COMMON = ["dtype", "layout", "values", "seed"]
-_FIGURES = ["time_us", "low_us", "high_us", "host_us", "speedup", "floor_us", "floor_share", "peak_bytes"]
-_TIMES = [name for name in _FIGURES if name.endswith("_us")]
-_DETAILS = ["message", "known_fault", *SETTING, "case", "source_hash", "checksum", "samples_us"]
-# Last, so that the other columns of a CSV file keep their places.
-_SINCE_FORMAT_3 = ["error_ulps", "unjudged", "precision", "gb_per_s", "tflop_per_s"]
-_SINCE_FORMAT_3 += ["noisy", "noisy_baseline", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
-_RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_DETAILS, *_SINCE_FORMAT_3]
+_TIMES = ["time_us", "low_us", "high_us", "host_us", "floor_us"]
+_FIGURES = [*_TIMES, "speedup", "floor_share", "gb_per_s", "tflop_per_s", "peak_bytes"]
+_ACCURACY = ["error_ulps", "unjudged", "precision"]
+_NOISE = ["noisy", "noisy_baseline", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
+_OF_A_FAILURE = ["kind", "tensor", "place", "got", "expected", "tolerance", "count", "precision", "line"]
+_FAILURE = ["message", "known_fault", *(f"failure_{name}" for name in _OF_A_FAILURE)]
+_ORIGIN = [*SETTING, "case", "source_hash", "checksum", "samples_us"]
+_RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_ACCURACY, *_NOISE, *_FAILURE, *_ORIGIN]
 _TAKEN = {"op", "variant", "shape", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
     SELECT current_results.*, coalesce(calls, 1) AS calls FROM current_results LEFT JOIN calls USING ("case")
@@ -54,6 +55,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
             stored_limits = connection.execute("SELECT * FROM limits").fetchall()
             # Inside, so that text which is not JSON counts as damage to this file.
             part["samples_us"] = [json.loads(text) if isinstance(text, str) else [] for text in part["samples_us"]]
+            part["failure"] = [json.loads(text) if isinstance(text, str) else {} for text in part["failure"]]
             cases |= {key: case_of(key) for key in part["case"].unique()}
             for _, description, floor in stored:
                 number = numbers.setdefault(description, len(numbers) + 1)
@@ -65,7 +67,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     frame = _latest(pd.concat(parts, ignore_index=True))
     for key in ("hardware", "timer"):
         frame[key] = _of_each(frame, environments, key)
-    frame = _with_cases(_with_ratios(frame, environments), {key: cases[key] for key in frame["case"].unique()})
+    frame = _with_failures(_with_ratios(frame, environments))
+    frame = _with_cases(frame, {key: cases[key] for key in frame["case"].unique()})
     frame = _with_params(frame)
     frame.attrs = {
         "environments": environments,
@@ -120,6 +123,13 @@ def _with_ratios(frame: pd.DataFrame, environments: dict[int, dict[str, Any]]) -
     )
 
 
+def _with_failures(frame: pd.DataFrame) -> pd.DataFrame:
+    """Python's own objects, since a float column would round a wrong int64."""
+    failures = [found | {"place": tuple(found["place"])} if "place" in found else found for found in frame["failure"]]
+    cells = {f"failure_{name}": [found.get(name) for found in failures] for name in _OF_A_FAILURE}
+    return pd.concat([frame, pd.DataFrame(cells, frame.index, dtype=object)], axis=1)
+
+
 def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: str) -> pd.Series:
     return frame["environment"].map({number: found.get(key) for number, found in environments.items()})
 
@@ -134,10 +144,6 @@ def _with_cases(frame: pd.DataFrame, cases: dict[str, Case]) -> pd.DataFrame:
         leading = ["shape", "dim", *(name for name in own if name not in ("dim", "rows", "n")), *_COMMON, "rows", "n"]
     described = pd.DataFrame({name: _column([cells.get(name) for cells in records]) for name in ["case", *leading]})
     merged = described.merge(frame[["op", "variant", *_RESULT_COLUMNS]], on="case")
-    # An op along a dim had a column for its argument `precision`, say, before results did. Its rows keep that.
-    along_a_dim = [case for case in cases.values() if not case.is_named]
-    for op, name in {(case.op, name) for case in along_a_dim for name, _ in case.args if name in _SINCE_FORMAT_3}:
-        merged[name] = merged[name].astype(object).mask(merged["op"] == op, merged[column_of(name)])
     return merged[["op", "variant", *leading, *_RESULT_COLUMNS]]
 
 

@@ -3,10 +3,10 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
+from bakeoff.harness.core import Case, InvalidArgument, Signature
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.timing.statistics import is_too_wide
 
@@ -15,38 +15,6 @@ Code = tuple[str, str, str]
 _OF_THE_CODE = "op = ? AND variant = ? AND source_hash = ?"
 # The key, among a variant's dependencies, of its op's code.
 OP_KEY = ""
-
-
-@dataclass(frozen=True)
-class Result:
-    """One variant on one case. Only an `ok` or `inconclusive` one has figures."""
-
-    case: Case
-    variant: str
-    source_hash: str
-    status: Status
-    message: str = ""
-    known_fault: str = ""
-    time_us: float | None = None
-    low_us: float | None = None
-    high_us: float | None = None
-    host_us: float | None = None
-    floor_us: float | None = None
-    peak_bytes: int | None = None
-    samples_us: list[float] | None = None
-    checksum: str | None = None
-    error_ulps: float | None = None
-    unjudged: float | None = None
-    precision: str | None = None
-    flops: float | None = None
-    bytes_moved: int | None = None
-    noisy: bool = False
-    disturbance: str = ""
-    clock_mhz: int | None = None
-    seeds: int | None = None
-    slowest_seed: int | None = None
-    slowest_us: float | None = None
-    dependencies: Mapping[str, str] = field(default_factory=dict)
 
 
 class RunWriter:
@@ -179,6 +147,7 @@ class RunWriter:
             "environment": self._environment,
             "op": result.case.op,
             "case": result.case.key,
+            "failure": result.failure and json.dumps(result.failure.to_data()),
             "samples_us": result.samples_us and json.dumps(result.samples_us, separators=(",", ":")),
         }
         self._depend((result.case.op, result.variant, result.source_hash), result.dependencies)

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Column
 
 from bakeoff.harness.core import Case, Status
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.show.tables import Style
 from bakeoff.harness.sweep import Progress
 

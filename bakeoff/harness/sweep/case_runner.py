@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from bakeoff.harness.core import Case, Status
+from bakeoff.harness.core.failures import Failure
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.runs.writer import Result
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerLost
+from bakeoff.harness.worker.protocol import Linger, Measure
 
 # A variant can leave these behind for another to meet, through a corrupt heap, a stray thread or a leak.
 _INHERITABLE = (Status.CRASH, Status.OOM)
@@ -60,17 +61,17 @@ class CaseRunner:
         if variant is None:
             return self._blame_between_turns(case, lost, earlier, rest)
         others = [run for run in earlier if run[1] != variant]
-        if lost.status not in _INHERITABLE or not others:
-            self._record(_failure((case, variant), lost))
+        if lost.failure.status not in _INHERITABLE or not others:
+            self._record(_failure((case, variant), lost.failure))
             return []
         alone, died = self._alone((case, variant))
-        if died or lost.status == Status.OOM:
+        if died or lost.failure.status == Status.OOM:
             self._record(alone)
             return []
         culprit = self._find_culprit(others)
         if culprit is None:
-            note = f"{lost.message} (once, in this variant's turn; it did not happen again in a fresh worker)"
-            self._record(_failure((case, variant), WorkerLost(lost.status, note, None)))
+            occasion = "once, in this variant's turn; it did not happen again in a fresh worker"
+            self._record(_failure((case, variant), lost.failure.but(occasion=occasion)))
             return []
         self._record(alone)
         return [culprit.variant] if culprit.case == case else []
@@ -79,14 +80,15 @@ class CaseRunner:
         self, case: Case, lost: WorkerLost, earlier: list[Run], rest: list[VariantInfo]
     ) -> list[str]:
         """The worker died between turns. Either a variant left something behind, or the case itself cannot be built."""
-        culprit = self._find_culprit(earlier) if lost.status == Status.CRASH else None
+        culprit = self._find_culprit(earlier) if lost.failure.status == Status.CRASH else None
         if culprit is not None:
             return [culprit.variant] if culprit.case == case else []
         if any(other != case for other, _ in earlier):
             return []  # a fresh worker tries again
         for variant in rest:
-            message = f"while preparing the input and its check: {lost.message}"
-            self._record(_failure((case, variant), WorkerLost(lost.status, message, None)))
+            self._record(
+                _failure((case, variant), lost.failure.but(occasion="while preparing the input and its check"))
+            )
         return [variant.name for variant in rest]
 
     def _find_culprit(self, suspects: list[Run]) -> Result | None:
@@ -104,11 +106,11 @@ class CaseRunner:
         results, lost = self._attempt(run[0], [run[1]])
         if lost is None:
             try:
-                self.worker.request("linger", seconds=_LINGER_SECONDS)
+                self.worker.request(Linger(_LINGER_SECONDS))
             except WorkerLost as later:
-                lost = WorkerLost(later.status, f"{later.message}, after the variant's last call returned", None)
+                lost = WorkerLost(later.failure.but(occasion="after the variant's last call returned"), None)
         self.worker.retire()
-        return (results[0], False) if lost is None else (_failure(run, lost), True)
+        return (results[0], False) if lost is None else (_failure(run, lost.failure), True)
 
     def _attempt(
         self, case: Case, variants: list[VariantInfo], effort: float = 1
@@ -117,23 +119,11 @@ class CaseRunner:
             self._history, self._generation = [], self.worker.generation
         self._history = [*self._history[-_MOST_SUSPECTS:], *((case, variant) for variant in variants)]
         results: list[Result] = []
-        # A gate's baseline may be a release that has no such argument.
-        over_seeds: dict[str, Any] = {"seeds": self.seeds} if self.seeds > 1 else {}
-
-        def collect(data: dict[str, Any]) -> None:
-            results.append(Result(case, status=Status(data.pop("status")), **data))
-
+        job = Measure(case, [variant.name for variant in variants], self.timer, self.floor, effort, self.seeds)
         try:
-            self.worker.request(
-                "measure",
-                case=case.to_data(),
-                variants=[variant.name for variant in variants],
-                timer=self.timer,
-                floor=self.floor,
-                effort=effort,
-                timeout=self.timeout,
-                on_result=collect,
-                **over_seeds,
+            # On a cluster, the worker's case names its own copies of any files.
+            self.worker.request_each(
+                job, lambda result: results.append(dataclasses.replace(result, case=case)), self.timeout
             )
         except WorkerLost as lost:
             return results, lost
@@ -146,5 +136,5 @@ class CaseRunner:
         self.record(result)
 
 
-def _failure(run: Run, lost: WorkerLost) -> Result:
-    return Result(run[0], run[1].name, run[1].source_hash, lost.status, lost.message)
+def _failure(run: Run, failure: Failure) -> Result:
+    return Result.failed(run[0], run[1].name, run[1].source_hash, failure)

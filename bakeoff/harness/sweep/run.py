@@ -12,11 +12,14 @@ from pathlib import Path
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.errors import located
+from bakeoff.harness.core.failures import Failure, Kind
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.core.status import FAULTS
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.runs.writer import OP_KEY, Result, RunWriter
+from bakeoff.harness.runs.writer import OP_KEY, RunWriter
 from bakeoff.harness.sweep.case_runner import CaseRunner
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerMoved
+from bakeoff.harness.worker.protocol import ChooseTimer, DigestDependencies
 from bakeoff.harness.worker.threads import at_once, merged
 
 # If a machine is lost this many times during one case, that case is taken to be the cause.
@@ -50,7 +53,7 @@ def open_sweep(
     """Bad input is refused before `out` is touched."""
     catalogue = at_once(lambda worker: worker.catalogue(), workers)[0]
     variants = catalogue.select(ops, names) if ops else []
-    chosen_timer = workers[0].request("timer", name=timer)
+    chosen_timer = workers[0].request(ChooseTimer(timer))
     for variant in catalogue.variants:
         if not names and variant.op in ops and variant.runs_here and variant.unavailable:
             progress.note(f"{variant.name} is left out: {variant.unavailable}")
@@ -87,7 +90,7 @@ class Sweep:
         code, now = (variant.op, variant.name, variant.source_hash), {OP_KEY: variant.op_hash}
         stored = self._run.dependencies(code)
         if keys := sorted(stored.keys() - {OP_KEY}):
-            found = self.workers[0].request("dependencies", op=variant.op, variant=variant.name, keys=keys)
+            found = self.workers[0].request(DigestDependencies(variant.op, variant.name, keys))
             now |= {key: digest for key, digest in found.items() if digest != stored[key]}
         return self._run.depend(code, now)
 
@@ -192,14 +195,10 @@ class Sweep:
         with located(self.out):
             environment = catalogue.environment | {"timer": self.timer}
             writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled)
-        limits = [(v.op, v.name, v.source_hash, *self._limits(worker, v)) for v in self.variants]
+        limits = [(v.op, v.name, v.source_hash, *worker.limits(v.op, v.name, self.timeout)) for v in self.variants]
         writer.describe(catalogue.ops.values(), limits)
         self._writers[worker] = writer
         return writer
-
-    def _limits(self, worker: Worker, variant: VariantInfo) -> tuple[str, str]:
-        found = worker.limits(variant.op, variant.name, self.timeout)
-        return found["condition"], found["caveat"]
 
     def _share_of(
         self, worker: Worker, writer: RunWriter, pending: deque[tuple[Case, list[VariantInfo]]], deadline: float
@@ -226,7 +225,9 @@ class Sweep:
                 if self._moves[case] < _MOST_MOVES:
                     pending.appendleft((case, variants))
                 else:
-                    message = f"the machine was lost on each of {_MOST_MOVES} attempts at this case: {moved}"
-                    yield writer, [Result(case, v.name, v.source_hash, Status.CRASH, message) for v in variants]
+                    lost = Failure(
+                        Kind.CRASH, f"the machine was lost on each of {_MOST_MOVES} attempts at this case", str(moved)
+                    )
+                    yield writer, [Result.failed(case, v.name, v.source_hash, lost) for v in variants]
                 return
             yield writer, list(results)

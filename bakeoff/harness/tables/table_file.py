@@ -18,7 +18,7 @@ from bakeoff.harness.rules.validity import require_valid
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
 
-# Version 2 adds ops with named sizes, and 3 leaves that carry on. A table is written in the first that can hold it.
+# Version 2 adds ops with named sizes, and 3 leaves that carry on.
 FORMAT, FORMAT_VERSION = "bakeoff table", 3
 _MOST_BYTES, _MOST_ELEMENTS = 2**26, 2**62
 
@@ -89,10 +89,7 @@ def save_table(table: Table, path: str | PathLike[str]) -> None:
     """
     path = Path(path)
     require_room_for_table(path)
-    version = max(
-        (3 if tree.open_sizes else 1 + isinstance(tree.op, NamedSignature) for tree in table.trees), default=1
-    )
-    data = {"format": FORMAT, "version": version, "trees": list(map(_tree_data, table.trees))}
+    data = {"format": FORMAT, "version": FORMAT_VERSION, "trees": list(map(_tree_data, table.trees))}
     write_whole(path, json.dumps(data | {"checksum": _checksum(data)}, indent=1, allow_nan=False) + "\n")
 
 

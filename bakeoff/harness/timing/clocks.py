@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bakeoff.harness.core import WrongResult
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.internals import BEHIND_THE_CLOCKS
 
 _PACKAGES = ("bakeoff.harness.timing.", "bakeoff.harness.checks.", "bakeoff.harness.machine.device")
@@ -43,7 +44,7 @@ def restore_clocks() -> list[str]:
 
 def require_own_clocks() -> None:
     if replaced := restore_clocks():
-        raise WrongResult(f"the variant replaced a part of the timer: {', '.join(replaced)}")
+        raise WrongResult(f"the variant replaced a part of the timer: {', '.join(replaced)}", Kind.CLOCK_REPLACED)
 
 
 def _watched() -> Iterator[tuple[Any, dict[str, Any]]]:

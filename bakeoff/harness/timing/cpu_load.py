@@ -7,14 +7,14 @@ from pathlib import Path
 from time import monotonic, process_time
 from typing import NamedTuple
 
+import psutil
+
 # A sample is disturbed if its process waited for a core for this share of it.
 WAITING_SHARE = 0.05
 # The kernel counts in ticks of 10 ms, so a shorter window would be mostly rounding.
 _SHORTEST_WINDOW_SECONDS = 0.25
 # In cores. The command that drives the worker takes a little too.
 _ALLOWANCE = 0.35
-_IDLE_FIELDS = (3, 4)  # idle and iowait, among the first eight numbers of a line in /proc/stat
-_TIME_FIELDS = slice(11, 15)  # of /proc/PID/stat, counted from the state: a process's own time, and its children's
 
 
 class _Reading(NamedTuple):
@@ -27,10 +27,10 @@ class CpuLoad:
     """This process is no competitor, and nor are those that `helpers` names."""
 
     def __init__(self, threads: int, helpers: Callable[[], Iterable[int]] = tuple) -> None:
-        self._cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        self._cores = os.sched_getaffinity(0)
         self._spare = max(len(self._cores) - threads, 0)
         self._helpers = helpers
-        self._helper_ticks: dict[int, int] = {}
+        self._helper_seconds: dict[int, float] = {}
         self._last = self._read()
         self._others = 0.0
 
@@ -44,16 +44,14 @@ class CpuLoad:
         return f"other programs used {self._others:.1f} of {len(self._cores)} cores"
 
     def _read(self) -> _Reading:
-        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
-        ours = [line[1:9] for line in lines if line[0] in self._cores]
-        ticks = sum(int(count) for line in ours for at, count in enumerate(line) if at not in _IDLE_FIELDS)
+        ours = (times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores)
+        busy = sum(t.user + t.nice + t.system + t.irq + t.softirq + t.steal for t in ours)
         for pid in self._helpers():
-            with suppress(OSError):  # it has ended, and keeps its last count
-                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-                self._helper_ticks[pid] = sum(map(int, fields[_TIME_FIELDS]))
-        children, per_second = os.times(), os.sysconf("SC_CLK_TCK")  # the children are compilers, for instance
+            with suppress(psutil.Error):  # it has ended, and keeps its last count
+                self._helper_seconds[pid] = sum(psutil.Process(pid).cpu_times()[:4])  # its own, and its children's
+        children = os.times()  # compilers, for instance
         own = process_time() + children.children_user + children.children_system
-        return _Reading(monotonic(), ticks / per_second, own + sum(self._helper_ticks.values()) / per_second)
+        return _Reading(monotonic(), busy, own + sum(self._helper_seconds.values()))
 
 
 def waited_us(pid: int | None = None) -> float:

@@ -1,6 +1,5 @@
 """Notices what, other than the variant, has made a sample slower."""
 
-import ctypes
 from functools import cache
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ class Conditions(NamedTuple):
 class Monitor:
     def __init__(self, device: Device) -> None:
         self._load = CpuLoad(device.threads if device.is_cpu else 1)
-        self._gpu = _gpu_monitor(device)
+        self._gpu = GpuMonitor(str(device.properties.uuid)) if device.type == "cuda" else None
 
     def conditions(self, *, times_the_host: bool) -> Conditions:
         """The CPU's load matters only to a timer that includes the host."""
@@ -48,12 +47,3 @@ class Monitor:
 @cache
 def monitor_of(device: Device) -> Monitor:
     return Monitor(device)
-
-
-def _gpu_monitor(device: Device) -> GpuMonitor | None:
-    if device.type != "cuda":
-        return None
-    try:
-        return GpuMonitor(ctypes.CDLL("libnvidia-ml.so.1"), str(device.properties.uuid))
-    except OSError:  # ROCm also calls its devices cuda
-        return None

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bakeoff.harness.core import DType, WrongResult
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.machine import Device
 from bakeoff.harness.timing.peak import peak_flops_per_us
 from bakeoff.harness.timing.timers import ColdTimer, WallTimer
@@ -70,5 +71,6 @@ class Floor:
         if time_us < least_us:
             raise WrongResult(
                 f"the time is below what memory bandwidth allows: {time_us:.1f} us to read {read:,} bytes, "
-                f"which takes at least {least_us:.1f} us"
+                f"which takes at least {least_us:.1f} us",
+                Kind.IMPOSSIBLE_TIME,
             )

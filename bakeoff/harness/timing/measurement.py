@@ -21,7 +21,9 @@ from bakeoff.harness.checks.judge import (
 from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Status, Variant, WrongResult, off_the_clock
 from bakeoff.harness.core.case import inputs_of
 from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.core.ops import Accuracy, Op
+from bakeoff.harness.core.results import Result
 from bakeoff.harness.inputs import Arguments, Call
 from bakeoff.harness.inputs.arguments import Work
 from bakeoff.harness.machine import Device
@@ -58,7 +60,7 @@ class Measurement:
     floor: Floor
     effort: float  # scales the time allowed for sampling
     charge: Callable[[str], AbstractContextManager[None]]
-    report: Callable[[dict[str, Any]], None]
+    report: Callable[[Result], None]
     seeds: int = 1  # above 1, a row also has the slowest of that many seeds
     _changed: dict[str, set[str]] = field(default_factory=dict)  # the shared settings, by the variant that changed them
     _timed_variants: list[_TimedVariant] = field(default_factory=list)
@@ -74,7 +76,7 @@ class Measurement:
             self.datasets = Datasets(self.inputs)
         except Unsupported as reason:
             for variant in supported:
-                self._finish(variant, Status.UNSUPPORTED, str(reason))
+                self._fail(variant, Failure(reason.kind, details=str(reason)))
             return
         if not is_huge(self.inputs):
             self._measure(supported)
@@ -99,7 +101,7 @@ class Measurement:
         with self._turn_of(variant, has_input=False):
             if REGISTRY.takes(variant, self.case):
                 return True
-            self._finish(variant, Status.UNSUPPORTED, REGISTRY.not_asked_for(variant, self.case))
+            self._fail(variant, Failure(Kind.UNSUPPORTED, details=REGISTRY.not_asked_for(variant, self.case)))
         return False
 
     def _admit(self, variant: Variant) -> None:
@@ -177,7 +179,9 @@ class Measurement:
                     raise
             if any(not returned.problem(other) for other in self.datasets.rotated):
                 raise WrongResult(CACHED) from None
-            raise WrongResult(f"{error} (in a timed call, with the data of seed {data.case.seed})") from None
+            raise WrongResult(
+                error.failure.but(occasion=f"in a timed call, with the data of seed {data.case.seed}")
+            ) from None
 
     def _audit(self, timed: _TimedVariant) -> None:
         audit(timed.sampler.call, self.inputs, self.datasets.rotated[1], self.device, timed.sampler.timer.hold_us)
@@ -194,7 +198,7 @@ class Measurement:
             try:
                 returned.verify(data)
             except WrongResult as error:
-                raise WrongResult(f"{error} (with the data of seed {seed})") from None
+                raise WrongResult(error.failure.but(occasion=f"with the data of seed {seed}")) from None
         slowest = max(times, key=times.__getitem__)
         return {"seeds": self.seeds, "slowest_seed": slowest, "slowest_us": times[slowest]}
 
@@ -248,14 +252,17 @@ class Measurement:
                 yield
             except BaseException as error:
                 restore_clocks()
-                self._finish(variant, *classify(error, self.device))
+                self._fail(variant, classify(error, self.device))
                 if has_input:
                     self.inputs.restore()
 
-    def _finish(self, variant: Variant, status: Status, message: str = "", **figures: Any) -> None:
+    def _fail(self, variant: Variant, failure: Failure) -> None:
+        self._finish(variant, failure.status, failure.message, failure=failure)
+
+    def _finish(self, variant: Variant, status: Status, message: str, **fields: Any) -> None:
         with off_the_clock():
-            identity = {"variant": variant.name, "source_hash": variant.source_hash, "precision": variant.precision}
-        self.report(identity | {"status": status, "message": message} | figures)
+            code = variant.source_hash
+        self.report(Result(self.case, variant.name, code, status, message, precision=variant.precision, **fields))
 
 
 def _product_dtype(case: Case) -> DType:

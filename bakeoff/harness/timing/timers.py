@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from bakeoff.harness.checks.failures import WorkerUnusable
-from bakeoff.harness.core import InvalidArgument, Status
+from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.machine import Device
 
 _FIRST_HOLD_US = 100
@@ -157,7 +158,7 @@ def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
         graph.capture_end()
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
-        raise WorkerUnusable(Status.UNSUPPORTED, f"cannot be captured in a CUDA graph: {cause}") from None
+        raise WorkerUnusable(Failure(Kind.UNSUPPORTED, "cannot be captured in a CUDA graph", cause)) from None
 
     def replay() -> Any:
         graph.replay()

@@ -1,6 +1,5 @@
 """Writes a solution's files into a folder of its own, and imports or compiles them there."""
 
-import fcntl
 import importlib
 import importlib.util
 import os
@@ -13,20 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 
 from bakeoff.harness.core import off_the_clock
 from bakeoff.harness.core.build_cache import cache_folder
-from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.errors import BuildError, Unsupported
 from bakeoff.harness.trace_json.solution import TORCH, TVM_FFI, Solution
 
 _ON_ANY_DEVICE = {"python", "pytorch", "cpp"}
 _COMPILED_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 # NVIDIA's wheels of these hold headers and libraries.
 _WHEELS = ("cublas", "cudnn")
-
-
-class BuildError(Exception):
-    """The solution cannot be imported or compiled."""
 
 
 def folder_of(solution: Solution) -> Path:
@@ -43,8 +39,7 @@ def build(solution: Solution, device: torch.device) -> Callable[..., Any]:
         raise Unsupported(f"a {', '.join(sorted(languages))} solution needs an NVIDIA GPU")
     folder = folder_of(solution)
     folder.mkdir(parents=True, exist_ok=True)
-    with off_the_clock(), folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # several workers may want it at once
+    with off_the_clock(), FileLock(folder.with_suffix(".lock")):  # several workers may want it at once
         for name, text in solution.sources.items():
             if not (file := folder / name).is_file() or file.read_bytes() != text.encode():
                 file.parent.mkdir(parents=True, exist_ok=True)

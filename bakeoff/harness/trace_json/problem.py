@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bakeoff.harness.core import InvalidArgument, WrongResult, off_the_clock
 from bakeoff.harness.core.build_cache import cached_file
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.kernelbench.inputs import GIVEN
 from bakeoff.harness.kernelbench.source import Source, blaming
@@ -83,7 +84,9 @@ class Problem:
             returned = [returned[name] for name in forms if name in returned]
         values = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
         if len(values) != len(forms):
-            raise WrongResult(f"the return value has the wrong form: it has {len(values)} outputs, not {len(forms)}")
+            raise WrongResult(
+                f"the return value has the wrong form: it has {len(values)} outputs, not {len(forms)}", Kind.FORM
+            )
         return [
             torch.tensor(value, dtype=form.dtype.torch, device=self.device) if isinstance(value, int | float) else value
             for value, form in zip(values, forms.values(), strict=True)

@@ -8,13 +8,15 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Self
 
 from bakeoff.harness.core import Case, InvalidArgument, Status
 from bakeoff.harness.core.case import sizes_of
+from bakeoff.harness.core.results import Outcome
 from bakeoff.harness.fitting.features import SPECIALISED_MULTIPLE
 from bakeoff.harness.sweep import Sweep
 from bakeoff.harness.worker import VariantInfo, Worker, WorkerLost
+from bakeoff.harness.worker.protocol import Screen
 from bakeoff.harness.worker.threads import at_once
 
 # After a first time of each setting, rounds of: how near the best a setting must be to stay, the most that stay, and
@@ -65,26 +67,25 @@ class Screening:
         found: dict[str, list[float]] = {}
         mark = 0.0  # the worker's time off the clock, before the setting whose result comes next
 
-        def heard(result: dict[str, Any]) -> None:
+        def heard(outcome: Outcome) -> None:
             nonlocal mark
-            name, found[result["variant"]] = result["variant"], result["samples_us"]
-            if result["status"] not in (Status.OK, Status.UNSUPPORTED):
-                self.failures[name] = result["message"]
-            if result["status"] != Status.UNSUPPORTED and (_kind(case), name) not in self._compiled:
+            name, found[outcome.variant] = outcome.variant, list(outcome.samples_us)
+            if outcome.fault:
+                self.failures[name] = outcome.message
+            if outcome.status != Status.UNSUPPORTED and (_kind(case), name) not in self._compiled:
                 self._seconds_to_compile.append(self._worker.seconds_off_the_clock - mark)
             self._compiled.add((_kind(case), name))
             mark, self.count = self._worker.seconds_off_the_clock, self.count + 1
 
         while left := [name for name in names if name not in found]:
             mark = self._worker.seconds_off_the_clock
-            job = {"case": case.to_data(), "variants": left, "timer": self._timer, "count": count}
             try:
-                self._worker.request("screen", timeout=self._timeout, on_result=heard, **job)
+                self._worker.request_each(Screen(case, left, self._timer, count), heard, self._timeout)
             except WorkerLost as lost:
                 if lost.variant is None:  # the case itself cannot be built
                     return found | {name: [] for name in left if name not in found}
-                found[lost.variant], self.failures[lost.variant] = [], lost.message
-                self._fatal |= {lost.variant} if lost.status != Status.OOM else set()
+                found[lost.variant], self.failures[lost.variant] = [], str(lost)
+                self._fatal |= {lost.variant} if lost.failure.status != Status.OOM else set()
         return found
 
     def _compile_in_parallel(self, case: Case, names: Sequence[str], deadline: float) -> None:
@@ -103,8 +104,7 @@ class Screening:
                 worker.start()
                 while time.monotonic() < deadline:
                     name = queue.popleft()
-                    job: dict[str, Any] = {"case": case.to_data(), "variants": [name], "timer": self._timer, "count": 0}
-                    worker.request("screen", timeout=self._timeout, **job)
+                    worker.request(Screen(case, [name], self._timer, 0), self._timeout)
                     self._compiled.add((_kind(case), name))
             except (IndexError, WorkerLost, InvalidArgument):  # the queue is empty, or the main worker meets that too
                 worker.rest()

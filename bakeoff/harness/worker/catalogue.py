@@ -21,11 +21,11 @@ class VariantInfo:
     unavailable: str | None
     source_hash: str
     has_known_faults: bool
-    dtypes: Sequence[str] | None = field(default=None, hash=False)
-    precision: str | None = None
-    content_hash: str = ""  # what an older run holds for this code
-    accepts: Sequence[str] = field(default=(), hash=False)
-    op_hash: str = ""  # of its op's code, where `source_hash` does not cover that
+    dtypes: Sequence[str] | None = field(hash=False)
+    precision: str | None
+    content_hash: str  # what an older run holds for this code
+    accepts: Sequence[str] = field(hash=False)
+    op_hash: str  # of its op's code, where `source_hash` does not cover that
 
     @property
     def obstacle(self) -> str | None:
@@ -40,11 +40,6 @@ class Catalogue:
     environment: dict[str, Any]
     ops: dict[str, Signature]
     variants: list[VariantInfo]
-
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> Catalogue:
-        ops = {op["name"]: Signature.from_data(op) for op in data["ops"]}
-        return cls(data["environment"], ops, [VariantInfo(**variant) for variant in data["variants"]])
 
     def signature(self, op: str) -> Signature:
         return find_op(op, self.ops)

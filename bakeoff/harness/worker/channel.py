@@ -4,14 +4,17 @@ import json
 import select
 import socket
 import threading
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
-# Raise it with any change to a message.
-PROTOCOL = 6
-# The oldest worker that can still be driven, as the gate's baseline may be. It knows no ops from references.
-OLDEST_PROTOCOL = 2
+import msgspec
 
-Message = dict[str, Any]
+
+@cache
+def any_of(base: type) -> Any:
+    """The union of a message's kinds."""
+    return reduce(or_, base.__subclasses__())
 
 
 class Channel:
@@ -20,11 +23,12 @@ class Channel:
         self._unread = b""
         self._sending = threading.Lock()
 
-    def send(self, **message: Any) -> None:
+    def send(self, message: object) -> None:
+        """Through `json`, since msgspec's own encoder has no NaN, and refuses some names of files."""
         with self._sending:
-            self.connection.sendall(json.dumps(message).encode() + b"\n")
+            self.connection.sendall(json.dumps(msgspec.to_builtins(message)).encode() + b"\n")
 
-    def receive(self, timeout: float | None = None, *, unless: "Channel | None" = None) -> Message:
+    def receive(self, kind: Any, timeout: float | None = None, *, unless: "Channel | None" = None) -> Any:
         """Raises TimeoutError, or EOFError once the other side has gone or `unless` has something to read."""
         watched = [self.connection, *([unless.connection] if unless else [])]
         while b"\n" not in self._unread:
@@ -39,7 +43,7 @@ class Channel:
                 raise EOFError
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
-        return json.loads(line)
+        return msgspec.convert(json.loads(line), kind)
 
     def close(self) -> None:
         self.connection.close()

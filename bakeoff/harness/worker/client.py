@@ -8,14 +8,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from bakeoff.harness.core import Case, InvalidArgument, Status
-from bakeoff.harness.worker import spares
+import msgspec
+
+from bakeoff.harness.core import Case, InvalidArgument, Signature
+from bakeoff.harness.core.failures import Failure, Kind
+from bakeoff.harness.rules.limits import Limits
+from bakeoff.harness.worker import protocol, spares
 from bakeoff.harness.worker.catalogue import Catalogue
-from bakeoff.harness.worker.channel import Channel, Message
+from bakeoff.harness.worker.channel import Channel, any_of
 from bakeoff.harness.worker.death import cause_of_death, oom_kills, with_clue
 from bakeoff.harness.worker.process import ForkServer
+from bakeoff.harness.worker.protocol import Floor, Job, T
 
 DEFAULT_TIMEOUT = 60.0
 # The limit on what is not a variant's call: loading plugins, building inputs, compiling, checking.
@@ -41,9 +46,9 @@ class Setup:
 class WorkerLost(Exception):
     """`variant` is whose turn it was, or None during the harness's own work."""
 
-    def __init__(self, status: Status, message: str, variant: str | None) -> None:
-        super().__init__(message)
-        self.status, self.message, self.variant = status, message, variant
+    def __init__(self, failure: Failure, variant: str | None) -> None:
+        super().__init__(failure.message)
+        self.failure, self.variant = failure, variant
 
 
 class WorkerMoved(Exception):
@@ -62,7 +67,7 @@ class Worker:
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
-        self._floor: Message | None = None
+        self._floor: Floor | None = None
         self._printed = ""
         self._closed = False
 
@@ -99,13 +104,15 @@ class Worker:
 
     def catalogue(self) -> Catalogue:
         if self._catalogue is None:
-            self._catalogue = Catalogue.from_data(self.request("catalogue"))
+            found = self.request(protocol.Describe())
+            ops = {op["name"]: Signature.from_data(op) for op in found.ops}
+            self._catalogue = Catalogue(found.environment, ops, found.variants)
         return self._catalogue
 
-    def floor(self) -> Message:
+    def floor(self) -> Floor:
         """The device's bandwidth and the cost of a launch. A remote worker may move, and measures them each time."""
         if self._floor is None or self.is_remote:
-            self._floor = self.request("floor")
+            self._floor = self.request(protocol.MeasureFloor())
         return self._floor
 
     def carry(self, plugin: str) -> None:
@@ -114,13 +121,13 @@ class Worker:
         self._catalogue = None
         if self._channel is not None:
             try:
-                self.request("carry", plugin=plugin)
+                self.request(protocol.Carry(plugin))
             except WorkerLost:  # it may have died while it was idle
                 self.start()
 
     def add_plugin(self, plugin: str) -> None:
         """Have this process and its successors load one more. One that fails to load is not kept."""
-        self.request("load", plugin=plugin)
+        self.request(protocol.LoadPlugin(plugin))
         self.setup, self._catalogue = replace(self.setup, plugins=(*self.setup.plugins, plugin)), None
 
     def restart(self, plugins: tuple[str, ...]) -> None:
@@ -140,12 +147,12 @@ class Worker:
         """Have the worker give back the memory that the last jobs took."""
         if self._channel is not None:
             with suppress(WorkerLost):
-                self.request("rest")
+                self.request(protocol.Rest())
 
     def retire_if_outdated(self) -> None:
         """End the process if a file that it has loaded was edited since."""
         with suppress(WorkerLost):
-            if self._channel is not None and self.request("is_outdated"):
+            if self._channel is not None and self.request(protocol.IsOutdated()):
                 self.restart(self.setup.plugins)
 
     def finish(self, seconds: float) -> str:
@@ -168,64 +175,62 @@ class Worker:
         """The reason of the recorded fault that covers this failure, or "" if it is new."""
         if not any(v.op == case.op and v.name == variant and v.has_known_faults for v in self.catalogue().variants):
             return ""
-        question: Message = {"case": case.to_data(), "variant": variant, "message": message}
+        question = protocol.FindKnownFault(case, variant, message)
         try:
-            return self.request("known_fault", **question)
+            return self.request(question)
         except WorkerLost:  # of something that a variant left behind; a fresh worker answers
-            return self.request("known_fault", **question)
+            return self.request(question)
 
-    def limits(self, op: str, variant: str, timeout: float = DEFAULT_TIMEOUT) -> Message:
-        """A variant's `supports` as a "condition", with a "caveat" if that is narrower."""
+    def limits(self, op: str, variant: str, timeout: float = DEFAULT_TIMEOUT) -> Limits:
+        """A variant's `supports` as a rule."""
         try:
-            return self.request("limits", op=op, variant=variant, timeout=timeout)
+            return self.request(protocol.TraceLimits(op, variant), timeout)
         except WorkerLost as lost:
-            return {"condition": "False", "caveat": lost.message}
+            return Limits("False", str(lost))
 
-    def request(
-        self,
-        job: str,
-        *,
-        timeout: float = DEFAULT_TIMEOUT,
-        on_result: Callable[[Message], None] = lambda result: None,
-        **arguments: Any,
-    ) -> Any:
-        """Run a method of `Jobs`. `timeout` bounds each step that is charged to a variant."""
+    def request(self, job: Job[T], timeout: float = DEFAULT_TIMEOUT) -> T:
+        """For a job with one answer."""
+        answers: list[T] = []
+        self.request_each(job, answers.append, timeout)
+        return answers[0]
+
+    def request_each(self, job: Job[T], hear: Callable[[T], None], timeout: float = DEFAULT_TIMEOUT) -> None:
+        """`hear` gets each answer as it comes. `timeout` bounds each step that is charged to a variant."""
         self.start()
         assert self._channel is not None and self._server is not None
         charged: str | None = None
         stops, own_limit = 0, 0.0
         try:
-            self._channel.send(job=job, **arguments)
+            self._channel.send(job)
             while True:
                 allowed = timeout if charged else own_limit
                 limit = allowed if allowed and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
                 began = time.monotonic()
-                message = self._channel.receive(limit, unless=self._server.control)
+                message = self._channel.receive(any_of(protocol.Report), limit, unless=self._server.control)
                 self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
                 match message:
-                    case {"charge": name}:
+                    case protocol.Charge(name):
                         charged, stops = name, 0
-                    case {"own_limit": seconds}:  # on work that is no variant's
+                    case protocol.OwnLimit(seconds):
                         own_limit = seconds
-                    case {"clock_stopped": stopped}:
-                        stops = stops + 1 if stopped else max(stops - 1, 0)
-                    case {"result": result}:
-                        on_result(result)
-                    case {"done": value}:
+                    case protocol.Clock(is_stopped):
+                        stops = stops + 1 if is_stopped else max(stops - 1, 0)
+                    case protocol.Answer(value):
+                        hear(msgspec.convert(value, job.answer_type()))
+                    case protocol.Done():
                         self._output()
-                        return value
-                    case {"refused": reason}:
+                        return
+                    case protocol.Refused(reason):
                         raise InvalidArgument(reason)
-                    case {"spent": status, "message": reason}:
-                        output = self._end(0)[1]
-                        raise WorkerLost(Status(status), with_clue(reason, output), charged)
+                    case protocol.Spent(failure):
+                        raise WorkerLost(with_clue(failure, self._end(0)[1]), charged)
         except TimeoutError:
             self._end(0)
-            raise WorkerLost(Status.TIMEOUT, f"no answer within {limit:g} s", charged) from None
+            raise WorkerLost(Failure(Kind.TIMEOUT, f"no answer within {limit:g} s"), charged) from None
         except (EOFError, ConnectionError):
             code, output = self._end(_EXIT_GRACE_SECONDS)
             cause = cause_of_death(code, output, killed_for_memory=oom_kills() > self._oom_kills)
-            raise WorkerLost(*cause, charged) from None
+            raise WorkerLost(cause, charged) from None
 
     @property
     def pid(self) -> int | None:
@@ -267,10 +272,10 @@ class Worker:
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:
-            self.request("start", device=setup.device, threads=setup.threads, plugins=setup.plugins)
+            self.request(protocol.Start(setup.device, setup.threads, setup.plugins))
         except WorkerLost as lost:
             loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
-            raise InvalidArgument(f"a worker could not start{loading}: {lost.message}") from None
+            raise InvalidArgument(f"a worker could not start{loading}: {lost}") from None
 
     def _end(self, grace_seconds: float) -> tuple[int | None, str]:
         assert self._channel is not None and self._server is not None

@@ -1,11 +1,11 @@
-"""Words for why a worker died."""
+"""Why a worker died."""
 
 import re
 import signal
 import sysconfig
 from pathlib import Path
 
-from bakeoff.harness.core import Status
+from bakeoff.harness.core.failures import Failure, Kind
 
 _CLUE = re.compile(r"Assertion .* failed|what\(\):|malloc|free\(\)|corrupted|smashing|panicked|^\w+Error\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in')
@@ -18,9 +18,9 @@ def oom_kills() -> int:
     return int(found[1]) if found else 0
 
 
-def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) -> tuple[Status, str]:
+def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) -> Failure:
     if code == -signal.SIGKILL and killed_for_memory:
-        return Status.OOM, "the kernel killed the worker for lack of memory"
+        return Failure(Kind.OUT_OF_MEMORY, "the kernel killed the worker for lack of memory")
     if code is None:
         cause = "the worker and its fork server died"
     elif code < 0:
@@ -29,11 +29,11 @@ def cause_of_death(code: int | None, output: str, *, killed_for_memory: bool) ->
         cause = f"the worker exited with code {code}"
     # faulthandler lists the frames of the faulting thread, innermost first.
     frames = _FRAME.findall(output.partition("Current thread")[2])
-    places = [f" ({Path(file).name}, line {line})" for file, line in frames if not file.startswith(_NOT_THE_VARIANTS)]
-    return Status.CRASH, with_clue(cause + "".join(places[:1]), output)
+    lines = (f"{Path(file).name}, line {line}" for file, line in frames if not file.startswith(_NOT_THE_VARIANTS))
+    return with_clue(Failure(Kind.CRASH, cause, line=next(lines, "")), output)
 
 
-def with_clue(message: str, output: str) -> str:
+def with_clue(failure: Failure, output: str) -> Failure:
     """Adds the line of the worker's output that tells most, such as the text of a device-side assert."""
-    clue = next((line.strip() for line in output.splitlines() if _CLUE.search(line)), None)
-    return f"{message}: {clue[-300:]}" if clue else message
+    clue = next((line.strip() for line in output.splitlines() if _CLUE.search(line)), "")
+    return failure.but(details=": ".join(filter(None, [failure.details, clue[-300:]])))

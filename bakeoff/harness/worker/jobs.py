@@ -1,4 +1,4 @@
-"""What a worker does on request."""
+"""Does the jobs of protocol.py."""
 
 import dataclasses
 import faulthandler
@@ -7,29 +7,31 @@ import resource
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, singledispatchmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from bakeoff.harness.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.checks.trials import SanitizedTrialRun, TrialRun
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Status, Variant, clock, off_the_clock
-from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE, Unsupported
+from bakeoff.harness.core import BASELINE, REGISTRY, Case, InvalidArgument, Variant, clock, off_the_clock
+from bakeoff.harness.core.errors import Unsupported
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.core.internals import writes_to
 from bakeoff.harness.core.ops import ReferenceOp
 from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.core.results import Outcome, Result
 from bakeoff.harness.inputs import Call
 from bakeoff.harness.inputs.named import build_tensors
 from bakeoff.harness.kernelbench import questions as kernelbench_questions
 from bakeoff.harness.machine import Device
 from bakeoff.harness.machine.environment import describe
 from bakeoff.harness.machine.memory import limit_memory
+from bakeoff.harness.machine.settings import tf32_settings
 from bakeoff.harness.reference.arguments import arguments_for
 from bakeoff.harness.reference.growth import growth
-from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.rules.limits import Limits, trace_limits
 from bakeoff.harness.timing.clocks import remember_clocks, require_own_clocks, restore_clocks
 from bakeoff.harness.timing.datasets import Datasets
 from bakeoff.harness.timing.disturbance import monitor_of
@@ -38,285 +40,301 @@ from bakeoff.harness.timing.measurement import Measurement
 from bakeoff.harness.timing.streams import settle_on_a_quick_stream
 from bakeoff.harness.timing.timers import TIMER_CLASSES, WallTimer, choose_timer
 from bakeoff.harness.timing.tracing import run_for_ncu, write_trace
-from bakeoff.harness.trace_json import questions as trace_json_questions
-from bakeoff.harness.worker import carrier
-from bakeoff.harness.worker.channel import Channel, Message
+from bakeoff.harness.trace_json.own_check import their_check
+from bakeoff.harness.trace_json.reader import PROBLEMS
+from bakeoff.harness.worker import carrier, protocol
+from bakeoff.harness.worker.catalogue import VariantInfo
+from bakeoff.harness.worker.channel import Channel, any_of
 from bakeoff.harness.worker.compilers import watch_compilers
 from bakeoff.harness.worker.dependencies import Dependencies
+
+T = TypeVar("T")
 
 
 def serve(channel: Channel) -> None:
     """Answer requests until the parent hangs up or this process can no longer be trusted."""
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    clock.listeners.append(lambda stopped: channel.send(clock_stopped=stopped))
+    clock.listeners.append(lambda is_stopped: channel.send(protocol.Clock(is_stopped)))
     jobs = Jobs(channel)
     while True:
         try:
-            request = channel.receive()
+            job = channel.receive(any_of(protocol.Job))
         except EOFError:
             return
         try:
-            channel.send(done=getattr(jobs, request.pop("job"))(**request))
+            answer = jobs.do(job)
+            if not hasattr(job, "variants"):  # or else it has answered for each
+                channel.send(protocol.Answer(answer))
+            channel.send(protocol.Done())
         except InvalidArgument as error:
             jobs.charged = None
-            channel.send(refused=str(error))
+            channel.send(protocol.Refused(str(error)))
         except WorkerUnusable as spent:
-            channel.send(spent=spent.status, message=spent.message)
+            channel.send(protocol.Spent(spent.failure))
             return
 
 
-_QUESTIONS = {"kernelbench": kernelbench_questions, "trace_json": trace_json_questions}
-
-
 class Jobs:
-    """Each public method is a job. Its arguments and its result are plain data."""
-
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self.charged: str | None = None
         self._held: dict[Case, Datasets] = {}
 
-    def start(self, device: str | None, threads: int | None, plugins: list[str]) -> None:
-        self._device = Device.current = Device(device, threads)
+    @singledispatchmethod
+    def do(self, job: object) -> object:
+        raise NotImplementedError(type(job))
+
+    @do.register
+    def _start(self, job: protocol.Start) -> None:
+        self._device = Device.current = Device(job.device, job.threads)
         watch_compilers()
         self._dependencies = Dependencies()
         remember_clocks()
-        load_plugins(plugins)
+        load_plugins(job.plugins)
         restore_clocks()
         self._device.keep_settings()
         monitor_of(self._device)  # its first reading of the load
         limit_memory(self._device)
 
-    def carry(self, plugin: str) -> None:
+    @do.register
+    def _load(self, job: protocol.LoadPlugin) -> None:
+        load_plugins([job.plugin])
+
+    @do.register
+    def _carry(self, job: protocol.Carry) -> None:
         self._held = {}
         try:
-            carrier.unpack(str(Path(plugin).with_suffix(carrier.SUFFIX)))
+            carrier.unpack(str(Path(job.plugin).with_suffix(carrier.SUFFIX)))
         except Exception as error:
             raise InvalidArgument(f"what this process has defined fails to load in a worker: {error!r}") from None
         restore_clocks()
         REGISTRY.validate()
 
-    def load(self, plugin: str) -> None:
-        load_plugins([plugin])
+    @do.register
+    def _describe(self, job: protocol.Describe) -> protocol.Registered:
+        ops = [op.signature.to_data() for op in REGISTRY.ops.values()]
+        return protocol.Registered(describe(self._device), ops, list(map(self._info, REGISTRY.variants.values())))
 
-    def question(self, reader: str, question: str, **arguments: Any) -> Any:
-        """Answer a question from the questions.py of a format's reader.
-
-        If it is about a variant that raises, the answer is None.
-        """
-        ask = partial(getattr(_QUESTIONS[reader], question), **arguments)
-        if "variant" in arguments:
-            return self._attempt(arguments["variant"], ask)[0]
-        try:
-            return ask()
-        except InvalidArgument:
-            raise
-        except Exception as error:
-            raise WorkerUnusable(*classify(error, self._device)) from None
-
-    def rest(self) -> None:
+    @do.register
+    def _rest(self, job: protocol.Rest) -> None:
         self._held = {}
         if not self._device.is_cpu:
             gc.collect()
             torch.accelerator.empty_cache()
 
-    def is_outdated(self) -> bool:
+    @do.register
+    def _linger(self, job: protocol.Linger) -> None:
+        time.sleep(job.seconds)
+        with self._own_work():
+            self._device.synchronize()
+
+    @do.register
+    def _is_outdated(self, job: protocol.IsOutdated) -> bool:
         return self._dependencies.are_outdated()
 
-    def dependencies(self, op: str, variant: str, keys: list[str]) -> dict[str, str]:
-        return self._dependencies.now(REGISTRY.variants[op, variant], keys)
+    @do.register
+    def _choose_timer(self, job: protocol.ChooseTimer) -> str:
+        return choose_timer(job.name, self._device)
 
-    def catalogue(self) -> Message:
-        return {
-            "environment": describe(self._device),
-            "ops": [op.signature.to_data() for op in REGISTRY.ops.values()],
-            "variants": [self._describe(variant) for variant in REGISTRY.variants.values()],
-        }
-
-    def timer(self, name: str | None) -> str:
-        return choose_timer(name, self._device)
-
-    def limits(self, op: str, variant: str) -> Message:
-        with self._charge(variant):
-            registered, signature = REGISTRY.variants[op, variant], REGISTRY.ops[op].signature
-            if set(registered.dtypes or ()) & set(signature.dtypes_on_request):
-                signature = signature.with_all_dtypes()
-            return trace_limits(registered.supports, signature, registered.dtypes)._asdict()
-
-    def growth(self, op: str, cases: list[Message]) -> list[int | None]:
-        registered = REGISTRY.ops[op]
-        return [
-            growth(registered, Case.from_data(case)) if isinstance(registered, ReferenceOp) else None for case in cases
-        ]
-
-    def floor(self) -> Message:
+    @do.register
+    def _measure_floor(self, job: protocol.MeasureFloor) -> protocol.Floor:
         settle_on_a_quick_stream(self._device)
         return dataclasses.asdict(Floor.measure(self._device))
 
-    def measure(
-        self, case: Message, variants: list[str], timer: str, floor: Message, effort: float, seeds: int = 1
-    ) -> None:
-        """Sends one `result` for each variant."""
-        described, self._held = Case.from_data(case), {}
+    @do.register
+    def _trace_limits(self, job: protocol.TraceLimits) -> Limits:
+        with self._charge(job.variant):
+            variant, signature = REGISTRY.variants[job.op, job.variant], REGISTRY.ops[job.op].signature
+            if set(variant.dtypes or ()) & set(signature.dtypes_on_request):
+                signature = signature.with_all_dtypes()
+            return trace_limits(variant.supports, signature, variant.dtypes)
 
-        def report(result: dict[str, Any]) -> None:
-            with off_the_clock():
-                dependencies = self._dependencies.of(REGISTRY.variants[described.op, result["variant"]])
-            self._report(result | {"dependencies": dependencies})
+    @do.register
+    def _digest_dependencies(self, job: protocol.DigestDependencies) -> dict[str, str]:
+        return self._dependencies.now(REGISTRY.variants[job.op, job.variant], job.keys)
 
-        measurement = Measurement(described, self._device, timer, Floor(**floor), effort, self._charge, report, seeds)
-        with self._own_work():
-            settle_on_a_quick_stream(self._device)
-            measurement.run([REGISTRY.variants[described.op, name] for name in variants])
+    @do.register
+    def _find_known_fault(self, job: protocol.FindKnownFault) -> str:
+        try:
+            return REGISTRY.variants[job.case.op, job.variant].known_fault(job.case, self._device.type, job.message)
+        except Exception as error:
+            raise InvalidArgument(f"a known fault of {job.variant!r} raised {error!r} on {job.case}") from None
 
-    def burst(self, case: Message, variant: str, count: int) -> list[float]:
-        """A few wall times of a variant that `measure` has checked. The input is kept for the next burst."""
-        with self._own_work():
-            datasets, call = self._call(case, variant)
-            with self._charge(variant):
-                samples = WallTimer(call.run, self._device, lambda timed: datasets.load_next(), call.forward).sample(
-                    count
-                )
-                require_own_clocks()
-                return samples
+    @do.register
+    def _estimate_work(self, job: protocol.EstimateWork) -> int | None:
+        op = REGISTRY.ops[job.case.op]
+        return growth(op, job.case) if isinstance(op, ReferenceOp) else None
 
-    def screen(self, case: Message, variants: list[str], timer: str, count: int) -> None:
-        """Sends one `result` for each variant, with `count` times after a first call. Nothing is checked."""
-        described = Case.from_data(case)
-
-        def times(name: str) -> list[float]:
-            if not REGISTRY.takes(REGISTRY.variants[described.op, name], described):
-                raise Unsupported
-            call = self._call(case, name)[1]
-            call()
-            self._device.synchronize()
-            return TIMER_CLASSES[timer](call.run, self._device, lambda timed: None, call.forward).sample(count)
-
-        with self._own_work():
-            settle_on_a_quick_stream(self._device)
-            restore = self._call(case, variants[0])[0].inputs.restore
-        for name in variants:
-            samples, status, message = self._attempt(name, partial(times, name), restore)
-            self._report({"variant": name, "status": status, "message": message, "samples_us": samples or []})
-
-    def trace(self, case: Message, variant: str, path: str) -> None:
-        with self._own_work():
-            call = self._call(case, variant)[1]
-            with self._charge(variant):
-                write_trace(call, self._device, "bakeoff call", path)
-
-    def run_for_ncu(self, case: Message, variant: str) -> None:
-        with self._own_work():
-            call = self._call(case, variant)[1]
-            with self._charge(variant):
-                run_for_ncu(call, self._device)
-
-    def written(self, case: Message) -> list[str]:
-        """The inputs that the reference of this case writes to. If it raises, none."""
-        described = Case.from_data(case)
-        op = REGISTRY.ops[described.op]
+    @do.register
+    def _find_written(self, job: protocol.FindWritten) -> list[str]:
+        op = REGISTRY.ops[job.case.op]
         assert isinstance(op, ReferenceOp)
         with self._own_work():
-            tensors = build_tensors(op, described, self._device.torch)
-        versions, (positional, keywords) = (
-            {name: writes_to(x) for name, x in tensors.items()},
-            op.bind(described, tensors),
-        )
+            tensors = build_tensors(op, job.case, self._device.torch)
+        versions = {name: writes_to(x) for name, x in tensors.items()}
+        positional, keywords = op.bind(job.case, tensors)
         self._attempt(BASELINE, partial(op.function, *positional, **keywords))
         return [name for name, x in tensors.items() if writes_to(x) != versions[name]]
 
-    def trial(self, trial: Message, variants: list[str], sanitized: bool, reference_seconds: float = 0) -> None:
-        """Sends one `result` for each variant. `reference_seconds` bounds the reference's first run."""
-        described, run = Trial.from_data(trial), None
-        for name in variants:
-            variant = REGISTRY.variants[described.case.op, name]
-            supported, status, message = self._attempt(name, partial(REGISTRY.takes, variant, described.case))
-            if supported:
+    @do.register
+    def _measure(self, job: protocol.Measure) -> None:
+        variants, self._held = {name: REGISTRY.variants[job.case.op, name] for name in job.variants}, {}
+
+        def report(result: Result) -> None:
+            with off_the_clock():
+                dependencies = self._dependencies.of(variants[result.variant])
+            self._answer(dataclasses.replace(result, dependencies=dependencies))
+
+        how = job.timer, Floor(**job.floor), job.effort, self._charge, report, job.seeds
+        with self._own_work():
+            settle_on_a_quick_stream(self._device)
+            Measurement(job.case, self._device, *how).run(list(variants.values()))
+
+    @do.register
+    def _try(self, job: protocol.Try) -> None:
+        case, run = job.trial.case, None
+        for name in job.variants:
+            variant, accuracy = REGISTRY.variants[case.op, name], None
+            is_supported, failure = self._attempt(name, partial(REGISTRY.takes, variant, case))
+            if is_supported:
                 with self._own_work():
                     try:
-                        run = run or self._prepared(described, sanitized, reference_seconds)
+                        run = run or self._prepared(job)
                     except Unsupported as reason:
-                        status, message = Status.UNSUPPORTED, str(reason)
+                        failure = Failure(reason.kind, details=str(reason))
                 if run is not None:
-                    accuracy, status, message = self._attempt(name, partial(run.run, variant), run.inputs.restore)
-                    if accuracy is not None and accuracy.inconclusive:
-                        status, message = Status.INCONCLUSIVE, accuracy.note
-                    elif accuracy is not None and accuracy.note.startswith(TOO_LARGE_TO_JUDGE):
-                        message = accuracy.note
-            elif status == Status.OK:
-                status, message = Status.UNSUPPORTED, REGISTRY.not_asked_for(variant, described.case)
-            self._report({"variant": name, "status": status, "message": message, "calls": run.calls if run else 0})
+                    accuracy, failure = self._attempt(name, partial(run.run, variant), run.inputs.restore)
+                    failure = failure and failure.but(calls=run.calls)
+            elif failure is None:
+                failure = Failure(Kind.UNSUPPORTED, details=REGISTRY.not_asked_for(variant, case))
+            note = "" if accuracy is None else accuracy.note if accuracy.inconclusive else accuracy.caveat
+            self._answer(Outcome(name, failure, bool(accuracy and accuracy.inconclusive), note))
 
-    def linger(self, seconds: float) -> None:
-        """Give what a variant left behind the time to bring this process down."""
-        time.sleep(seconds)
-        with self._own_work():
+    @do.register
+    def _screen(self, job: protocol.Screen) -> None:
+        def times(name: str) -> list[float]:
+            if not REGISTRY.takes(REGISTRY.variants[job.case.op, name], job.case):
+                raise Unsupported
+            call = self._call(job.case, name)[1]
+            call()
             self._device.synchronize()
+            return TIMER_CLASSES[job.timer](call.run, self._device, lambda timed: None, call.forward).sample(job.count)
 
-    def known_fault(self, case: Message, variant: str, message: str) -> str:
-        described = Case.from_data(case)
-        try:
-            return REGISTRY.variants[described.op, variant].known_fault(described, self._device.type, message)
-        except Exception as error:
-            raise InvalidArgument(f"a known fault of {variant!r} raised {error!r} on {described}") from None
+        with self._own_work():
+            settle_on_a_quick_stream(self._device)
+            restore = self._call(job.case, job.variants[0])[0].inputs.restore
+        for name in job.variants:
+            samples, failure = self._attempt(name, partial(times, name), restore)
+            self._answer(Outcome(name, failure, samples_us=tuple(samples or ())))
 
-    def _call(self, case: Message, variant: str) -> tuple[Datasets, Call]:
+    @do.register
+    def _burst(self, job: protocol.Burst) -> list[float]:
+        with self._own_work():
+            datasets, call = self._call(job.case, job.variant)
+            with self._charge(job.variant):
+                timer = WallTimer(call.run, self._device, lambda timed: datasets.load_next(), call.forward)
+                samples = timer.sample(job.count)
+                require_own_clocks()
+                return samples
+
+    @do.register
+    def _write_trace(self, job: protocol.WriteTrace) -> None:
+        with self._own_work():
+            call = self._call(job.case, job.variant)[1]
+            with self._charge(job.variant):
+                write_trace(call, self._device, "bakeoff call", job.path)
+
+    @do.register
+    def _run_for_ncu(self, job: protocol.RunForNcu) -> None:
+        with self._own_work():
+            call = self._call(job.case, job.variant)[1]
+            with self._charge(job.variant):
+                run_for_ncu(call, self._device)
+
+    @do.register
+    def _size_kernelbench(self, job: protocol.SizeKernelBench) -> protocol.Sizes:
+        with self._own_work(unless=(InvalidArgument,)):
+            return protocol.Sizes(*kernelbench_questions.sizes(job.problem, job.fixed, job.max_elements, job.odd))
+
+    @do.register
+    def _about_kernelbench(self, job: protocol.AboutKernelBench) -> protocol.About:
+        with self._own_work(unless=(InvalidArgument,)):
+            obstacle, can_be_tried = kernelbench_questions.obstacle_of(job.op)
+            mode = kernelbench_questions.mode_of(job.op)
+        return protocol.About(obstacle, can_be_tried, tf32_settings(self._device.torch), mode)
+
+    @do.register
+    def _describe_weights(self, job: protocol.DescribeWeights) -> str | None:
+        return self._attempt(job.variant, partial(kernelbench_questions.weights, job.op, job.variant))[0]
+
+    @do.register
+    def _check_as_kernelbench(self, job: protocol.CheckAsKernelBench) -> bool | None:
+        return self._attempt(job.variant, partial(kernelbench_questions.passes_their_check, job.op, job.variant))[0]
+
+    @do.register
+    def _about_definition(self, job: protocol.AboutDefinition) -> protocol.About:
+        obstacle = "the reference draws random numbers" if PROBLEMS[job.op].is_random else ""
+        return protocol.About(obstacle, not obstacle, tf32_settings(self._device.torch))
+
+    @do.register
+    def _check_as_their_driver(self, job: protocol.CheckAsTheirDriver) -> dict[str, Any] | None:
+        return self._attempt(job.variant, partial(their_check, job.op, job.variant, job.workload))[0]
+
+    def _call(self, case: Case, variant: str) -> tuple[Datasets, Call]:
         """A variant's call, on inputs that are kept for the next job on the same case."""
-        described = Case.from_data(case)
-        if described not in self._held:
+        if case not in self._held:
             self._held = {}
-            inputs = arguments_for(REGISTRY.ops[described.op], described, self._device.torch)
-            self._held = {described: Datasets(inputs.protect())}
-        datasets = self._held[described]
-        return datasets, datasets.inputs.call(REGISTRY.variants[described.op, variant].call)
+            inputs = arguments_for(REGISTRY.ops[case.op], case, self._device.torch)
+            self._held = {case: Datasets(inputs.protect())}
+        datasets = self._held[case]
+        return datasets, datasets.inputs.call(REGISTRY.variants[case.op, variant].call)
 
-    def _prepared(self, trial: Trial, sanitized: bool, seconds: float) -> TrialRun:
-        if seconds:
-            self._channel.send(own_limit=seconds)
+    def _prepared(self, job: protocol.Try) -> TrialRun:
+        if job.reference_seconds:
+            self._channel.send(protocol.OwnLimit(job.reference_seconds))
         try:
-            run = (SanitizedTrialRun if sanitized else TrialRun)(trial, self._device)
+            run = (SanitizedTrialRun if job.is_sanitized else TrialRun)(job.trial, self._device)
             self._device.synchronize()
             return run
         finally:
-            if seconds:
-                self._channel.send(own_limit=0)
+            if job.reference_seconds:
+                self._channel.send(protocol.OwnLimit(0))
 
     def _attempt(
-        self, name: str, step: Callable[[], Any], after_failure: Callable[[], None] = lambda: None
-    ) -> tuple[Any, Status, str]:
+        self, name: str, step: Callable[[], T], after_failure: Callable[[], None] = lambda: None
+    ) -> tuple[T | None, Failure | None]:
         with self._charge(name):
             try:
-                return step(), Status.OK, ""
+                return step(), None
             except BaseException as error:
-                outcome = classify(error, self._device)
+                failure = classify(error, self._device)
                 after_failure()
-                return None, *outcome
+                return None, failure
 
-    def _describe(self, variant: Variant) -> Message:
-        runs_here = variant.runs_on(self._device.type)
+    def _info(self, variant: Variant) -> VariantInfo:
         try:
             unavailable = variant.unavailable()
         except Exception as error:
             unavailable = f"its `unavailable` function raised {error!r}"
-        return {
-            "op": variant.op,
-            "name": variant.name,
-            "family": variant.family,
-            "devices": variant.devices,
-            "runs_here": runs_here,
-            "unavailable": unavailable,
-            "source_hash": variant.source_hash,
-            "content_hash": variant.content_hash,
-            "op_hash": self._dependencies.op_hash(variant),
-            "has_known_faults": bool(variant.known_faults),
-            "dtypes": variant.dtypes,
-            "precision": variant.precision,
-            "accepts": variant.accepts,
-        }
+        return VariantInfo(
+            op=variant.op,
+            name=variant.name,
+            family=variant.family,
+            devices=variant.devices,
+            runs_here=variant.runs_on(self._device.type),
+            unavailable=str(unavailable) if unavailable else None,
+            source_hash=variant.source_hash,
+            has_known_faults=bool(variant.known_faults),
+            dtypes=variant.dtypes,
+            precision=variant.precision,
+            content_hash=variant.content_hash,
+            accepts=variant.accepts,
+            op_hash=self._dependencies.op_hash(variant),
+        )
 
-    def _report(self, result: dict[str, Any]) -> None:
-        self._channel.send(result=result)
+    def _answer(self, value: object) -> None:
+        self._channel.send(protocol.Answer(value))
 
     @contextmanager
     def _charge(self, name: str) -> Iterator[None]:
@@ -326,15 +344,17 @@ class Jobs:
         """
         outer, self.charged = self.charged, name
         self._device.reset_settings()
-        self._channel.send(charge=name)
+        self._channel.send(protocol.Charge(name))
         yield
         self.charged = outer
-        self._channel.send(charge=outer)
+        self._channel.send(protocol.Charge(outer))
 
     @contextmanager
-    def _own_work(self) -> Iterator[None]:
+    def _own_work(self, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
         """A failure outside every variant's turn: building the input, or the op's own code."""
         try:
             yield
         except Exception as error:
-            raise WorkerUnusable(*classify(error, self._device)) from None
+            if isinstance(error, unless):
+                raise
+            raise WorkerUnusable(classify(error, self._device)) from None

@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.worker.channel import OLDEST_PROTOCOL, PROTOCOL, Channel
+from bakeoff.harness.worker.channel import Channel
+from bakeoff.harness.worker.protocol import VERSION
 
 _TAIL_BYTES = 2**16
 
@@ -64,12 +65,12 @@ class ForkServer:
 
     def _greet(self, python: str) -> None:
         try:
-            protocol = self.control.receive()["protocol"]
+            protocol = self.control.receive(dict)["protocol"]
         except EOFError:
             cause = self.new_output().strip().rpartition("\n")[2] or "it exited without a word"
             self.close()
             raise InvalidArgument(f"{python} cannot start a worker; is bakeoff installed there? {cause}") from None
-        if protocol not in range(OLDEST_PROTOCOL, PROTOCOL + 1):
+        if protocol != VERSION:
             self.close()
             raise InvalidArgument(f"{python} has another version of bakeoff; install this one there")
 
@@ -77,7 +78,7 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self.control.connection, [b"f"], [theirs.fileno()])
-        self.worker = self.control.receive()["pid"]
+        self.worker = self.control.receive(dict)["pid"]
         return Channel(ours)
 
     def reap(self, grace_seconds: float) -> int | None:
@@ -86,9 +87,9 @@ class ForkServer:
         assert worker is not None
         try:
             with contextlib.suppress(TimeoutError):
-                return self.control.receive(grace_seconds)["exit"]
+                return self.control.receive(dict, grace_seconds)["exit"]
             _kill_group(worker)
-            return self.control.receive()["exit"]
+            return self.control.receive(dict)["exit"]
         except EOFError:
             _kill_group(worker)
             return None

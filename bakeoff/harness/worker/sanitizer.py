@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.worker.client import Setup
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -31,15 +32,15 @@ def under_sanitizer(setup: Setup, tool: str) -> Setup:
     return dataclasses.replace(setup, wrapper=wrapper, variables={**setup.variables, **variables})
 
 
-def first_report(output: str, tool: str) -> str | None:
-    """The sanitizer's first report, as "what happened: where". Raises if the sanitizer is not checking at all."""
+def first_report(output: str, tool: str) -> Failure | None:
+    """Raises if the sanitizer is not checking at all."""
     lines = [line.removeprefix(_PREFIX).strip() for line in output.splitlines() if line.startswith(_PREFIX)]
     for at, line in enumerate(lines):
         if _REPORT.search(line) and not _SUMMARY.search(line):
             report = " ".join(itertools.takewhile(bool, lines[at : at + 5]))
             report = re.sub(r"^(Error|Warning): ", "", report)
             kind = re.split(r" of size| between| at |\. ", report)[0]
-            return f"{tool} reports {kind}: {report.removeprefix(kind).lstrip('. ')[:400]}"
+            return Failure(Kind.SANITIZER, f"{tool} reports {kind}", report.removeprefix(kind).lstrip(". ")[:400])
         if _REFUSAL.search(line):
             raise InvalidArgument(f"compute-sanitizer cannot check here: {line}")
     return None

@@ -17,7 +17,8 @@ import warnings
 
 from bakeoff.harness.core import REGISTRY
 from bakeoff.harness.core.plugins import BUILT_IN
-from bakeoff.harness.worker.channel import PROTOCOL, Channel
+from bakeoff.harness.worker.channel import Channel
+from bakeoff.harness.worker.protocol import VERSION
 
 _POLL_SECONDS = 0.005
 
@@ -32,7 +33,7 @@ def main(descriptor: int) -> None:
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork")  # BLAS has idle threads, and restarts them
     gc.freeze()  # a child's collections would otherwise copy every page
     gc.enable()
-    control.send(protocol=PROTOCOL)
+    control.send({"protocol": VERSION})
     while descriptors := socket.recv_fds(control.connection, 1, 1)[1]:
         worker = os.fork()
         if worker == 0:
@@ -41,12 +42,12 @@ def main(descriptor: int) -> None:
         os.close(descriptors[0])
         try:
             os.setpgid(worker, worker)
-            control.send(pid=worker)
+            control.send({"pid": worker})
             code = _wait(worker, control)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(worker, signal.SIGKILL)  # with whatever the worker started
-        control.send(exit=code)
+        control.send({"exit": code})
 
 
 def _work(descriptor: int) -> None:

@@ -32,6 +32,7 @@ from bakeoff.harness.fuzz.spaces.base import (
 from bakeoff.harness.fuzz.spaces.dim_limits import DimLimit, resized_shape
 from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
 from bakeoff.harness.fuzz.steering import Steering
+from bakeoff.harness.rules.limits import Limits
 from bakeoff.harness.specs.sizes import draw_size, next_prime
 
 _CLIFF_PATTERNS = ("ascending", "descending", "equal", "ties", "narrow", "masked", "infinite", "nan")
@@ -41,14 +42,13 @@ _PLANNED_HEADROOM = 3
 
 
 class DimSpace(Space):
-    def __init__(self, op: Signature, steering: Steering, traced: Mapping[str, Mapping[str, str]]) -> None:
-        """`traced` has each variant's traced limit: its condition, and a caveat if that is too narrow."""
+    def __init__(self, op: Signature, steering: Steering, traced: Mapping[str, Limits]) -> None:
         self.op, self.steering = op, steering
-        conditions = dict.fromkeys(found["condition"] for found in traced.values())
+        conditions = dict.fromkeys(found.condition for found in traced.values())
         limits = (DimLimit(op, condition, self.changed) for condition in conditions)
         self._traced = [limit for limit in limits if limit.is_reachable()]
         # The cases taken by each variant whose limits could not be traced in full. It may take any case.
-        self._taken: dict[str, list[Case]] = {name: [] for name, found in traced.items() if found["caveat"]}
+        self._taken: dict[str, list[Case]] = {name: [] for name, found in traced.items() if found.caveat}
         self._limits = self._traced + [DimLimit(op, NO_LIMIT, self.changed)] * (bool(self._taken) or not self._traced)
 
     def batch(self, seed: int, count: int, power: int) -> Batch:
@@ -195,9 +195,10 @@ class DimSpace(Space):
         return self.changed(self.op.case({"shape": [rows, n], **counts}), {})
 
     def neighbours(self, rng: random.Random, variant: str, case: Case) -> Iterator[Neighbour]:
+        counts = {arg.name for arg in self.op.args if arg.is_count}
         for cause, changes in self._steps(rng, case):
             if (other := self.changed(case, changes)) and other != case:
-                yield Neighbour(cause, other)
+                yield Neighbour(cause, other, is_larger=changes.keys() <= counts)
 
     def _steps(self, rng: random.Random, case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
         if case.n >= 32:

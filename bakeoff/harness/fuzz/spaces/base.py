@@ -65,6 +65,7 @@ class Neighbour(NamedTuple):
     cause: str  # what differs
     case: Case
     growth: float = 1  # how much more work it is for any implementation
+    is_larger: bool = False  # in one size or count, so that the baseline shows what the step should cost
 
 
 class Space(ABC):

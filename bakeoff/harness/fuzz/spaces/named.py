@@ -155,21 +155,28 @@ class NamedSpace(Space):
     def neighbours(self, rng: random.Random, variant: str, case: Case) -> Iterator[Neighbour]:
         for name in self._sizer.free:
             size = getattr(case, name)
-            steps = {f"{name} + 1": size + 1} if size >= 32 else {}
-            steps |= {f"the divisors of {name}": next_prime(size)} if size >= PRIMES_FROM else {}
-            for cause, least in (steps | {f"large {name}": size * rng.choice((2, 2, 4))}).items():
-                bounds = {name: (least, max(2 * size, least))}
-                keys = self._solved(case, variant, {name: least}, free=[name], bounds=bounds)
-                if keys and (other := self.changed(case, keys)) and other != case:
-                    growth = max(self._work(dict(other.args)) / self._work(dict(case.args)), keys[name] / max(size, 1))
-                    next_valid = cause.endswith("+ 1") and keys[name] != least
-                    if keys[name] == least or not cause.startswith("the divisors"):
-                        yield Neighbour(f"the next {name}" if next_valid else cause, other, growth)
+            if size >= 32 and (step := self._grown(case, variant, name, size + 1)):
+                is_next = getattr(step.case, name) == size + 1
+                yield step._replace(cause=f"{name} + 1" if is_next else f"the next {name}")
+            prime = next_prime(size) if size >= PRIMES_FROM else 0
+            if prime and (step := self._grown(case, variant, name, prime)) and getattr(step.case, name) == prime:
+                yield step._replace(cause=f"the divisors of {name}")
+            if step := self._grown(case, variant, name, size * rng.choice((2, 2, 4))):
+                yield step._replace(cause=f"large {name}", is_larger=True)
         for name, operand in inputs_of(case).items():
             layouts = CLIFF_LAYOUTS if sum(size > 1 for size in operand.shape) > 1 else CLIFF_LAYOUTS[1:]
             for key, words in (("layout", layouts), ("values", self.op.patterns_of(name, operand.dtype))):
                 if (other := self.changed(case, {f"{key}.{name}": rng.choice(words)})) and other != case:
                     yield Neighbour(f"the {key} of {name}", other)
+
+    def _grown(self, case: Case, variant: str, name: str, least: int) -> Neighbour | None:
+        """The case with the first valid value of one size from `least` on."""
+        size = getattr(case, name)
+        keys = self._solved(case, variant, {name: least}, free=[name], bounds={name: (least, max(2 * size, least))})
+        if not keys or not (other := self.changed(case, keys)) or other == case:
+            return None
+        growth = max(self._work(dict(other.args)) / self._work(dict(case.args)), keys[name] / max(size, 1))
+        return Neighbour(name, other, growth)
 
     def _defaults(self) -> dict[str, Any]:
         defaults = {"dtype": self.op.dtypes[0], **{arg.name: arg.choices[0] for arg in self.op.args}}

@@ -14,6 +14,7 @@ from bakeoff.harness.fuzz.spaces.edges import comparisons, edges
 from bakeoff.harness.fuzz.spaces.work import WorkModel
 from bakeoff.harness.rules.conditions import spelt
 from bakeoff.harness.rules.facts import contiguity_names
+from bakeoff.harness.rules.limits import Limits
 from bakeoff.harness.specs.sizes import next_prime
 
 Values = dict[str, Any]
@@ -33,16 +34,16 @@ _INNER_ODDS = 4
 _TIED = (1, 2, 2, 2, 3, 4, 4, 6, 6)
 
 
-def limits_of(traced: Mapping[str, str], op: NamedSignature) -> tuple[str, ...]:
+def limits_of(traced: Limits, op: NamedSignature) -> tuple[str, ...]:
     """The conditions to draw a variant's cases under. Where tracing fell short, the second is unrestricted."""
     known = {*op.keys, *contiguity_names(op).values(), ALIGNED}
     try:
-        usable = traced["condition"] != "False" and expression(traced["condition"]).names <= known
+        usable = traced.condition != "False" and expression(traced.condition).names <= known
     except InvalidArgument:
         usable = False
     if not usable:
         return (NO_LIMIT, NO_LIMIT)
-    return (traced["condition"], NO_LIMIT) if traced["caveat"] else (traced["condition"],)
+    return (traced.condition, NO_LIMIT) if traced.caveat else (traced.condition,)
 
 
 @dataclass

@@ -18,6 +18,7 @@ import numpy as np
 from bakeoff.harness.core import Case, InvalidArgument, NamedSignature
 from bakeoff.harness.core.solver import nearest_sizes
 from bakeoff.harness.worker import Worker, WorkerLost
+from bakeoff.harness.worker.protocol import EstimateWork
 
 _SHORT, _LONG = 128, 2048
 _PROBES_PER_SIZE = 5
@@ -111,7 +112,7 @@ class _Tracer:
         """Record the work at the nearest valid sizes. Returns the seconds that this took."""
         case, start = self._case_near(sizes), time.monotonic()
         with contextlib.suppress(WorkerLost):
-            if case and (work := self._worker.request("growth", op=self._op.name, cases=[case.to_data()])[0]):
+            if case and (work := self._worker.request(EstimateWork(case))):
                 self.traces[tuple(getattr(case, name) for name in self._op.size_names)] = work
         return time.monotonic() - start
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core.errors import TOO_LARGE_TO_JUDGE, Unsupported, WrongResult
+from bakeoff.harness.core.errors import TooLargeToJudge, WrongResult
+from bakeoff.harness.core.failures import Kind
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.core.pieces import pieces
 from bakeoff.harness.machine.settings import cudnn_without_tf32
@@ -26,12 +27,13 @@ _ROUNDOFFS_NEAR, _ROUNDOFFS_FAR = 4, 32
 _MARGIN = 4
 # Noise may take some elements far, at a discontinuity. A wrong result has this many times as many.
 _MORE_THAN_NOISE = 16
+_TOO_LARGE = "the case is too large to run in float64"
 
 
 def judge_coarsely(
     run: Run, inputs: Sequence[Tensor], names: Sequence[str], outputs: Sequence[Tensor], precision: str | None
 ) -> Accuracy:
-    """Raises WrongResult, or Unsupported if it cannot tell."""
+    """Raises WrongResult, or TooLargeToJudge if it cannot tell."""
     own = run(inputs)
     held_to = Precision.of(inputs, own, precision)
     near = max(_NEAR, _ROUNDOFFS_NEAR * held_to.stored)
@@ -45,15 +47,21 @@ def judge_coarsely(
         if moved is not own and (count := _outside(output, one, other, near)):
             far_off = _outside(output, one, other, far)
             if far_off > _MORE_THAN_NOISE * _outside(other, one, one, far):
-                worst = _describe_worst(output, one, other, far)
-                raise WrongResult(f"{name} is outside its tolerance: {worst}; {far_off} of {one.numel()} elements")
+                place = _worst_place(output, one, other, far)
+                got, expected = output[place].item(), one[place].item()
+                text = f"at {list(place)} got {got:.9g}, expected {expected:.9g}; {far_off} of {one.numel()} elements"
+                values = {} if one.is_complex() else {"got": got + 0, "expected": expected + 0}  # a bool is no number
+                fields = {"tensor": name, "place": place, "count": far_off, **values}
+                raise WrongResult(f"{name} is outside its tolerance: {text}", Kind.NUMBERS, **fields)
             doubts.append(f"{count} elements of {name} differ from the reference's by more than {near:.1e}")
     if doubts:
-        raise Unsupported(f"{TOO_LARGE_TO_JUDGE}, and {doubts[0]}; a smaller case can tell whether that is rounding")
+        raise TooLargeToJudge(f"{_TOO_LARGE}, and {doubts[0]}; a smaller case can tell whether that is rounding")
     zeros_fail = any(_outside(a.new_zeros(()).expand(a.shape), a, b, near) for a, b in zip(own, moved, strict=True))
+    caveat = f"{_TOO_LARGE}, so it was held to the reference's own result, within {near:.1e}"
     return Accuracy(
         inconclusive=not zeros_fail and any(piece.any() for one in own for (piece,) in pieces(one)),
-        note=f"{TOO_LARGE_TO_JUDGE}, so it was held to the reference's own result, within {near:.1e}",
+        note=caveat,
+        caveat=caveat,
     )
 
 
@@ -73,15 +81,14 @@ def _outside(output: Tensor, own: Tensor, moved: Tensor, share: float) -> int:
     return sum(int((_excess(share, *piece) > 1).sum()) for piece in pieces(output, own, moved))
 
 
-def _describe_worst(output: Tensor, own: Tensor, moved: Tensor, share: float) -> str:
+def _worst_place(output: Tensor, own: Tensor, moved: Tensor, share: float) -> tuple[int, ...]:
     worst, flat, start = 0.0, 0, 0
     for piece in pieces(output, own, moved):
         excess, at = _excess(share, *piece).flatten().max(0)
         if excess > worst:
             worst, flat = float(excess), start + int(at)
         start += piece[0].numel()
-    place = tuple(map(int, np.unravel_index(flat, tuple(own.shape))))
-    return f"at {list(place)} got {output[place].item():.9g}, expected {own[place].item():.9g}"
+    return tuple(map(int, np.unravel_index(flat, tuple(own.shape))))
 
 
 def _with_noise(x: Tensor, size: float) -> Tensor:

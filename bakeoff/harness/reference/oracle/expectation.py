@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from bakeoff.harness.core.errors import ROUGH_TOLERANCE, MissingInTorch, WrongResult
+from bakeoff.harness.core.errors import MissingInTorch, WrongResult
 from bakeoff.harness.core.ops import Accuracy
 from bakeoff.harness.machine.memory import is_out_of_memory
 from bakeoff.harness.reference.oracle.noise import Noise, Recipe
@@ -59,9 +59,9 @@ class Expectation:
             if not wrong:
                 return self._accuracy(tolerances, compared)
         first = wrong[0]
-        hint = self._hint(outputs, held_to, first, tolerances[first])
-        details = "; ".join([tolerances[first].describe_worst(outputs[first]), *self._doubts()])
-        raise WrongResult(f"{self._names[first]} is outside its tolerance: {details}{hint}")
+        lower, doubt = self._explanation(outputs, held_to, first, tolerances[first])
+        worst = tolerances[first].worst(outputs[first], self._names[first])
+        raise WrongResult(worst.but(details="; ".join([worst.details, *self._doubts()]), precision=lower, doubt=doubt))
 
     @cached_property
     def _truths(self) -> dict[int, Truth]:
@@ -130,17 +130,19 @@ class Expectation:
         # A kernel may lose bits to underflow, but may not go on to divide by zero.
         return {i: error.nan_to_num_(0, 0) for i, error in errors.items()} if recipe.underflows else errors
 
-    def _hint(self, outputs: Sequence[torch.Tensor], held_to: Precision, wrong: int, missed: Tolerance) -> str:
-        """Names the finest of the lower precisions that explains the errors, and says if there is a doubt."""
+    def _explanation(
+        self, outputs: Sequence[torch.Tensor], held_to: Precision, wrong: int, missed: Tolerance
+    ) -> tuple[str | None, str]:
+        """The finest of the lower precisions that accepts the outputs, and any doubt that it explains their errors."""
         for name in LOWER_PRECISIONS.get(held_to.dtype, ()):
             lower = Precision.of(self._inputs, self._own, name)
             if lower.stored > held_to.stored and (accepting := self._accepting(outputs, lower)):
                 if not all(tolerance.is_telling for tolerance in accepting):
-                    return f'; precision="{name}" would accept it, but would accept zeros too'
+                    return name, "would accept zeros too"
                 if not (missed.is_widespread(outputs[wrong]) or self._is_hidden(outputs[wrong], wrong, held_to)):
-                    return f'; precision="{name}" would accept it, but rounding would show in more elements'
-                return f'; it would pass with precision="{name}"'
-        return ""
+                    return name, "rounding would show in more elements"
+                return name, ""
+        return None, ""
 
     def _is_hidden(self, output: torch.Tensor, position: int, held_to: Precision) -> bool:
         """Whether the output lost precision nearly everywhere, which does not show since the reference did so too.
@@ -164,9 +166,9 @@ class Expectation:
 
     def _doubts(self) -> list[str]:
         if self._float64_failure:
-            return [f"{ROUGH_TOLERANCE}, since the reference does not run in float64 ({self._float64_failure})"]
+            return [f"the tolerance is rough, since the reference does not run in float64 ({self._float64_failure})"]
         if self._noise_failure:
-            return [f"{ROUGH_TOLERANCE}, since the reference fails with noise ({self._noise_failure})"]
+            return [f"the tolerance is rough, since the reference fails with noise ({self._noise_failure})"]
         return []
 
     def _accuracy(self, tolerances: Tolerances, compared: dict[int, Comparison]) -> Accuracy:
@@ -181,6 +183,7 @@ class Expectation:
             unjudged=sum(sum(tolerance.unjudged) for tolerance in judged.values()) / max(1, elements),
             inconclusive=not any(t.zeros_fail for t in judged.values()) and not all(t.is_zero for t in judged.values()),
             note="; ".join(notes),
+            caveat="".join(self._doubts()),
         )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from bakeoff.harness.core.failures import Failure, Kind
 from bakeoff.harness.reference.oracle.precision import Precision, roundoff, underflow
 
 # How many times the largest error of the reference's own runs a result may be off.
@@ -150,13 +151,17 @@ class Tolerance:
         errors, width = self.errors(result).masked_fill_(self.width.isinf(), 0), self.width.nan_to_num(0, 0)
         return bool(errors.sum() <= USUAL_SHARE * width.sum() and errors.max() <= SAME_ORDER * width.max())
 
-    def describe_worst(self, result: torch.Tensor) -> str:
+    def worst(self, result: torch.Tensor, name: str) -> Failure:
         errors = self.errors(result)
         is_outside = errors > self.width
         flat = int(torch.where(is_outside, (errors / self.width).clamp(max=1e300), 0).argmax())
-        place = list(map(int, np.unravel_index(flat, errors.shape)))
-        got, expected, width = (t[tuple(place)].item() for t in (as_numbers(result), self.truth.values, self.width))
+        place = tuple(map(int, np.unravel_index(flat, errors.shape)))
+        got, expected, width = (t[place].item() for t in (as_numbers(result), self.truth.values, self.width))
         form = "d" if not self.truth.is_float else ".17g" if self.truth.dtype == torch.float64 else ".9g"
         slack = f" +- {width:.2g}" if width and math.isfinite(expected) else " exactly"
-        count = f"{int(is_outside.sum())} of {errors.numel()} elements"
-        return f"at {place} got {got:{form}}, expected {expected:{form}}{slack}; {count}"
+        count = int(is_outside.sum())
+        details = f"at {list(place)} got {got:{form}}, expected {expected:{form}}{slack}"
+        details += f"; {count} of {errors.numel()} elements"
+        return Failure(
+            Kind.NUMBERS, f"{name} is outside its tolerance", details, name, place, got, expected, width, count
+        )

@@ -1,4 +1,4 @@
-"""What `bakeoff check` asks a worker, besides trials and times. The answers are plain data."""
+"""The check that FlashInfer-Trace and SOL-ExecBench apply themselves."""
 
 import math
 from collections.abc import Sequence
@@ -8,19 +8,12 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.machine.settings import tf32_settings
 from bakeoff.harness.trace_json.problem import Problem
 from bakeoff.harness.trace_json.reader import PROBLEMS, Bound
 from bakeoff.harness.trace_json.workloads import Workload
 
 # The formats' own check: this for both `atol` and `rtol`, on this many draws of the inputs.
 _THEIR_TOLERANCE, _THEIR_TRIALS = 1e-2, 3
-
-
-def about_the_problem(op: str) -> dict[str, Any]:
-    problem = PROBLEMS[op]
-    obstacle = "the reference draws random numbers" if problem.is_random else ""
-    return {"obstacle": obstacle, "tf32": tf32_settings(problem.device)}
 
 
 def their_check(op: str, variant: str, number: int) -> dict[str, Any]:

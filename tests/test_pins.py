@@ -1,0 +1,56 @@
+"""What stored runs and tables rest on, as a release computed it. Never regenerate these fixtures."""
+
+import hashlib
+import json
+import runpy
+from collections import defaultdict
+
+import pytest
+import torch
+
+import bakeoff
+from bakeoff.harness.core import REGISTRY, Case
+from bakeoff.harness.core.case import inputs_of
+from bakeoff.harness.reference.arguments import arguments_for
+from bakeoff.harness.specs import read_specs
+from tests.helpers import CPU, ROOT, SIGNATURES
+
+PINS = ROOT / "tests" / "fixtures" / "pins"
+EXAMPLES = "softmax add_rms_norm matmul attention scatter_add cumsum_op"
+SPECS = ["topk-random", "sort-random", "sum-random", "index-select-random"]
+
+
+def digest_of_tensors(case):
+    digest = hashlib.sha256()
+    for x in arguments_for(REGISTRY.ops[case.op], case, CPU)._tensors:
+        digest.update(repr((x.shape, x.stride(), x.storage_offset(), x.dtype)).encode())
+        digest.update(x.detach().contiguous().flatten().clone().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def picks_of(table):
+    """For each op and mode, the numbers of the cases that go to each variant."""
+    picks = defaultdict(lambda: defaultdict(list))
+    for number, case in enumerate(read_specs(SPECS, SIGNATURES, seed=5)[::5]):
+        (x,) = inputs_of(case).values()
+        tensor = torch.empty_strided(x.shape, x.strides, dtype=x.dtype.torch, device="meta")
+        arguments = [getattr(case, key) for _, key in SIGNATURES[case.op].call]
+        for graph in (False, True):
+            picks[f"{case.op}, {graph=}"][table.choose(tensor, *arguments, op=case.op, graph=graph)].append(number)
+    return picks
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_stored_case_keeps_its_key_and_its_tensors():
+    for example in EXAMPLES.split():
+        runpy.run_path(ROOT / "examples" / f"{example}.py")
+    pinned = json.loads((PINS / "tensors.json").read_text())
+    stored = (Case.from_data(json.loads(key)) for key in pinned)
+    assert {case.key: digest_of_tensors(case) for case in stored} == pinned
+
+
+@pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
+@pytest.mark.parametrize("device", ["h100", "cpu"])
+def test_a_released_table_keeps_its_picks(device):
+    pinned = json.loads((PINS / "picks.json").read_text())
+    assert picks_of(bakeoff.load_table(PINS / f"{device}.json")) == pinned[device]
