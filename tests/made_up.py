@@ -13,6 +13,7 @@ from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import RunWriter
 from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Entry, Leaf, Tree
+from bakeoff.harness.worker import VariantInfo
 from tests.helpers import SIGNATURES, case
 
 ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}
@@ -64,3 +65,8 @@ def forced(names, device="cpu", modes=("eager", "graph"), **changes):
             tree = Tree(signature, environment | {"timer": "wall"}, mode, entries, "torch", (), "True", Leaf(name))
             trees.append(dataclasses.replace(tree, **changes))
     return Table(trees)
+
+
+def variant_info(op, name):
+    """A variant that runs anywhere, as a worker would describe it."""
+    return VariantInfo(op, name, name.partition("[")[0], None, True, None, "1", False, None, None, "", (), "")

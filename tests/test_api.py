@@ -7,8 +7,6 @@ import sys
 import textwrap
 import time
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 import torch
@@ -237,6 +235,9 @@ CELLS = [
 
 
 def test_from_a_notebooks_cells(tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)  # noqa: PTH120
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(textwrap.dedent(cell)) for cell in CELLS])
@@ -289,7 +290,7 @@ def test_a_row_and_a_finding_have_the_fields_of_their_failure():
     rivals = {"torch": lambda x: x * 2, "one_off": one_off, "short": lambda x: x[1:] * 2}
     rows = bakeoff.compare(rivals, x, device="cpu").set_index("variant").filter(like="failure_")
     kind, tensor, place, got, expected, tolerance, count, *_ = rows.loc["one_off"]
-    assert (kind, tensor, place, got, expected, count) == ("numbers", "output", (1, 2), 3, 2, 1) and tolerance < 1e-5
+    assert (kind, tensor, place, got, expected, count) == ("numbers", "output 0", (1, 2), 3, 2, 1) and tolerance < 1e-5
     assert rows.loc["short", "failure_kind"] == "shape" and rows.loc["torch"].isna().all()
     (finding,) = bakeoff.fuzz("sum", variants={"mine": lambda x, dim: x.sum(dim)[None]}, cases=3, device="cpu")
     assert isinstance(finding.failure, bakeoff.Failure) and finding.failure.kind == "shape"

@@ -18,9 +18,8 @@ from bakeoff.harness.tables.table import Table
 from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
 from bakeoff.harness.tuning import search
 from bakeoff.harness.tuning.screening import Screening
-from bakeoff.harness.worker import VariantInfo
 from tests.helpers import case
-from tests.made_up import ENVIRONMENT, forced, ok, store
+from tests.made_up import ENVIRONMENT, forced, ok, store, variant_info
 from tests.test_api import only_its_own  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
@@ -107,9 +106,7 @@ def test_a_search_keeps_a_few_right_settings_near_the_best_from_far_fewer_times(
     cases = [case("sum", [int(2 ** rng.uniform(1, 12)), int(2 ** rng.uniform(2, 16))]) for _ in range(30)]
 
     class Sweep:
-        variants = tuple(
-            VariantInfo("sum", name, name.partition("[")[0], None, True, None, "1", False) for name in ("torch", *names)
-        )
+        variants = tuple(variant_info("sum", name) for name in ("torch", *names))
 
         def passes(self, one, variant):
             return variant.name != Modelled.WRONG

@@ -205,7 +205,9 @@ def test_another_file_is_not_taken_for_verdicts(write):
     path = write("notes.jsonl", '{"loss": 1}\n')
     with pytest.raises(bakeoff.InvalidArgument, match="other lines"):
         Ledger(Path(path))
-    assert Ledger(Path(write("own.jsonl", Judgement("p", "s", "k").to_line() + '\n{"pro'))).held.keys() == {"k"}
+    assert Ledger(Path(write("own.jsonl", Judgement("p", "s", "k", "wrong").to_line() + '\n{"pro'))).held.keys() == {
+        "k"
+    }
 
 
 def test_a_kernel_is_a_solutions_own_if_no_operator_of_torch_launched_it():

@@ -10,10 +10,11 @@ from bakeoff.harness.fuzz import cliffs
 from bakeoff.harness.rules.limits import Limits
 from bakeoff.harness.specs import read_specs
 from bakeoff.harness.specs.sizes import next_prime
-from bakeoff.harness.worker import Catalogue, VariantInfo
+from bakeoff.harness.worker import Catalogue
 from tests.helpers import SIGNATURES
+from tests.made_up import variant_info
 
-TORCH, MINE = (VariantInfo("topk", name, name, None, True, None, "", False) for name in ("torch", "mine"))
+TORCH, MINE = (variant_info("topk", name) for name in ("torch", "mine"))
 
 
 class ModelWorker:

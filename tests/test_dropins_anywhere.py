@@ -210,9 +210,14 @@ def test_a_result_is_not_a_view(keepdim):
 
 @pytest.mark.filterwarnings("ignore")
 def test_torch_gets_the_overload_that_the_caller_meant():
-    sparse, x = torch.eye(3).to_sparse_csr(), torch.rand(4)
+    sparse = torch.eye(3).to_sparse_csr()
     with bakeoff.routed():
         assert sparse.sum() == bakeoff.sum(sparse) == 3
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+def test_a_trace_holds_the_overload_that_the_caller_meant():
+    x = torch.rand(4)
 
     def traced(function):
         return torch.jit.trace(lambda x: function(x), x).graph

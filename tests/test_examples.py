@@ -4,7 +4,9 @@ import ast
 import runpy
 import subprocess
 import sys
+from importlib.metadata import version
 
+import numpy as np
 import pytest
 
 from bakeoff.harness.core import REGISTRY
@@ -100,6 +102,8 @@ AWKWARD = """
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_ops_from_references(tmp_path, write, monkeypatch, device):
     if device == "cpu":
+        if version("triton").startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+            pytest.skip("this Triton's interpreter cannot run a loop with this NumPy")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     run("sweep", write("awkward.toml", AWKWARD), *PLUGINS, "--device", device, "--out", tmp_path / "run.db")
     rows = shown(tmp_path / "run.db")

@@ -211,8 +211,9 @@ def test_a_sanitizers_report_is_read():
 =========     at copy+0x70 in copy.cu:4
 =========     by thread (1,0,0) in block (0,0,0)
 """
-    assert first_report(output, "memcheck").startswith("memcheck reports Invalid __global__ write: ")
-    assert "copy.cu:4" in first_report(output, "memcheck")
+    failure = first_report(output, "memcheck")
+    assert (failure.kind, failure.rule) == ("sanitizer", "memcheck reports Invalid __global__ write")
+    assert "copy.cu:4" in failure.details
     assert first_report("========= RACECHECK SUMMARY: 0 hazards displayed (0 errors)", "racecheck") is None
     with pytest.raises(bakeoff.InvalidArgument, match="Device not supported"):
         first_report("========= Error: Device not supported.", "memcheck")

@@ -15,7 +15,7 @@ TOPK = SIGNATURES["topk"]
 
 
 def space(supports=lambda case: True):
-    return DimSpace(TOPK, UNSTEERED, {"mine": trace_limits(supports, TOPK)._asdict()})
+    return DimSpace(TOPK, UNSTEERED, {"mine": trace_limits(supports, TOPK)})
 
 
 def planned(supports=lambda case: True, rounds=1):

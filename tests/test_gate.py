@@ -281,7 +281,7 @@ def test_a_git_revision_against_the_working_tree_which_stays_as_it_is(tmp_path, 
     assert markdown.count(f"numpy {np.__version__}") == 2 and "x slower" in markdown
     command = shlex.split(markdown.split("```sh\n")[1].split("\n```")[0])
     asked = main.commands["gate"].make_context("gate", command[2:]).params
-    assert (asked["baseline"], asked["threshold"], asked["plugins"]) == (f"git:{commit}", 4, (str(plugin),))
+    assert (asked["baseline"], asked["threshold"], asked["plugin"]) == (f"git:{commit}", 4, (str(plugin),))
     assert (asked["specs"], asked["variants"], asked["markdown"]) == ((str(spec),), ("mine",), None)
 
 

@@ -44,7 +44,7 @@ def test_tf32_is_reset_however_it_was_set(change):
     changed = tf32_settings(gpu)
     assert changed["matmul"] == changed["convolution"]
     with cudnn_without_tf32():
-        assert not torch.backends.cudnn.allow_tf32 or torch.backends.fp32_precision == "tf32"
+        assert not torch.backends.cudnn.allow_tf32 and not tf32_settings(gpu)["convolution"]
     assert tf32_settings(gpu) == changed
     assert settings.restore() == ["the TF32 flags"]
     assert (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32) == (False, True)

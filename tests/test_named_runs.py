@@ -134,7 +134,7 @@ def test_a_name_that_is_also_a_column_is_kept_beside_it(tmp_path):
 def test_an_op_along_a_dim_keeps_its_argument_called_precision(tmp_path):
     old = Case("mine", (2, 3), 1, (("precision", "high"),))
     frame = bakeoff.load(store(tmp_path / "run.db", [ok(old, "torch", 1.0), RESULTS[3]]))
-    assert frame["precision"].tolist() == ["high", "tf32"]
+    assert (frame.loc[0, "case.precision"], frame.loc[1, "precision"]) == ("high", "tf32")
 
 
 def test_an_inconclusive_row_keeps_its_time_but_wins_nothing(frame, tmp_path):

@@ -163,7 +163,7 @@ def test_a_fit_finds_rules_in_the_ops_own_sizes(tmp_path):
     assert set(not_measured + not_declared) == {"torch"}
 
     regrets = bakeoff.regrets(bakeoff.load(tmp_path / "run.db"), table)
-    assert list(regrets) == ["op", "rows", "d", "environment", "case", "variant", "cost_us", "regret"]
+    assert list(regrets) == ["op", "rows", "d", "environment", "case", "variant", "cost_us", "regret", "calls"]
     assert regrets["regret"].quantile(0.95) == 1
 
 
@@ -357,7 +357,7 @@ def test_a_specs_own_cases_weigh_as_much_as_the_new_shapes(tmp_path):
         store(tmp_path / "r.db", [ok(c, name, 9.0) for c in cases for name in "ab"], ops={GATED.name: GATED})
     )
     for asked, weight in [(30, 1), (10, 3), (1, 8)]:
-        weighed = with_the_spec_in_front(rows, cases[:asked]).set_index("case")["calls"]
+        weighed = with_the_spec_in_front(rows, cases[:asked]).set_index("case")["weight"]
         assert [set(weighed[case.key]) for case in cases] == [{weight}] * asked + [{1}] * (40 - asked)
 
 

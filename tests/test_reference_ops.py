@@ -219,7 +219,7 @@ def test_a_row_has_the_error_the_precision_and_the_work():
         measure(REGISTRY.variants["tried", "torch"]),
         measure(variant_of(in_bfloat16, precision=torch.bfloat16)),
     )
-    assert (exact["flops"], exact["bytes_moved"], exact.precision) == (250, 300, None)
+    assert (exact.flops, exact.bytes_moved, exact.precision) == (250, 300, None)
     assert (rough.status, rough.precision) == ("ok", "bfloat16")
     assert rough.error_ulps > 100 * exact.error_ulps
     assert measure(variant_of(in_bfloat16)).status == "wrong"

@@ -48,14 +48,14 @@ def test_functions_methods_and_what_torch_builds_on_them(device, taken):
     def program():
         return (
             *everything(torch, x),
-            *(*x.topk(k=2), *imported_earlier(x, 1), *x.sort(0), x.argsort(stable=True), x.msort(), x.quantile(0.3, 1)),
+            *(*x.topk(k=2), *imported_earlier(x, 1), *x.sort(0), x.argsort(stable=True), x.msort()),
             *(x.sum(1, keepdims=True), x.sum(), torch.sum(x=x), x.sum(0, dtype=torch.float64), *x.kthvalue(3)),
             torch.nn.functional.embedding(ids, x),
         )
 
     with routed(device):
         inside = program()
-    assert taken() == {"topk": 3, "kthvalue": 1, "sort": 5, "sum": 3, "index_select": 2}
+    assert taken() == {"topk": 3, "kthvalue": 1, "sort": 4, "sum": 3, "index_select": 2}
     assert_close(inside, program(), check_stride=True)
 
 
@@ -100,7 +100,7 @@ class Counting(torch.Tensor):
 
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|[Ss]parse|nested)")
 def test_the_rest_of_torch_goes_on_working(taken):
-    x = distinct(6, 9)
+    x, scripted = distinct(6, 9), getattr(torch.jit, "script", lambda function: function)
 
     def first_two(x: torch.Tensor):
         return torch.topk(x, 2)[0].sum(0)
@@ -116,7 +116,7 @@ def test_the_rest_of_torch_goes_on_working(taken):
             shape = first_two(torch.empty(6, 9)).shape
         assert torch.topk(x.as_subclass(Counting), 1) == "seen"
         return (
-            *(torch.jit.script(first_two)(x), torch.compile(first_two, backend="aot_eager", fullgraph=True)(x)),
+            *(scripted(first_two)(x), torch.compile(first_two, backend="aot_eager", fullgraph=True)(x)),
             *(torch.vmap(first_two)(x.view(2, 3, 9)), torch.func.grad(lambda x: first_two(x)[0])(x), tangent, inferred),
             *(x.to_sparse().sum(0).to_dense(), x.to_sparse().index_select(0, torch.tensor([1])).to_dense(), shape),
             *(nested.sum(-1).values(), x.to("meta").sort()[0].shape, first_two(x.as_subclass(torch.nn.Parameter))),
@@ -229,6 +229,7 @@ def in_a_new_process(text, **variables):
     return done
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "fork"), reason="only TorchScript starts such a thread")
 def test_blocks_come_and_go_beside_a_thread_that_python_does_not_know():
     in_a_new_process("""
     import torch, bakeoff

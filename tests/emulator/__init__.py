@@ -51,7 +51,8 @@ def stand_in_driver(*flags):
 def install(monkeypatch):
     """CPU tensors then count as being on the emulated GPU. There is one, since programs and plans remember theirs."""
     monkeypatch.setattr(driver, "_driver", stand_in_driver)
-    monkeypatch.setitem(driver.GPUS, -1, _the_gpu())
+    # `current_gpu` asks for device 0 where there is one, and the stand-in must not open that.
+    monkeypatch.setattr(driver, "GPUS", dict.fromkeys([-1, 0], _the_gpu()))
     return _the_gpu()
 
 

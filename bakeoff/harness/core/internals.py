@@ -59,7 +59,7 @@ empty_on_current_gpu = _find("torch._C:_dynamo.guards._empty_strided_cuda", part
 current_gpu_index = _find("torch._C:_cuda_getDevice", torch.cuda.current_device)
 stream_handle = _find("torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 set_grad_enabled = _find("torch._C:_set_grad_enabled", torch.set_grad_enabled)
-is_tracing = _find("torch._C:_is_tracing", torch.jit.is_tracing)
+is_tracing = _find("torch._C:_is_tracing", getattr(torch.jit, "is_tracing", lambda: False))
 has_storage = _find("torch._C:_has_storage", lambda x: x.layout == torch.strided)
 is_under_autocast = _find(
     "torch._C:_is_any_autocast_enabled", lambda: torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")

@@ -37,7 +37,9 @@ def tf32_settings(device: torch.device) -> dict[str, bool] | None:
 @contextmanager
 def cudnn_without_tf32() -> Iterator[None]:
     before = TorchSettings()
-    torch.backends.cudnn.allow_tf32 = False  # which also sets the newer flags, so that both kinds can be read
+    # Both kinds of flag, so that both can be read. The older one alone leaves a general "tf32" in force.
+    torch.backends.cudnn.allow_tf32 = False
+    _TF32_OWNERS["convolution"].fp32_precision = _TF32_OWNERS["recurrence"].fp32_precision = "ieee"
     try:
         yield
     finally:
