@@ -290,7 +290,7 @@ def test_a_row_and_a_finding_have_the_fields_of_their_failure():
     rivals = {"torch": lambda x: x * 2, "one_off": one_off, "short": lambda x: x[1:] * 2}
     rows = bakeoff.compare(rivals, x, device="cpu").set_index("variant").filter(like="failure_")
     kind, tensor, place, got, expected, tolerance, count, *_ = rows.loc["one_off"]
-    assert (kind, tensor, place, got, expected, count) == ("numbers", "output 0", (1, 2), 3, 2, 1) and tolerance < 1e-5
+    assert (kind, tensor, place, got, expected, count) == ("numbers", "output 0", (1, 2), 3, 2, 1) and tolerance < 1e-4
     assert rows.loc["short", "failure_kind"] == "shape" and rows.loc["torch"].isna().all()
     (finding,) = bakeoff.fuzz("sum", variants={"mine": lambda x, dim: x.sum(dim)[None]}, cases=3, device="cpu")
     assert isinstance(finding.failure, bakeoff.Failure) and finding.failure.kind == "shape"

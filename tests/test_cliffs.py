@@ -34,6 +34,9 @@ class ModelWorker:
     def retire(self):
         self.generation += 1
 
+    def request(self, job):
+        return "wall"
+
     def request_each(self, job, hear, timeout):
         for name in job.variants:
             one, slowdown = job.case, self.slowdown(job.case, job.effort) if name == "mine" else 1

@@ -150,3 +150,15 @@ def test_a_full_standard_output_is_one_message(arguments):
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([*COMMAND, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (2, "error: cannot write: No space left on device\n")
+
+
+@pytest.mark.parametrize(("version", "failure"), [(5, [None] * 4), (6, ["numbers", (3,), 3, 2])])
+def test_a_run_with_dependencies_opens_whole(version, failure):
+    """Never regenerate the fixtures: every later version must read these very files."""
+    path = ROOT / "tests" / "fixtures" / f"run-format-{version}.db"
+    rows = bakeoff.load(path).set_index("variant")
+    assert rows["status"].to_dict() == {"torch": "ok", "one_off": "wrong"}
+    assert rows.loc["one_off", ["failure_kind", "failure_place", "failure_got", "failure_expected"]].tolist() == failure
+    with open_run(path) as connection:
+        keys = connection.execute("SELECT key FROM dependencies WHERE variant = 'one_off'").fetchall()
+    assert ("factors:factors.py",) in keys
