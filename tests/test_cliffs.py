@@ -37,6 +37,9 @@ class ModelWorker:
     def request(self, job):
         return "wall"
 
+    def floor(self):
+        return {}
+
     def request_each(self, job, hear, timeout):
         for name in job.variants:
             one, slowdown = job.case, self.slowdown(job.case, job.effort) if name == "mine" else 1

@@ -14,6 +14,7 @@ import pytest
 import bakeoff
 from bakeoff.harness.core import Status
 from bakeoff.harness.core.results import Result
+from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.show.render import render
 from bakeoff.harness.show.summary import summarise
 from tests.helpers import COMMAND, ROOT, case
