@@ -44,9 +44,8 @@ class Script:
             child = os.posix_spawn(sys.executable, self._command(), self._environment((), record), setsigmask=before)
             while not (ended := os.waitpid(child, os.WNOHANG))[0]:
                 heard = signal.sigtimedwait(awaited, 1)
-                if (
-                    heard and heard.si_signo in _PASSED_ON and heard.si_pid
-                ):  # a terminal's reach the script by themselves
+                # A signal with no sender is the terminal's, and reaches the script by itself.
+                if heard and heard.si_signo in _PASSED_ON and heard.si_pid:
                     os.kill(child, heard.si_signo)
             while signal.sigtimedwait(awaited, 0):
                 pass

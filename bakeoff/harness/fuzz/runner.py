@@ -33,9 +33,8 @@ class Runner:
         self.work: Callable[[Trial], int] = lambda trial: trial.work
         self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
         self.reference_was_slow = False  # on the latest trial, which was then given up
-        self.reasons: dict[
-            tuple[str, Status], Outcome
-        ] = {}  # the first of each status that is no fault, and has a message
+        # The first outcome of each status that is no fault, and has a message.
+        self.reasons: dict[tuple[str, Status], Outcome] = {}
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
         self._generation = worker.generation

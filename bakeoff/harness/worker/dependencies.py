@@ -69,12 +69,14 @@ class Dependencies:
 
         A module may be found by its name or by its path. If those are different files, either may be the one that runs.
         """
-        digests = {}
+        digests, folder = {}, _folder_of(variant)
         for key in keys:
             name, is_file, path = key.partition(":")
-            places = [_folder_of(variant) / path, *filter(None, [getattr(name and located(name), "__file__", None)])]
-            found = {_file_digest(Path(place)) for place in places if Path(place).is_file()}
-            digests[key] = " ".join(sorted(found)) if is_file else _library_digest(name)
+            if not is_file:
+                digests[key] = _library_digest(name)
+                continue
+            places = [folder / path, *filter(None, [getattr(name and located(name), "__file__", None)])]
+            digests[key] = " ".join(sorted({_file_digest(Path(place)) for place in places if Path(place).is_file()}))
         return digests
 
     def are_outdated(self) -> bool:
