@@ -203,3 +203,10 @@ def test_a_gate_drops_the_turns_in_which_a_worker_waited_for_a_core(monkeypatch,
     workers, runs = [SimpleNamespace(pid=1, request=request)] * 2, [(case("sum", [3]), "torch")] * 2
     paired = bursts.paired_bursts(workers, runs, 100, 0, 60, SimpleNamespace(contention=lambda: contention))
     assert (len(paired.times_us), paired.disturbance) == expected
+
+
+def test_a_core_is_found_by_its_number_though_others_are_offline(monkeypatch):
+    stat = "cpu 9 9 9 9 9 9 9 9\ncpu0 7 0 0 0 0 0 0 0\ncpu2 200 0 100 900 50 0 0 0\ncpu4 7 0 0 0 0 0 0 0\n"
+    monkeypatch.setattr(cpu_load, "Path", lambda name: SimpleNamespace(read_text=lambda: stat))
+    monkeypatch.setattr(cpu_load.os, "sched_getaffinity", lambda pid: {2})
+    assert cpu_load.CpuLoad(1)._read().busy == 300 / cpu_load.os.sysconf("SC_CLK_TCK")

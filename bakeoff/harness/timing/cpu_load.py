@@ -15,6 +15,7 @@ WAITING_SHARE = 0.05
 _SHORTEST_WINDOW_SECONDS = 0.25
 # In cores. The command that drives the worker takes a little too.
 _ALLOWANCE = 0.35
+_IDLE_FIELDS = (3, 4)  # idle and iowait, among the first eight numbers of a line in /proc/stat
 
 
 class _Reading(NamedTuple):
@@ -27,7 +28,7 @@ class CpuLoad:
     """This process is no competitor, and nor are those that `helpers` names."""
 
     def __init__(self, threads: int, helpers: Callable[[], Iterable[int]] = tuple) -> None:
-        self._cores = os.sched_getaffinity(0)
+        self._cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
         self._spare = max(len(self._cores) - threads, 0)
         self._helpers = helpers
         self._helper_seconds: dict[int, float] = {}
@@ -44,8 +45,11 @@ class CpuLoad:
         return f"other programs used {self._others:.1f} of {len(self._cores)} cores"
 
     def _read(self) -> _Reading:
-        ours = (times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores)
-        busy = sum(t.user + t.nice + t.system + t.irq + t.softirq + t.steal for t in ours)
+        # psutil lists the cores without their numbers, which have gaps where a core is offline.
+        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu"))
+        ours = [line[1:9] for line in lines if line[0] in self._cores]
+        ticks = sum(int(count) for line in ours for at, count in enumerate(line) if at not in _IDLE_FIELDS)
+        busy = ticks / os.sysconf("SC_CLK_TCK")
         for pid in self._helpers():
             with suppress(psutil.Error):  # it has ended, and keeps its last count
                 self._helper_seconds[pid] = sum(psutil.Process(pid).cpu_times()[:4])  # its own, and its children's
