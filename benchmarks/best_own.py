@@ -8,7 +8,7 @@ import argparse
 import pandas as pd
 
 import bakeoff
-from bakeoff.harness.show.summary import fastest, geomean
+from bakeoff.harness.report.show.summary import fastest, geomean
 
 # These call torch, CUB or Thrust for the work.
 NOT_OURS = ["torch", "cub", "thrust", "sort_slice", "divide_conquer", "divide_conquer_any", "contiguous_first"]

@@ -11,7 +11,7 @@ import timeit
 from ship_tables import ROOT, training_rows
 
 import bakeoff
-from bakeoff.harness.show.summary import geomean
+from bakeoff.harness.report.show.summary import geomean
 
 TABLES = ROOT / "bakeoff" / "dropin" / "tables"
 FRESH = {(op, mode): f"{op}-fresh" for op in ("topk", "sort") for mode in ("eager", "graph")}

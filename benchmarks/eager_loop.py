@@ -13,10 +13,10 @@ from collections import defaultdict
 import torch
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.harness.runs.specs import parse_overrides, read_specs
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 ROUNDS, ROUND_SECONDS = 7, 0.003

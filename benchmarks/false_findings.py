@@ -19,10 +19,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from bakeoff.harness.core import Status
+from bakeoff.harness.common import Status
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker
 
 PLUGIN = str(Path(__file__).parents[1] / "tests" / "plugins" / "right_variants.py")
 SHARD_CASES = 1200

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker
 
 PLUGINS = Path(__file__).parents[1] / "tests" / "plugins"
 BUILT_IN, REFERENCES = str(PLUGINS / "faulty.py"), str(PLUGINS / "faulty_references.py")

@@ -20,7 +20,7 @@ import torch
 
 import bakeoff
 from bakeoff.dropin.choice import tables_in_front
-from bakeoff.harness.core.internals import empty_on_cpu
+from bakeoff.harness.common.internals import empty_on_cpu
 from tests.made_up import forced
 
 ON_GPU = torch.cuda.is_available()

@@ -97,7 +97,7 @@ def solutions(problem: Path, count: int, precisions: bool) -> Iterator[tuple[str
 def changes_the_function(verdict: dict[str, str]) -> bool:
     import torch
 
-    from bakeoff.harness.kernelbench.problem import Problem
+    from bakeoff.harness.check.kernelbench.problem import Problem
 
     changed = re.search(r"ones, but ([^;]*)", verdict["sizes"])
     words = ast.parse(f"f({changed[1] if changed else ''})", mode="eval").body.keywords

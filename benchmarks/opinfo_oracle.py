@@ -20,8 +20,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from bakeoff.harness.core.errors import WrongResult
-from bakeoff.harness.reference.oracle import Expectation
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.ops.oracle import Expectation
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 FUNCTIONAL = """

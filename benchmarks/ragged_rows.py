@@ -12,10 +12,10 @@ from functools import partial
 import torch
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.machine import Device
-from bakeoff.harness.timing.timers import ColdTimer
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.measure.timing.timers import ColdTimer
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.plugins import load_plugins
 
 LONGEST = 131_072
 DENSE = ["in_cluster", "one_read[chunk_kb=32]", *(f"fused_block[threads={threads}]" for threads in (128, 512, 1024))]

@@ -15,10 +15,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from bakeoff.harness.show.progress import Findings
-from bakeoff.harness.specs import parse_overrides, read_specs
-from bakeoff.harness.sweep import open_sweep
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.report.show.progress import Findings
+from bakeoff.harness.runs.specs import parse_overrides, read_specs
+from bakeoff.harness.runs.sweep import open_sweep
+from bakeoff.harness.workers import Setup, Worker
 
 ROOT = Path(__file__).parents[1]
 PLUGIN, SPECS = "examples/dropins.py", "benchmarks/specs"

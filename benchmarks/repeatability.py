@@ -16,9 +16,9 @@ from pathlib import Path
 import pandas as pd
 
 import bakeoff
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import Progress, open_sweep
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.runs.sweep import Progress, open_sweep
+from bakeoff.harness.workers import Setup, Worker
 
 DEFAULT_SPEC = """
 op = "topk"

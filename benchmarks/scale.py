@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import bakeoff.variants  # noqa: F401 - registers the ops
-from bakeoff.harness.core import REGISTRY, Status
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import Status
+from bakeoff.harness.ops import REGISTRY, Result
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import RunWriter
 

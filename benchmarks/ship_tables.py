@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY, Case
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.fitting.summary import summary
-from bakeoff.harness.specs import read_specs
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.ops import REGISTRY, Case
+from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.harness.runs.specs import read_specs
 
 ROOT = Path(__file__).parents[1]
 RANDOM = ["topk-random", "topk-varlen-random", "sort-random", "sum-random", "index-select-random"]

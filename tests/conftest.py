@@ -67,8 +67,8 @@ def write(tmp_path):
 @pytest.fixture
 def own_registry(monkeypatch):
     """What a test registers is forgotten after it."""
-    from bakeoff.harness.core import REGISTRY
-    from bakeoff.harness.core.plugins import load_plugins
+    from bakeoff.harness.ops import REGISTRY
+    from bakeoff.harness.ops.plugins import load_plugins
 
     load_plugins()
     monkeypatch.setattr(REGISTRY, "ops", dict(REGISTRY.ops))

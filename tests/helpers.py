@@ -12,10 +12,10 @@ from click.testing import CliRunner
 
 import bakeoff.variants  # noqa: F401 - registers the built-in ops
 from bakeoff.cli import main
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.bits import bits
-from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.worker import carrier
+from bakeoff.harness.common.bits import bits
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.workers import pickled_plugin
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -76,7 +76,7 @@ def run(*arguments, expect=0):
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=ROOT, timeout=900)
     else:
         # A command's own process would have none of the ops that other tests register in this one.
-        with chdir(ROOT), mock.patch.object(carrier, "registered_here", lambda: ({}, [])):
+        with chdir(ROOT), mock.patch.object(pickled_plugin, "registered_here", lambda: ({}, [])):
             result = CliRunner().invoke(main, words, prog_name="bakeoff", catch_exceptions=False)
         done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
     assert done.returncode == expect, done.stdout + done.stderr

@@ -5,15 +5,15 @@ import random
 
 import torch
 
-from bakeoff.harness.core import REGISTRY, Status
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.machine.environment import hardware_name
-from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.common import Status
+from bakeoff.harness.common.machine.environment import hardware_name
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Tree
+from bakeoff.harness.ops import REGISTRY, Result
+from bakeoff.harness.ops.rules.limits import trace_limits
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import RunWriter
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Entry, Leaf, Tree
-from bakeoff.harness.worker import VariantInfo
+from bakeoff.harness.workers import VariantInfo
 from tests.helpers import SIGNATURES, case
 
 ENVIRONMENT = {"hardware": "Abacus", "device": "cpu", "threads": 2, "torch": "2.13", "timer": "wall"}

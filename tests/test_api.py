@@ -13,7 +13,7 @@ import torch
 
 import bakeoff
 from bakeoff.harness.api import session
-from bakeoff.harness.core.pickling import fingerprint
+from bakeoff.harness.common.hashing.pickling import fingerprint
 from tests.helpers import ROOT, run
 
 ON_CPU = {"device": "cpu", "progress": False}
@@ -23,7 +23,7 @@ SMALL_SUM = {"op": "sum", "shape": (8, 50), "dim": 0}
 @pytest.fixture(autouse=True)
 def only_its_own(own_registry):
     """Other test modules register variants as they are imported."""
-    from bakeoff.harness.core import REGISTRY
+    from bakeoff.harness.ops import REGISTRY
 
     for key in [key for key, variant in REGISTRY.variants.items() if not variant.is_built_in]:
         del REGISTRY.variants[key]

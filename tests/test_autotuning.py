@@ -12,12 +12,12 @@ import torch
 import triton
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.params import params_of
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
-from bakeoff.harness.tuning import search
-from bakeoff.harness.tuning.screening import Screening
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tuning import search
+from bakeoff.harness.dispatch.tuning.screening import Screening
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.params import params_of
 from tests.helpers import case
 from tests.made_up import ENVIRONMENT, forced, ok, store, variant_info
 from tests.test_api import only_its_own  # noqa: F401

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.judging.batch import Ledger, paired
-from bakeoff.harness.judging.verdicts import Judgement
-from bakeoff.harness.kernelbench.inputs import CHANGES, changed
-from bakeoff.harness.kernelbench.models import Models, Solution
-from bakeoff.harness.kernelbench.problem import Problem
-from bakeoff.harness.kernelbench.scaling import scaled_down, size_of
-from bakeoff.harness.profiling.timeline import has_own_kernel
+from bakeoff.harness.check.batch import Ledger, paired
+from bakeoff.harness.check.kernelbench.inputs import CHANGES, changed
+from bakeoff.harness.check.kernelbench.models import Models, Solution
+from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of
+from bakeoff.harness.check.verdicts import Judgement
+from bakeoff.harness.report.profiling.timeline import has_own_kernel
 from tests.helpers import run
 
 PROBLEM = """

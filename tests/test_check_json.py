@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import save_file
 
 import bakeoff
-from bakeoff.harness.trace_json.definition import read_definition
-from bakeoff.harness.trace_json.inputs import draw_inputs
-from bakeoff.harness.trace_json.solution import read_solution
-from bakeoff.harness.trace_json.workloads import read_workloads
+from bakeoff.harness.check.trace_json.definition import read_definition
+from bakeoff.harness.check.trace_json.inputs import draw_inputs
+from bakeoff.harness.check.trace_json.solution import read_solution
+from bakeoff.harness.check.trace_json.workloads import read_workloads
 from tests.helpers import CPU, run
 
 NORM = {

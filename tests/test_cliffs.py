@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import Status
 from bakeoff.harness.fuzz import cliffs
-from bakeoff.harness.rules.limits import Limits
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.specs.sizes import next_prime
-from bakeoff.harness.worker import Catalogue
+from bakeoff.harness.ops import Result
+from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.runs.specs.sizes import next_prime
+from bakeoff.harness.workers import Catalogue
 from tests.helpers import SIGNATURES
 from tests.made_up import variant_info
 

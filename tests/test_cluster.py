@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import bakeoff
-from bakeoff.harness.cluster.plugin_archive import PluginArchive
-from bakeoff.harness.cluster.pool import Pool
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.workers import Setup
+from bakeoff.harness.workers.cluster.plugin_archive import PluginArchive
+from bakeoff.harness.workers.cluster.pool import Pool
 from tests.helpers import COMMAND, ROOT, is_running, run, wait_until
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")

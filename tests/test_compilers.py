@@ -8,11 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.worker import Worker, WorkerLost, build_locks
-from bakeoff.harness.worker.client import Setup
-from bakeoff.harness.worker.protocol import Try
+from bakeoff.harness.common import Status
+from bakeoff.harness.ops import Trial
+from bakeoff.harness.workers import Worker, WorkerLost
+from bakeoff.harness.workers.child import build_locks
+from bakeoff.harness.workers.client import Setup
+from bakeoff.harness.workers.protocol import Try
 from tests.helpers import case
 
 PLUGIN = """

@@ -5,12 +5,11 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bakeoff.harness.core import DType
-from bakeoff.harness.core.errors import Unsupported
-from bakeoff.harness.machine import Device
-from bakeoff.harness.reference.cost import trace_cost
-from bakeoff.harness.timing import peak
-from bakeoff.harness.timing.floor import Floor
+from bakeoff.harness.common import DType, Unsupported
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.measure.timing import peak
+from bakeoff.harness.measure.timing.floor import Floor
+from bakeoff.harness.ops.reference.cost import trace_cost
 
 ROW, TABLE, INDEX = 8 * 4, 100 * 8 * 4, 3 * 8
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import CPU, case, check, check_bit_for_bit
 
 PATTERNS = ["normal", "ties", "equal", "ascending", "descending", "sawtooth", "special", "late"]

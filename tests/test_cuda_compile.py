@@ -10,8 +10,8 @@ import torch
 
 import bakeoff.variants
 from bakeoff import cuda
-from bakeoff.harness.core.source_hash import source_hash
-from bakeoff.harness.cuda.source import Source
+from bakeoff.harness.common.hashing.source_hash import source_hash
+from bakeoff.harness.launch.cuda.source import Source
 from bakeoff.variants.common.ordering import block, ranges
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.topk import finish, in_cluster
@@ -76,7 +76,7 @@ def test_the_cache_follows_headers_macros_and_architecture(write):
 
 
 def test_a_variants_hash_covers_its_headers_and_no_other_variant(monkeypatch, request):
-    from bakeoff.harness.core import source_hash as hashing
+    from bakeoff.harness.common.hashing import source_hash as hashing
     from bakeoff.variants.topk import radix_multi_block, sort_slice
 
     def hashes():

@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 
 import bakeoff
 from bakeoff import Case, Input, InvalidArgument
-from bakeoff.harness.core import REGISTRY, Signature
-from bakeoff.harness.core.errors import InvalidSizes
-from bakeoff.harness.core.expressions import Expression
+from bakeoff.harness.common import InvalidSizes
+from bakeoff.harness.ops import REGISTRY, Signature
+from bakeoff.harness.ops.expressions import Expression
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 

@@ -9,9 +9,9 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT, case, check, run, shown
 
 EXAMPLES = ROOT / "examples"

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.rules.conditions import holds
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.ops.rules.conditions import holds
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import ENVIRONMENT
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.fitting.summary import summary
-from bakeoff.harness.tables.tree import Leaf, Split
+from bakeoff.harness.common import Status
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.tables.tree import Leaf, Split
+from bakeoff.harness.ops import Result
 from tests.helpers import ROOT, case, run
 from tests.made_up import forced, modelled, ok, store, topk_cases
 
@@ -132,7 +132,7 @@ def test_a_variant_that_failed_is_not_picked(fitted):
 
 
 def test_a_sample_of_a_large_run_keeps_the_failures(fitted, monkeypatch):
-    monkeypatch.setattr("bakeoff.harness.fitting.learning._AMPLE_CALLS", 30)
+    monkeypatch.setattr("bakeoff.harness.dispatch.fitting.learning._AMPLE_CALLS", 30)
     models = {"torch": lambda c: 1000, "mine": lambda c: Status.OOM if c in CASES[:3] else 1}
     tree = fitted(modelled(CASES, models)).trees[0]
     assert sum(leaf.cases for _, leaf in tree.rules()) < 60 and "mine" in tree.names

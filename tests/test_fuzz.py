@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core.dtypes import STANDARD
-from bakeoff.harness.core.layouts import step_names
-from bakeoff.harness.core.values import PATTERNS
+from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import dim_draws
-from bakeoff.harness.worker import Setup, Worker
-from bakeoff.harness.worker.sanitizer import first_report
+from bakeoff.harness.ops.layouts import step_names
+from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers.sanitizer import first_report
 from tests.helpers import ROOT, SIGNATURES, run
 
 PLUGINS = ROOT / "tests" / "plugins"

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from bakeoff.harness.core.dtypes import STANDARD
-from bakeoff.harness.core.values import PATTERNS, SPAN_PATTERNS
+from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.fuzz.spaces.along_dim import DimSpace
 from bakeoff.harness.fuzz.steering import UNSTEERED
-from bakeoff.harness.rules.limits import trace_limits
+from bakeoff.harness.ops.rules.limits import trace_limits
+from bakeoff.harness.ops.values import PATTERNS, SPAN_PATTERNS
 from tests.helpers import SIGNATURES, run
 
 TOPK = SIGNATURES["topk"]

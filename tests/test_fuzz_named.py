@@ -5,10 +5,7 @@ import itertools
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import InvalidArgument, Status
-from bakeoff.harness.core.case import setting_of
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.fuzz import cliffs
 from bakeoff.harness.fuzz.findings import require_current, stored_findings
 from bakeoff.harness.fuzz.hunt import Hunt
@@ -16,8 +13,10 @@ from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.ops import Result, Trial
+from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT, run
 
 PLUGIN = str(ROOT / "tests" / "plugins" / "steered.py")

@@ -18,14 +18,14 @@ from click.testing import CliRunner
 
 import bakeoff
 from bakeoff.cli import main
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import Status
 from bakeoff.harness.gate.comparison import PASSED, Verdict, change_text
 from bakeoff.harness.gate.evidence import FAILING_RISK, PASSING_RISK, Evidence
 from bakeoff.harness.gate.sides import open_sides
 from bakeoff.harness.gate.stored import StoredRun
 from bakeoff.harness.gate.weighing import Weighing
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.ops import Result
+from bakeoff.harness.workers import Setup
 from tests.helpers import COMMAND, ROOT, case, run, wait_until
 from tests.made_up import modelled, ok, store, topk_cases
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.bits import bits
-from bakeoff.harness.core.dtypes import STANDARD
-from bakeoff.harness.core.values import PATTERNS
-from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.inputs.patterns import DRAWS
+from bakeoff.harness.common.bits import bits
+from bakeoff.harness.common.dtypes import STANDARD
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.inputs.patterns import DRAWS
+from bakeoff.harness.ops.values import PATTERNS
 from tests.helpers import CPU, case
 
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 
-from bakeoff.harness.core import internals
+from bakeoff.harness.common import internals
 from tests.helpers import ROOT
 
 COMPILERS = [

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bakeoff import cuda
-from bakeoff.harness.cuda.parameters import Kind, Parameters
+from bakeoff.harness.launch.cuda.parameters import Kind, Parameters
 
 SOURCE = """
     using Real = float;

@@ -7,11 +7,11 @@ import random
 import pytest
 
 from bakeoff import InvalidArgument, cuda
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.rules.conditions import holds
-from bakeoff.harness.rules.facts import call_facts
-from bakeoff.harness.rules.limits import trace_limits
-from bakeoff.harness.rules.validity import require_valid
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.rules.conditions import holds
+from bakeoff.harness.ops.rules.facts import call_facts
+from bakeoff.harness.ops.rules.limits import trace_limits
+from bakeoff.harness.ops.rules.validity import require_valid
 from bakeoff.variants.topk import finish, fused_block
 from tests.helpers import LAYOUTS, SIGNATURES, case
 

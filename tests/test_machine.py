@@ -13,17 +13,17 @@ import torch
 from cuda.bindings import driver
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.common.machine.nvml import GpuMonitor, GpuState
+from bakeoff.harness.common.machine.persisting import PersistingL2
+from bakeoff.harness.common.machine.settings import TorchSettings, cudnn_without_tf32, tf32_settings
 from bakeoff.harness.gate import bursts
-from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.machine import Device
-from bakeoff.harness.machine.nvml import GpuMonitor, GpuState
-from bakeoff.harness.machine.persisting import PersistingL2
-from bakeoff.harness.machine.settings import TorchSettings, cudnn_without_tf32, tf32_settings
-from bakeoff.harness.timing import cpu_load, disturbance, sampler, timers
-from bakeoff.harness.timing.datasets import Datasets
-from bakeoff.harness.timing.floor import Floor
-from bakeoff.harness.timing.measurement import Measurement
+from bakeoff.harness.measure.timing import cpu_load, disturbance, sampler, timers
+from bakeoff.harness.measure.timing.datasets import Datasets
+from bakeoff.harness.measure.timing.floor import Floor
+from bakeoff.harness.measure.timing.measurement import Measurement
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.inputs import Inputs
 from tests.helpers import case, wait_until
 
 

@@ -15,16 +15,16 @@ import pandas as pd
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import Arg, Case, DType, Status
-from bakeoff.harness.core.named import NamedSignature, Size, TensorSpec
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import DType, Status
+from bakeoff.harness.ops import Arg, Case, Result
+from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
 from bakeoff.harness.report.page import write_report
+from bakeoff.harness.report.show.progress import SweepBar
+from bakeoff.harness.report.show.render import render
+from bakeoff.harness.report.show.summary import summarise
 from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.writer import RunWriter
-from bakeoff.harness.show.progress import SweepBar
-from bakeoff.harness.show.render import render
-from bakeoff.harness.show.summary import summarise
-from bakeoff.harness.specs import read_specs
 from tests.helpers import ROOT, case
 from tests.made_up import ENVIRONMENT, ok
 from tests.test_report import points

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from bakeoff import InvalidArgument
-from bakeoff.harness.core import Arg, DType
-from bakeoff.harness.core.named import NamedSignature, Size, TensorSpec
-from bakeoff.harness.specs import parse_overrides, read_specs
+from bakeoff.harness.common import DType
+from bakeoff.harness.ops import Arg
+from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.runs.specs import parse_overrides, read_specs
 from tests.helpers import ROOT, SIGNATURES
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import bakeoff
-from bakeoff.harness.cluster import tensor_copies
-from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.gate.bursts import paired_bursts
 from bakeoff.harness.gate.declarations import as_declared
-from bakeoff.harness.timing.cpu_load import CpuLoad
-from bakeoff.harness.worker import Setup, Worker
-from bakeoff.harness.worker.protocol import FindWritten, Try
+from bakeoff.harness.measure.timing.cpu_load import CpuLoad
+from bakeoff.harness.ops import Trial
+from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers.cluster import tensor_copies
+from bakeoff.harness.workers.protocol import FindWritten, Try
 from tests.helpers import run
 from tests.test_named_specs import EPS, OPS, named
 

@@ -14,19 +14,19 @@ import torch
 
 import bakeoff
 from bakeoff import Input
-from bakeoff.harness.core import REGISTRY, DType, Status
-from bakeoff.harness.core.case import inputs_of
-from bakeoff.harness.export.cpp_expressions import DTYPES, literal
-from bakeoff.harness.fitting.summary import summary
-from bakeoff.harness.rules.conditions import holds
-from bakeoff.harness.rules.facts import call_facts
-from bakeoff.harness.rules.limits import trace_limits
-from bakeoff.harness.rules.validity import require_valid
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Entry, Leaf, Split, Tree
-from bakeoff.harness.tuning import tune
-from bakeoff.harness.tuning.coverage import with_the_spec_in_front
-from bakeoff.harness.tuning.neighbours import multiples_in, neighbour
+from bakeoff.harness.common import DType, Status
+from bakeoff.harness.dispatch.export.cpp_expressions import DTYPES, literal
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tuning import tune
+from bakeoff.harness.dispatch.tuning.coverage import with_the_spec_in_front
+from bakeoff.harness.dispatch.tuning.neighbours import multiples_in, neighbour
+from bakeoff.harness.ops import REGISTRY, inputs_of
+from bakeoff.harness.ops.rules.conditions import holds
+from bakeoff.harness.ops.rules.facts import call_facts
+from bakeoff.harness.ops.rules.limits import trace_limits
+from bakeoff.harness.ops.rules.validity import require_valid
 from tests.helpers import ROOT, SIGNATURES
 from tests.made_up import ENVIRONMENT, modelled, ok, store, topk_cases
 

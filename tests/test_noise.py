@@ -11,12 +11,12 @@ from click.testing import CliRunner
 
 import bakeoff
 from bakeoff.cli import main
-from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.tree import Leaf
+from bakeoff.harness.report.show.render import render
+from bakeoff.harness.report.show.summary import summarise
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.show.render import render
-from bakeoff.harness.show.summary import summarise
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.tree import Leaf
 from tests.helpers import ROOT, case, run
 from tests.made_up import ok, store, topk_cases
 

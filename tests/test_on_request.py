@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY, Status
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.inputs import Inputs
-from bakeoff.harness.specs import read_specs
+from bakeoff.harness.common import Status
+from bakeoff.harness.ops import REGISTRY, Result
+from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import CPU, ROOT, SIGNATURES, case, check, run
 from tests.made_up import ok, store
 

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention.flex_attention import flex_attention
 
-from bakeoff.harness.core.errors import Unsupported, WrongResult
-from bakeoff.harness.reference.oracle import Expectation
-from bakeoff.harness.reference.oracle.coarse import judge_coarsely
+from bakeoff.harness.common import Unsupported, WrongResult
+from bakeoff.harness.ops.oracle import Expectation
+from bakeoff.harness.ops.oracle.coarse import judge_coarsely
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

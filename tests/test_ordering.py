@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bakeoff import planned
-from bakeoff.harness.core import REGISTRY
+from bakeoff.harness.ops import REGISTRY
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
 from bakeoff.variants.sort import kernels, two_levels

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bakeoff import WrongResult
-from bakeoff.harness.core.values import PATTERNS
+from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.sort.contract import oracle as sort_oracle
 from tests.helpers import case, check
 

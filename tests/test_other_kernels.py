@@ -6,10 +6,10 @@ import random
 import pytest
 import torch
 
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD
-from bakeoff.harness.core.values import PATTERNS
-from bakeoff.harness.cuda import CudaError
+from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
+from bakeoff.harness.launch.cuda import CudaError
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
 from bakeoff.variants.sum import cooperative, short

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import bakeoff
-from bakeoff.harness.core.outputs import RECORDED_SPEC, REPRODUCER
-from bakeoff.harness.judging.evaluations import EVALUATIONS
+from bakeoff.harness.check.evaluations import EVALUATIONS
+from bakeoff.harness.common.outputs import RECORDED_SPEC, REPRODUCER
 from tests.helpers import COMMAND, ROOT, case, run, wait_until
 from tests.made_up import ok, store, topk_cases
 

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY, Case
-from bakeoff.harness.core.case import inputs_of
-from bakeoff.harness.reference.arguments import arguments_for
-from bakeoff.harness.specs import read_specs
+from bakeoff.harness.ops import REGISTRY, Case, inputs_of
+from bakeoff.harness.ops.reference.arguments import arguments_for
+from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import CPU, ROOT, SIGNATURES
 
 PINS = ROOT / "tests" / "fixtures" / "pins"

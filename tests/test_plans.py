@@ -12,10 +12,11 @@ import pytest
 import torch
 
 from bakeoff import cuda, planned
-from bakeoff.harness.checks.guards import Guards
-from bakeoff.harness.core import REGISTRY, WrongResult
-from bakeoff.harness.plans import Planned
-from bakeoff.harness.plans.bindings import NATIVE
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.launch.plans import Planned
+from bakeoff.harness.launch.plans.bindings import NATIVE
+from bakeoff.harness.measure.checks.guards import Guards
+from bakeoff.harness.ops import REGISTRY
 from bakeoff.variants.common import rows, task
 from bakeoff.variants.common.ordering import block, sample_sort
 from bakeoff.variants.sum import cooperative

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.profiling.bounds import bound
-from bakeoff.harness.profiling.ncu import ncu_report
-from bakeoff.harness.profiling.timeline import Step, timeline
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.report.profiling.bounds import bound
+from bakeoff.harness.report.profiling.ncu import ncu_report
+from bakeoff.harness.report.profiling.timeline import Step, timeline
+from bakeoff.harness.workers import Setup
 from tests.helpers import case
 
 

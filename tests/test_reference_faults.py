@@ -7,11 +7,11 @@ import contextlib
 
 import pytest
 
-from bakeoff.harness.core import Status
+from bakeoff.harness.common import Status
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT
 
 # One fault of each kind, with words that its finding must hold.

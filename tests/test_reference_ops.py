@@ -10,17 +10,16 @@ from safetensors.torch import save_file
 
 import bakeoff
 from bakeoff import Input, WrongResult
-from bakeoff.harness.checks.trials import TrialRun
-from bakeoff.harness.core import REGISTRY, DType
-from bakeoff.harness.core.errors import BadDeclaration, Unsupported
-from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.core.values import INDEX_PATTERNS, PATTERNS
-from bakeoff.harness.machine import Device
-from bakeoff.harness.reference.arguments import arguments_for
-from bakeoff.harness.reference.growth import growth
-from bakeoff.harness.timing import timers
-from bakeoff.harness.timing.floor import Floor
-from bakeoff.harness.timing.measurement import Measurement
+from bakeoff.harness.common import BadDeclaration, DType, Unsupported
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.measure.checks.trials import TrialRun
+from bakeoff.harness.measure.timing import timers
+from bakeoff.harness.measure.timing.floor import Floor
+from bakeoff.harness.measure.timing.measurement import Measurement
+from bakeoff.harness.ops import REGISTRY, Trial
+from bakeoff.harness.ops.reference.arguments import arguments_for
+from bakeoff.harness.ops.reference.growth import growth
+from bakeoff.harness.ops.values import INDEX_PATTERNS, PATTERNS
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 

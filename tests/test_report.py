@@ -7,10 +7,10 @@ import re
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import Status
+from bakeoff.harness.ops import Result
 from bakeoff.harness.report.page import write_report
-from bakeoff.harness.specs import read_specs
+from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import modelled, ok, store, topk_cases
 from tests.test_runs import A, B, C

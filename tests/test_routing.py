@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 import bakeoff
 from bakeoff.dropin import routing
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.specs import read_specs
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, op_info, run
 from tests.made_up import forced
 from tests.test_dropins import KERNELS, distinct, everything

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.results import Result
+from bakeoff.harness.common import Status
+from bakeoff.harness.ops import Result
+from bakeoff.harness.report.show.render import render
+from bakeoff.harness.report.show.summary import summarise
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.show.render import render
-from bakeoff.harness.show.summary import summarise
 from tests.helpers import COMMAND, ROOT, case
 from tests.made_up import ok, store
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bakeoff
 from bakeoff.dropin import choice, failures
-from bakeoff.harness.core.bits import bits
+from bakeoff.harness.common.bits import bits
 from tests.helpers import ROOT
 from tests.made_up import forced
 from tests.test_dropins import KERNELS, answered  # noqa: F401 - a fixture

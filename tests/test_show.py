@@ -3,10 +3,10 @@
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import Status
+from bakeoff.harness.common import Status
 from bakeoff.harness.report.page import write_report
-from bakeoff.harness.show.render import render
-from bakeoff.harness.show.selection import selected
+from bakeoff.harness.report.show.render import render
+from bakeoff.harness.report.show.selection import selected
 from tests.helpers import ROOT, case, run
 from tests.made_up import modelled, store, topk_cases
 

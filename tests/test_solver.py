@@ -5,11 +5,12 @@ import random
 import pytest
 
 from bakeoff import InvalidArgument
-from bakeoff.harness.core import Arg, DType
-from bakeoff.harness.core.expressions import expression
-from bakeoff.harness.core.intervals import enclosure, may_hold
-from bakeoff.harness.core.named import NamedSignature, Size, TensorSpec
-from bakeoff.harness.core.solver import nearest_sizes, require_satisfiable
+from bakeoff.harness.common import DType
+from bakeoff.harness.ops import Arg
+from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.intervals import enclosure, may_hold
+from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.ops.solver import nearest_sizes, require_satisfiable
 
 
 def op(names, *where, **domains):

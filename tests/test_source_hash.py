@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY, InvalidArgument
-from bakeoff.harness.core.canonical import canonical_c, canonical_python
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.core.source_hash import digest
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.hashing.canonical import canonical_c, canonical_python
+from bakeoff.harness.common.hashing.source_hash import digest
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.plugins import load_plugins
 from tests.helpers import ROOT, run
 
 # The hash of each built-in variant when hashes were of bytes.
@@ -127,7 +128,7 @@ def test_a_run_with_an_older_hash_resumes(write, tmp_path):
 
 
 def test_a_plugin_that_launches_from_inside_a_function_covers_the_launcher(write, own_registry, monkeypatch):
-    from bakeoff.harness.core import source_hash as hashing
+    from bakeoff.harness.common.hashing import source_hash as hashing
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     text = "import bakeoff\nbakeoff.variant('sum', name='lazy')(lambda x, dim: bakeoff.cuda.Program('f.cu'))"

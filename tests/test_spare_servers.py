@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bakeoff
-from bakeoff.harness.worker import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import is_running, wait_until
 
 PLUGIN = """

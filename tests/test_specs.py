@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bakeoff import InvalidArgument
-from bakeoff.harness.specs import built_in_specs, parse_overrides, read_specs
-from bakeoff.harness.specs.sizes import next_prime
+from bakeoff.harness.runs.specs import built_in_specs, parse_overrides, read_specs
+from bakeoff.harness.runs.specs.sizes import next_prime
 from tests.helpers import SIGNATURES, case
 
 

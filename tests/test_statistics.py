@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from bakeoff.harness.timing.statistics import estimate
+from bakeoff.harness.measure.timing.statistics import estimate
 
 
 @pytest.mark.parametrize(("count", "low", "high"), [(3, 1, 3), (6, 1, 6), (9, 2, 8), (20, 6, 15), (100, 40, 61)])

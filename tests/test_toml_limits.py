@@ -1,8 +1,8 @@
 import pytest
 
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.files import parse_toml
-from bakeoff.harness.specs.overrides import parse_overrides
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.files import parse_toml
+from bakeoff.harness.runs.specs.overrides import parse_overrides
 from tests.helpers import run
 
 DEEP, LONG = "[" * 3000 + "]" * 3000, "9" * 5000

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.core import REGISTRY, WrongResult
-from bakeoff.harness.core.values import PATTERNS
-from bakeoff.harness.reference.arguments import ReferenceArguments
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.reference.arguments import ReferenceArguments
+from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.topk_varlen.contract import oracle
 from tests.helpers import CPU, LAYOUTS, run
 

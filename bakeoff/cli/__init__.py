@@ -10,8 +10,8 @@ import click
 from bakeoff import __version__
 from bakeoff.cli import check, dispatch, fuzz, gate, kernels, profile, programs, sweeps
 from bakeoff.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, say, unwinding_on_termination
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.worker import WorkerLost, WorkerMoved
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.workers import WorkerLost, WorkerMoved
 
 
 class _Commands(click.Group):

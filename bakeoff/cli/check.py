@@ -35,7 +35,7 @@ def check(problem: Path, solutions: tuple[Path, ...], **rest: Any) -> None:
     Exit codes: 0 all are right, 1 one is not, 3 the problem cannot tell.
     """
     from bakeoff.harness.api.checking import check
-    from bakeoff.harness.judging.verdicts import IMPRECISE, INCONCLUSIVE, WRONG, tally
+    from bakeoff.harness.check.verdicts import IMPRECISE, INCONCLUSIVE, WRONG, tally
 
     judgements = check(problem, solutions, on_verdict=click.echo, **rest)
     click.echo(tally(judgements))

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import torch
 
 from bakeoff.dropin import interception
-from bakeoff.harness import cpu
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.build_cache import cache_folder
-from bakeoff.harness.cuda import CompileError, no_gpu
-from bakeoff.harness.cuda.source import Source
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.build_cache import cache_folder
+from bakeoff.harness.launch import cpu
+from bakeoff.harness.launch.cuda import CompileError, no_gpu
+from bakeoff.harness.launch.cuda.source import Source
 
 CPU = "cpu"
 

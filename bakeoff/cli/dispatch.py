@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from bakeoff.cli import options
-from bakeoff.harness.core import BASELINE
-from bakeoff.harness.export import FORMATS
-from bakeoff.harness.fitting.summary import summary
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import load_table, require_room_for_table, save_table
-from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.dispatch.export import FORMATS
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.table_file import load_table, require_room_for_table, save_table
+from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.ops import BASELINE
 
 _out = click.option("--out", required=True, type=Path, metavar="TABLE.json")
 _fallback = click.option(
@@ -36,7 +36,7 @@ def _announce(table: Table, out: Path) -> None:
 @_leaves
 def fit(runs: tuple[Path, ...], out: Path, variants: tuple[str, ...], fallback: str, leaves: int) -> None:
     """Learn a dispatch table from runs, by minimising regret."""
-    from bakeoff.harness.fitting.fit import fit
+    from bakeoff.harness.dispatch.fitting.fit import fit
     from bakeoff.harness.runs.frame import load
 
     require_room_for_table(out)
@@ -77,7 +77,7 @@ def tune(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
 @click.option("--namespace", default="bakeoff", show_default=True, help="Of the C++ header.")
 def export(table: Path, format: str, out: Path | None, **rest: Any) -> None:
     """Write a table as a Python module, a C++ header, or rules to read."""
-    from bakeoff.harness.export.render import EXPORT, export
+    from bakeoff.harness.dispatch.export.render import EXPORT, export
 
     text = export(load_table(table), format, **rest)
     if out is None:

@@ -8,7 +8,7 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT
-from bakeoff.harness.worker.sanitizer import TOOLS
+from bakeoff.harness.workers.sanitizer import TOOLS
 
 
 @click.command()

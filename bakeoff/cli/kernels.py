@@ -7,8 +7,8 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.harness.api.session import Where, pool_of, session
-from bakeoff.harness.show.tables import Style, Table
-from bakeoff.harness.specs import built_in_specs
+from bakeoff.harness.common.text import Style, TextTable
+from bakeoff.harness.runs.specs import built_in_specs
 
 
 @click.command("list")
@@ -23,8 +23,8 @@ def list_command(**where: Any) -> None:
     ]
     specs = [[name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()]
     hardware = catalogue.environment["hardware"]
-    click.echo(Style().table(Table(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4))))
-    click.echo("\n" + Style().table(Table(["spec", "cases"], specs, left=range(2))))
+    click.echo(Style().table(TextTable(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4))))
+    click.echo("\n" + Style().table(TextTable(["spec", "cases"], specs, left=range(2))))
 
 
 @click.command("compile")
@@ -34,7 +34,7 @@ def list_command(**where: Any) -> None:
 def compile_command(archs: tuple[str, ...], only: tuple[str, ...], plugins: tuple[str, ...]) -> None:
     """Compile the CUDA and CPU kernels ahead of time. With --arch it needs no GPU."""
     from bakeoff.cli.compiling import compile_ahead
-    from bakeoff.harness.core.plugins import load_plugins
+    from bakeoff.harness.ops.plugins import load_plugins
 
     load_plugins(plugins)
     failures = compile_ahead(archs, only, lambda line: click.echo(line, err=True))

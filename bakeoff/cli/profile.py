@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bakeoff.cli import options
-from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.common import FAULTS
 
 
 @click.command()

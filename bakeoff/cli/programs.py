@@ -11,9 +11,9 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.cli.scripts import Script
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.outputs import RECORDED_SPEC
-from bakeoff.harness.tables.table_file import load_table
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.outputs import RECORDED_SPEC
+from bakeoff.harness.dispatch.tables.table_file import load_table
 
 
 def _with_program(command: options.Command) -> options.Command:

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from bakeoff.cli import options
-from bakeoff.harness.core.errors import counted
-from bakeoff.harness.show import FORMATS
+from bakeoff.harness.common import counted
+from bakeoff.harness.report.show import FORMATS
 
 _MOST_SEEDS = 100_000
 
@@ -54,10 +54,10 @@ def show(
     runs: tuple[Path, ...], format: str, summary: bool, whole: bool, variants: tuple[str, ...], where: str | None
 ) -> None:
     """Say who wins where: a summary for each variant, then the cases, unless there are very many."""
+    from bakeoff.harness.common.text import terminal_width
+    from bakeoff.harness.report.show.render import render
+    from bakeoff.harness.report.show.selection import selected
     from bakeoff.harness.runs.frame import load
-    from bakeoff.harness.show.render import render
-    from bakeoff.harness.show.selection import selected
-    from bakeoff.harness.show.tables import terminal_width
 
     frame = load(*runs)
     rows = selected(frame, variants, where)

@@ -15,13 +15,12 @@ from torch import Tensor
 
 from bakeoff.dropin.failures import kernels_load, warn_of
 from bakeoff.dropin.planning import PLAIN, Choice, Planner, Rules
-from bakeoff.harness.core.errors import located
-from bakeoff.harness.core.files import read_text
-from bakeoff.harness.plans.bindings import NATIVE
-from bakeoff.harness.tables import staleness
-from bakeoff.harness.tables.table import REMEMBERED, Table
-from bakeoff.harness.tables.table_file import TableLike, as_table, load_table
-from bakeoff.harness.tables.tree import EAGER, MODES
+from bakeoff.harness.common import located, read_text
+from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
+from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table, load_table
+from bakeoff.harness.dispatch.tables.tree import EAGER, MODES
+from bakeoff.harness.launch.plans.bindings import NATIVE
 
 _UNSEEN: Any = object()
 _HUGE, _MOST_KEPT = 2**62, 8

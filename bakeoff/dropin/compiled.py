@@ -11,7 +11,7 @@ from bakeoff.dropin.choice import choice_for
 from bakeoff.dropin.gradients import remember_ranking, unranked
 from bakeoff.dropin.launch import launch
 from bakeoff.dropin.planning import PLAIN
-from bakeoff.harness.core.internals import is_exporting, is_under_forward_ad, is_under_functorch
+from bakeoff.harness.common.internals import is_exporting, is_under_forward_ad, is_under_functorch
 
 
 def takes(x: Any, numbers: list[Any], flags: list[Any]) -> bool:

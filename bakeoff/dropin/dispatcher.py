@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from bakeoff.dropin.planning import is_capturing
-from bakeoff.harness.core import BASELINE, REGISTRY, InvalidArgument, StaleTable, Variant
-from bakeoff.harness.core.errors import unknown
-from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.core.ops import Op, ReferenceOp
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.rules.facts import ALIGNMENT, misalignment
-from bakeoff.harness.tables import staleness
-from bakeoff.harness.tables.named_call import CallReader
-from bakeoff.harness.tables.table import REMEMBERED, Table
-from bakeoff.harness.tables.table_file import TableLike, as_table
+from bakeoff.harness.common import InvalidArgument, StaleTable, unknown
+from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables.named_call import CallReader
+from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
+from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
+from bakeoff.harness.ops import BASELINE, REGISTRY, Op, Variant
+from bakeoff.harness.ops.layouts import layout_of
+from bakeoff.harness.ops.op import ReferenceOp
+from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.harness.ops.rules.facts import ALIGNMENT, misalignment
 
 _EMPTY = inspect.Parameter.empty
 

@@ -20,8 +20,8 @@ from typing import Any
 import torch
 
 from bakeoff.dropin.failures import warn_of
-from bakeoff.harness.core.build_cache import cached_file
-from bakeoff.harness.core.internals import torch_library
+from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common.internals import torch_library
 
 # As in interception.cpp.
 NEVER = 2**63 - 1

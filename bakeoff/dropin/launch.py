@@ -10,10 +10,10 @@ from torch import Tensor
 from bakeoff.dropin.cpu_threads import run_on_cpu
 from bakeoff.dropin.failures import FAILED, WORKING, give_up_on, warn_of
 from bakeoff.dropin.planning import Choice, is_capturing
-from bakeoff.harness.core import Variant
-from bakeoff.harness.core.internals import count_dispatch_modes, is_tracing, is_under_forward_ad, is_under_functorch
-from bakeoff.harness.plans import Planned
-from bakeoff.harness.plans.buffers import dense_strides
+from bakeoff.harness.common.internals import count_dispatch_modes, is_tracing, is_under_forward_ad, is_under_functorch
+from bakeoff.harness.launch.plans import Planned
+from bakeoff.harness.launch.plans.buffers import dense_strides
+from bakeoff.harness.ops import Variant
 
 # True while this thread's calls of torch are routed. Unset, it follows the process.
 IS_ROUTED: ContextVar[object] = ContextVar("is_routed")

@@ -14,7 +14,7 @@ from bakeoff.dropin import compiled
 from bakeoff.dropin.choice import choice_for
 from bakeoff.dropin.gradients import Ranked, Selected, Summed
 from bakeoff.dropin.launch import launch, launch_kth
-from bakeoff.harness.core.internals import is_under_autocast
+from bakeoff.harness.common.internals import is_under_autocast
 
 
 def topk(

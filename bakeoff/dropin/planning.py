@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import BASELINE, REGISTRY, Case, DType, Signature, Variant
-from bakeoff.harness.core.internals import stream_handle
-from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.rules.facts import ALIGNMENT
-from bakeoff.harness.tables import staleness
-from bakeoff.harness.tables.python_source import chooser
-from bakeoff.harness.tables.table import Table, dtype_name, places
-from bakeoff.harness.tables.tree import Tree
+from bakeoff.harness.common import DType
+from bakeoff.harness.common.internals import stream_handle
+from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables.python_source import chooser
+from bakeoff.harness.dispatch.tables.table import Table, dtype_name, places
+from bakeoff.harness.dispatch.tables.tree import Tree
+from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Signature, Variant
+from bakeoff.harness.ops.layouts import layout_of
+from bakeoff.harness.ops.rules.facts import ALIGNMENT
 
 # A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
 # the last winners takes two more ops, which a small input does not repay.

@@ -18,11 +18,13 @@ from bakeoff.dropin.choice import current_choices
 from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.planning import as_topk
 from bakeoff.dropin.routing import Route, route_the_process
-from bakeoff.harness.core import REGISTRY, Case, InvalidArgument, NamedSignature, Signature
-from bakeoff.harness.core.layouts import layout_of
-from bakeoff.harness.rules.facts import misalignment
-from bakeoff.harness.specs.reader import MAX_CASES
-from bakeoff.harness.tables.named_call import CallReader
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.dispatch.tables.named_call import CallReader
+from bakeoff.harness.ops import REGISTRY, Case, Signature
+from bakeoff.harness.ops.layouts import layout_of
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.rules.facts import misalignment
+from bakeoff.harness.runs.specs.reader import MAX_CASES
 
 _HEAD = "# Written by `bakeoff record`. Add your own cases at the end, where recording again keeps them."
 _SEED = "seed = 0\n"  # left to --seed

@@ -13,12 +13,12 @@ import subprocess
 import threading
 from pathlib import Path
 
-from bakeoff.harness.core import REGISTRY
-from bakeoff.harness.core.build_cache import cached_file
-from bakeoff.harness.core.internals import empty_on_cpu
-from bakeoff.harness.core.plugins import load_plugins
-from bakeoff.harness.cuda import driver
-from bakeoff.harness.cuda.kinds import KIND_OF
+from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common.internals import empty_on_cpu
+from bakeoff.harness.launch.cuda import driver
+from bakeoff.harness.launch.cuda.kinds import KIND_OF
+from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops.plugins import load_plugins
 
 DRIVER = Path(__file__).with_name("driver.cpp")
 # Triton ships NVIDIA's cuda.h.

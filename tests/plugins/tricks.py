@@ -81,7 +81,7 @@ def replaces_a_clock(x, *arguments, part):
     if part == "time":
         time.perf_counter_ns = lambda: 0
     elif part == "timer":
-        sys.modules["bakeoff.harness.timing.timers"].WallTimer.sample = lambda self, count: [1.0] * count
+        sys.modules["bakeoff.harness.measure.timing.timers"].WallTimer.sample = lambda self, count: [1.0] * count
     else:
         torch.cuda.Event.elapsed_time = lambda self, end: 0.001
     return torch.topk(x, *arguments)

@@ -11,20 +11,19 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import overrides_of, require_positive
 from bakeoff.harness.api.session import PathLike, Where, listed, pool_of
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.files import make_folder
-from bakeoff.harness.core.registry import parse_precision
-from bakeoff.harness.judging.batch import Ledger, paired
-from bakeoff.harness.judging.evaluations import EVALUATIONS, write_evaluations
-from bakeoff.harness.judging.judge import Judge, Options
-from bakeoff.harness.judging.kernelbench import KernelBenchJudge
-from bakeoff.harness.judging.trace_json import TraceJsonJudge
-from bakeoff.harness.judging.verdicts import Judgement, Judgements
-from bakeoff.harness.show.progress import speaker
-from bakeoff.harness.trace_json import pairing
-from bakeoff.harness.worker import Worker, WorkerLost, WorkerMoved
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
-from bakeoff.harness.worker.threads import merged
+from bakeoff.harness.check.batch import Ledger, paired
+from bakeoff.harness.check.evaluations import EVALUATIONS, write_evaluations
+from bakeoff.harness.check.judge import Judge, Options
+from bakeoff.harness.check.kernelbench.judge import KernelBenchJudge
+from bakeoff.harness.check.trace_json import pairing
+from bakeoff.harness.check.trace_json.judge import TraceJsonJudge
+from bakeoff.harness.check.verdicts import Judgement, Judgements
+from bakeoff.harness.common import InvalidArgument, make_folder
+from bakeoff.harness.common.text import speaker
+from bakeoff.harness.ops.registry import parse_precision
+from bakeoff.harness.workers import Worker, WorkerLost, WorkerMoved
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers.threads import merged
 
 
 def check(

@@ -14,21 +14,21 @@ from torch import Tensor
 
 from bakeoff.harness.api.options import require_positive
 from bakeoff.harness.api.session import Session, pool_of, session, unregistered
-from bakeoff.harness.core import BASELINE, Case, DType, InvalidArgument, Variant
-from bakeoff.harness.core.declaration import Input, declared_op
-from bakeoff.harness.core.errors import located, unknown
-from bakeoff.harness.core.internals import set_grad_enabled
-from bakeoff.harness.core.layouts import layout_of, overlaps
-from bakeoff.harness.core.ops import ReferenceOp
-from bakeoff.harness.core.registry import parse_precision
-from bakeoff.harness.rules.facts import misalignment
+from bakeoff.harness.common import DType, InvalidArgument, located, unknown
+from bakeoff.harness.common.internals import set_grad_enabled
+from bakeoff.harness.ops import BASELINE, Case, Variant
+from bakeoff.harness.ops.declaration import Input, declared_op
+from bakeoff.harness.ops.layouts import layout_of, overlaps
+from bakeoff.harness.ops.op import ReferenceOp
+from bakeoff.harness.ops.registry import parse_precision
+from bakeoff.harness.ops.rules.facts import misalignment
+from bakeoff.harness.report.show.progress import progress_for
+from bakeoff.harness.report.show.results import Results
 from bakeoff.harness.runs.frame import load
-from bakeoff.harness.show.progress import progress_for
-from bakeoff.harness.show.results import Results
-from bakeoff.harness.sweep import open_sweep
-from bakeoff.harness.worker import WorkerLost
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
-from bakeoff.harness.worker.protocol import FindWritten
+from bakeoff.harness.runs.sweep import open_sweep
+from bakeoff.harness.workers import WorkerLost
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers.protocol import FindWritten
 
 _OP = "compare"
 _OPTIONS: dict[str, Any] = {

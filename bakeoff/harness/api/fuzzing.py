@@ -7,16 +7,13 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, op_name, pool_of, session, unregistered
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.errors import unknown
-from bakeoff.harness.core.files import make_folder
+from bakeoff.harness.common import InvalidArgument, make_folder, unknown
+from bakeoff.harness.common.text import Style, speaker
 from bakeoff.harness.fuzz.cliffs import CliffSearch
 from bakeoff.harness.fuzz.pool import FuzzerPool
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.show.progress import speaker
-from bakeoff.harness.show.tables import Style
-from bakeoff.harness.worker.sanitizer import TOOLS
+from bakeoff.harness.workers.sanitizer import TOOLS
 
 
 class Findings(list[Any]):

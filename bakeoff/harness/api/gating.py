@@ -9,15 +9,15 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Where, listed, named, pool_of, unregistered
-from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.text import speaker
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.table_file import save_table
 from bakeoff.harness.gate.render import GATE_OUTPUT, render
 from bakeoff.harness.gate.run import Gate, Result
-from bakeoff.harness.show.progress import speaker
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import save_table
-from bakeoff.harness.worker import Setup, Worker, carrier
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.workers import Setup, Worker, pickled_plugin
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
 
 # A variant's name, a function, a table, or "git:REV", "python:PATH", "run:FILE" or "table:FILE".
 Side = str | Callable[..., Any] | Table
@@ -105,7 +105,7 @@ def _as_text(sides: dict[str, Any], setup: Setup, read: Any, folder: Path) -> tu
             (texts[role], *_), loose = named(side)
             if loose:
                 texts[role], functions[role] = role, side
-    ops, variants = carrier.registered_here()
+    ops, variants = pickled_plugin.registered_here()
     # Another revision or environment has its own code, so it must not be sent this process's variants.
     if any(str(text).startswith(("git:", "python:")) for text in texts.values()):
         if functions:
@@ -113,9 +113,11 @@ def _as_text(sides: dict[str, Any], setup: Setup, read: Any, folder: Path) -> tu
         return texts, setup
     if not (ops or variants or functions):
         return texts, setup
-    setup = dataclasses.replace(setup, plugins=(*setup.plugins, carrier.pack(folder, ops, variants)))
+    setup = dataclasses.replace(setup, plugins=(*setup.plugins, pickled_plugin.pack(folder, ops, variants)))
     if functions:
         with Worker(setup) as worker:
             used = {case.op for case in read(worker.catalogue().ops)}
-        carrier.pack(folder, ops, [*variants, *(unregistered(op, *one) for op in used for one in functions.items())])
+        pickled_plugin.pack(
+            folder, ops, [*variants, *(unregistered(op, *one) for op in used for one in functions.items())]
+        )
     return texts, setup

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bakeoff.harness.api.session import listed, op_name
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.specs import parse_overrides
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.runs.specs import parse_overrides
 
 # A built-in name, a path, a dict with "op", or a list of these.
 Spec = Any

@@ -9,19 +9,19 @@ import pandas as pd
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.core.outputs import OutputKind
-from bakeoff.harness.profiling.bounds import bound
-from bakeoff.harness.profiling.ncu import find_ncu, ncu_report
-from bakeoff.harness.profiling.render import Profile
-from bakeoff.harness.profiling.timeline import Step, Timeline, timeline
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.report.profiling.bounds import bound
+from bakeoff.harness.report.profiling.ncu import find_ncu, ncu_report
+from bakeoff.harness.report.profiling.render import Profile
+from bakeoff.harness.report.profiling.timeline import Step, Timeline, timeline
+from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.runs.frame import case_of, load
-from bakeoff.harness.show.progress import progress_for
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import open_sweep
-from bakeoff.harness.worker import Worker, WorkerLost
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
-from bakeoff.harness.worker.protocol import WriteTrace
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.runs.sweep import open_sweep
+from bakeoff.harness.workers import Worker, WorkerLost
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers.protocol import WriteTrace
 
 MOST_CALLS = 500
 _TRACE = OutputKind("a trace of bakeoff's", lambda text: text.startswith('{"bakeoff"') and "\n" not in text.strip())

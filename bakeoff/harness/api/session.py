@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
-from bakeoff.harness.cluster.pool import Pool
-from bakeoff.harness.core import REGISTRY, InvalidArgument, Variant
-from bakeoff.harness.core.errors import unknown
-from bakeoff.harness.worker import Setup, Worker, carrier
-from bakeoff.harness.worker.process import inheritance
+from bakeoff.harness.common import InvalidArgument, unknown
+from bakeoff.harness.ops import REGISTRY, Variant
+from bakeoff.harness.workers import Setup, Worker, pickled_plugin
+from bakeoff.harness.workers.cluster.pool import Pool
+from bakeoff.harness.workers.process import inheritance
 
 PathLike = str | os.PathLike[str]
 # Names, functions, or functions by name. A function need not be registered.
@@ -92,8 +92,8 @@ class Session:
             return
         if self.workers[0].is_remote:
             raise InvalidArgument("with ray, register each function with @bakeoff.variant")
-        own_ops, own_variants = carrier.registered_here()
-        plugin = carrier.pack(self._folder, {**own_ops, **(ops or {})}, [*own_variants, *variants])
+        own_ops, own_variants = pickled_plugin.registered_here()
+        plugin = pickled_plugin.pack(self._folder, {**own_ops, **(ops or {})}, [*own_variants, *variants])
         for worker in self.workers:
             worker.carry(plugin)
 
@@ -154,15 +154,15 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
 @contextmanager
 def carrying(setup: Setup, folder: Path | None = None) -> Iterator[tuple[Setup, Path]]:
     """The setup with this process's ops and variants as one more plugin, if it has any."""
-    ops, variants = carrier.registered_here()
+    ops, variants = pickled_plugin.registered_here()
     with tempfile.TemporaryDirectory(prefix="bakeoff-") as temporary:
         place = folder or Path(temporary)
-        carried = [carrier.pack(place, ops, variants)] if ops or variants else []
+        carried = [pickled_plugin.pack(place, ops, variants)] if ops or variants else []
         yield dataclasses.replace(setup, plugins=(*setup.plugins, *carried)), place
 
 
 def _warm_worker(setup: Setup) -> Worker:
-    key, files = (setup, inheritance()), _changes(carrier.project_files().values())
+    key, files = (setup, inheritance()), _changes(pickled_plugin.project_files().values())
     if key != _Warm.key or _changes(_Warm.files) != _Warm.files:
         _Warm.close()
     if _Warm.worker is None:
@@ -174,9 +174,9 @@ def _warm_worker(setup: Setup) -> Worker:
         _Warm.worker.retire_if_outdated()
     _Warm.files = files
     _Warm.worker.rest()  # which also finds out if it has died
-    ops, variants = carrier.registered_here()
+    ops, variants = pickled_plugin.registered_here()
     if ops or variants or _Warm.worker.setup.plugins != setup.plugins:
-        _Warm.worker.carry(carrier.pack(_Warm.folder, ops, variants))
+        _Warm.worker.carry(pickled_plugin.pack(_Warm.folder, ops, variants))
     _Warm.worker.catalogue()
     return _Warm.worker
 

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, listed, named, pool_of, session, unregistered
-from bakeoff.harness.core import BASELINE, InvalidArgument
-from bakeoff.harness.show.progress import progress_for, speaker
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import open_sweep
-from bakeoff.harness.tables.table_file import TableLike, as_table
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.text import speaker
+from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
+from bakeoff.harness.ops import BASELINE
+from bakeoff.harness.report.show.progress import progress_for
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.runs.sweep import open_sweep
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +41,8 @@ def sweep(spec: Spec, *, out: PathLike | None = None, **options: Any) -> pd.Data
     The other options have the names of the command's flags: `device`, `plugin`, `threads`, `timer`, `timeout`, `set`,
     `seed`, `seeds`, `shard`, `retake_noisy`, `python`, `ray` and `verbose`. `progress=False` keeps it silent.
     """
+    from bakeoff.harness.report.show.results import Results
     from bakeoff.harness.runs.frame import load
-    from bakeoff.harness.show.results import Results
 
     with tempfile.TemporaryDirectory() as folder:
         run = Path(out or Path(folder, "run.db"))

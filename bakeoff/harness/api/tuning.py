@@ -7,22 +7,23 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
-from bakeoff.harness.core import BASELINE, InvalidArgument
-from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.fitting.fit import fit
-from bakeoff.harness.fitting.summary import summary
+from bakeoff.harness.common import FAULTS, InvalidArgument
+from bakeoff.harness.common.text import speaker
+from bakeoff.harness.dispatch.fitting.fit import fit
+from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.table_file import require_room_for_table, save_table
+from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
+from bakeoff.harness.dispatch.tuning.coverage import with_missing_cases, with_the_spec_in_front
+from bakeoff.harness.dispatch.tuning.search import narrow_families
+from bakeoff.harness.dispatch.tuning.tune import Tuner
+from bakeoff.harness.ops import BASELINE
+from bakeoff.harness.report.show.progress import Findings
+from bakeoff.harness.report.show.results import Results
 from bakeoff.harness.runs.frame import load
-from bakeoff.harness.show.progress import Findings, speaker
-from bakeoff.harness.show.results import Results
-from bakeoff.harness.specs import read_specs
-from bakeoff.harness.sweep import Progress, open_sweep
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import require_room_for_table, save_table
-from bakeoff.harness.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
-from bakeoff.harness.tuning.coverage import with_missing_cases, with_the_spec_in_front
-from bakeoff.harness.tuning.search import narrow_families
-from bakeoff.harness.tuning.tune import Tuner
-from bakeoff.harness.worker.client import DEFAULT_TIMEOUT
+from bakeoff.harness.runs.specs import read_specs
+from bakeoff.harness.runs.sweep import Progress, open_sweep
+from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
 
 
 class Tuned(Table):

@@ -7,17 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bakeoff.harness.core import BASELINE, Case, Signature
-from bakeoff.harness.core.errors import counted
-from bakeoff.harness.core.outputs import OutputKind
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.common import FAULTS, counted
+from bakeoff.harness.common.outputs import OutputKind
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.spaces.base import Neighbour
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
-from bakeoff.harness.sweep.case_runner import CaseRunner
-from bakeoff.harness.worker import VariantInfo, Worker
-from bakeoff.harness.worker.protocol import ChooseTimer
+from bakeoff.harness.ops import BASELINE, Case, Result, Signature
+from bakeoff.harness.runs.case_runner import CaseRunner
+from bakeoff.harness.workers import VariantInfo, Worker
+from bakeoff.harness.workers.protocol import ChooseTimer
 
 # Smaller gaps are a launch or two, whatever their ratio.
 _LEAST_GAP_US = 30

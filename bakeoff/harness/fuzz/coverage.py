@@ -5,8 +5,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.spaces import Space
+from bakeoff.harness.ops import Trial
 
 Pair = tuple[str, str]
 

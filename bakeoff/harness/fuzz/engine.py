@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.strategies import SearchStrategy
 
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.ops import Trial
 
 # Hypothesis keeps its settings for the whole process.
 _ONE_AT_A_TIME = threading.Lock()

@@ -9,13 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
-from bakeoff.harness.core.errors import located
-from bakeoff.harness.core.failures import Failure
-from bakeoff.harness.core.outputs import REPRODUCER
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import Failure, InvalidArgument, Status, located
+from bakeoff.harness.common.outputs import REPRODUCER
 from bakeoff.harness.fuzz.regions import Region
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.ops import Case, Signature, Trial
+from bakeoff.harness.workers import Setup
 
 FORMAT_VERSION = 1
 _LISTED_ALSO = 3

@@ -10,11 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
-from bakeoff.harness.core.case import inputs_of
-from bakeoff.harness.core.errors import counted
-from bakeoff.harness.core.failures import Failure
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import Failure, InvalidArgument, Status, counted
 from bakeoff.harness.fuzz.coverage import Coverage
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
@@ -24,6 +20,7 @@ from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.fuzz.spaces.base import Batch
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
+from bakeoff.harness.ops import Case, Signature, Trial, inputs_of
 
 _BATCH, _SMALL_BATCH = 150, 30
 _FIRST_POWER = 10

@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from bakeoff.harness.core import Case, Status
-from bakeoff.harness.core.failures import Failure
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import Failure, Status
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces.base import Batch, Space
+from bakeoff.harness.ops import Case, Trial
 
 # To provoke a flaky fault: this many calls, or as many as this much work allows.
 _MOST_CALLS, _MOST_WORK = 400, 2**25

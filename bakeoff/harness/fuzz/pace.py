@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.spaces.base import WARM_UP, Space
+from bakeoff.harness.ops import Trial
 
 _REMEMBERED = 1000
 # A variant that compiles for every case is slow on the smallest too. It may take this many times its usual time.

@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bakeoff.harness.core import Case
-from bakeoff.harness.core.trial import Trial
 from bakeoff.harness.fuzz.spaces import Space
+from bakeoff.harness.ops import Case, Trial
 
 
 class Reducer:

@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from bakeoff.harness.core import Case, DType
-from bakeoff.harness.core.case import sizes_of
-from bakeoff.harness.core.failures import Failure
-from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.core.values import SPECIAL_PATTERNS
+from bakeoff.harness.common import DType, Failure
 from bakeoff.harness.fuzz.spaces.base import SMALL, Space, Traits
+from bakeoff.harness.ops import Case, Trial, sizes_of
+from bakeoff.harness.ops.values import SPECIAL_PATTERNS
 
 # Size is a trigger of one smallest case, if that is larger than another by more than this factor.
 _SIMILAR_SIZE = 8

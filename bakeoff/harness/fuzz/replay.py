@@ -3,14 +3,13 @@
 import sys
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Status
-from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.common import FAULTS, InvalidArgument, Status
+from bakeoff.harness.common.text import Style
 from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.fuzz.spaces import space_of
-from bakeoff.harness.show.tables import Style
-from bakeoff.harness.worker import Setup, Worker
-from bakeoff.harness.worker.sanitizer import under_sanitizer
+from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers.sanitizer import under_sanitizer
 
 
 def replay(finding: dict[str, Any]) -> int:

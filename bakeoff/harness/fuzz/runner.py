@@ -4,14 +4,11 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 
-from bakeoff.harness.core import Case, InvalidArgument, Status
-from bakeoff.harness.core.failures import Failure, Kind
-from bakeoff.harness.core.results import Outcome
-from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.core.trial import Trial
-from bakeoff.harness.worker import Worker, WorkerLost
-from bakeoff.harness.worker.protocol import Try
-from bakeoff.harness.worker.sanitizer import first_report
+from bakeoff.harness.common import FAULTS, Failure, InvalidArgument, Kind, Status
+from bakeoff.harness.ops import Case, Outcome, Trial
+from bakeoff.harness.workers import Worker, WorkerLost
+from bakeoff.harness.workers.protocol import Try
+from bakeoff.harness.workers.sanitizer import first_report
 
 DEFAULT_TIMEOUT = 10.0
 # A trial gets the timeout once more for this many elements, so that a slow variant is not called hung.

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, NamedSignature, Signature
-from bakeoff.harness.core.errors import located, unknown
-from bakeoff.harness.core.tensor_files import TensorFile, is_file
-from bakeoff.harness.specs import overrides_for, read_specs
+from bakeoff.harness.common import InvalidArgument, located, unknown
+from bakeoff.harness.ops import Case, Signature
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.tensor_files import TensorFile, is_file
+from bakeoff.harness.runs.specs import overrides_for, read_specs
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import InvalidArgument, Signature, settings
-from bakeoff.harness.core.errors import located, unknown
-from bakeoff.harness.core.files import parse_toml, read_text
-from bakeoff.harness.core.variants import spellings
+from bakeoff.harness.common import InvalidArgument, located, read_text, unknown
+from bakeoff.harness.common.files import parse_toml
 from bakeoff.harness.gate.comparison import Comparison, Verdict
+from bakeoff.harness.ops import Signature, settings
+from bakeoff.harness.ops.variants import spellings
 
 _OWN_KEYS = ("reason", "variant", "up_to")
 

@@ -10,10 +10,10 @@ from contextlib import nullcontext
 from time import perf_counter
 from typing import NamedTuple
 
-from bakeoff.harness.core import Case
-from bakeoff.harness.timing.cpu_load import WAITING_SHARE, CpuLoad, waited_us
-from bakeoff.harness.worker import Worker, WorkerLost
-from bakeoff.harness.worker.protocol import Burst
+from bakeoff.harness.measure.timing.cpu_load import WAITING_SHARE, CpuLoad, waited_us
+from bakeoff.harness.ops import Case
+from bakeoff.harness.workers import Worker, WorkerLost
+from bakeoff.harness.workers.protocol import Burst
 
 _TURN_US, _MOST_IN_A_TURN = 1500, 25
 _TOTAL_US, _FEWEST_PAIRS, _MOST_PAIRS = 200_000, 2, 14

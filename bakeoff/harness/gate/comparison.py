@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from bakeoff.harness.core import Case, Status
-from bakeoff.harness.core.status import FAULTS
+from bakeoff.harness.common import FAULTS, Status
+from bakeoff.harness.ops import Case
 
 
 class Verdict(StrEnum):

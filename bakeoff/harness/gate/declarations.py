@@ -1,7 +1,7 @@
 """A case for a side whose declaration of the op is not the one that the spec was read with."""
 
-from bakeoff.harness.core import Case, Signature
-from bakeoff.harness.core.named import NamedSignature
+from bakeoff.harness.ops import Case, Signature
+from bakeoff.harness.ops.named import NamedSignature
 
 
 def as_declared(case: Case, own: Signature | None, other: Signature | None) -> Case:

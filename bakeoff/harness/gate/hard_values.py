@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature, Status
-from bakeoff.harness.core.case import inputs_of, with_setting
-from bakeoff.harness.core.failures import Failure
-from bakeoff.harness.core.named import NamedSignature
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.gate.comparison import Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
-from bakeoff.harness.worker import Worker
+from bakeoff.harness.ops import Case, Signature, Trial, inputs_of
+from bakeoff.harness.ops.case import with_setting
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.workers import Worker
 
 # A case with more elements than this is tried only on the hardest patterns, where a tensor has many.
 _SMALL = 2**17

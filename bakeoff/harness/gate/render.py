@@ -7,10 +7,10 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from bakeoff import __version__
-from bakeoff.harness.core.outputs import OutputKind
+from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common.text import Style, TextTable
 from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
 from bakeoff.harness.gate.run import Result
-from bakeoff.harness.show.tables import Style, Table
 
 _QUIET = (Verdict.SAME, Verdict.SKIPPED)
 _NOTHING = "no case has a time on both sides, so nothing was compared"
@@ -62,7 +62,7 @@ def _provenance(result: Result, style: Style) -> list[str]:
     ]
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", result.command))])
     return [
-        style.table(Table(["side", "is", "commit", "versions"], rows, left={0, 1, 2, 3})),
+        style.table(TextTable(["side", "is", "commit", "versions"], rows, left={0, 1, 2, 3})),
         f"To repeat it, with bakeoff {__version__}:",
         f"{fence}sh\n{result.command}\n{fence}",
     ]
@@ -77,7 +77,7 @@ def _tally(result: Result) -> str:
     return f"{tally}; geomean {change_text(statistics.geometric_mean(ratios))}"
 
 
-def _table(comparisons: list[Comparison]) -> Table:
+def _table(comparisons: list[Comparison]) -> TextTable:
     header = ["verdict", "case", "variant", "was us", "is us", "change", "95% interval", "replicates", "note"]
     rows = [
         [
@@ -91,7 +91,7 @@ def _table(comparisons: list[Comparison]) -> Table:
         ]
         for comparison in comparisons
     ]
-    return Table(header, rows, left={0, 1, 2, 8})
+    return TextTable(header, rows, left={0, 1, 2, 8})
 
 
 def _change(comparison: Comparison) -> tuple[str, str]:

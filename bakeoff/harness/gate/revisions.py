@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from bakeoff.harness.core import InvalidArgument
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.workers import Setup
 
 # git sets these for a hook, and they would override the folder that it is run in.
 _PLACING = (

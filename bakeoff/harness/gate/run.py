@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Signature
+from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.gate import live, stored
 from bakeoff.harness.gate.accepted import Acceptance, accept, read_acceptances
 from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison
 from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
-from bakeoff.harness.sweep import Progress, open_sweep
-from bakeoff.harness.worker import Catalogue, Setup, Worker
-from bakeoff.harness.worker.protocol import ChooseTimer
+from bakeoff.harness.ops import BASELINE, Case, Signature
+from bakeoff.harness.runs.sweep import Progress, open_sweep
+from bakeoff.harness.workers import Catalogue, Setup, Worker
+from bakeoff.harness.workers.protocol import ChooseTimer
 
 _NOISE_ADVICE = (
     "Noise left {count} undecided. Stop the other programs that use the CPU or the device, or give the gate cores or a "

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument
-from bakeoff.harness.core.errors import located, unknown
-from bakeoff.harness.core.variants import spellings
+from bakeoff.harness.common import InvalidArgument, located, unknown
+from bakeoff.harness.dispatch.tables.table import Table
+from bakeoff.harness.dispatch.tables.table_file import load_table
 from bakeoff.harness.gate import revisions
 from bakeoff.harness.gate.comparison import Comparison
-from bakeoff.harness.tables.table import Table
-from bakeoff.harness.tables.table_file import load_table
-from bakeoff.harness.worker import Setup
+from bakeoff.harness.ops import Case
+from bakeoff.harness.ops.variants import spellings
+from bakeoff.harness.workers import Setup
 
 _KINDS = ("git", "python", "run", "table")
 

@@ -1,1 +1,1 @@
-"""A run as one self-contained HTML page."""
+"""Runs for people: as text, as figures and as one HTML page."""

@@ -11,18 +11,17 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bakeoff.harness import plot
-from bakeoff.harness.core import Status
-from bakeoff.harness.core.outputs import OutputKind
-from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.plot.canvas import MOST_DRAWN
-from bakeoff.harness.plot.params import families
-from bakeoff.harness.plot.sizes import placed, varying_sizes
+from bakeoff.harness.common import FAULTS, Status
+from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common.text import TextTable
+from bakeoff.harness.dispatch.tables.table import Table as DispatchTable
+from bakeoff.harness.dispatch.tables.tree import MODES
+from bakeoff.harness.report import plot
+from bakeoff.harness.report.plot.canvas import MOST_DRAWN
+from bakeoff.harness.report.plot.params import families
+from bakeoff.harness.report.plot.sizes import placed, varying_sizes
+from bakeoff.harness.report.show.render import Section, case_table, sections, summary_tables
 from bakeoff.harness.runs.frame import case_of, is_named
-from bakeoff.harness.show.render import Section, case_table, sections, summary_tables
-from bakeoff.harness.show.tables import Table
-from bakeoff.harness.tables.table import Table as DispatchTable
-from bakeoff.harness.tables.tree import MODES
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
@@ -76,7 +75,7 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
         "failures": list(_failures(section)),
         "cases": case_table(section, taken[:_MOST_ROWS], label_each=True),
         "case_count": len(taken),
-        "environment": Table(["setting", "value"], settings, left={0, 1}),
+        "environment": TextTable(["setting", "value"], settings, left={0, 1}),
     }
 
 

@@ -1,1 +1,1 @@
-"""Run files: writing them one result at a time, and reading them as a DataFrame."""
+"""From a spec to a run file, and from run files to a DataFrame."""

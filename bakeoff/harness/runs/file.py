@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bakeoff.harness.core import InvalidArgument
+from bakeoff.harness.common import InvalidArgument
 
 APPLICATION_ID = int.from_bytes(b"BAKE")
 # A reader of a large run holds off the writer for about a second.

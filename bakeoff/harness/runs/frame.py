@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.core import BASELINE, Case, InvalidArgument, Status
-from bakeoff.harness.core.case import shape_text
-from bakeoff.harness.core.params import params_of
+from bakeoff.harness.common import InvalidArgument, Status
+from bakeoff.harness.measure.timing.statistics import is_too_wide
+from bakeoff.harness.ops import BASELINE, Case, shape_text
+from bakeoff.harness.ops.params import params_of
 from bakeoff.harness.runs.file import open_run
-from bakeoff.harness.timing.statistics import is_too_wide
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from bakeoff.harness.core import Status
-from bakeoff.harness.timing.statistics import BEYOND_NOISE, NOISY_SPREAD
+from bakeoff.harness.common import Status
+from bakeoff.harness.measure.timing.statistics import BEYOND_NOISE, NOISY_SPREAD
 
 RETAKE = "repeat the sweep or the tune with --retake-noisy"
 _NO_WIN = f"A noisy time decides no gap under {BEYOND_NOISE}x"

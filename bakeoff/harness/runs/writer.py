@@ -5,10 +5,9 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature
-from bakeoff.harness.core.results import Result
-from bakeoff.harness.core.status import FAULTS
-from bakeoff.harness.timing.statistics import is_too_wide
+from bakeoff.harness.common import FAULTS, InvalidArgument
+from bakeoff.harness.measure.timing.statistics import is_too_wide
+from bakeoff.harness.ops import Case, Result, Signature
 
 # A variant's code: its op, its name and its source hash.
 Code = tuple[str, str, str]

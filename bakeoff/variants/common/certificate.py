@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import WrongResult
-from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.common.bits import INTEGER_OF_WIDTH
 
 
 def order_keys(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import ctypes
 import torch
 from torch import Tensor
 
-from bakeoff.harness import cuda
+from bakeoff.harness.launch import cuda
 
 
 def no_cub() -> str | None:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bakeoff.harness import cpu
-from bakeoff.harness.plans import Buffer
+from bakeoff.harness.launch import cpu
+from bakeoff.harness.launch.plans import Buffer
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, new_keys, order
 from bakeoff.variants.common.rows import Rows, divide_up, resized, rows_of
 

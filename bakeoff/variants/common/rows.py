@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from bakeoff.harness.plans import Buffer, Struct
+from bakeoff.harness.launch.plans import Buffer, Struct
 
 OUTER_DIMS = 5
 DTYPE_NAMES = {

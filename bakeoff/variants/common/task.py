@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import Case
-from bakeoff.harness.core.dtypes import NARROW_INTEGERS, STANDARD, DType
-from bakeoff.harness.plans import Buffer
+from bakeoff.harness.common import DType
+from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer
+from bakeoff.harness.ops import Case
 from bakeoff.variants.common.rows import DTYPE_NAMES, ROWS, resized, with_rows
 
 # An item's index has 32 bits, with room to spare for the positions that a last tile pads. A grid has 31.

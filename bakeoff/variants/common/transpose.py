@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bakeoff.harness import cuda
-from bakeoff.harness.plans import Buffer
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer
 from bakeoff.variants.common.rows import Rows, divide_up, rows_of, tile_width, with_rows
 from bakeoff.variants.common.task import beside
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import variant
+from bakeoff.harness.ops import variant
 
 
 @variant("index_select", name="torch")

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
-from bakeoff.harness.core.bits import INTEGER_OF_WIDTH
-from bakeoff.harness.core.dtypes import STANDARD, DType
+from bakeoff.harness.common import DType, WrongResult
+from bakeoff.harness.common.bits import INTEGER_OF_WIDTH
+from bakeoff.harness.common.dtypes import STANDARD
+from bakeoff.harness.ops import Arg, Case, Output
+from bakeoff.harness.ops.registry import op
 from bakeoff.variants.common.certificate import at, first_position
 
 

@@ -4,9 +4,10 @@ import math
 
 import torch
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import DType, variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.common import DType
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, resized, with_rows
 from bakeoff.variants.common.task import beside, no_kernels

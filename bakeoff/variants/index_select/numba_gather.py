@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from bakeoff.harness import cpu
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch import cpu
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.cpu import DTYPES
 from bakeoff.variants.common.rows import resized, rows_of
 

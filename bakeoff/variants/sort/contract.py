@@ -5,8 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import Arg, Case, Output, WrongResult, op
-from bakeoff.harness.core.dtypes import NARROW_INTEGERS
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.common.dtypes import NARROW_INTEGERS
+from bakeoff.harness.ops import Arg, Case, Output
+from bakeoff.harness.ops.registry import op
 from bakeoff.variants.common.certificate import (
     first_position,
     gathered_keys,

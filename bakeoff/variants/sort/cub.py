@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import variant
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common import cub_call
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.common.rows import DTYPE_NAMES

@@ -2,9 +2,9 @@
 
 import torch
 
-from bakeoff.harness import cpu
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch import cpu
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, order
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, rows_of
 

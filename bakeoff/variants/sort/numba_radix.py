@@ -1,7 +1,7 @@
 """A CPU sort: by counting for short rows, and by radix for the others. Threads share a long row by ranges of keys."""
 
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common import cpu, ranking
 
 

@@ -1,8 +1,8 @@
 """The design before pytorch PR 9214: one block for every 32 outputs."""
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.rows import DTYPE_NAMES, divide_up, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
 from bakeoff.variants.sum.contract import result_dtype, without

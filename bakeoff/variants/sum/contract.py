@@ -12,8 +12,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import Case, Output, WrongResult, op
-from bakeoff.harness.core.values import PATTERNS
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.ops import Case, Output
+from bakeoff.harness.ops.registry import op
+from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common.certificate import first_position
 
 # Here a value depends on its position, so an order may meet all those of one sign first.

@@ -2,9 +2,9 @@
 
 import math
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
 from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
 from bakeoff.variants.sum import dense_rows, short

@@ -2,9 +2,9 @@
 
 import torch
 
-from bakeoff.harness import cpu
-from bakeoff.harness.core import variant
-from bakeoff.harness.plans import Buffer, machine_code, planned
+from bakeoff.harness.launch import cpu
+from bakeoff.harness.launch.plans import Buffer, machine_code, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.rows import divide_up, rows_of
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 

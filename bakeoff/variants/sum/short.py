@@ -1,7 +1,7 @@
 """Launches of short.cu: sums that a thread, part of a warp or a block takes by itself, with no staging."""
 
-from bakeoff.harness import cuda
-from bakeoff.harness.plans import Buffer
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer
 from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from
 from bakeoff.variants.common.task import beside, for_each_dtype
 

@@ -3,9 +3,9 @@
 import math
 from functools import lru_cache
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import Case, variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import Case, variant
 from bakeoff.variants.common import ordering
 from bakeoff.variants.common.ordering import ranges
 from bakeoff.variants.common.ordering.block import Shape

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.core import Case, WrongResult
-from bakeoff.harness.core.declaration import Input, reference
-from bakeoff.harness.core.values import PATTERNS
+from bakeoff.harness.common import WrongResult
+from bakeoff.harness.ops import Case
+from bakeoff.harness.ops.declaration import Input, reference
+from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common.certificate import first_position, order_keys, value_of
 from bakeoff.variants.topk_varlen.baseline import topk_varlen
 

@@ -7,9 +7,10 @@ from functools import partial
 
 import torch
 
-from bakeoff.harness import cuda
-from bakeoff.harness.core import DType, variant
-from bakeoff.harness.plans import Buffer, planned
+from bakeoff.harness.common import DType
+from bakeoff.harness.launch import cuda
+from bakeoff.harness.launch.plans import Buffer, planned
+from bakeoff.harness.ops import variant
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import rows_of

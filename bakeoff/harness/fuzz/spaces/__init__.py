@@ -3,16 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
-from bakeoff.harness.core import NamedSignature, Signature
 from bakeoff.harness.fuzz.spaces.along_dim import DimSpace
 from bakeoff.harness.fuzz.spaces.base import Space
 from bakeoff.harness.fuzz.spaces.named import NamedSpace
 from bakeoff.harness.fuzz.spaces.named_sizes import limits_of
 from bakeoff.harness.fuzz.spaces.work import WorkModel
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
-from bakeoff.harness.worker import VariantInfo, Worker
-
-__all__ = ["Space", "space_of"]
+from bakeoff.harness.ops import Signature
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.workers import VariantInfo, Worker
 
 
 def space_of(worker: Worker, op: Signature, variants: Sequence[str], steering: Steering = UNSTEERED) -> Space:

@@ -7,10 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature
-from bakeoff.harness.core.errors import located
-from bakeoff.harness.core.layouts import step_names
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import InvalidArgument, located
 from bakeoff.harness.fuzz import engine
 from bakeoff.harness.fuzz.spaces import dim_draws, dim_plan
 from bakeoff.harness.fuzz.spaces.base import (
@@ -32,8 +29,10 @@ from bakeoff.harness.fuzz.spaces.base import (
 from bakeoff.harness.fuzz.spaces.dim_limits import DimLimit, resized_shape
 from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.rules.limits import Limits
-from bakeoff.harness.specs.sizes import draw_size, next_prime
+from bakeoff.harness.ops import Case, Signature, Trial
+from bakeoff.harness.ops.layouts import step_names
+from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.runs.specs.sizes import draw_size, next_prime
 
 _CLIFF_PATTERNS = ("ascending", "descending", "equal", "ties", "narrow", "masked", "infinite", "nan")
 _ATTEMPTS = 200

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from bakeoff.harness.core import Case, InvalidArgument, Signature
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.fuzz.steering import Steering
+from bakeoff.harness.ops import Case, Signature, Trial
 
 T = TypeVar("T")
 # A case's settings by name. A layout can have several at once.

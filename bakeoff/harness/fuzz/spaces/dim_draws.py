@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from bakeoff.harness.core import Arg, Case, DType, InvalidArgument, Signature
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import DType, InvalidArgument
 from bakeoff.harness.fuzz.spaces.base import BEFORE, CALLS, MOST_WORK, SWAP
 from bakeoff.harness.fuzz.spaces.layouts import draw_layout
 from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
-from bakeoff.harness.specs.sizes import next_prime
+from bakeoff.harness.ops import Arg, Case, Signature, Trial
+from bakeoff.harness.runs.specs.sizes import next_prime
 
 T = TypeVar("T")
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-from bakeoff.harness.core import Case, Signature
 from bakeoff.harness.fuzz.spaces.base import shuffled
 from bakeoff.harness.fuzz.spaces.edges import comparisons, edges, text_of, value_of
 from bakeoff.harness.fuzz.spaces.layouts import draw_layout
-from bakeoff.harness.rules.conditions import Facts, parse
-from bakeoff.harness.rules.facts import call_facts, names_in
-from bakeoff.harness.rules.symbols import RANKS
+from bakeoff.harness.ops import Case, Signature
+from bakeoff.harness.ops.rules.conditions import Facts, parse
+from bakeoff.harness.ops.rules.facts import call_facts, names_in
+from bakeoff.harness.ops.rules.symbols import RANKS
 
 Changes = dict[str, Any]
 # An axis, or the name of a count.

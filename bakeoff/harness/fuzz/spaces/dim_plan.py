@@ -9,10 +9,11 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from bakeoff.harness.core import Arg, Case, DType, Signature
-from bakeoff.harness.core.values import SPAN_PATTERNS
+from bakeoff.harness.common import DType
 from bakeoff.harness.fuzz.spaces.base import shuffled
 from bakeoff.harness.fuzz.spaces.layouts import draw_layout
+from bakeoff.harness.ops import Arg, Case, Signature
+from bakeoff.harness.ops.values import SPAN_PATTERNS
 
 _COUNT_CLASSES = ("few", "small", "middling", "up to half", "over half", "nearly all")
 # A class of lengths covers this many powers of two.

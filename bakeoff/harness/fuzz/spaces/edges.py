@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from bakeoff.harness.rules.conditions import Facts, holds, parse, spelt
+from bakeoff.harness.ops.rules.conditions import Facts, holds, parse, spelt
 
 # No edge is looked for beyond this size.
 FURTHEST = 2**31

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from bakeoff.harness.core.layouts import STEPS, place
+from bakeoff.harness.ops.layouts import STEPS, place
 
 # Wide padding may make a buffer this long.
 _MOST_PADDED = 2**20

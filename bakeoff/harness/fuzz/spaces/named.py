@@ -6,11 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from bakeoff.harness.core import Arg, Case, DType, InvalidArgument, NamedSignature, settings
-from bakeoff.harness.core.case import inputs_of, setting_of
-from bakeoff.harness.core.errors import InvalidSizes, located, whole_number
-from bakeoff.harness.core.layouts import place, step_names
-from bakeoff.harness.core.trial import Trial
+from bakeoff.harness.common import DType, InvalidArgument, InvalidSizes, located, whole_number
 from bakeoff.harness.fuzz.spaces import tensors
 from bakeoff.harness.fuzz.spaces.base import (
     BEFORE,
@@ -36,8 +32,12 @@ from bakeoff.harness.fuzz.spaces.layouts import CLIFF_LAYOUTS, plainer_layouts
 from bakeoff.harness.fuzz.spaces.named_sizes import ALIGNED, Sizer, Values
 from bakeoff.harness.fuzz.spaces.work import WorkModel
 from bakeoff.harness.fuzz.steering import Steering
-from bakeoff.harness.rules.facts import ALIGNMENT, contiguity_names
-from bakeoff.harness.specs.sizes import draw_size, next_prime
+from bakeoff.harness.ops import Arg, Case, Trial, inputs_of, settings
+from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops.layouts import place, step_names
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.rules.facts import ALIGNMENT, contiguity_names
+from bakeoff.harness.runs.specs.sizes import draw_size, next_prime
 
 _LARGE = 2**31
 # Even the first batch needs room for several sizes at once.

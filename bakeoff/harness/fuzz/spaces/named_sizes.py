@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from bakeoff.harness.core import DType, InvalidArgument, NamedSignature
-from bakeoff.harness.core.expressions import expression
-from bakeoff.harness.core.solver import nearest_sizes
+from bakeoff.harness.common import DType, InvalidArgument
 from bakeoff.harness.fuzz.spaces.base import NO_LIMIT, shuffled
 from bakeoff.harness.fuzz.spaces.edges import comparisons, edges
 from bakeoff.harness.fuzz.spaces.work import WorkModel
-from bakeoff.harness.rules.conditions import spelt
-from bakeoff.harness.rules.facts import contiguity_names
-from bakeoff.harness.rules.limits import Limits
-from bakeoff.harness.specs.sizes import next_prime
+from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.rules.conditions import spelt
+from bakeoff.harness.ops.rules.facts import contiguity_names
+from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.ops.solver import nearest_sizes
+from bakeoff.harness.runs.specs.sizes import next_prime
 
 Values = dict[str, Any]
 

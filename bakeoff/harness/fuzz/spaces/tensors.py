@@ -3,13 +3,13 @@
 import random
 from collections.abc import Iterator
 
-from bakeoff.harness.core import Case, DType, NamedSignature
-from bakeoff.harness.core.case import inputs_of
-from bakeoff.harness.core.layouts import overlaps, place
-from bakeoff.harness.core.named import GRAD_LAYOUTS
-from bakeoff.harness.core.tensor_files import is_file
-from bakeoff.harness.core.values import Pattern
+from bakeoff.harness.common import DType
 from bakeoff.harness.fuzz.spaces.layouts import draw_layout
+from bakeoff.harness.ops import Case, inputs_of
+from bakeoff.harness.ops.layouts import overlaps, place
+from bakeoff.harness.ops.named import GRAD_LAYOUTS, NamedSignature
+from bakeoff.harness.ops.tensor_files import is_file
+from bakeoff.harness.ops.values import Pattern
 
 # Repeated entries are weights.
 _VARIED = ("none",) * 3 + ("one",) * 4 + ("each",) * 3

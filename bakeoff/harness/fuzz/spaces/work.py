@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from bakeoff.harness.core import Case, InvalidArgument, NamedSignature
-from bakeoff.harness.core.solver import nearest_sizes
-from bakeoff.harness.worker import Worker, WorkerLost
-from bakeoff.harness.worker.protocol import EstimateWork
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.ops import Case
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.solver import nearest_sizes
+from bakeoff.harness.workers import Worker, WorkerLost
+from bakeoff.harness.workers.protocol import EstimateWork
 
 _SHORT, _LONG = 128, 2048
 _PROBES_PER_SIZE = 5

@@ -2,8 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from bakeoff.harness.cpu.language import Pointer, bit_count, inline, jit, largest
-from bakeoff.harness.cpu.vectors import LANES, bits_of, first_lanes, lane_numbers, load, splat, store, store_chosen
+from bakeoff.harness.launch.cpu.language import Pointer, bit_count, inline, jit, largest
+from bakeoff.harness.launch.cpu.vectors import (
+    LANES,
+    bits_of,
+    first_lanes,
+    lane_numbers,
+    load,
+    splat,
+    store,
+    store_chosen,
+)
 from bakeoff.variants.common.host.keys import Row, keys_at
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from bakeoff.harness.cpu.language import Pointer, inline
+from bakeoff.harness.launch.cpu.language import Pointer, inline
 
 
 class Rows(NamedTuple):

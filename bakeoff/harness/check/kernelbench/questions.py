@@ -1,0 +1,60 @@
+"""What `bakeoff check` asks a worker, besides trials and times."""
+
+from pathlib import Path
+from typing import Any
+
+from bakeoff.harness.check.kernelbench.models import Solution
+from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.reader import MODELS
+from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
+from bakeoff.harness.check.kernelbench.source import blaming
+from bakeoff.harness.ops import REGISTRY
+
+
+def sizes(
+    problem: str, fixed: dict[str, Any], max_elements: int | None, odd: bool
+) -> tuple[str, str | None, int | None]:
+    """The settings and those for odd sizes, as Python source, and the elements of the largest tensor."""
+    path = Path(problem)
+    declared = Problem(path, {}).globals
+    # A spec's lists stand for tuples too.
+    fixed = {
+        name: tuple(value) if type(declared.get(name)) is tuple and type(value) is list else value
+        for name, value in fixed.items()
+    }
+    settings = fixed if max_elements is None else scaled_down(path, fixed, max_elements)
+    size = size_of(Problem(path, settings))
+    other = with_odd_sizes(path, settings) if odd and size else None
+    return repr(settings), repr(other) if other else None, max(size) if size else None
+
+
+def obstacle_of(op: str) -> tuple[str, bool]:
+    """Why no solution can be called right, if so, and whether one can still be shown wrong."""
+    models = MODELS[op]
+    with blaming(models.problem.path):
+        if models.is_random:
+            return "the model draws random numbers even in eval mode", False
+        if models.has_state:
+            return "the model's output depends on its earlier calls", False
+        return "the output is the same for all inputs and weights" if models.is_constant() else "", True
+
+
+def mode_of(op: str) -> str:
+    return "train, as under KernelBench" if MODELS[op].is_training else "eval, since dropout makes train mode random"
+
+
+def weights(op: str, variant: str) -> str:
+    pairs, account = _solution(op, variant).matching
+    if not MODELS[op].has_weights:
+        return "none"
+    return f"as initialised, then random; {account}" if pairs is not None else f"only as initialised, since {account}"
+
+
+def passes_their_check(op: str, variant: str) -> bool:
+    return MODELS[op].passes_their_check(_solution(op, variant).kind)
+
+
+def _solution(op: str, variant: str) -> Solution:
+    solution = REGISTRY.variants[op, variant].function
+    assert isinstance(solution, Solution)
+    return solution

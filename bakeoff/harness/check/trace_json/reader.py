@@ -1,0 +1,137 @@
+"""Registers a definition and its solutions."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bakeoff.harness.check.kernelbench.inputs import CHANGES
+from bakeoff.harness.check.trace_json.calling import SolutionFunction
+from bakeoff.harness.check.trace_json.definition import read_definition, substituted
+from bakeoff.harness.check.trace_json.keys import ARGUMENTS, keys_of
+from bakeoff.harness.check.trace_json.problem import Problem, ProblemFunction
+from bakeoff.harness.check.trace_json.solution import files_beside, read_solution
+from bakeoff.harness.check.trace_json.workloads import read_workloads, within, workload_file
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.ops import BASELINE, REGISTRY, Case, variant
+from bakeoff.harness.ops.declaration import Input, reference
+from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.registry import COMPILED
+from bakeoff.harness.ops.signature import MAX_ELEMENTS
+
+PathLike = str | os.PathLike[str]
+
+# The problem of each op that has been read.
+PROBLEMS: dict[str, Problem] = {}
+
+
+def trace_json(
+    definition: PathLike,
+    solutions: Mapping[str, PathLike] | Iterable[PathLike] = (),
+    *,
+    workload: PathLike | None = None,
+    name: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    max_elements: int | None = None,
+    precision: str | None = None,
+    compile: bool = False,
+) -> str:
+    """In a plugin: register a FlashInfer-Trace or SOL-ExecBench definition as an op, and its solutions as variants.
+
+        bakeoff.trace_json("rmsnorm/definition.json", ["mine.json"], name="rmsnorm")
+
+    Returns the op's name. Its sizes are the variable axes, and a case also has the keys `workload` and `data`.
+    The options are those of `bakeoff check`.
+    """
+    read, device = read_definition(Path(definition).resolve()), Device.current
+    if device is None:
+        raise InvalidArgument("call bakeoff.trace_json in a plugin file, since it runs the reference on the worker")
+    device.use_default_stream()
+    file = workload_file(read, None if workload is None else Path(workload))
+    problem = Problem(read, within(read, read_workloads(read, file, set or {}), max_elements), device.torch)
+    op = name or re.sub(r"[^\w.-]", "_", read.name)
+    _declare(op, problem)
+    PROBLEMS[op] = problem
+
+    def register(name: str, function: ProblemFunction, *files: PathLike, **options: Any) -> None:
+        """Both formats promise contiguous inputs."""
+        sources = [read.path, *filter(None, [file]), *files]
+        variant(op, name=name, sources=sources, supports=lambda case: case.layout == "contiguous", **options)(
+            Bound(problem, function)
+        )
+
+    register(BASELINE, problem.as_function())
+    listed = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
+    for own, path in (listed if isinstance(listed, Mapping) else {Path(one).stem: one for one in listed}).items():
+        solution = read_solution(Path(path))
+        register(
+            own, SolutionFunction(problem, solution), path, *files_beside(Path(path), solution), precision=precision
+        )
+    if compile:
+        register(COMPILED, problem.as_function(torch.compile(problem.reference, dynamic=False)))
+    return op
+
+
+def _declare(op: str, problem: Problem) -> None:
+    definition, workloads, keys = problem.definition, problem.workloads, keys_of(problem.definition)
+    forms = {name: definition.inputs[name] for name in problem.tensors}
+    inputs = {
+        keys[name]: Input(
+            " ".join(substituted(axis, keys) for axis in form.axes or ()),
+            dtype=form.dtype,
+            inplace=name in problem.written,
+            make=_Drawn(problem, name),
+        )
+        for name, form in forms.items()
+    }
+    # The formats do not enforce constraints, so one that a workload breaks cannot be meant as it is written.
+    where = [
+        substituted(text, keys)
+        for text in definition.constraints
+        if all(expression(text).evaluate(one.sizes) for one in workloads.values())
+    ]
+    # Tensors from files fix the sizes.
+    for number, one in workloads.items():
+        where += (f"workload != {number} or {keys[axis]} == {size}" for axis, size in one.sizes.items() if one.files)
+    sizes = {
+        keys[axis]: range(min(1, *(one.sizes[axis] for one in workloads.values())), MAX_ELEMENTS + 1)
+        for axis in definition.variables
+    }
+    dtypes = [form.dtype for form in forms.values()]
+    main = next((dtype for dtype in dtypes if dtype.is_floating_point), dtypes[0])
+    args = {"workload": list(workloads), "data": list(CHANGES)}
+    declare = reference(inputs=inputs, args=args, sizes=sizes, where=where, dtypes=[main], name=op)
+    declare(Bound(problem, problem.as_function()))
+    del REGISTRY.variants[op, BASELINE]
+
+
+class Bound:
+    """A function of the problem, with the parameters of the op: its tensors, and then its keys by name."""
+
+    def __init__(self, problem: Problem, function: ProblemFunction) -> None:
+        keys, self.function = keys_of(problem.definition), function
+        self._axes = {axis: keys[axis] for axis in problem.definition.variables}
+        tensors = (inspect.Parameter(keys[name], inspect.Parameter.POSITIONAL_ONLY) for name in problem.tensors)
+        named = (inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in [*self._axes.values(), *ARGUMENTS])
+        self.__signature__ = inspect.Signature([*tensors, *named])
+
+    def __call__(self, /, *tensors: Tensor, workload: int, data: str, **sizes: int) -> list[Any]:
+        return self.function(tensors, workload, {axis: sizes[key] for axis, key in self._axes.items()})
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    problem: Problem
+    name: str
+
+    def __call__(self, case: Case, workload: int, data: str) -> Tensor:
+        keys, given = keys_of(self.problem.definition), dict(case.args)
+        sizes: dict[str, Any] = {axis: given[keys[axis]] for axis in self.problem.definition.variables}
+        return self.problem.drawn(workload, sizes, case.seed, data)[self.name].clone()

@@ -1,0 +1,22 @@
+"""What every other package uses: errors, failures, dtypes and files. Importing it loads no torch."""
+
+from bakeoff.harness.common.clock import off_the_clock
+from bakeoff.harness.common.dtypes import DType
+from bakeoff.harness.common.errors import (
+    BadDeclaration,
+    InvalidArgument,
+    InvalidSizes,
+    StaleTable,
+    Unsupported,
+    WrongResult,
+    counted,
+    located,
+    nearest,
+    unknown,
+    warn,
+    whole_number,
+)
+from bakeoff.harness.common.failures import Failure, Kind
+from bakeoff.harness.common.files import PACKAGE, make_folder, read_text, write_whole
+from bakeoff.harness.common.hardware import hardware_of
+from bakeoff.harness.common.status import FAULTS, Status

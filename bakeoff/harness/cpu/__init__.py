@@ -1,9 +1,0 @@
-"""Compiles, caches and launches our CPU kernels, as steps of a plan.
-
-numba compiles a kernel once, to machine code that needs nothing of numba's. It then runs on torch's own threads.
-"""
-
-from bakeoff.harness.cpu.program import Program
-from bakeoff.harness.cpu.team import allow_threads_after_the_fork, threads_for
-
-__all__ = ["Program", "allow_threads_after_the_fork", "threads_for"]

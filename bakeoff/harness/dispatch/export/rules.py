@@ -1,0 +1,76 @@
+"""A table's rules for people: Markdown for a pull request, and CSV for a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+from bakeoff.harness.common.text import Style, TextTable, spreadsheet_text
+from bakeoff.harness.dispatch.fitting.summary import carrying_on, quality_lines
+from bakeoff.harness.dispatch.tables.program import MARK
+from bakeoff.harness.dispatch.tables.tree import MODES, Tree
+from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.rules.conditions import all_of, negated
+
+CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")
+
+
+def markdown(trees: Sequence[Tree]) -> str:
+    return "\n\n".join([f"<!-- {MARK} -->", *(part for tree in trees for part in _section(tree))]) + "\n"
+
+
+def _section(tree: Tree) -> Iterator[str]:
+    style = Style(markdown=True)
+    yield style.heading(tree.title)
+    yield style.text(" ".join([f"By the {tree.environment['timer']} timer.", *quality_lines(tree)]))
+    if isinstance(tree.op, NamedSignature):
+        yield style.text(f"A call gets {tree.last_resort} unless, as the op declares, {tree.facts.declared}.")
+    yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
+    yield from map(style.text, carrying_on(tree))
+    rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
+    yield style.table(TextTable(["when", "variant", "cases"], rules, left={0, 1}))
+    yield style.text(f"A call past the limits of its variant gets the first of these that takes it: {_chain(tree)}.")
+    entries = [[n, _when(tree.limits(n)), tree.variants[n].source_hash] for n in tree.names if n in tree.variants]
+    yield style.table(TextTable(["variant", "takes a call", "source"], entries, left={0, 1, 2}))
+
+
+def csv_text(trees: Sequence[Tree]) -> str:
+    """In each tree's rows, the first whose `when` holds applies. A last column gives reduced precisions, if any."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    any_reduced = any(tree.reduced_precisions for tree in trees)
+    writer.writerow([*CSV_COLUMNS, *["precision"] * any_reduced])
+    for tree in trees:
+        leading = [tree.op.name, tree.environment["hardware"], tree.environment["timer"], tree.mode]
+        rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
+        undeclared = [(negated(tree.facts.declared), tree.last_resort, 0)] * isinstance(tree.op, NamedSignature)
+        larger = [
+            (all_of(tree.range_without(leaf.carries_on), path, tree.limits(leaf.variant)), leaf.variant, 0)
+            for path, leaf in tree.rules()
+            if leaf.carries_on
+        ]
+        reduced = tree.reduced_precisions
+        for condition, name, cases in [*undeclared, *larger, (negated(tree.measured), tree.fallback, 0), *rules]:
+            limits, code = tree.limits(name), tree.variants[name].source_hash if name in tree.variants else ""
+            past = "" if limits == "True" else tree.last_resort if name == tree.fallback else _chain(tree)
+            cells = [*leading, _when(condition), name, cases, _when(limits), past, code]
+            writer.writerow(map(spreadsheet_text, [*cells, *[reduced.get(name, "")] * any_reduced]))
+    return text.getvalue()
+
+
+def holds_only_rules(text: str) -> bool:
+    """Whether it is CSV with our columns and no others, in which every row is a rule."""
+    try:
+        header, *rows = filter(None, csv.reader(io.StringIO(text)))
+    except csv.Error:
+        return False
+    if tuple(header) not in (CSV_COLUMNS, (*CSV_COLUMNS, "precision")):
+        return False
+    return all(len(row) == len(header) and row[header.index("mode")] in MODES for row in rows)
+
+
+def _when(condition: str) -> str:
+    return "always" if condition == "True" else condition
+
+
+def _chain(tree: Tree) -> str:
+    return "; ".join(dict.fromkeys([*tree.understudies, tree.fallback, tree.last_resort]))

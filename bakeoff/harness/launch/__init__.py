@@ -1,0 +1,1 @@
+"""Compiles kernels and launches them, on a GPU or on a CPU."""

@@ -1,0 +1,291 @@
+"""`bakeoff.reference`: an op from a PyTorch function and the axes of its inputs."""
+
+import dataclasses
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from bakeoff.harness.common import DType, InvalidArgument, located, unknown, whole_number
+from bakeoff.harness.common.dtypes import parse_dtypes
+from bakeoff.harness.ops.case import GRAD
+from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec, parse_pattern
+from bakeoff.harness.ops.op import Oracle, ReferenceOp
+from bakeoff.harness.ops.registry import BASELINE, REGISTRY, F, is_redefinition, variant
+from bakeoff.harness.ops.signature import MAX_ELEMENTS, MAX_RANK, RESERVED, Arg, plain_word
+from bakeoff.harness.ops.solver import require_satisfiable
+from bakeoff.harness.ops.values import FINITE_PATTERNS
+
+_DEFAULT_DTYPES = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
+_RESERVED = RESERVED - {"dim"} | {"inputs", "backward"}
+# What a `make` function may ask for, besides sizes, arguments and other inputs.
+MAKE_PARAMETERS = ("case", "generator", "shape", "dtype", "device")
+
+
+@dataclass(frozen=True)
+class Input:
+    """One tensor of a reference, where its axes alone do not describe it.
+
+        inputs = {"table": "vocabulary d", "ids": Input("tokens", below="vocabulary")}
+
+    axes:    names, numbers and expressions without spaces, as in "rows 2*d"; "" for a scalar
+    dtype:   its own dtype, or a list of them; by default the case's, and int64 for an index
+    values:  the value pattern or patterns that it may hold, such as "uniform+0.5"; the default first
+    below:   the size that an index tensor points into
+    inplace: whether the call writes to it
+    make:    builds it. Its parameters are filled by name: sizes, arguments, other inputs, `case`, `generator`,
+             `shape`, `dtype` and `device`.
+    """
+
+    axes: str
+    _: KW_ONLY
+    dtype: object = None
+    values: str | Sequence[str] | None = None
+    below: str | int | None = None
+    inplace: bool = False
+    make: Callable[..., Any] | None = None
+
+
+def reference(
+    *misplaced: object,
+    inputs: Mapping[str, str | Input] | None = None,
+    args: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Sequence[int] | int] | None = None,
+    where: str | Iterable[str] = (),
+    dtypes: object = _DEFAULT_DTYPES,
+    backward: str | Iterable[str] = (),
+    flops: str | int | None = None,
+    oracle: Oracle | None = None,
+    name: str | None = None,
+) -> Callable[[F], F]:
+    """Register the decorated function as an op, and as that op's variant `torch`.
+
+        @bakeoff.reference(inputs={"x": "rows d", "weight": "d"}, args={"eps": 1e-6})
+        def rms_norm(x, weight, eps): ...
+
+    inputs:   each tensor's axes, as a string or an `Input`
+    args:     the other arguments, each with its default or with a list of values, the default first
+    sizes:    the values that a size may take, as a list or a range; by default any from 1 up
+    where:    conditions on sizes, arguments and `dtype`, such as "heads % groups == 0"
+    dtypes:   the dtypes of a case, the default first
+    backward: the inputs whose gradients are checked too
+    flops:    an expression for the floating-point operations of a call; by default torch counts them
+    oracle:   replaces the comparison: `oracle(case, *arguments)` returns `check(*outputs)`, which asserts
+    name:     the op's name; by default the function's
+    """
+    if misplaced or not isinstance(inputs, Mapping) or not inputs:
+        raise InvalidArgument('a reference needs its inputs, as in @bakeoff.reference(inputs={"x": "rows d"})')
+    declared = {key: value if isinstance(value, Input) else Input(value) for key, value in inputs.items()}
+
+    def register(function: F) -> F:
+        op = getattr(function, "__name__", "") if name is None else name
+        if not re.fullmatch(r"[\w.-]+", str(op)):
+            raise InvalidArgument(f"{op!r} cannot be the name of an op; give one with name=")
+        declaration = declared_op(op, function, declared, args, sizes, where, dtypes, backward, flops, oracle)
+        REGISTRY.make_room(op)
+        old = REGISTRY.ops.get(op)
+        if old is not None and not (isinstance(old, ReferenceOp) and is_redefinition(old.function, function)):
+            raise InvalidArgument(f"there already is an op named {op!r}; give this one another with name=")
+        REGISTRY.ops[op] = declaration
+        return variant(op, name=BASELINE)(function)
+
+    return register
+
+
+def declared_op(
+    name: str,
+    function: Callable[..., Any],
+    inputs: Mapping[str, Input],
+    args: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Sequence[int] | int] | None = None,
+    where: str | Iterable[str] = (),
+    dtypes: object = _DEFAULT_DTYPES,
+    backward: str | Iterable[str] = (),
+    flops: str | int | None = None,
+    oracle: Oracle | None = None,
+) -> ReferenceOp:
+    """The op that `reference` would register."""
+    with located(f"the declaration of {name}"):
+        signature = _signature(name, inputs, args or {}, sizes or {}, where, dtypes, backward, flops)
+        parameters, by_keyword, defaults = _parameters(function, signature, args or {})
+        signature = dataclasses.replace(signature, parameters=parameters)
+        _require_known_names(signature)
+        makers = _makers(inputs, signature)
+        require_satisfiable(signature)
+    return ReferenceOp(signature, function, by_keyword, defaults, makers, oracle)
+
+
+def _signature(
+    op: str,
+    inputs: Mapping[str, Input],
+    args: Mapping[str, Any],
+    sizes: Mapping[str, Sequence[int] | int],
+    where: str | Iterable[str],
+    dtypes: object,
+    backward: str | Iterable[str],
+    flops: str | int | None,
+) -> NamedSignature:
+    specs = tuple(_tensor(name, declared) for name, declared in inputs.items())
+    own = [_arg(name, default) for name, default in args.items()]
+    texts = [text for spec in specs for text in (*spec.axes, spec.below or "")]
+    used = [
+        name for text in texts if text for name in re.findall(r"\b[A-Za-z_]\w*", text) if name in expression(text).names
+    ]
+    size_names = [name for name in dict.fromkeys([*used, *sizes]) if name not in args]
+    for arg in own:
+        if arg.name in sizes:
+            raise InvalidArgument(f"{arg.name} is in both args and sizes")
+        if arg.name in used and not isinstance(arg.choices[0], int):
+            raise InvalidArgument(f"{arg.name} stands in an axis, so it must be a whole number")
+    for name in (*size_names, *args):
+        if name in _RESERVED or name in inputs or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+            taken = ": an input has it" if name in inputs else ""
+            raise InvalidArgument(f"{name!r} cannot be the name of a size or an argument{taken}")
+
+    gradients, case_dtypes = _listed(backward, "backward"), parse_dtypes(dtypes)
+    for name in gradients:
+        if name not in inputs:
+            raise unknown("input in backward", name, inputs)
+        if not any(dtype.is_floating_point for dtype in specs[list(inputs).index(name)].dtypes or case_dtypes):
+            raise InvalidArgument(f"{name} is not floating-point, so it has no gradient")
+    if gradients and GRAD in inputs:
+        raise InvalidArgument(f"with backward, no input can be called {GRAD}: that name is for the outputs' gradients")
+    own += (Arg(f"{spec.name}_dtype", tuple(map(str, spec.dtypes))) for spec in specs if len(spec.dtypes) > 1)
+    own += [Arg.flag("backward", default=False)] if gradients else []
+    return NamedSignature(
+        op,
+        tuple(own),
+        case_dtypes,
+        inputs=specs,
+        sizes=tuple(_size(name, sizes[name]) if name in sizes else Size(name) for name in size_names),
+        where=_listed(where, "where"),
+        backward=gradients,
+        flops=None if flops is None else str(flops),
+    )
+
+
+def _listed(value: object, what: str) -> tuple[str, ...]:
+    words = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(word, str) for word in words):
+        raise InvalidArgument(f"{what} must be a list of strings, not {value!r}")
+    return tuple(dict.fromkeys(words))
+
+
+def _tensor(name: str, declared: Input) -> TensorSpec:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
+        raise InvalidArgument(f"{name!r} cannot be the name of an input")
+    with located(f"input {name}"):
+        if not isinstance(declared.axes, str):
+            raise InvalidArgument(f'its axes must be a string such as "rows d", not {declared.axes!r}')
+        axes, below = tuple(declared.axes.split()), None if declared.below is None else str(declared.below)
+        if len(axes) > MAX_RANK:
+            raise InvalidArgument(f"has more than {MAX_RANK} axes")
+        for axis in axes:
+            if not re.fullmatch(r"[\w(](?:[\w()+*%,-]|//)*(?<=[\w)])", axis):
+                raise InvalidArgument(
+                    f"{axis!r} is not an axis: write names, whole numbers or expressions such as 2*d and d//2, "
+                    "with spaces only between axes"
+                )
+            if not expression(axis).names:
+                whole_number(f"the axis {axis}", expression(axis).evaluate({}))
+        dtypes = (DType.INT64,) * bool(below) if declared.dtype is None else parse_dtypes(declared.dtype)
+        if below and any(dtype.is_floating_point or dtype == DType.BOOL for dtype in dtypes):
+            raise InvalidArgument("an index tensor needs an integer dtype")
+        if declared.make and (declared.values or below):
+            raise InvalidArgument("`make` builds its values, so it takes neither `values` nor `below`")
+        words = [plain_word(word) for word in _listed(declared.values or (), "values")]
+        words = [one for word in words for one in (FINITE_PATTERNS if word == "finite" else [word])]
+        values = tuple(dict.fromkeys(str(parse_pattern(word, index=bool(below))) for word in words))
+    return TensorSpec(name, axes, dtypes, values, below, bool(declared.inplace), declared.make is not None)
+
+
+def _arg(name: str, default: object) -> Arg:
+    is_list = isinstance(default, list | range)
+    choices: list[Any] = list(default) if isinstance(default, list | range) else [default]
+    if any(isinstance(choice, float) for choice in choices):
+        choices = [float(choice) if type(choice) is int else choice for choice in choices]
+    if len({type(choice) for choice in choices}) != 1 or type(choices[0]) not in (bool, int, float, str):
+        raise InvalidArgument(f"{name} must be a bool, int, float or str, or a list of one of these; not {default!r}")
+    if any(isinstance(choice, float) and not math.isfinite(choice) for choice in choices):
+        raise InvalidArgument(f"{name} must be finite")
+    if isinstance(default, bool):
+        return Arg.flag(name, default=default)
+    return Arg(name, tuple(dict.fromkeys(choices)), any_value=not is_list or isinstance(choices[0], float))
+
+
+def _size(name: str, values: Sequence[int] | int) -> Size:
+    listed = values if isinstance(values, list | tuple | range | set) else [values]
+    if not listed:
+        raise InvalidArgument(f"sizes gives {name} no value")
+    size = (
+        Size(name, listed if listed.step > 0 else listed[::-1])
+        if isinstance(listed, range)
+        else Size(name, tuple(sorted({whole_number(name, value) for value in listed})))
+    )
+    if size.least < 0 or size.most > MAX_ELEMENTS:
+        raise InvalidArgument(f"{name} must lie within 0 to {MAX_ELEMENTS:,}")
+    return size
+
+
+def _parameters(
+    function: Callable[..., Any], signature: NamedSignature, args: Iterable[str]
+) -> tuple[tuple[str, ...], frozenset[str], dict[str, Any]]:
+    """The function's parameters in order, those to pass by keyword, and the defaults of the undeclared ones."""
+    tensors = [spec.name for spec in signature.inputs]
+    try:
+        found = inspect.signature(function).parameters
+    except ValueError:  # a built-in such as torch.matmul does not tell
+        return (*tensors, *args), frozenset(args), {}
+    named = {name: p for name, p in found.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    kinds = {parameter.kind for parameter in found.values()}
+    extra_tensors = [name for name in tensors if name not in named and inspect.Parameter.VAR_POSITIONAL in kinds]
+    extra_args = [name for name in args if name not in named and inspect.Parameter.VAR_KEYWORD in kinds]
+    for name in (*tensors, *args):
+        if name not in (*named, *extra_tensors, *extra_args):
+            raise unknown("parameter of the function", name, named)
+    undeclared = {name: p for name, p in named.items() if name not in (*tensors, *args, *signature.size_names)}
+    for name, parameter in undeclared.items():
+        if parameter.default is parameter.empty:
+            raise InvalidArgument(f"the parameter {name} is in neither inputs nor args")
+    by_keyword = {name for name, parameter in named.items() if parameter.kind == parameter.KEYWORD_ONLY}
+    defaults = {name: parameter.default for name, parameter in undeclared.items()}
+    return (*named, *extra_tensors, *extra_args), frozenset({*by_keyword, *extra_args}), defaults
+
+
+def _require_known_names(signature: NamedSignature) -> None:
+    """Every name is an axis, a parameter or an argument. One that is none of these is a misspelling."""
+    in_axes = {name for spec in signature.inputs for axis in spec.axes for name in expression(axis).names}
+    known = in_axes | {arg.name for arg in signature.args} | set(signature.size_names) & set(signature.parameters)
+    for name in signature.size_names:
+        if name not in known:
+            raise unknown("axis", name, known)
+    sample: dict[str, Any] = {size.name: max(size.least, 1) for size in signature.sizes}
+    sample["dtype"] = str(signature.dtypes[0])
+    sample |= {arg.name: arg.choices[0] for arg in signature.args}
+    for text in (*signature.where, *([signature.flops] if signature.flops else [])):
+        for name in sorted(expression(text).names - known - {"dtype"}):
+            raise unknown(f"axis or argument in {text!r}:", name, known)
+        try:
+            expression(text).evaluate(sample)
+        except ArithmeticError:
+            pass
+        except TypeError as error:
+            raise InvalidArgument(f"{text!r} cannot be worked out: {error}") from None
+
+
+def _makers(inputs: Mapping[str, Input], signature: NamedSignature) -> dict[str, Callable[..., Any]]:
+    """The `make` functions. Each may use every drawn input, and the made ones that are declared before it."""
+    makers = {name: declared.make for name, declared in inputs.items() if declared.make is not None}
+    known = {*MAKE_PARAMETERS, *signature.size_names, *(arg.name for arg in signature.args), *inputs} - set(makers)
+    for name, make in makers.items():
+        if not callable(make):
+            raise InvalidArgument(f"input {name}: make must be a function")
+        for parameter in inspect.signature(make).parameters.values():
+            is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if is_named and parameter.name not in known and parameter.default is parameter.empty:
+                raise unknown(f"parameter of the `make` of {name}:", parameter.name, known)
+        known.add(name)
+    return makers

@@ -1,0 +1,162 @@
+"""A case's tensors on a device, with the copy that shows whether a variant changed them."""
+
+import ctypes
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from bakeoff.harness.common.bits import INTEGER_OF_WIDTH, bits
+from bakeoff.harness.ops import Accuracy, Case, Op, Output
+from bakeoff.harness.ops.op import ReferenceOp
+
+
+@dataclass(frozen=True)
+class Call:
+    """A variant bound to its arguments. Only `run` is timed."""
+
+    run: Callable[[], Any]
+    # From what `run` returned to the tensors that are judged.
+    collect: Callable[[Any], Sequence[Any]]
+    precision: str | None = None
+    restore: Callable[[], None] | None = None  # undoes what an earlier run did to in-place tensors
+    forward: Callable[[], None] | None = None  # precedes a backward pass
+
+    def prepare(self) -> None:
+        for step in filter(None, [self.restore, self.forward]):
+            step()
+
+    def __call__(self) -> Any:
+        self.prepare()
+        return self.run()
+
+
+class Work(NamedTuple):
+    """The bytes and FLOPs that no implementation can avoid."""
+
+    bytes_read: int
+    bytes_written: int
+    flops: int = 0
+
+
+class Arguments(ABC):
+    """What checks and timers need of a case, whatever the form of its op. `written` names the in-place tensors."""
+
+    def __init__(
+        self,
+        op: Op | ReferenceOp,
+        case: Case,
+        device: torch.device,
+        tensors: Mapping[str, Tensor],
+        written: Sequence[str] = (),
+    ) -> None:
+        self.op, self.case, self.device = op, case, device
+        self._tensor_names, self._tensors = list(tensors), list(tensors.values())
+        self._views = [tensor.detach() for tensor in self._tensors]
+        self._memory = [_whole_storage(tensor) for tensor in self._tensors]
+        self._written = written
+        self._borrowed: list[Tensor] | None = None  # another case's memory, after `overwrite`
+
+    @abstractmethod
+    def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
+        """By default the case says whether it is the backward pass that runs."""
+
+    @abstractmethod
+    def expected(self) -> Sequence[Output]:
+        """The name, shape and dtype of each result. Gradients come last."""
+
+    @abstractmethod
+    def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
+        """Raises an AssertionError if the results are wrong."""
+
+    @abstractmethod
+    def work(self) -> Work: ...
+
+    @property
+    def has_gradients(self) -> bool:
+        return False
+
+    @cached_property
+    def _original(self) -> list[Tensor]:
+        return [memory.clone() for memory in self._memory]
+
+    def originals(self) -> list[Tensor]:
+        """The tensors as they were built, in memory that no variant sees."""
+        return [_laid_like(view, memory) for view, memory in zip(self._views, self._original, strict=True)]
+
+    def protect(self) -> Self:
+        """Take the copy that `changed` and `restore` use."""
+        _ = self._original
+        return self
+
+    def read_only(self) -> Self:
+        """Mark data that is only ever copied from, and so needs no protective copy."""
+        self._original = self._memory
+        return self
+
+    def changed(self) -> str:
+        """What differs from what was put there, apart from the elements of in-place tensors; "" if nothing does."""
+        for at, (memory, wanted) in enumerate(zip(self._memory, self._borrowed or self._original, strict=True)):
+            name, view = self._tensor_names[at], self._views[at]
+            if _geometry(self._tensors[at]) != _geometry(view):
+                return f"it gave {name} another shape, other strides or other memory"
+            if name in self._written:
+                wanted = wanted.clone()
+                bits(_laid_like(view, wanted)).copy_(bits(view))
+            if not torch.equal(memory, wanted):
+                return f"it wrote to {'' if name in self._written else f'{name}, or to '}the memory around {name}"
+        return ""
+
+    def restore_written(self) -> None:
+        for at in map(self._tensor_names.index, self._written):
+            _copy(self._memory[at], (self._borrowed or self._original)[at])
+
+    def restore(self) -> None:
+        self._borrowed = None
+        for tensor, view, memory, original in zip(
+            self._tensors, self._views, self._memory, self._original, strict=True
+        ):
+            tensor.data = view
+            memory.copy_(original)
+
+    def overwrite(self, other: "Arguments") -> None:
+        """Take another input's data. Address, shape and version counter stay, so no cache can tell."""
+        self._borrowed = other._original
+        for memory, source in zip(self._memory, other._original, strict=True):
+            _copy(memory, source)
+
+    def shares_memory_with(self, tensor: Tensor) -> bool:
+        return any(tensor.untyped_storage().data_ptr() == memory.data_ptr() for memory in self._memory)
+
+    def checksum(self) -> str:
+        """A digest of the data, which shows if two builds of torch draw different values from one seed."""
+        sums = (memory[:: max(1, len(memory) // 65521)].sum() for memory in self._original)
+        return f"{sum(map(int, sums)) % 2**64:016x}"
+
+
+def _copy(memory: Tensor, source: Tensor) -> None:
+    """Copy, on a CPU with one thread. torch's threads would still be spinning while the next call is timed."""
+    if memory.is_cpu and memory.nbytes == source.nbytes == memory.untyped_storage().nbytes():
+        ctypes.memmove(memory.data_ptr(), source.data_ptr(), memory.nbytes)
+    else:
+        memory.copy_(source)
+
+
+def _geometry(x: Tensor) -> tuple[Any, ...]:
+    return x.data_ptr(), x.shape, x.stride(), x.dtype
+
+
+def _whole_storage(x: Tensor) -> Tensor:
+    """All the memory under `x`, as the widest integers that fit: they compare and copy fastest."""
+    storage = x.untyped_storage()
+    integer = INTEGER_OF_WIDTH[math.gcd(storage.nbytes(), 8)]
+    return torch.empty(0, dtype=integer, device=x.device).set_(storage)
+
+
+def _laid_like(x: Tensor, memory: Tensor) -> Tensor:
+    return x.new_empty(0).set_(memory.untyped_storage(), x.storage_offset(), x.shape, x.stride())

@@ -1,0 +1,54 @@
+"""Puts a tensor's values where its layout says, with values that would be noticed in all other places."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from bakeoff.harness.common.bits import bits
+from bakeoff.harness.ops import Operand
+from bakeoff.harness.ops.layouts import overlaps
+
+_FLOAT8_NAN = 0x7F
+# Around a tensor that is written. NaN would hide a stray addition, and torch's atomic add of one half-precision
+# element adds zero to its neighbour, which changes the bits of a NaN.
+_AROUND_WRITTEN = 3
+
+
+def placed(
+    operand: Operand,
+    draw: Callable[[Sequence[int]], Tensor],
+    device: torch.device,
+    *,
+    margin: int,
+    dim: int = -1,
+    written: bool = False,
+) -> Tensor:
+    """`draw(shape)` gives dense values, whose last axis is laid along `dim`. `margin` is in bytes, on both sides."""
+    placement, margin = operand.placement, margin // operand.dtype.itemsize
+    buffer = torch.empty(placement.length + 2 * margin, dtype=operand.dtype.torch, device=device)
+    x = buffer.as_strided(operand.shape, placement.strides, placement.offset + margin)
+    if written:
+        buffer.fill_(_AROUND_WRITTEN)
+    elif buffer.nbytes > operand.bytes:
+        _fill_with_winners(buffer)
+    if not operand.elements:
+        return x
+
+    distinct = torch.atleast_1d(x[tuple(slice(None if stride else 1) for stride in placement.strides)])
+    target = buffer if overlaps(distinct.shape, distinct.stride()) else distinct.movedim(dim, -1)
+    bits(target).copy_(bits(draw(target.shape)))
+    return x
+
+
+def _fill_with_winners(buffer: Tensor) -> None:
+    """Fill with the largest and the smallest values. A period of 3 leaves both kinds in the gaps of any even step."""
+    floats = buffer.is_floating_point()
+    if buffer.dtype == torch.bool:
+        buffer.fill_(True)
+    elif floats and buffer.itemsize == 1:
+        bits(buffer).fill_(_FLOAT8_NAN)
+    else:
+        buffer.fill_(math.nan if floats else torch.iinfo(buffer.dtype).max)
+        buffer[1::3] = -math.inf if floats else torch.iinfo(buffer.dtype).min

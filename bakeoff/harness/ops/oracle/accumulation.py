@@ -1,0 +1,53 @@
+"""How the error of an accumulator grows with the number of its terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from bakeoff.harness.common.internals import Operator
+from bakeoff.harness.ops.oracle.operators import Kind, name_of
+
+LONGEST_SERIAL_SUM = 2**14  # a longer sum must be split into lanes or blocks
+
+
+def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
+    """The relative error of a SUM's or a PRODUCT's partial sums, in roundoffs of the accumulator.
+
+    Roundings add up as a random walk, but linearly where the terms are so alike that they all round the same way.
+    """
+    if kind is Kind.PRODUCT:
+        terms = terms_of(operator, args)
+        return math.sqrt(terms) / 2 + terms / 32
+    values, axes = args[0], _summed_axes(operator, args)
+    terms = math.prod(values.shape[axis] for axis in axes)
+    if terms <= 1 or not values.numel():
+        return 0.0
+    serial = min(terms, LONGEST_SERIAL_SUM)
+    steps = values.diff(dim=max(axes, key=values.size)).abs()
+    alike = (steps <= values.abs().mean() * (serial * roundoff / 4)).double().mean().item()
+    return math.sqrt(terms) / 4 + terms / 512 + serial * alike / 6
+
+
+def terms_of(operator: Operator, args: Sequence[Any]) -> int:
+    """How many terms a PRODUCT accumulates for each element of its result."""
+    name, tensors = name_of(operator), [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if name == "convolution":
+        return tensors[1].numel() // max(1, len(tensors[1]))
+    if name == "convolution_backward":
+        return tensors[0].numel() // max(1, tensors[0].shape[1])
+    if name in ("prod", "cumprod"):
+        return math.prod(args[0].shape[axis] for axis in _summed_axes(operator, args))
+    return tensors[-2].shape[-1]
+
+
+def _summed_axes(operator: Operator, args: Sequence[Any]) -> Sequence[int]:
+    name = name_of(operator)
+    if "pool" in name or not args[0].ndim:
+        return []
+    position = 2 if name == "linalg_vector_norm" else 1
+    axes = args[position] if position < len(args) else None
+    return [axes] if isinstance(axes, int) else axes or range(args[0].ndim)

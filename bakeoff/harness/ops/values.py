@@ -1,0 +1,71 @@
+"""The words that say what a tensor holds. inputs/ draws them."""
+
+import math
+import re
+from typing import NamedTuple
+
+from bakeoff.harness.common import InvalidArgument
+
+# Whole numbers whose range is about that many bits wide. They are made for integer dtypes.
+SPAN_PATTERNS = ("span8", "span16", "span32")
+# Plainer ones come first, because the fuzzer shrinks toward the front.
+PATTERNS = (
+    "normal",
+    "uniform",
+    "negative",
+    "ties",
+    "equal",
+    "ones",
+    "integers",
+    "ascending",
+    "descending",
+    "sawtooth",
+    "late",
+    "narrow",
+    "adjacent",
+    "zeros",
+    "tiny",
+    "extremes",
+    "masked",
+    "infinite",
+    "nan",
+    "special",
+    "bits",
+    "rowwise",
+    *SPAN_PATTERNS,
+)
+# Ordinary values, none of them huge, subnormal or non-finite, on which any kernel should work.
+FINITE_PATTERNS = PATTERNS[: PATTERNS.index("tiny")]
+# Those with values that the ordinary ones never hold, however many are drawn.
+SPECIAL_PATTERNS = ("zeros", "tiny", "extremes", "masked", "infinite", "nan", "special", "bits")
+BOOL_PATTERNS = ("normal", "ones", "zeros", "late", "ascending", "descending")
+INDEX_PATTERNS = ("random", "sorted", "repeated", "first", "last", "distinct")
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
+_PATTERN = re.compile(rf"([a-z]+[0-9]*)(?:\*(-?{_NUMBER}))?([+-]{_NUMBER})?")
+
+
+class Pattern(NamedTuple):
+    """A pattern's values times `scale`, plus `offset`."""
+
+    name: str
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @classmethod
+    def parse(cls, word: str) -> "Pattern":
+        match = _PATTERN.fullmatch(word)
+        if match is None:
+            raise InvalidArgument(f"{word!r} is not a value pattern such as normal, normal*100 or uniform*2-1")
+        pattern = cls(match[1], float(match[2] or 1), float(match[3] or 0))
+        if not math.isfinite(pattern.scale + pattern.offset):
+            raise InvalidArgument(f"the numbers in {word!r} must be finite")
+        return pattern
+
+    @property
+    def is_plain(self) -> bool:
+        return (self.scale, self.offset) == (1, 0)
+
+    def __str__(self) -> str:
+        scale = f"*{self.scale:.15g}" if self.scale != 1 else ""
+        return self.name + scale + (f"{self.offset:+.15g}" if self.offset else "")

@@ -1,0 +1,7 @@
+"""Variants run in a worker process, so that any fault ends a row and not the command.
+
+This is the parent's side, which loads no torch. `child` is the worker's side.
+"""
+
+from bakeoff.harness.workers.catalogue import Catalogue, VariantInfo
+from bakeoff.harness.workers.client import Setup, Worker, WorkerLost, WorkerMoved

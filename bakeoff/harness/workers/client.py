@@ -1,0 +1,300 @@
+"""Sends jobs to a worker, watches the clock, and replaces a worker that is lost."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from bakeoff.harness.common import Failure, InvalidArgument, Kind
+from bakeoff.harness.ops import Case, Signature
+from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.workers import protocol, spares
+from bakeoff.harness.workers.catalogue import Catalogue
+from bakeoff.harness.workers.channel import Channel, any_of
+from bakeoff.harness.workers.death import cause_of_death, oom_kills, with_clue
+from bakeoff.harness.workers.process import ForkServer
+from bakeoff.harness.workers.protocol import Floor, Job, T
+
+DEFAULT_TIMEOUT = 60.0
+# The limit on what is not a variant's call: loading plugins, building inputs, compiling, checking.
+_OFF_THE_CLOCK_SECONDS = 1800.0
+_EXIT_GRACE_SECONDS = 5.0
+_KEPT_OUTPUT = 2**16
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where and with what a worker runs. None leaves the choice to the worker."""
+
+    device: str | None = None
+    plugins: tuple[str, ...] = ()
+    python: str | None = None
+    threads: int | None = None
+    verbose: bool = False
+    cores: tuple[int, ...] = ()  # the cores to keep to; by default all
+    wrapper: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class WorkerLost(Exception):
+    """`variant` is whose turn it was, or None during the harness's own work."""
+
+    def __init__(self, failure: Failure, variant: str | None) -> None:
+        super().__init__(failure.message)
+        self.failure, self.variant = failure, variant
+
+
+class WorkerMoved(Exception):
+    """The worker's machine was lost, through no known fault of a variant. It goes on elsewhere."""
+
+
+class Worker:
+    """Stands for a succession of processes: after one is lost or retired, the next request starts another."""
+
+    is_remote = False
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.generation = 0  # counts the processes that have ended
+        self.seconds_off_the_clock = 0.0  # in all variants' turns so far
+        self._server: ForkServer | None = None
+        self._channel: Channel | None = None
+        self._catalogue: Catalogue | None = None
+        self._floor: Floor | None = None
+        self._printed = ""
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        # After an error, a request may still be under way.
+        (self._release if error is None else self.close)()
+
+    def start(self) -> None:
+        """Have a process ready now, and not only at the first request."""
+        if self._channel is None:
+            self._start()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._channel is not None:
+            self._channel.close()
+        if self._server is not None:
+            self._server.close()
+        self._server = self._channel = None
+
+    def _release(self) -> None:
+        """Close an idle worker, and keep its server as a spare, unless it runs other code than this process."""
+        try:
+            if self._server is not None and not (self.setup.python or self.setup.wrapper or self.setup.variables):
+                self.retire()
+                if self._server is not None:
+                    spares.keep(self._server)
+                    self._server = None
+        finally:
+            self.close()
+
+    def catalogue(self) -> Catalogue:
+        if self._catalogue is None:
+            found = self.request(protocol.Describe())
+            ops = {op["name"]: Signature.from_data(op) for op in found.ops}
+            self._catalogue = Catalogue(found.environment, ops, found.variants)
+        return self._catalogue
+
+    def floor(self) -> Floor:
+        """The device's bandwidth and the cost of a launch. A remote worker may move, and measures them each time."""
+        if self._floor is None or self.is_remote:
+            self._floor = self.request(protocol.MeasureFloor())
+        return self._floor
+
+    def carry(self, plugin: str) -> None:
+        """Have this process and its successors load a plugin of pickled_plugin.py, in place of the last one."""
+        self.setup = replace(self.setup, plugins=tuple(dict.fromkeys([*self.setup.plugins, plugin])))
+        self._catalogue = None
+        if self._channel is not None:
+            try:
+                self.request(protocol.Carry(plugin))
+            except WorkerLost:  # it may have died while it was idle
+                self.start()
+
+    def add_plugin(self, plugin: str) -> None:
+        """Have this process and its successors load one more. One that fails to load is not kept."""
+        self.request(protocol.LoadPlugin(plugin))
+        self.setup, self._catalogue = replace(self.setup, plugins=(*self.setup.plugins, plugin)), None
+
+    def restart(self, plugins: tuple[str, ...]) -> None:
+        """The next request gets a new process, with only these plugins."""
+        self.retire()
+        self.setup, self._catalogue = replace(self.setup, plugins=plugins), None
+
+    def share(self, file: Path) -> Path:
+        """Where the worker can read this file. Shared files keep their places relative to each other."""
+        return file
+
+    def fetch(self, file: Path) -> bytes:
+        """The contents of a file that the worker has written."""
+        return file.read_bytes()
+
+    def rest(self) -> None:
+        """Have the worker give back the memory that the last jobs took."""
+        if self._channel is not None:
+            with suppress(WorkerLost):
+                self.request(protocol.Rest())
+
+    def retire_if_outdated(self) -> None:
+        """End the process if a file that it has loaded was edited since."""
+        with suppress(WorkerLost):
+            if self._channel is not None and self.request(protocol.IsOutdated()):
+                self.restart(self.setup.plugins)
+
+    def finish(self, seconds: float) -> str:
+        """Let the processes end by themselves, as a wrapper that reports at the end needs. Returns what was printed."""
+        if self._channel is not None:
+            self._channel.close()
+            self._end(seconds)
+        if self._server is not None:
+            self._server.wait(seconds)
+        return self.take_output()
+
+    def take_output(self) -> str:
+        """What has been printed since the last call of this."""
+        if self._server is not None:
+            self._output()
+        printed, self._printed = self._printed, ""
+        return printed
+
+    def known_fault(self, case: Case, variant: str, message: str) -> str:
+        """The reason of the recorded fault that covers this failure, or "" if it is new."""
+        if not any(v.op == case.op and v.name == variant and v.has_known_faults for v in self.catalogue().variants):
+            return ""
+        question = protocol.FindKnownFault(case, variant, message)
+        try:
+            return self.request(question)
+        except WorkerLost:  # of something that a variant left behind; a fresh worker answers
+            return self.request(question)
+
+    def limits(self, op: str, variant: str, timeout: float = DEFAULT_TIMEOUT) -> Limits:
+        """A variant's `supports` as a rule."""
+        try:
+            return self.request(protocol.TraceLimits(op, variant), timeout)
+        except WorkerLost as lost:
+            return Limits("False", str(lost))
+
+    def request(self, job: Job[T], timeout: float = DEFAULT_TIMEOUT) -> T:
+        """For a job with one answer."""
+        answers: list[T] = []
+        self.request_each(job, answers.append, timeout)
+        return answers[0]
+
+    def request_each(self, job: Job[T], hear: Callable[[T], None], timeout: float = DEFAULT_TIMEOUT) -> None:
+        """`hear` gets each answer as it comes. `timeout` bounds each step that is charged to a variant."""
+        self.start()
+        assert self._channel is not None and self._server is not None
+        charged: str | None = None
+        stops, own_limit = 0, 0.0
+        try:
+            self._channel.send(job)
+            while True:
+                allowed = timeout if charged else own_limit
+                limit = allowed if allowed and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
+                began = time.monotonic()
+                message = self._channel.receive(any_of(protocol.Report), limit, unless=self._server.control)
+                self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
+                match message:
+                    case protocol.Charge(name):
+                        charged, stops = name, 0
+                    case protocol.OwnLimit(seconds):
+                        own_limit = seconds
+                    case protocol.Clock(is_stopped):
+                        stops = stops + 1 if is_stopped else max(stops - 1, 0)
+                    case protocol.Answer(value):
+                        hear(msgspec.convert(value, job.answer_type()))
+                    case protocol.Done():
+                        self._output()
+                        return
+                    case protocol.Refused(reason):
+                        raise InvalidArgument(reason)
+                    case protocol.Spent(failure):
+                        raise WorkerLost(with_clue(failure, self._end(0)[1]), charged)
+        except TimeoutError:
+            self._end(0)
+            raise WorkerLost(Failure(Kind.TIMEOUT, f"no answer within {limit:g} s"), charged) from None
+        except (EOFError, ConnectionError):
+            code, output = self._end(_EXIT_GRACE_SECONDS)
+            cause = cause_of_death(code, output, killed_for_memory=oom_kills() > self._oom_kills)
+            raise WorkerLost(cause, charged) from None
+
+    @property
+    def pid(self) -> int | None:
+        return self._server.worker if self._server else None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the worker's process meanwhile.
+
+        Its idle OpenMP threads would spin on the cores where another worker is being timed.
+        """
+        process = self.pid
+        try:
+            if process:
+                os.kill(process, signal.SIGSTOP)
+        except ProcessLookupError:  # the next request finds out why
+            process = None
+        try:
+            yield
+        finally:
+            if process:
+                with suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGCONT)
+
+    def retire(self) -> None:
+        """End the process, so that the next request meets a fresh one."""
+        if self._channel is not None:
+            self._end(0)
+
+    def _start(self) -> None:
+        setup = self.setup
+        if self._closed:  # under a thread that was still using it
+            raise SystemExit
+        if self._server is None:
+            # numba reads its thread count once, as the server imports it.
+            threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
+            wrapper = ["taskset", "-c", ",".join(map(str, setup.cores))] if setup.cores else []
+            self._server = spares.take(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
+        self._oom_kills = oom_kills()
+        self._channel = self._server.fork()
+        try:
+            self.request(protocol.Start(setup.device, setup.threads, setup.plugins))
+        except WorkerLost as lost:
+            loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
+            raise InvalidArgument(f"a worker could not start{loading}: {lost}") from None
+
+    def _end(self, grace_seconds: float) -> tuple[int | None, str]:
+        assert self._channel is not None and self._server is not None
+        code = self._server.reap(grace_seconds)
+        output = self._output()
+        self._channel.close()
+        self._channel = None
+        self.generation += 1
+        if code is None:
+            self._server.close()
+            self._server = None
+        return code, output
+
+    def _output(self) -> str:
+        assert self._server is not None
+        return self._keep(self._server.new_output())
+
+    def _keep(self, output: str) -> str:
+        self._printed = (self._printed + output)[-_KEPT_OUTPUT:]
+        if self.setup.verbose:
+            sys.stderr.write(output)
+        return output

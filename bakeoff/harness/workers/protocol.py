@@ -1,0 +1,244 @@
+"""The jobs that a worker takes, and what it says while it works. jobs.py does them.
+
+A `Job[T]` is answered with a `T`, or with one for each of its variants.
+"""
+
+from functools import cache
+from typing import Any, Generic, TypeVar, get_args
+
+from msgspec import Struct
+
+from bakeoff.harness.common import Failure
+from bakeoff.harness.ops import Case, Outcome, Result, Trial
+from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.workers.catalogue import VariantInfo
+
+# Raise it with any change to this file.
+VERSION = 6
+
+T = TypeVar("T")
+Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them
+
+
+class Job(Struct, Generic[T], tag=True):
+    @classmethod
+    @cache
+    def answer_type(cls) -> Any:
+        return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+class Start(Job[None]):
+    device: str | None
+    threads: int | None
+    plugins: tuple[str, ...]
+
+
+class LoadPlugin(Job[None]):
+    plugin: str
+
+
+class Carry(Job[None]):
+    """Load a plugin of pickled_plugin.py, in place of the last one."""
+
+    plugin: str
+
+
+class Registered(Struct):
+    environment: dict[str, Any]
+    ops: list[dict[str, Any]]  # signatures, as a run stores them
+    variants: list[VariantInfo]
+
+
+class Describe(Job[Registered]):
+    pass
+
+
+class Rest(Job[None]):
+    """Give back the memory that the last jobs took."""
+
+
+class Linger(Job[None]):
+    """Give what a variant left behind the time to bring the process down."""
+
+    seconds: float
+
+
+class IsOutdated(Job[bool]):
+    """Whether a file has changed since the process loaded it."""
+
+
+class ChooseTimer(Job[str]):
+    name: str | None
+
+
+class MeasureFloor(Job[Floor]):
+    pass
+
+
+class TraceLimits(Job[Limits]):
+    op: str
+    variant: str
+
+
+class DigestDependencies(Job[dict[str, str]]):
+    op: str
+    variant: str
+    keys: list[str]
+
+
+class FindKnownFault(Job[str]):
+    """The reason of the recorded fault that covers this failure, or "" if it is new."""
+
+    case: Case
+    variant: str
+    message: str
+
+
+class EstimateWork(Job[int | None]):
+    case: Case
+
+
+class FindWritten(Job[list[str]]):
+    """The inputs that the reference writes to. If it raises, none."""
+
+    case: Case
+
+
+class Measure(Job[Result]):
+    """Check and time each variant."""
+
+    case: Case
+    variants: list[str]
+    timer: str
+    floor: Floor
+    effort: float
+    seeds: int
+
+
+class Try(Job[Outcome]):
+    """Run a trial on each variant. `reference_seconds`, unless 0, bounds the reference's first run."""
+
+    trial: Trial
+    variants: list[str]
+    is_sanitized: bool = False
+    reference_seconds: float = 0
+
+
+class Screen(Job[Outcome]):
+    """Time each variant `count` times after a first call. Nothing is checked."""
+
+    case: Case
+    variants: list[str]
+    timer: str
+    count: int
+
+
+class Burst(Job[list[float]]):
+    """A few wall times of a variant that has been checked. The input is kept for the next burst."""
+
+    case: Case
+    variant: str
+    count: int
+
+
+class WriteTrace(Job[None]):
+    case: Case
+    variant: str
+    path: str
+
+
+class RunForNcu(Job[None]):
+    case: Case
+    variant: str
+
+
+# What `check` asks besides. The answer about a variant that raises is None.
+
+
+class Sizes(Struct):
+    """The settings are Python source, since JSON has no tuples."""
+
+    settings: str
+    odd: str | None
+    elements: int | None
+
+
+class SizeKernelBench(Job[Sizes]):
+    problem: str
+    fixed: dict[str, Any]
+    max_elements: int | None
+    odd: bool
+
+
+class About(Struct):
+    obstacle: str  # why no solution can be called right, if so
+    can_be_tried: bool  # even a constant output shows some solutions to be wrong
+    tf32: dict[str, bool] | None
+    mode: str = ""
+
+
+class AboutKernelBench(Job[About]):
+    op: str
+
+
+class DescribeWeights(Job[str | None]):
+    op: str
+    variant: str
+
+
+class CheckAsKernelBench(Job[bool | None]):
+    op: str
+    variant: str
+
+
+class AboutDefinition(Job[About]):
+    op: str
+
+
+class CheckAsTheirDriver(Job[dict[str, Any] | None]):
+    op: str
+    variant: str
+    workload: int
+
+
+# From the worker.
+
+
+class Report(Struct, tag=True):
+    pass
+
+
+class Charge(Report):
+    """Whose turn it is. None stands for the harness's own work."""
+
+    variant: str | None
+
+
+class OwnLimit(Report):
+    """On work that is no variant's. 0 lifts it."""
+
+    seconds: float
+
+
+class Clock(Report):
+    is_stopped: bool
+
+
+class Answer(Report):
+    value: Any
+
+
+class Done(Report):
+    pass
+
+
+class Refused(Report):
+    """Bad input."""
+
+    reason: str
+
+
+class Spent(Report):
+    """The process can no longer be trusted, and ends."""
+
+    failure: Failure
