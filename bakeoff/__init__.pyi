@@ -36,11 +36,11 @@ from .harness.launch import cuda as cuda
 from .harness.launch.plans import planned as planned
 from .harness.ops.case import Case as Case
 from .harness.ops.declaration import Input as Input
+from .harness.ops.declaration import op as op
 from .harness.ops.declaration import reference as reference
+from .harness.ops.keys import Arg as Arg
 from .harness.ops.op import Output as Output
-from .harness.ops.registry import op as op
 from .harness.ops.registry import variant as variant
-from .harness.ops.signature import Arg as Arg
 from .harness.ops.variants import KnownFault as KnownFault
 from .harness.report import plot as plot
 from .harness.runs.frame import load as load

@@ -14,7 +14,7 @@ import torch
 
 import bakeoff
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import parse_overrides, read_specs
 
@@ -43,7 +43,7 @@ def main():
     load_plugins()
     signatures, ratios = {name: op.signature for name, op in REGISTRY.ops.items()}, defaultdict(list)
     for case in read_specs(specs, signatures, seed=options.seed, overrides=parse_overrides(settings))[:: options.every]:
-        arguments = Inputs(REGISTRY.ops[case.op], case, DEVICE).arguments
+        arguments = Arguments(REGISTRY.ops[case.op], case, DEVICE).bound()[0]
         functions = getattr(torch, case.op), getattr(bakeoff, case.op)
         once = [min(loop_seconds(function, arguments, 1) for _ in range(2)) for function in functions]
         calls = max(round(ROUND_SECONDS / max(once)), 3)

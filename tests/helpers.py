@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from contextlib import chdir, suppress
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -13,9 +14,14 @@ from click.testing import CliRunner
 import bakeoff.variants  # noqa: F401 - registers the built-in ops
 from bakeoff.cli import main
 from bakeoff.harness.common.bits import bits
-from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.inputs import Inputs
-from bakeoff.harness.workers import pickled_plugin
+from bakeoff.harness.fuzz.cases import draws
+from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.space import Space
+from bakeoff.harness.fuzz.cases.steering import UNSTEERED
+from bakeoff.harness.fuzz.cases.work import WorkModel
+from bakeoff.harness.ops import REGISTRY, pickled_plugin
+from bakeoff.harness.ops.arguments import Arguments
+from bakeoff.harness.ops.rules.limits import trace_limits
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -35,16 +41,16 @@ def check(variant, case, device=CPU):
         assert registered.supports(case), f"{variant} does not support {case}"
         variant = registered.call
     op = REGISTRY.ops[case.op]
-    inputs = Inputs(op, case, device, margin=256).protect()
-    result = variant(*inputs.arguments)
+    inputs = Arguments(op, case, device, margin=256).protect()
+    result = variant(*inputs.bound()[0])
     outputs = (result,) if isinstance(result, torch.Tensor) else tuple(result)
     try:
         assert [(o.shape, o.dtype) for o in outputs] == [(o.shape, o.dtype) for o in op.outputs(case)]
-        inputs.check(*outputs)
+        inputs.judge(outputs)
         assert not inputs.changed()
     except AssertionError as error:
         raise AssertionError(f"{case} seed={case.seed}: {error}") from error
-    return inputs.arguments, outputs
+    return inputs.bound()[0], outputs
 
 
 def check_bit_for_bit(variant, case, device=CPU):
@@ -107,3 +113,16 @@ def op_info(name):
         from torch.testing._internal.common_methods_invocations import op_db
     (info,) = (info for info in op_db if (info.name, info.variant_test_name) == (name, ""))
     return info
+
+
+def fuzz_space(op, supports=lambda case: True):
+    """What the fuzzer draws from for one variant, where the work is that of the inputs."""
+    return Space(op, UNSTEERED, {"mine": trace_limits(supports, op)}, WorkModel(op))
+
+
+def batch_of(space, count, seed=0):
+    return Batch(partial(draws.trial, space, 2**21), seed, count)
+
+
+def large_cases(space, count):
+    return [trial.case for trial in Batch(partial(draws.large_trial, space), 0, count).draw()]

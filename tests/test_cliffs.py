@@ -11,6 +11,7 @@ from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.specs.sizes import next_prime
 from bakeoff.harness.workers import Catalogue
+from bakeoff.harness.workers.protocol import EstimateWork
 from tests.helpers import SIGNATURES
 from tests.made_up import variant_info
 
@@ -35,7 +36,7 @@ class ModelWorker:
         self.generation += 1
 
     def request(self, job):
-        return "wall"
+        return job.case.elements if isinstance(job, EstimateWork) else "wall"
 
     def floor(self):
         return {}
@@ -59,7 +60,7 @@ def search(tmp_path, monkeypatch, slowdown):
     ("slowdown", "causes"),
     [
         (lambda case, effort: 0.5, set()),
-        (lambda case, effort: 0.9 if case.layout == "stepped" else 0.1, {"the layout"}),
+        (lambda case, effort: 0.9 if case.layout == "stepped" else 0.1, {"the layout of x"}),
         (lambda case, effort: 0.9 if case.k > 1000 else 0.1, {"large k"}),
         (lambda case, effort: 3, {"against torch"}),
         (

@@ -101,9 +101,22 @@ def test_a_mistake_in_a_declaration_names_its_cause(options, message):
         declare(**options)
 
 
-def test_an_existing_op_is_not_replaced():
+@pytest.mark.usefixtures("own_registry")
+def test_an_op_shadows_a_built_in_one_but_not_another_plugins():
+    bakeoff.reference(inputs={"x": "n"}, name="topk")(lambda x: x)
+    assert [variant.name for variant in REGISTRY.variants_of("topk")] == ["torch"]
+    x = torch.arange(100_000.0)
+    assert bakeoff.topk(x, 2).indices.tolist() == [99_999, 99_998]
     with pytest.raises(InvalidArgument, match="already is an op named 'topk'"):
-        bakeoff.reference(inputs={"x": "n"}, name="topk")(lambda x: x)
+        bakeoff.reference(inputs={"x": "n"}, name="topk")(lambda x: -x)
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_variant_does_not_replace_a_built_in_one():
+    bakeoff.variant("sum", name="torch")(lambda x, dim: x)
+    assert REGISTRY.variants["sum", "torch"].is_built_in
+    with pytest.raises(InvalidArgument, match="sum already has a variant named 'torch'"):
+        REGISTRY.validate()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +137,7 @@ def test_a_bad_case_names_its_cause(keys, error, message):
         norm().case(keys)
 
 
-@pytest.mark.parametrize("text", ["__import__('os')", "d.real", "[d for d in (1, 2)]", "d[0]", "(lambda: 1)()"])
+@pytest.mark.parametrize("text", ["__import__('os')", "d.real", "[d for d in (1, 2)]", "d[:1]", "(lambda: 1)()"])
 def test_an_expression_can_only_compute(text):
     with pytest.raises(InvalidArgument, match="may hold only"):
         Expression(text)

@@ -71,10 +71,8 @@ def calls(table, op):
         shape.insert(dim, size())
         if torch.Size(min(s, 2**20) for s in shape).numel() > 2**36 or sorted([0, *shape])[-2] > 2**20:
             continue
-        args = {
-            a.name: min(size(), a.most(shape[dim])) if a.is_count else rng.choice(a.choices)
-            for a in signature.visible_args
-        }
+        args = {name: min(size(), shape[dim] + 1) if op == "topk" else size() for name in signature.counts}
+        args |= {arg.name: rng.choice(arg.choices) for arg in signature.args if arg.name not in signature.hidden}
         dtype, offset, graph = rng.choice(DTYPES[:1] * 4 + DTYPES), rng.choice([0, 0, 0, 1]), rng.random() < 0.5
         x = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
         x = x.as_strided(shape, [step * rng.choice([1, 1, 1, 1, 2]) for step in x.stride()], offset)

@@ -51,7 +51,8 @@ def test_it_finds_the_rule_and_reports_on_it(tmp_path):
         ("n > 1024 and k <= 64", "long"),
         ("n > 1024 and k > 64", "torch"),
     }
-    assert table.choose(meta(8, 1024), 5, 1) == table.choose(meta(8, 1024), k=5, sorted=False) == "short"
+    assert table.choose(meta(8, 1024), 5, 1) == table.choose(meta(8, 1024), k=5, sorted=True) == "short"
+    assert table.choose(meta(8, 1024), k=5, sorted=False) == "torch"  # no such call was measured
     assert table.choose(meta(8, 1025), 5, -1, True, True) == "long"
     held_out = tree.quality["held_out"]
     assert held_out["cases"] == len(CASES) and held_out["regret_geomean"] < 1.02 and held_out["over_baseline"] > 3
@@ -99,7 +100,7 @@ def test_a_clear_winner_carries_on_within_its_limits(fitted, tmp_path):
     calls = {(8, 99): "spare", (2**20, 99): "spare", (8, 2**30): "mine", (2**20, 2**12): "mine", (8, 2**31): "torch"}
     assert {shape: table.choose(meta(*shape), 1) for shape in calls} == calls
     assert {shape: table.trees[0].choose_for(case("topk", list(shape), k=1)) for shape in calls} == calls
-    assert "and carries on to larger n, rows" in bakeoff.export(table, "markdown")
+    assert "and carries on to larger rows, n" in bakeoff.export(table, "markdown")
 
     slight = fitted(modelled(CASES, {"torch": lambda case: 1000, "mine": lambda case: 850}))
     assert [slight.choose(meta(8, n), 1) for n in (2**20, 2**24)] == ["mine", "torch"]
@@ -115,7 +116,9 @@ def test_a_table_of_format_3_opens():
 def test_limits_hold_where_no_case_showed_them(fitted):
     supports = {"narrow": lambda c: c.n % 4096 != 7 and c.largest}
     models = {"torch": lambda c: 1000, "narrow": lambda c: 10, "wide": lambda c: 20}
-    results = modelled([*CASES, case("topk", [4, 4103], k=2)], models, supports)
+    results = modelled(
+        [*CASES, case("topk", [4, 4103], k=2), case("topk", [4, 99], k=2, largest=False)], models, supports
+    )
     table = fitted(results, supports)
     assert [table.choose(meta(8, n), 5) for n in (8198, 8199, 8200)] == ["narrow", "wide", "narrow"]
     assert table.choose(meta(8, 8200), 5, largest=False) == "wide"
@@ -166,7 +169,7 @@ def test_eager_calls_pay_for_the_host_and_graphs_do_not(fitted):
 def test_variants_and_fallback_restrict_a_table(fitted):
     results = modelled(CASES, MODELS)
     table = fitted(results, variants=["short"], fallback="long")
-    assert table.trees[0].names == ["long", "short"] and table.choose(meta(8, 2**30), 1) == "long"
+    assert table.trees[0].names == ["long", "torch", "short"] and table.choose(meta(8, 2**30), 1) == "long"
     for options, message in [({"variants": ["shrt"]}, "did you mean 'short'"), ({"fallback": "x"}, "has no time")]:
         with pytest.raises(bakeoff.InvalidArgument, match=message):
             fitted(results, **options)
@@ -227,7 +230,7 @@ def edited(change):
         (lambda path: path.write_text(path.read_text()[:500]), "damaged"),
         (lambda path: path.write_text('{"name": "my settings"}'), "not a .*dispatch table"),
         (lambda path: path.write_bytes(b"\xff\x00SQLite"), "not"),
-        (edited(lambda data: data.update(version=4)), "format version 4"),
+        (edited(lambda data: data.update(version=5)), "format version 5"),
         (edited(lambda data: data["trees"][0].pop("root")), "damaged"),
         (edited(lambda data: data["trees"][0].update(root={"use": "ghost"})), "ghost"),
         (edited(lambda data: data["trees"][0].update(measured="exit()")), "not a condition"),

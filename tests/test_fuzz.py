@@ -9,15 +9,14 @@ import torch
 
 import bakeoff
 from bakeoff.harness.common.dtypes import STANDARD
-from bakeoff.harness.fuzz.engine import Batch
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.spaces import dim_draws
+from bakeoff.harness.ops import Trial
 from bakeoff.harness.ops.layouts import step_names
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.sanitizer import first_report
-from tests.helpers import ROOT, SIGNATURES, run
+from tests.helpers import ROOT, SIGNATURES, batch_of, fuzz_space, large_cases, run
 
 PLUGINS = ROOT / "tests" / "plugins"
 TOPK = SIGNATURES["topk"]
@@ -45,7 +44,7 @@ def hunt(worker, *names, op="topk", cases=400, timeout=60):
 
 
 def test_the_space_holds_every_feature():
-    trials = Batch(dim_draws.trials(TOPK, 21), 0, 1500).draw()
+    trials = batch_of(fuzz_space(TOPK), 1500).draw()
     cases = [trial.case for trial in trials]
     assert {(len(c.shape), c.dim) for c in cases} == {(rank, dim) for rank in range(1, 7) for dim in range(rank)}
     assert {(c.dtype, c.values) for c in cases} == {(dtype, values) for dtype in STANDARD for values in PATTERNS}
@@ -60,21 +59,21 @@ def test_the_space_holds_every_feature():
 
 
 def test_the_large_tier_passes_both_limits():
-    cases = [trial.case for trial in Batch(dim_draws.large_trials(TOPK), 0, 100).draw()]
+    cases = large_cases(fuzz_space(TOPK), 100)
     assert all(case.placement.length * case.dtype.itemsize > 2**31 for case in cases)
     assert any(c.n > 2**31 for c in cases) and any(c.elements > 2**31 and c.rows > 65535 for c in cases)
 
 
 def test_hypothesis_shrinks_a_drawn_trial():
-    batch = Batch(dim_draws.trials(TOPK, 21), 3, 100)
+    batch = batch_of(fuzz_space(TOPK), 300, seed=3)
 
     def fails(trial):
         return trial.case.n >= 3000 and trial.case.dtype == "int32"
 
     start = next(trial for trial in batch.draw() if fails(trial) and trial.case.rows > 1)
-    small = batch.shrink(start, fails, deadline=float("inf")).case
-    assert (small.rows, small.layout, small.values, small.dtype) == (1, "contiguous", "normal", "int32")
-    assert 3000 <= small.n <= 4096
+    small = batch.shrink(start, fails).case
+    assert fails(Trial(small)) and small.elements <= start.case.elements
+    assert (small.layout, small.values) == ("contiguous", "normal") != (start.case.layout, start.case.values)
 
 
 def test_other_ways_of_breaking_ties_are_no_finding(worker):

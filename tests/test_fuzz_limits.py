@@ -1,26 +1,21 @@
 """Where the fuzzer spends its time: on every rare pair, inside a variant's limits, and at their edges."""
 
 import itertools
+import random
 
 import pytest
 
 from bakeoff.harness.common.dtypes import STANDARD
-from bakeoff.harness.fuzz.spaces.along_dim import DimSpace
-from bakeoff.harness.fuzz.steering import UNSTEERED
-from bakeoff.harness.ops.rules.limits import trace_limits
+from bakeoff.harness.fuzz.cases.draws import planned_rounds
 from bakeoff.harness.ops.values import PATTERNS, SPAN_PATTERNS
-from tests.helpers import SIGNATURES, run
+from tests.helpers import SIGNATURES, batch_of, fuzz_space, run
 
 TOPK = SIGNATURES["topk"]
 
 
-def space(supports=lambda case: True):
-    return DimSpace(TOPK, UNSTEERED, {"mine": trace_limits(supports, TOPK)})
-
-
 def planned(supports=lambda case: True, rounds=1):
-    batches = itertools.islice(space(supports).planned_batches(0, 21, 20_000), rounds)
-    return [trial.case for batch in batches for trial in batch.draw()]
+    endless = planned_rounds(fuzz_space(TOPK, supports), random.Random(0), 21, 20_000)
+    return [trial.case for trials in itertools.islice(endless, rounds) for trial in trials]
 
 
 def test_long_rows_meet_every_pattern_at_once_and_then_every_dtype_and_count():
@@ -44,7 +39,7 @@ def test_long_rows_meet_every_pattern_at_once_and_then_every_dtype_and_count():
     ],
 )
 def test_most_draws_lie_inside_narrow_limits(supports):
-    for cases in (planned(supports), [trial.case for trial in space(supports).batch(0, 80, 21).draw()]):
+    for cases in (planned(supports), [trial.case for trial in batch_of(fuzz_space(TOPK, supports), 80).draw()]):
         inside = [case for case in cases if supports(case)]
         assert len(inside) >= 25 and len({case.values for case in inside}) >= 10
 

@@ -7,17 +7,17 @@ import pytest
 import bakeoff
 from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.fuzz import cliffs
+from bakeoff.harness.fuzz.cases.space import Space
+from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.findings import require_current, stored_findings
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.spaces import space_of
-from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.ops import Result, Trial
 from bakeoff.harness.ops.case import setting_of
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.workers import Setup, Worker
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, batch_of, large_cases, run
 
 PLUGIN = str(ROOT / "tests" / "plugins" / "steered.py")
 BUDGET = 600
@@ -32,11 +32,11 @@ def worker():
 def space(worker, op, variants=("torch",), pins=(), spec=None):
     catalogue = worker.catalogue()
     steering = Steering.read(catalogue.signature(op), catalogue.ops, dict(pins), spec and [spec], 0)
-    return space_of(worker, catalogue.signature(op), variants, steering)
+    return Space.of(worker, catalogue.signature(op), variants, steering)
 
 
 def drawn(space, count=300):
-    return [trial.case for trial in space.batch(0, count, 21).draw()]
+    return [trial.case for trial in batch_of(space, count).draw()]
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_pinned_keys_hold_and_the_rest_varies(worker):
         ("scores", {"heads": 4, "groups": 3}, "heads % groups == 0"),
         ("scores", {"d": 9}, "one of 8, 24"),
         ("scores", {"layout.v": "stepped"}, "unknown tensor"),
-        ("topk", {"shape": "4x5", "k": 6}, "too large"),
+        ("topk", {"shape": "4x5", "k": 6}, "k <= n"),
     ],
 )
 def test_pins_that_no_case_has_are_refused(worker, op, pins, words):
@@ -128,7 +128,7 @@ def test_a_spec_gives_the_sizes(worker, write):
 
 
 def test_large_cases_pass_2_to_the_31_bytes(worker):
-    cases = [trial.case for trial in space(worker, "scale").large_batch(0, 40).draw()]
+    cases = large_cases(space(worker, "scale"), 40)
     assert all(max(x.placement.length * x.dtype.itemsize for x in c.inputs.values()) > 2**31 for c in cases)
     assert {c.elements > 2**28 for c in cases} == {True, False}
 
@@ -206,7 +206,7 @@ def test_cliffs_are_found_along_any_size_or_tensor(worker, tmp_path, monkeypatch
     search = cliffs.CliffSearch(worker, scale.op, variants, 2, 60, tmp_path, lambda line: None)
     monkeypatch.setattr(worker, "request", lambda job, **arguments: None)
     monkeypatch.setattr(worker, "retire", lambda: None)
-    monkeypatch.setattr(cliffs, "space_of", lambda *arguments: scale)
+    monkeypatch.setattr(Space, "of", lambda *arguments: scale)
     monkeypatch.setattr(cliffs.CliffSearch, "_measure", measure)
     monkeypatch.setattr(cliffs.time, "monotonic", itertools.count().__next__)
     search.run(budget=1000, seed=0)

@@ -4,18 +4,18 @@ import torch
 from bakeoff.harness.common.bits import bits
 from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.inputs.patterns import DRAWS
 from bakeoff.harness.ops.values import PATTERNS
 from tests.helpers import CPU, case
 
 
 def inputs_of(shape, device=CPU, **keys):
-    return Inputs(REGISTRY.ops["topk"], case("topk", shape, k=0, **keys), device)
+    return Arguments(REGISTRY.ops["topk"], case("topk", shape, k=0, **keys), device)
 
 
 def build(shape, **keys):
-    return inputs_of(shape, **keys).arguments[0]
+    return inputs_of(shape, **keys).bound()[0][0]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_narrow_values_are_close_but_distinct():
 )
 def test_a_changed_input_is_noticed_and_restored(damage):
     inputs = inputs_of([4, 4], layout="stepped").protect()
-    x = inputs.arguments[0]
+    x = inputs.bound()[0][0]
     before = x.clone()
     assert not inputs.changed()
     damage(x)

@@ -9,29 +9,16 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # From low to high. Parts that share a line may not import each other.
 LAYERS = """
-    harness.core
-    harness.rules
-    harness.plans
-    harness.cpu harness.cuda
-    harness.inputs harness.machine
-    harness.reference
-    harness.checks harness.kernelbench
-    harness.timing harness.trace_json
-    harness.worker
-    harness.cluster
-    harness.specs
+    harness.common
+    harness.launch harness.ops
+    harness.measure
+    harness.workers
     harness.runs
-    harness.sweep
-    harness.tables
-    harness.show
-    harness.fitting
-    harness.export
-    harness.plot
+    harness.dispatch
     harness.report
     harness.fuzz
     harness.gate
-    harness.tuning harness.profiling
-    harness.judging
+    harness.check
     harness.api
     variants
     dropin

@@ -11,7 +11,6 @@ from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.rules.conditions import holds
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.limits import trace_limits
-from bakeoff.harness.ops.rules.validity import require_valid
 from bakeoff.variants.topk import finish, fused_block
 from tests.helpers import LAYOUTS, SIGNATURES, case
 
@@ -26,7 +25,9 @@ def edgy_cases(op, count):
         n, dim = 2 ** rng.randint(1, 23) + rng.choice([-1, 0, 0, 1]), rng.randint(0, len(shape))
         shape.insert(dim, n)
         count = min(2 ** rng.randint(0, 14) + rng.choice([0, 1]), n)
-        args = {arg.name: count if arg.is_count else rng.choice(arg.choices) for arg in SIGNATURES[op].args}
+        args = dict.fromkeys(SIGNATURES[op].counts, count) | {
+            a.name: rng.choice(a.choices) for a in SIGNATURES[op].args
+        }
         yield case(op, shape, dim=dim, dtype=rng.choice(SIGNATURES[op].dtypes), layout=rng.choice(LAYOUTS), **args)
 
 
@@ -38,7 +39,7 @@ def test_every_built_in_variants_limits_are_exact(op, gpu):
     known = list(map(call_facts(SIGNATURES[op]).of_case, CASES[op]))
     for variant in REGISTRY.variants_of(op):
         condition, caveat = trace_limits(variant.supports, SIGNATURES[op])
-        assert require_valid(condition, call_facts(SIGNATURES[op])) == condition and not caveat
+        assert call_facts(SIGNATURES[op]).checked(condition) == condition and not caveat
         assert [holds(condition, one) for one in known] == list(map(variant.supports, CASES[op])), variant.name
 
 
@@ -60,7 +61,7 @@ def test_a_users_rule_carries_over_exactly(supports):
     condition, caveat = trace_limits(supports, TOPK)
     wanted = [bool(supports(one)) for one in CASES["topk"]]
     assert [bool(holds(condition, FACTS.of_case(one))) for one in CASES["topk"]] == wanted
-    assert require_valid(condition, FACTS) == condition
+    assert FACTS.checked(condition) == condition
     assert not caveat and len(set(wanted)) == 2
 
 
@@ -92,7 +93,7 @@ def test_what_cannot_be_followed_counts_as_unsupported(supports, condition):
 )
 def test_no_other_code_passes_for_a_condition(text):
     with pytest.raises(InvalidArgument, match="is not a condition"):
-        require_valid(text, FACTS)
+        FACTS.checked(text)
 
 
 @pytest.mark.parametrize("itemsize", [4, 8])

@@ -23,7 +23,7 @@ from bakeoff.harness.measure.timing.datasets import Datasets
 from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.measure.timing.measurement import Measurement
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.arguments import Arguments
 from tests.helpers import case, wait_until
 
 
@@ -155,7 +155,7 @@ def test_a_row_with_a_wide_interval_is_noisy(timed):
 
 
 def test_unseen_data_is_none_of_the_rotated_data():
-    data = Datasets(Inputs(REGISTRY.ops["sum"], case("sum", [3, 50]), torch.device("cpu")).protect())
+    data = Datasets(Arguments(REGISTRY.ops["sum"], case("sum", [3, 50]), torch.device("cpu")).protect())
     assert len({one.checksum() for one in (*data.rotated, data.held_out, data.unseen())}) == 5
 
 
@@ -173,8 +173,8 @@ def test_an_answer_that_is_stored_during_the_timed_calls_is_found_out(timed):
 
 
 def test_the_slowest_of_many_seeds_is_reported(timed):
-    unlucky = Inputs(REGISTRY.ops["sum"], case("sum", [3, 50], seed=11), torch.device("cpu"))
-    row = timed(lambda call, x: (400 if torch.equal(x, unlucky.arguments[0]) else 100, 0), seeds=20)
+    unlucky = Arguments(REGISTRY.ops["sum"], case("sum", [3, 50], seed=11), torch.device("cpu"))
+    row = timed(lambda call, x: (400 if torch.equal(x, unlucky.tensors["x"]) else 100, 0), seeds=20)
     assert [row.time_us, row.seeds, row.slowest_seed, row.slowest_us] == [100, 20, 11, 400]
 
 

@@ -8,7 +8,6 @@ import json
 import math
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,8 +15,8 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.common import DType, Status
-from bakeoff.harness.ops import Arg, Case, Result
-from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.ops import Arg, Case, Result, Signature
+from bakeoff.harness.ops.keys import Size, TensorSpec
 from bakeoff.harness.report.page import write_report
 from bakeoff.harness.report.show.progress import SweepBar
 from bakeoff.harness.report.show.render import render
@@ -36,10 +35,8 @@ def declare(name, inputs, where=(), **args):
     specs = tuple(TensorSpec(tensor, tuple(axes.split())) for tensor, axes in inputs.items())
     sizes = tuple(map(Size, dict.fromkeys(axis for spec in specs for axis in spec.axes)))
     args = tuple(Arg(key, (value,), any_value=True) for key, value in args.items())
-    parameters = (*inputs, *(arg.name for arg in args))
-    return NamedSignature(
-        name=name, args=args, dtypes=(DType.FLOAT32,), inputs=specs, sizes=sizes, where=where, parameters=parameters
-    )
+    call = tuple((key, key) for key in (*inputs, *(arg.name for arg in args)))
+    return Signature(name=name, args=args, dtypes=(DType.FLOAT32,), inputs=specs, sizes=sizes, where=where, call=call)
 
 
 MATMUL = declare("matmul", {"a": "m k", "b": "k n"}, ("k % 8 == 0",), alpha=1.0)
@@ -103,8 +100,8 @@ def test_a_run_of_format_3_opens_whole():
     assert list(frame)[:7] == ["op", "variant", "m", "k", "n", "alpha", "dtype"] and "shape" not in frame
     figures = ["variant", "m", "k", "n", "speedup", "error_ulps", "unjudged", "precision", "gb_per_s", "tflop_per_s"]
     assert frame.loc[1, figures].tolist() == ["quick", 4, 16, 32, 0.5, 900, 0.25, "tf32", 2.5, 0.5]
-    stored = NamedSignature.from_data(frame.attrs["ops"]["matmul"])
-    assert stored == replace(MATMUL, patterns=stored.patterns)
+    stored = Signature.from_data(frame.attrs["ops"]["matmul"])
+    assert stored == MATMUL
 
 
 def test_ops_of_both_kinds_share_a_run(tmp_path):
@@ -132,7 +129,7 @@ def test_a_name_that_is_also_a_column_is_kept_beside_it(tmp_path):
 
 
 def test_an_op_along_a_dim_keeps_its_argument_called_precision(tmp_path):
-    old = Case("mine", (2, 3), 1, (("precision", "high"),))
+    old = Case.from_data(case("sum", [2, 3]).to_data() | {"op": "mine", "precision": "high"})
     frame = bakeoff.load(store(tmp_path / "run.db", [ok(old, "torch", 1.0), RESULTS[3]]))
     assert (frame.loc[0, "case.precision"], frame.loc[1, "precision"]) == ("high", "tf32")
 

@@ -8,8 +8,8 @@ import pytest
 
 from bakeoff import InvalidArgument
 from bakeoff.harness.common import DType
-from bakeoff.harness.ops import Arg
-from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.ops import Arg, Signature
+from bakeoff.harness.ops.keys import Size, TensorSpec
 from bakeoff.harness.runs.specs import parse_overrides, read_specs
 from tests.helpers import ROOT, SIGNATURES
 
@@ -20,7 +20,7 @@ def named(name, inputs, *args, where=(), backward=(), **domains):
     sizes = tuple(Size(axis, *([domains[axis]] if axis in domains else [])) for axis in axes)
     args = (*args, *([Arg.flag("backward", default=False)] if backward else []))
     dtypes = DType.FLOAT32, DType.FLOAT16
-    return NamedSignature(name, args, dtypes, inputs=tensors, sizes=sizes, where=where, backward=backward)
+    return Signature(name, tensors, sizes, args, dtypes, where=where, backward=backward)
 
 
 EPS, LABEL = Arg("eps", (1e-6,), any_value=True), Arg("label", ("none",), any_value=True)

@@ -26,7 +26,6 @@ from bakeoff.harness.ops import REGISTRY, inputs_of
 from bakeoff.harness.ops.rules.conditions import holds
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.limits import trace_limits
-from bakeoff.harness.ops.rules.validity import require_valid
 from tests.helpers import ROOT, SIGNATURES
 from tests.made_up import ENVIRONMENT, modelled, ok, store, topk_cases
 
@@ -116,7 +115,7 @@ def test_limits_carry_over_exactly(supports):
     condition, caveat = trace_limits(supports, GATED, dtypes)
     wanted = [one.dtype in dtypes and bool(supports(one)) for one in CASES]
     assert [bool(holds(condition, facts.of_case(one))) for one in CASES] == wanted
-    assert require_valid(condition, facts) == condition and not caveat and len(set(wanted)) == 2
+    assert facts.checked(condition) == condition and not caveat and len(set(wanted)) == 2
 
 
 @pytest.mark.parametrize(
@@ -146,7 +145,7 @@ def test_a_fit_finds_rules_in_the_ops_own_sizes(tmp_path):
     table = fitted(tmp_path, modelled(list(cases), models))
     bakeoff.save_table(table, tmp_path / "table.json")
     table = bakeoff.load_table(tmp_path / "table.json")
-    assert json.loads((tmp_path / "table.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / "table.json").read_text())["version"] == 4
     assert table.trees[0].quality["held_out"]["regret_geomean"] < 1.1 and "True é" in summary(table)
 
     x, w = meta(512, 1024), meta(512)
@@ -222,7 +221,7 @@ def test_what_a_table_holds_of_a_plain_variant(tmp_path):
     frame = bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(3), {"torch": lambda c: 9})))
     bakeoff.save_table(bakeoff.fit(frame), tmp_path / "table.json")
     data = json.loads((tmp_path / "table.json").read_text())
-    assert data["version"] == 3 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
+    assert data["version"] == 4 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
     assert "kInt32, kInt64, kOther, kInt8," in bakeoff.export(bakeoff.fit(frame), "cpp")
 
 
@@ -242,7 +241,7 @@ def test_a_stored_table_of_format_2_is_read_without_torch_or_pandas():
         ('"d % 2 == 0"', '"d.real"'),
         ('"causal"', '"a=exit()"'),
         ('"name": "eps"', '"name": "aligned"'),
-        ('"form": "named"', '"form": "other"'),
+        ('"sizes"', '"other"'),
     ],
 )
 def test_a_table_with_a_spoilt_declaration_is_refused(tmp_path, before, after):
@@ -296,7 +295,7 @@ def test_python_and_cpp_agree_with_the_table(tmp_path):
     calls, answers = zip(*awkward_calls(table, 1000), strict=True)
     assert set(answers) == {"torch", *"abcde"}
 
-    # Beside an op of the other form, as one table may hold both.
+    # Beside an op with a dim, as one table may hold both.
     along_dim = Tree(SIGNATURES["topk"], ENVIRONMENT, "eager", {}, "torch", (), "True", Leaf("torch"))
     table, module = Table([*table.trees, along_dim]), {}
     exec(bakeoff.export(table, "python"), module)
@@ -335,9 +334,9 @@ def test_neighbours_are_valid_and_no_larger(tmp_path):
 
 def test_neighbours_keep_a_multiple_that_many_of_a_specs_sizes_share():
     cases, rng = [GATED.case({"rows": 16 * at + 1, "d": 64 * at}) for at in range(1, 7)], random.Random(0)
-    multiples = multiples_in(cases)
+    multiples = multiples_in(GATED, cases)
     drawn = {neighbour(GATED, cases[3], cases[-1].elements, rng, multiples) for _ in range(100)}
-    assert (multiples["rows"], multiples["d"]) == (1, 64) and multiples_in(cases[:5]) == {}
+    assert (multiples["rows"], multiples["d"]) == (1, 64) and multiples_in(GATED, cases[:5]) == {}
     assert len({one.d for one in drawn}) > 5 and all(one.d % 64 == 0 for one in drawn)
 
 

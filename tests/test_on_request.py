@@ -6,7 +6,7 @@ import torch
 import bakeoff
 from bakeoff.harness.common import Status
 from bakeoff.harness.ops import REGISTRY, Result
-from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import CPU, ROOT, SIGNATURES, case, check, run
 from tests.made_up import ok, store
@@ -81,7 +81,7 @@ def test_integer_ranges_just_cross_a_width_with_and_without_negatives(dtype, wid
     drawn = set()
     for seed in range(60):
         one = case("sort", [3, 40], dtype=dtype, values=f"span{width}", seed=seed)
-        low, high = Inputs(REGISTRY.ops["sort"], one, CPU).arguments[0].long().aminmax(dim=1)
+        low, high = Arguments(REGISTRY.ops["sort"], one, CPU).bound()[0][0].long().aminmax(dim=1)
         (reach,) = set((high - low).tolist())
         drawn.add((reach - 2**width, int(low[0]) < 0))
     assert drawn == {(beyond, negative) for beyond in (-1, 0, 1) for negative in (False, True)}

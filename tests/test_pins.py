@@ -10,7 +10,7 @@ import torch
 
 import bakeoff
 from bakeoff.harness.ops import REGISTRY, Case, inputs_of
-from bakeoff.harness.ops.reference.arguments import arguments_for
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import CPU, ROOT, SIGNATURES
 
@@ -21,7 +21,7 @@ SPECS = ["topk-random", "sort-random", "sum-random", "index-select-random"]
 
 def digest_of_tensors(case):
     digest = hashlib.sha256()
-    for x in arguments_for(REGISTRY.ops[case.op], case, CPU)._tensors:
+    for x in Arguments(REGISTRY.ops[case.op], case, CPU)._tensors:
         digest.update(repr((x.shape, x.stride(), x.storage_offset(), x.dtype)).encode())
         digest.update(x.detach().contiguous().flatten().clone().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()[:16]
@@ -33,7 +33,7 @@ def picks_of(table):
     for number, case in enumerate(read_specs(SPECS, SIGNATURES, seed=5)[::5]):
         (x,) = inputs_of(case).values()
         tensor = torch.empty_strided(x.shape, x.strides, dtype=x.dtype.torch, device="meta")
-        arguments = [getattr(case, key) for _, key in SIGNATURES[case.op].call]
+        arguments = [getattr(case, key) for _, key in SIGNATURES[case.op].call[1:]]
         for graph in (False, True):
             picks[f"{case.op}, {graph=}"][table.choose(tensor, *arguments, op=case.op, graph=graph)].append(number)
     return picks
@@ -46,6 +46,17 @@ def test_a_stored_case_keeps_its_key_and_its_tensors():
     pinned = json.loads((PINS / "tensors.json").read_text())
     stored = (Case.from_data(json.loads(key)) for key in pinned)
     assert {case.key: digest_of_tensors(case) for case in stored} == pinned
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_seed_draws_the_cases_that_it_drew_before(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for example in EXAMPLES.split():
+        runpy.run_path(f"examples/{example}.py")
+    ops = {name: op.signature for name, op in REGISTRY.ops.items()}
+    for spec, digest in json.loads((PINS / "specs.json").read_text()).items():
+        keys = "".join(case.key for seed in (0, 3) for case in read_specs([spec], ops, seed=seed))
+        assert hashlib.sha256(keys.encode()).hexdigest()[:16] == digest, spec
 
 
 @pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")

@@ -8,9 +8,9 @@ import contextlib
 import pytest
 
 from bakeoff.harness.common import Status
+from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT
 

@@ -17,7 +17,7 @@ from bakeoff.harness.measure.timing import timers
 from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.measure.timing.measurement import Measurement
 from bakeoff.harness.ops import REGISTRY, Trial
-from bakeoff.harness.ops.reference.arguments import arguments_for
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.reference.growth import growth
 from bakeoff.harness.ops.values import INDEX_PATTERNS, PATTERNS
 
@@ -38,7 +38,7 @@ def case_of(**keys):
 
 
 def tensors(**keys):
-    return arguments_for(REGISTRY.ops["tried"], case_of(**keys), CPU, margin=64).tensors
+    return Arguments(REGISTRY.ops["tried"], case_of(**keys), CPU, margin=64).tensors
 
 
 def variant_of(function, **options):
@@ -107,7 +107,7 @@ def test_a_tensor_comes_from_a_file(tmp_path):
     assert torch.equal(tensors(values=word, layout="transposed", dtype="float16")["x"], data.half())
     topk = REGISTRY.ops["topk"]
     assert torch.equal(
-        arguments_for(topk, topk.signature.case({"values": word, "dim": 0, "k": 1}), CPU).arguments[0], data
+        Arguments(topk, topk.signature.case({"values": word, "dim": 0, "k": 1}), CPU).bound()[0][0], data
     )
 
 

@@ -58,7 +58,7 @@ def test_the_page_escapes_users_text_and_reproduces_a_failure(frame, tmp_path, w
     write_report(frame, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert page.count("<script>") == 1 and "<img src=x>" not in page and html.escape(HOSTILE) in page
-    assert page.count('src="data:image/png') == page.count('src="') == 6
+    assert page.count('src="data:image/png') == page.count('src="') == 7
     order = [page.index(words) for words in ("geomean vs torch", "<img", "<h3>Cliffs", "<h3>Failures", "<h3>Cases")]
     assert order == sorted(order) and "0.25x" in page[order[2] : order[3]]
     spec = html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.DOTALL)[1])
@@ -70,9 +70,9 @@ def test_the_page_escapes_users_text_and_reproduces_a_failure(frame, tmp_path, w
     ("results", "figures"),
     [
         ([], 0),
-        ([ok(A, "torch", 1.0)], 6),
-        ([Result(A, "mine", "1", Status.WRONG, "no")], 6),
-        ([ok(case("topk", [0, 0], k=0), "mine", 1.0)], 6),
+        ([ok(A, "torch", 1.0)], 7),
+        ([Result(A, "mine", "1", Status.WRONG, "no")], 7),
+        ([ok(case("topk", [0, 0], k=0), "mine", 1.0)], 7),
     ],
 )
 def test_a_sparse_run_gets_a_report(tmp_path, results, figures):

@@ -158,7 +158,7 @@ def test_a_full_disk_loses_no_finished_row(tmp_path):
             with open_run(Path(sys.argv[1]), create=True) as connection:
                 run = RunWriter(connection, {"hardware": "Abacus", "timer": "wall"}, dict)
                 for n in range(1, 10_000):
-                    run.add(Result(Case("sum", (n,), 0), "torch", "1", Status.ERROR, "x" * 500))
+                    run.add(Result(case("sum", [n]), "torch", "1", Status.ERROR, "x" * 500))
                     print(n)
         except bakeoff.InvalidArgument as error:
             print(error)"""

@@ -6,10 +6,10 @@ import pytest
 
 from bakeoff import InvalidArgument
 from bakeoff.harness.common import DType
-from bakeoff.harness.ops import Arg
+from bakeoff.harness.ops import Arg, Signature
 from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.intervals import enclosure, may_hold
-from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec
+from bakeoff.harness.ops.keys import Size, TensorSpec
 from bakeoff.harness.ops.solver import nearest_sizes, require_satisfiable
 
 
@@ -17,7 +17,7 @@ def op(names, *where, **domains):
     sizes = tuple(Size(name, *([domains[name]] if name in domains else [])) for name in names.split())
     inputs = tuple(TensorSpec(f"x_{name}", (name,)) for name in names.split())
     args, dtypes = (Arg.flag("causal", default=False),), (DType.FLOAT32, DType.FLOAT16)
-    return NamedSignature("op", args, dtypes, inputs=inputs, sizes=sizes, where=where)
+    return Signature("op", inputs, sizes, args, dtypes, where=where)
 
 
 def solved(signature, sizes, keys=(), **options):

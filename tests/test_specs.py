@@ -111,7 +111,7 @@ def test_a_csv_reads_the_same_however_it_is_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("op,shape,k\ntopk,8,1\n\ntopk,8,9", "row 4: k = 9 is too large"),
+        ("op,shape,k\ntopk,8,1\n\ntopk,8,9", "row 4: k <= n does not hold for k = 9"),
         ('op,shape,k\ntopk,"39,222",1', "row 2: shape '39,222' may be one size or several"),
         ("op;shape;k\ntopk;9000;2.000", "row 2: k '2.000' may have decimals or thousands"),
         ("op,shape,k\ntopk,39,222,1", "row 2: has more cells than the header"),
@@ -167,7 +167,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, cases_of):
     [
         (
             "[[case]]\nshape = [4]\nk = 1\n[[case]]\nshape = [4]\nk = 5",
-            "case 2: k = 5 is too large for n = 4",
+            "case 2: k <= n does not hold for k = 5, n = 4",
         ),
         ("[[case]]\nshape = [4]\nk = 1\ndim = 1", "dim = 1 is out of range for shape 4"),
         ("[[case]]\nshape = [4]\nk = 1\nlargets = true", "unknown key 'largets'; did you mean 'largest'?"),
@@ -180,7 +180,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, cases_of):
         ("[[case]]\nshape = [1e9, 1e9]\nk = 0", "past the limit"),
         ('[[case]]\nop = "top_k"\nshape = [4]\nk = 1', "did you mean 'topk'?"),
         ("[[cases]]\nshape = [4]", "did you mean 'case'?"),
-        ("[[grid]]\nn = [4]\nk = [5]", "grid 1: k = 5 is too large"),
+        ("[[grid]]\nn = [4]\nk = [5]", "grid 1: k <= n does not hold"),
         (
             f"[[grid]]\nn = {list(range(10**4))}\nrows = {list(range(10**4))}\nk = {list(range(10**4))}",
             "1,000,000,000,000",

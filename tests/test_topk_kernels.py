@@ -10,7 +10,7 @@ import torch
 from bakeoff import cuda, planned
 from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.inputs import Inputs
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common.task import Task
 from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
@@ -250,19 +250,19 @@ def test_cuda_variant_in_graphs_on_several_streams_at_once(name):
     runs = []
     for seed in range(4):
         inputs, stream, graph = (
-            Inputs(REGISTRY.ops["topk"], one.replace(seed=seed), device),
+            Arguments(REGISTRY.ops["topk"], one.replace(seed=seed), device),
             torch.cuda.Stream(),
             torch.cuda.CUDAGraph(),
         )
         with torch.cuda.graph(graph):
-            captured = variant.call(*inputs.arguments)
+            captured = variant.call(*inputs.bound()[0])
         runs.append((inputs, stream, graph, [captured]))
     torch.cuda.synchronize()
     for _ in range(20):
         for inputs, stream, graph, results in runs:
             with torch.cuda.stream(stream):
                 graph.replay()
-                results.append(variant.call(*inputs.arguments))
+                results.append(variant.call(*inputs.bound()[0]))
     torch.cuda.synchronize()
     for inputs, _, _, results in runs:
         for result in results:

@@ -12,7 +12,7 @@ import torch
 import bakeoff
 from bakeoff.harness.common import WrongResult
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.reference.arguments import ReferenceArguments
+from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.topk_varlen.contract import oracle
 from tests.helpers import CPU, LAYOUTS, run
@@ -30,7 +30,7 @@ def check_every_pattern(name, dtype, device):
     for values in PATTERNS:
         n, k = rng.choice([(4099, 1), (4099, 40), (9000, 512), (50_001, 2048), (700, 1000)])
         keys = {"rows": 7, "n": n, "k": k, "dtype": dtype, "values": values, "layout": rng.choice(LAYOUTS)}
-        x = ReferenceArguments(OP, OP.signature.case(keys), device).tensors["x"]
+        x = Arguments(OP, OP.signature.case(keys), device).tensors["x"]
         lengths = torch.tensor([0, k, k + 1, n, rng.randint(0, n), n + 5, -3], device=device)
         lengths = lengths.int().repeat_interleave(2)[::2] if dtype == "float32" else lengths
         indices = call(name, x, lengths, k)
@@ -82,9 +82,9 @@ def test_the_oracle_rejects(indices, message):
 
 def test_the_floor_counts_only_what_decides_the_result():
     case = OP.signature.case({"rows": 40, "n": 1000, "k": 300})
-    arguments = ReferenceArguments(OP, case, CPU)
+    arguments = Arguments(OP, case, CPU)
     lengths = arguments.tensors["lengths"]
-    assert arguments.work().bytes_read == 4 * lengths[lengths > 300].sum() + lengths.nbytes
+    assert arguments.work.bytes_read == 4 * lengths[lengths > 300].sum() + lengths.nbytes
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

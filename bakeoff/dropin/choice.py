@@ -21,6 +21,7 @@ from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
 from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table, load_table
 from bakeoff.harness.dispatch.tables.tree import EAGER, MODES
 from bakeoff.harness.launch.plans.bindings import NATIVE
+from bakeoff.harness.ops import REGISTRY
 
 _UNSEEN: Any = object()
 _HUGE, _MOST_KEPT = 2**62, 8
@@ -40,7 +41,7 @@ class Choices:
     def forget(self) -> None:
         # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
         self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
-        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for ops from references
+        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for topk_varlen
         self._planners: dict[tuple[str, torch.device], Planner | None] = {}
         self._routed_from: dict[str, tuple[int, ...]] = {}
 
@@ -163,6 +164,8 @@ _fingerprint: Callable[..., bytes | None] = _load_the_fingerprint
 
 
 def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner | None:
+    if not REGISTRY.ops[op].is_built_in:  # a plugin's op has taken its name
+        return None
     rules: list[Rules | None] = []
     for mode in MODES if device.type == "cuda" else [EAGER]:
         table = next((table for table in tables if table.find(op, mode, device.type)), None)

@@ -11,14 +11,12 @@ import torch
 from bakeoff.dropin.planning import is_capturing
 from bakeoff.harness.common import InvalidArgument, StaleTable, unknown
 from bakeoff.harness.dispatch.tables import staleness
-from bakeoff.harness.dispatch.tables.named_call import CallReader
+from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
 from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
 from bakeoff.harness.ops import BASELINE, REGISTRY, Op, Variant
-from bakeoff.harness.ops.layouts import layout_of
-from bakeoff.harness.ops.op import ReferenceOp
 from bakeoff.harness.ops.plugins import load_plugins
-from bakeoff.harness.ops.rules.facts import ALIGNMENT, misalignment
+from bakeoff.harness.ops.rules.facts import ALIGNMENT
 
 _EMPTY = inspect.Parameter.empty
 
@@ -33,7 +31,7 @@ def dispatcher(op: str | Callable[..., Any], table: TableLike) -> Callable[..., 
     microsecond more than the variant's own. Under CUDA graph capture, the table's rules for graphs apply.
     """
     load_plugins()
-    name = next((name for name, one in REGISTRY.ops.items() if getattr(one, "function", None) is op), op)
+    name = next((name for name, one in REGISTRY.ops.items() if one.function is op), op)
     if name not in REGISTRY.ops:
         raise unknown("op (import the plugin that declares it)", name, REGISTRY.ops)
     table = as_table(table)
@@ -42,7 +40,7 @@ def dispatcher(op: str | Callable[..., Any], table: TableLike) -> Callable[..., 
 
 
 class Dispatcher:
-    def __init__(self, op: Op | ReferenceOp, table: Table) -> None:
+    def __init__(self, op: Op, table: Table) -> None:
         self._op, self._name, self._table = op, op.signature.name, table
         self._trees = [tree for tree in table.trees if tree.op.name == self._name]
         self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
@@ -54,12 +52,10 @@ class Dispatcher:
         into that source.
         """
         op, parameters = self._op, self._parameters()
-        if isinstance(op, ReferenceOp):
-            tensors, graded = [spec.name for spec in op.signature.inputs], op.signature.backward
-            seen = [one.name for one in parameters if one.name not in tensors and one.name not in op.defaults]
-        else:
-            tensors, graded = ["x", *(name for name, key in op.signature.call if name != key)], ()
-            seen = [name for name, key in op.signature.call if name == key]
+        tensors, graded = [spec.name for spec in op.signature.inputs], op.signature.backward
+        keys = {name: key for name, key in op.signature.call if name not in (*tensors, *op.defaults)}
+        # A size that has a parameter of another name may be the length of a tensor.
+        seen = [name if name == key else f"_getattr({name}, 'shape', {name})" for name, key in keys.items()]
         key = [f"{x}.shape, {x}.is_contiguous() or {x}.stride(), {x}.dtype" for x in tensors]
         key += [f"{x}.data_ptr() % {ALIGNMENT}" for x in tensors if any(tree.minds_alignment for tree in self._trees)]
         device = f"{tensors[0]}.get_device()"
@@ -69,7 +65,7 @@ class Dispatcher:
             f"_is_grad_enabled() and ({' or '.join(f'{x}.requires_grad' for x in graded)})" if graded else "False"
         )
 
-        names = {"_calls": self._calls, "_choose": self._choose, "_is_capturing": is_capturing}
+        names = {"_calls": self._calls, "_choose": self._choose, "_is_capturing": is_capturing, "_getattr": getattr}
         names |= {"_is_grad_enabled": torch.is_grad_enabled} | {
             f"_default_{one.name}": one.default for one in parameters
         }
@@ -87,11 +83,9 @@ class Dispatcher:
 
     def _parameters(self) -> list[inspect.Parameter]:
         op, plain = self._op, inspect.Parameter.POSITIONAL_OR_KEYWORD
-        defaults = {arg.name: arg.choices[0] for arg in op.signature.args if arg.choices}
-        if isinstance(op, ReferenceOp):
-            names, keywords, defaults = op.signature.parameters, op.by_keyword, defaults | dict(op.defaults)
-        else:
-            names, keywords, defaults = ("x", *dict(op.signature.call)), frozenset(), defaults | {"dim": -1}
+        usual = op.signature.defaults | ({"dim": -1} if op.signature.dim else {}) | dict(op.defaults)
+        names, keywords = dict(op.signature.call), op.by_keyword
+        defaults = {name: usual[key] for name, key in names.items() if key in usual}
         positional = [name for name in names if name not in keywords]
         required = max((at + 1 for at, name in enumerate(positional) if name not in defaults), default=0)
         return [
@@ -108,59 +102,42 @@ class Dispatcher:
 
     def _choose(self, key: tuple[Any, ...], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
         graph, backward = key[:2]
-        if isinstance(self._op, ReferenceOp):
-            named = named | ({"backward": bool(backward)} if self._op.signature.backward else {})
-        name = self._table.choose(*arguments, op=self._name, graph=bool(graph), **named)
+        op = self._op.signature
+        given = named | ({"backward": bool(backward)} if op.backward else {})
+        name, call = (
+            self._table.choose(*arguments, op=self._name, graph=bool(graph), **given),
+            Call(op, arguments, given),
+        )
         variant = REGISTRY.variants.get((self._name, name))
-        if variant is None or variant.unavailable() or not variant.runs_on(self._first(arguments, named).device.type):
+        if variant is None or variant.unavailable() or not variant.runs_on(call.device.type):
             message = f"{self._table.source} picks {name}, which is not available here, so {BASELINE} answers instead"
             warnings.warn(message, StaleTable, stacklevel=3)
             variant = None
-        elif variant.name in self._changed and not self._takes(variant, arguments, named):
+        elif variant.name in self._changed and not self._takes(variant, call):
             variant = None
-        call = (variant or self._baseline()).call
-        if isinstance(self._op, Op):  # a variant's dim is never negative
-            at = 1 + [key for _, key in self._op.signature.call].index("dim")
-            if arguments[at] < 0:
-                call = partial(_with_dim, call, at, arguments[at] + arguments[0].ndim)
+        function = (variant or self._baseline()).call
+        if op.dim and call.values and call.values["dim"] < 0:  # a variant's dim is never negative
+            parameter = next(name for name, key in op.call if key == "dim")
+            place = parameter if parameter in named else list(dict(op.call)).index(parameter)
+            function = partial(_with_dim, function, place, len(call.values[op.dim.outer]))
         if len(self._calls) >= REMEMBERED:
             self._calls.clear()
-        self._calls[key] = call
-        return call
+        self._calls[key] = function
+        return function
 
     def _baseline(self) -> Variant:
         if (self._name, BASELINE) not in REGISTRY.variants:
             raise InvalidArgument(f"no variant of {self._name} takes this call, and it has none named {BASELINE}")
         return REGISTRY.variants[self._name, BASELINE]
 
-    def _first(self, arguments: Any, named: Any) -> torch.Tensor:
-        return next(value for value in (*arguments, *named.values()) if isinstance(value, torch.Tensor))
-
     @cached_property
     def _changed(self) -> set[str]:
         return {name for tree in self._trees for name in staleness.changed(tree)}
 
-    def _takes(self, variant: Variant, arguments: Any, named: Any) -> bool:
+    def _takes(self, variant: Variant, call: Call) -> bool:
         """The limits in a stale table may be too wide, so the variant itself is asked."""
-        op = self._op
-
-        def layout(x: torch.Tensor) -> str:
-            return layout_of(x.shape, x.stride(), misalignment(x))
-
-        if isinstance(op, ReferenceOp):
-            reader, given = (
-                CallReader(op.signature),
-                dict(zip(op.signature.parameters, arguments, strict=False)) | named,
-            )
-            known = reader.parameters(reader.read(arguments, named)) or {}
-            keys = {key: known[key] for key in op.signature.keys if key in known}
-            keys["layout"] = {spec.name: layout(given[spec.name]) for spec in op.signature.inputs}
-        else:
-            x, others = arguments[0], (one.numel() if isinstance(one, torch.Tensor) else one for one in arguments[1:])
-            keys = dict(zip((key for _, key in op.signature.call), others, strict=True))
-            keys |= {"shape": list(x.shape), "dtype": x.dtype, "layout": layout(x)}
         try:
-            return REGISTRY.takes(variant, op.signature.case(keys))
+            return REGISTRY.takes(variant, self._op.signature.case(call.keys))
         except InvalidArgument:
             return False
 
@@ -175,5 +152,7 @@ class _Name:
         return f"_default_{self._parameter}"
 
 
-def _with_dim(call: Callable[..., Any], at: int, dim: int, *arguments: Any) -> Any:
-    return call(*arguments[:at], dim, *arguments[at + 1 :])
+def _with_dim(function: Callable[..., Any], place: int | str, dim: int, /, *arguments: Any, **named: Any) -> Any:
+    if isinstance(place, str):
+        return function(*arguments, **named | {place: dim})
+    return function(*arguments[:place], dim, *arguments[place + 1 :], **named)

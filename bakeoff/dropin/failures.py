@@ -5,7 +5,7 @@ from functools import cache
 
 from bakeoff.harness.common import warn
 from bakeoff.harness.ops import Variant
-from bakeoff.harness.ops.plugins import BUILT_IN
+from bakeoff.harness.ops.variants import BUILT_IN
 
 # The variants that failed before they had answered a call, and those that have answered one.
 FAILED: set[Variant] = set()

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import DType
 from bakeoff.harness.common.internals import stream_handle
 from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables.calls import dtype_name
 from bakeoff.harness.dispatch.tables.python_source import chooser
-from bakeoff.harness.dispatch.tables.table import Table, dtype_name, places
+from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.tree import Tree
 from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Signature, Variant
 from bakeoff.harness.ops.layouts import layout_of
@@ -81,12 +81,12 @@ class Planner:
     """Chooses the variants for new calls. `rules` has those for eager calls and, on a CUDA device, those for graphs."""
 
     def __init__(self, rules: Sequence["Rules | None"], op: Signature) -> None:
-        self._rules, self._dim_at, self._is_topk = rules, places(op)[0], op.name == "topk"
-        args = {arg.name: arg for arg in op.args}
-        self._counts = [(at, args[key]) for at, (_, key) in enumerate(op.call) if key in args and args[key].is_count]
+        keys = [key for _, key in op.call[1:]]
+        self._rules, self._dim_at, self._is_topk = rules, keys.index("dim"), op.name == "topk"
+        self._counts = [at for at, key in enumerate(keys) if key in op.counts]
         self._routed_from = rules[0].tree.routed_from if rules[0] else 0
         self._takes_an_index = any(name != key for name, key in op.call)
-        self._types = tuple(int if key == "dim" or args[key].is_count else bool for _, key in op.call)
+        self._types = tuple(bool if key in op.defaults else int for key in keys)
 
     def choose(self, op: str, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         if op == "kthvalue":
@@ -107,8 +107,8 @@ class Planner:
         dim, address = arguments[at] % len(shape), x.data_ptr()
         if not address or 0 in shape:
             return None
-        for place, arg in self._counts:
-            if not 0 < arguments[place] <= arg.most(shape[dim]):
+        for place in self._counts:
+            if arguments[place] < 1 or (self._is_topk and arguments[place] > shape[dim]):
                 return None
         call = shape, x.stride(), dim, dtype_name(x.dtype), arguments, address % ALIGNMENT == 0
         variants = [one.variant(*call) if one else None for one in self._rules]
@@ -145,18 +145,16 @@ class Rules:
             problems.append(f"cannot use {', '.join(missing)}: not available here, or its plugin is not imported")
         staleness.warn_of(table.source, tree.op.name, problems)
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
-        self._choose, self._args_of = chooser(tree), places(tree.op)[1]
+        self._choose, self._keys = chooser(tree), [key for _, key in tree.op.call[1:]]
         self._dtypes = set(map(str, tree.op.dtypes))
 
     def variant(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Variant | None:
         if dtype not in self._dtypes:
             return None
-        name = self._choose(shape, strides, dim, dtype, *self._args_of(arguments), aligned)
+        keys = dict(zip(self._keys, arguments, strict=True), shape=shape, dim=dim, dtype=dtype)
+        name = self._choose(**keys, strides=strides, aligned=aligned)
         if name != BASELINE and (self._is_stale or not self._variants[name].deterministic):
-            keys = dict(zip((key for _, key in self.tree.op.call), arguments, strict=True))
-            usual = (arg for arg in self.tree.op.args if not arg.on_request)
-            args = tuple((arg.name, keys[arg.name] if arg.name in keys else arg.choices[0]) for arg in usual)
-            case = Case(self.tree.op.name, shape, dim, args, DType(dtype), layout_of(shape, strides, int(not aligned)))
+            case = self.tree.op.case(keys | {"layout": layout_of(shape, strides, int(not aligned))})
             if not self._takes(name, case):
                 name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
         return self._variants.get(name)

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
@@ -19,19 +19,14 @@ from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.planning import as_topk
 from bakeoff.dropin.routing import Route, route_the_process
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.dispatch.tables.named_call import CallReader
+from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.ops import REGISTRY, Case, Signature
-from bakeoff.harness.ops.layouts import layout_of
-from bakeoff.harness.ops.named import NamedSignature
-from bakeoff.harness.ops.rules.facts import misalignment
 from bakeoff.harness.runs.specs.reader import MAX_CASES
 
 _HEAD = "# Written by `bakeoff record`. Add your own cases at the end, where recording again keeps them."
 _SEED = "seed = 0\n"  # left to --seed
 # These select or sort too, and do not reach an operator that has a kernel.
 _UNCOVERED = {"median", "nanmedian", "mode", "unique", "unique_consecutive", "gather", "take", "take_along_dim"}
-
-Placement = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 class Recorder(TorchFunctionMode):
@@ -45,9 +40,9 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.skipped: Counter[str] = Counter()
         self.uncovered: Counter[str] = Counter()
-        # The op, where each of its tensors lies, and the case's other keys.
-        self._calls: Counter[tuple[str, tuple[Placement, ...], tuple[tuple[str, Any], ...]]] = Counter()
-        functions = ((v.op, inspect.unwrap(v.function)) for v in REGISTRY.variants.values() if v.op not in OPERATORS)
+        self._calls: Counter[tuple[str, tuple[tuple[str, Any], ...]]] = Counter()  # by the op and the case's keys
+        routed = {name for name, op in REGISTRY.ops.items() if name in OPERATORS and op.is_built_in}
+        functions = ((v.op, inspect.unwrap(v.function)) for v in REGISTRY.variants.values() if v.op not in routed)
         self._plugin_ops = {_place(f.__code__): op for op, f in functions if inspect.isfunction(f)}
 
     def start(self) -> None:
@@ -88,15 +83,10 @@ class Recorder(TorchFunctionMode):
     def _note_operator(self, name: str, x: Tensor, call: tuple[Any, ...] | None) -> None:
         if call is not None and x.layout == torch.strided and not (x.is_nested or x.is_meta):
             op, arguments = ("topk", as_topk(x.shape, *call[:2])) if name == "kthvalue" else (name, call)
-            if arguments and x.numel():
-                self._note_along_dim(REGISTRY.ops[op].signature, x, arguments)
+            if arguments and x.numel() and REGISTRY.ops[op].is_built_in:
+                self._note(REGISTRY.ops[op].signature, (x, *arguments))
                 return
         self.skipped[name] += 1
-
-    def _note_along_dim(self, op: Signature, x: Tensor, arguments: Any) -> None:
-        counts = (one.numel() if isinstance(one, Tensor) else one for one in arguments)
-        keys = zip((key for _, key in op.call), counts, strict=True)
-        self._calls[op.name, (_placement(x),), (("dtype", x.dtype), *keys)] += 1
 
     def _note_function(self, frame: FrameType, event: str, _: object) -> None:
         """Installed with `sys.setprofile`. A variant that calls another variant of its op counts as one call."""
@@ -108,35 +98,25 @@ class Recorder(TorchFunctionMode):
         if caller is None:
             op, code = REGISTRY.ops[name].signature, frame.f_code
             values = [frame.f_locals[key] for key in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-            try:
-                if isinstance(op, NamedSignature):
-                    self._note_named(op, dict(zip(op.parameters, values, strict=False)))
-                else:
-                    self._note_along_dim(op, values[0], values[1 : 1 + len(op.call)])
-            except (InvalidArgument, AttributeError, IndexError, TypeError, ValueError, RuntimeError):
-                self.skipped[name] += 1
+            self._note(op, values[: len(op.call)])
 
-    def _note_named(self, op: NamedSignature, given: Mapping[str, Any]) -> None:
-        reader = CallReader(op)
-        known = reader.parameters(reader.read((), given))
-        if known is None:
-            raise InvalidArgument("an input does not have its declared dtype")
+    def _note(self, op: Signature, arguments: Sequence[Any]) -> None:
+        try:
+            call = Call(op, arguments, {})
+            keys = call.keys
+        except (InvalidArgument, TypeError, ValueError, RuntimeError):
+            self.skipped[op.name] += 1
+            return
         if op.backward:
-            known["backward"] = torch.is_grad_enabled() and any(given[name].requires_grad for name in op.backward)
-        keys = tuple((key, known[key]) for key in op.keys if key in known)
-        self._calls[op.name, tuple(_placement(given[spec.name]) for spec in op.inputs), keys] += 1
+            keys["backward"] = torch.is_grad_enabled() and any(call.tensors[name].requires_grad for name in op.backward)
+        self._calls[op.name, tuple(keys.items())] += 1
 
     def _cases(self) -> list[Case]:
         """The recorded cases, the most frequent first."""
         calls: Counter[Case] = Counter()
-        for (name, placements, keys), count in list(self._calls.items()):
-            op, layouts = REGISTRY.ops[name].signature, [layout_of(*placement) for placement in placements]
-            if isinstance(op, NamedSignature):
-                geometry: dict[str, Any] = {"layout": dict(zip(op.tensor_names, layouts, strict=False))}
-            else:
-                geometry = {"shape": list(placements[0][0]), "layout": layouts[0]}
+        for (name, keys), count in list(self._calls.items()):
             try:
-                calls[op.case(dict(keys) | geometry)] += count
+                calls[REGISTRY.ops[name].signature.case(dict(keys))] += count
             except InvalidArgument:
                 self.skipped[name] += count
         return [case.replace(calls=count) for case, count in calls.most_common(MAX_CASES)]
@@ -148,7 +128,3 @@ def _place(code: CodeType) -> tuple[str, int]:
 
 
 _real_path = cache(os.path.realpath)
-
-
-def _placement(x: Tensor) -> Placement:
-    return tuple(x.shape), x.stride(), misalignment(x)

@@ -51,7 +51,7 @@ def _kernel_for(x: Tensor, lengths: Tensor, k: int) -> Callable[..., Tensor] | N
             REGISTRY.ops[NAME],
             next((one for one in choices.tables() if one.find(NAME, EAGER, device.type)), None),
         )
-        is_ours = getattr(op, "function", None) is by_torch
+        is_ours = op.is_built_in
         choices.functions[NAME, device] = Dispatcher(op, table).function() if table and is_ours else None
     return choices.functions[NAME, device]
 

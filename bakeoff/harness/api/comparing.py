@@ -16,10 +16,9 @@ from bakeoff.harness.api.options import require_positive
 from bakeoff.harness.api.session import Session, pool_of, session, unregistered
 from bakeoff.harness.common import DType, InvalidArgument, located, unknown
 from bakeoff.harness.common.internals import set_grad_enabled
-from bakeoff.harness.ops import BASELINE, Case, Variant
+from bakeoff.harness.ops import BASELINE, Case, Op, Variant
 from bakeoff.harness.ops.declaration import Input, declared_op
 from bakeoff.harness.ops.layouts import layout_of, overlaps
-from bakeoff.harness.ops.op import ReferenceOp
 from bakeoff.harness.ops.registry import parse_precision
 from bakeoff.harness.ops.rules.facts import misalignment
 from bakeoff.harness.report.show.progress import progress_for
@@ -201,7 +200,7 @@ def _carried_case(at: Session, call: _Call, variants: list[Variant], timeout: fl
     return case
 
 
-def _op_of(call: _Call, reference: Callable[..., Any], written: list[str]) -> ReferenceOp:
+def _op_of(call: _Call, reference: Callable[..., Any], written: list[str]) -> Op:
     dtypes = {}
     for name, x in call.tensors.items():
         with located(name):

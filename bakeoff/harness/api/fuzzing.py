@@ -9,10 +9,10 @@ from bakeoff.harness.api.options import Spec, overrides_of, require_positive, sp
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, op_name, pool_of, session, unregistered
 from bakeoff.harness.common import InvalidArgument, make_folder, unknown
 from bakeoff.harness.common.text import Style, speaker
+from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.cliffs import CliffSearch
 from bakeoff.harness.fuzz.pool import FuzzerPool
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
-from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.workers.sanitizer import TOOLS
 
 

@@ -15,8 +15,9 @@ from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.table_file import save_table
 from bakeoff.harness.gate.render import GATE_OUTPUT, render
 from bakeoff.harness.gate.run import Gate, Result
+from bakeoff.harness.ops import pickled_plugin
 from bakeoff.harness.runs.specs import read_specs
-from bakeoff.harness.workers import Setup, Worker, pickled_plugin
+from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
 
 # A variant's name, a function, a table, or "git:REV", "python:PATH", "run:FILE" or "table:FILE".

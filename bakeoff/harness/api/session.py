@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from bakeoff.harness.common import InvalidArgument, unknown
-from bakeoff.harness.ops import REGISTRY, Variant
-from bakeoff.harness.workers import Setup, Worker, pickled_plugin
+from bakeoff.harness.ops import REGISTRY, Variant, pickled_plugin
+from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.cluster.pool import Pool
 from bakeoff.harness.workers.process import inheritance
 

@@ -8,9 +8,9 @@ from bakeoff.harness.api.options import specs_of
 from bakeoff.harness.api.session import named, pool_of, session, unregistered
 from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.common.text import speaker
+from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
-from bakeoff.harness.fuzz.steering import Steering
 from bakeoff.harness.ops import Case
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from bakeoff.harness.common import FAULTS, counted
 from bakeoff.harness.common.outputs import OutputKind
-from bakeoff.harness.fuzz.spaces import space_of
-from bakeoff.harness.fuzz.spaces.base import Neighbour
-from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
+from bakeoff.harness.fuzz.cases.neighbours import Neighbour, neighbours, round_case
+from bakeoff.harness.fuzz.cases.space import Space
+from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.ops import BASELINE, Case, Result, Signature
 from bakeoff.harness.runs.case_runner import CaseRunner
 from bakeoff.harness.workers import VariantInfo, Worker
@@ -79,7 +79,7 @@ class CliffSearch:
     def run(self, *, budget: float, seed: int) -> None:
         catalogue = self.worker.catalogue()
         self._baseline = [v for v in catalogue.select([self.op.name], ()) if v.name == BASELINE]
-        self._space = space_of(self.worker, self.op, [variant.name for variant in self.variants], self.steering)
+        self._space = Space.of(self.worker, self.op, [variant.name for variant in self.variants], self.steering)
         timer, floor = self.worker.request(ChooseTimer(None)), self.worker.floor()
         self._case_runner = CaseRunner(self.worker, timer, floor, self.timeout, self._record)
         sizes = _CPU_ELEMENTS if catalogue.environment["device"] == "cpu" else _ACCELERATOR_ELEMENTS
@@ -88,7 +88,7 @@ class CliffSearch:
         while (start := time.monotonic()) < deadline:
             variant = min(spent, key=spent.__getitem__)  # so that a slow one does not starve the others
             written = self.steering.cases
-            case = rng.choice(written) if written else self._space.cliff_start(rng, variant.name, *sizes)
+            case = rng.choice(written) if written else round_case(self._space, rng, variant.name, *sizes)
             if case is not None:
                 self._explore(variant, case.replace(seed=seed), rng, deadline)
             spent[variant] += time.monotonic() - start
@@ -116,7 +116,7 @@ class CliffSearch:
         if variant.name not in here:
             return
         self._judge(variant, Neighbour(_AGAINST_BASELINE, start), here, here)
-        for step in self._space.neighbours(rng, variant.name, start):
+        for step in neighbours(self._space, rng, variant.name, start):
             if (variant.name, step.cause) not in self.cliffs and time.monotonic() < deadline:
                 there = self._measure(variant, step.case, _SCREENING_EFFORT)
                 self._judge(variant, step, here, there)

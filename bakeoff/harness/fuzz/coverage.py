@@ -5,25 +5,32 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.fuzz.spaces import Space
+from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.ops import Trial
 
 Pair = tuple[str, str]
 
-# Costs are in empty trials. This much is allowed to the trials above a space's `cheap`, for each trial drawn.
+# Costs are in empty trials. One that costs up to this always runs, which is enough for three sizes past a tile of 128.
+_CHEAP = 12.0
+# This much is allowed to the others, for each trial drawn.
 _ALLOWANCE = 2.0
 
 
 def features(trial: Trial, space: Space) -> list[str]:
-    calls = [f"calls {min(trial.calls, 3)}", f"before {bool(trial.before)}", f"swap {trial.swap}"]
-    return space.features(trial.case) + calls
+    found = [f"calls {min(trial.calls, 3)}", f"before {bool(trial.before)}", f"swap {trial.swap}"]
+    found += (f"{name} {sorted(map(str, words))}" for name, words in space.traits(trial.case).items())
+    for name, size in space.sizes(trial.case).items():
+        magnitude = size if size < 2 else 2 + (size.bit_length() - 1) // (1 if size > 2**16 else 2)
+        beside = next((step for step in (0, -1, 1) if (size + step).bit_count() == 1), "odd" if size % 2 else "even")
+        found += [f"{name} near {magnitude}", f"{name} from a power of two {beside}"]
+    return found
 
 
 class Coverage:
     """`unit` is the work that takes as long as the fixed cost of a trial."""
 
     def __init__(self, space: Space, unit: int) -> None:
-        self.space, self.unit = space, unit * space.overhead
+        self.space, self.unit = space, unit
         self.seen: Counter[Pair] = Counter()
 
     def choose(self, trials: Sequence[Trial]) -> Iterator[Trial]:
@@ -37,10 +44,10 @@ class Coverage:
         def priority(at: int) -> float:
             return -sum(1 / (1 + self.seen[pair]) ** 2 for pair in pairs[at]) / costs[at] ** 0.5
 
-        for at in (at for at, cost in enumerate(costs) if cost <= self.space.cheap):
+        for at in (at for at, cost in enumerate(costs) if cost <= _CHEAP):
             self.seen.update(pairs[at])
             yield trials[at]
-        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > self.space.cheap)
+        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > _CHEAP)
         allowance = _ALLOWANCE * len(trials)
         while queue and allowance > 0:
             _, at = heapq.heappop(queue)

@@ -93,8 +93,8 @@ class Finding:
         lines = [f"{self.variant}: {flaky}{self.failure.status}: {self.failure.message}"]
         lines += [f"  known fault: {self.failure.known}"] if self.failure.known else []
         lines += [f"  smallest case: {self.trials[0]}"]
-        if triggers := self.regions[0].space.triggers(self.trials[0].case):
-            lines += [f"  depends on: {' and '.join(triggers)}"]
+        if causes := self.regions[0].causes:
+            lines += [f"  depends on: {' and '.join(causes)}"]
         symptoms = {self.failure.symptom}
         for number, region in enumerate(self.regions[1:]):
             if region.failure.symptom not in symptoms:

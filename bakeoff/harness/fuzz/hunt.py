@@ -8,24 +8,26 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from bakeoff.harness.common import Failure, InvalidArgument, Status, counted
+from bakeoff.harness.fuzz.cases import draws
+from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.space import Space
+from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.coverage import Coverage
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
-from bakeoff.harness.fuzz.pace import Pace
+from bakeoff.harness.fuzz.pace import WARM_UP, Pace
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.spaces import space_of
-from bakeoff.harness.fuzz.spaces.base import Batch
-from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
-from bakeoff.harness.ops import Case, Signature, Trial, inputs_of
+from bakeoff.harness.ops import Case, Signature, Trial
 
 _BATCH, _SMALL_BATCH = 150, 30
-_FIRST_POWER = 10
+_FIRST_POWER = 15
 # (the power of two of the largest case, the work that costs as much as an empty trial)
-_CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
+_CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 60_000), (24, 6_000_000), (18, 300_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
 # A fault found in the last moment is still shrunk for this long.
@@ -61,7 +63,7 @@ class Hunt:
         self._device = self.runner.worker.catalogue().environment["device"]
         if self.runner.sanitize and self._device != "cuda":
             raise InvalidArgument(f"--sanitize needs a CUDA device, not {self._device}")
-        self.space = space_of(self.runner.worker, self.op, self.variants, self.steering)
+        self.space = Space.of(self.runner.worker, self.op, self.variants, self.steering)
         self.runner.work = self.space.work
         self._pace = Pace(self.space, _PACE_SHARE * self.runner.timeout)
 
@@ -91,39 +93,42 @@ class Hunt:
                 regions = [Region.around(self.space, trial, failure, None) for trial, failure in standing]
                 self.findings.append(Finding(data["variant"], regions, data["rate"], path))
 
-    def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch, Trial]]:
+    def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch | None, Trial]]:
+        """Each with the batch that drew it, or None for a planned one."""
         scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
         coverage, size = Coverage(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
-        planned = iter(()) if self.runner.sanitize else self.space.planned_batches(seeds.getrandbits(64), power, unit)
+        rounds = draws.planned_rounds(self.space, random.Random(seeds.getrandbits(64)), power, unit // 3)
         for number in itertools.count():
             if time.monotonic() > self._deadline:
                 return
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
             small = number == 0 and not self.runner.sanitize
-            batch = self.space.batch(seeds.getrandbits(64), size, _FIRST_POWER if small else power)
+            most_work = 2 ** (_FIRST_POWER if small else power)
+            batch = Batch(partial(draws.trial, self.space, most_work), seeds.getrandbits(64), size)
             if not (drawn := batch.draw()) and not small:
                 self.say(
                     "found no case inside the variants' limits" + " with the pinned keys" * bool(self.steering.pins)
                 )
                 return
+            # The least work comes first, to show the variants' pace before anything can be too slow.
+            drawn = list(dict.fromkeys([*sorted(drawn, key=self.space.work)[:WARM_UP], *drawn]))
             yield from ((batch, trial) for trial in coverage.choose(drawn))
-            for batch in itertools.islice(planned, 1):
-                yield from ((batch, trial) for trial in batch.draw())
+            yield from ((None, trial) for trial in ([] if self.runner.sanitize else next(rounds, [])))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 if (large_one := next(large_ones, None)) is None:
                     break
-                yield large_one
+                yield None, large_one
                 large_seconds += time.monotonic() - now
 
-    def _large_trials(self, seeds: random.Random) -> Iterator[tuple[Batch, Trial]]:
+    def _large_trials(self, seeds: random.Random) -> Iterator[Trial]:
         coverage = Coverage(self.space, 2**29)
-        while trials := (batch := self.space.large_batch(seeds.getrandbits(64), _SMALL_BATCH)).draw():
-            yield from ((batch, trial) for trial in itertools.islice(coverage.choose(trials), 8))
+        while trials := Batch(partial(draws.large_trial, self.space), seeds.getrandbits(64), _SMALL_BATCH).draw():
+            yield from itertools.islice(coverage.choose(trials), 8)
         self.say("--large: these limits leave no case past 2^31 bytes")
 
-    def _try(self, trial: Trial, batch: Batch) -> None:
+    def _try(self, trial: Trial, batch: Batch | None) -> None:
         # Running into a known crash or hang again would teach nothing, and cost a worker.
         regions = ((finding.variant, region) for finding in self.findings for region in finding.regions)
         costly = [(name, r) for name, r in regions if (r.failure.is_costly or r.failure.may_corrupt) and r.holds(trial)]
@@ -134,8 +139,8 @@ class Hunt:
         if self._spared % (_CPU_SAMPLING if self._device == "cpu" else _ACCELERATOR_SAMPLING) == 0:
             spared = hung
         names = [name for name in self.variants if name not in spared]
-        is_large = any(x.placement.length * x.dtype.itemsize > 2**31 for x in inputs_of(trial.case).values())
-        if self.space.is_paced and not is_large:
+        is_large = draws.is_large(trial.case)
+        if not (is_large or self.steering.cases):
             slow = [name for name in names if not self._pace.allows(name, trial)]
             self.too_slow.update(slow)
             names = [name for name in names if name not in slow]
@@ -150,7 +155,7 @@ class Hunt:
             self._pace.record_slow_reference(trial)
         for name, seconds in self.runner.seconds.items():
             self._pace.record(name, trial, seconds)
-            self.space.note_taken(name, trial.case)
+            self.space.taken.get(name, []).append(trial.case)
         for name, failure in failures.items():
             if self._is_new(name, trial, failure):
                 self._investigate(name, trial, failure, history, batch)
@@ -158,7 +163,9 @@ class Hunt:
     def _is_new(self, name: str, trial: Trial, failure: Failure) -> bool:
         return not any(finding.accounts_for(name, trial, failure) for finding in self.findings)
 
-    def _investigate(self, name: str, trial: Trial, failure: Failure, history: tuple[Case, ...], batch: Batch) -> None:
+    def _investigate(
+        self, name: str, trial: Trial, failure: Failure, history: tuple[Case, ...], batch: Batch | None
+    ) -> None:
         start = time.monotonic()
         lookalike = any(f.variant == name and f.failure.symptom == failure.symptom for f in self.findings)
         if lookalike and self._lookalike_seconds > _LOOKALIKE_SHARE * (start - self._start):
@@ -218,7 +225,7 @@ class Hunt:
             counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
             spared = f", {self.too_slow[name]:,} left out as maybe too slow" if self.too_slow[name] else ""
             lines.append(f"{name}: {counts or 'no case ran'}{spared}")
-            if counts and name in self.unchecked:
+            if name in self.unchecked:
                 reasons = (
                     f"; {status}: {why.message}" for (of, status), why in self.runner.reasons.items() if of == name
                 )

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bakeoff.harness.common import Failure, Status
+from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.spaces.base import Batch, Space
 from bakeoff.harness.ops import Case, Trial
 
 # To provoke a flaky fault: this many calls, or as many as this much work allows.
@@ -22,7 +23,6 @@ _EXPECTED_FAILURES = 7
 # While shrinking a hang, this share of the timeout is long enough to wait. The smallest case is then confirmed with the
 # whole timeout.
 _HANG_PATIENCE = 0.03
-_HYPOTHESIS_SHARE = 0.4
 
 
 @dataclass
@@ -93,9 +93,8 @@ class Investigation:
         return failures, calls
 
     def _shrink(self, trial: Trial, batch: Batch | None) -> Trial:
-        if batch is not None and not self._fresh:
-            now = time.monotonic()
-            trial = batch.shrink(trial, self._fails, now + _HYPOTHESIS_SHARE * (self.deadline - now))
+        if batch is not None and not self._fresh and not self.failure.is_costly:
+            trial = batch.shrink(trial, lambda other: self._has_time() and self._fails(other))
         return Reducer(self.space, self.variant, replace(trial, calls=1), self._fails, self.deadline).reduce()
 
     def _fails(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> bool:

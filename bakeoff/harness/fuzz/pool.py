@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.steering import UNSTEERED, Steering
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.workers import WorkerMoved
 from bakeoff.harness.workers.threads import at_once

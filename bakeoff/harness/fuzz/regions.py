@@ -1,16 +1,20 @@
 """Which trials a known failure accounts for. Those outside its region may show another fault."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from bakeoff.harness.common import DType, Failure
-from bakeoff.harness.fuzz.spaces.base import SMALL, Space, Traits
+from bakeoff.harness.fuzz.cases.space import Space, Traits
 from bakeoff.harness.ops import Case, Trial, sizes_of
+from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops.ranks import rank_of
 from bakeoff.harness.ops.values import SPECIAL_PATTERNS
 
 # Size is a trigger of one smallest case, if that is larger than another by more than this factor.
 _SIMILAR_SIZE = 8
+# Up to this, one size is much like another.
+SMALL = 8
 _OTHER_SEEDS = 4
 _DATA, _SPECIAL_VALUES = "data", "special values"
 
@@ -21,7 +25,7 @@ def _traits(trial: Trial, space: Space) -> Traits:
 
 
 def _unusual(trial: Trial, space: Space) -> Traits:
-    defaults = space.plain_traits() | {"is empty": {None}, "is swapped": {False}}
+    defaults = {name: {one} for name, one in (space.defaults | {"is empty": None, "is swapped": False}).items()}
     return {name: settings for name, settings in _traits(trial, space).items() if settings != defaults[name]}
 
 
@@ -50,15 +54,34 @@ class Region:
         def fails_as(other: Case | None) -> bool:
             return other is not None and (other == case or fails(replace(self.smallest, case=other)))
 
-        for name, settings in self.space.choices(self.needs).items():
-            failing = {setting for setting in settings if fails_as(self.space.changed(case, {name: setting}))}
-            if len(failing) < len(settings):
-                self.needs[name] = failing | {getattr(self.space.op.with_defaults(case), name)}
+        space, op = self.space, self.space.op
+        choices: dict[str, Sequence[object]] = {"dtype": op.dtypes} | {arg.name: arg.choices for arg in op.args}
+        for name in op.tensor_names:
+            if self.needs.get(f"values.{name}", {None}) <= set(patterns := op.patterns_of(name, case.dtype)):
+                choices[f"values.{name}"] = patterns
+        for name, settings in choices.items():
+            others = (space.changed(case, {name: setting}) for setting in settings)
+            failing = [other for other in others if other and fails_as(other)]
+            if len(failing) < len(settings) or name.startswith("values."):
+                self.needs[name] = set[object]().union(*(space.traits(other)[name] for other in (case, *failing)))
         seeds = range(case.seed + 1, case.seed + 1 + _OTHER_SEEDS)
-        self.depends_on_seed = not all(fails_as(self.space.changed(case, {"seed": seed})) for seed in seeds)
-        for name, longer in self.space.longer(case).items():
-            if not all(map(fails_as, longer)):
-                self.periods[name] = 2 ** (self.space.sizes(case)[name].bit_length() - 1)
+        self.depends_on_seed = not all(fails_as(space.changed(case, {"seed": seed})) for seed in seeds)
+        # Cases that are a little longer tell a fault of all longer cases from a fault of some remainders.
+        fixed = rank_of(op, case)
+        values = fixed.values(case)
+        for name, size in space.sizes(case).items():
+            if size > SMALL and name in fixed.signature.size_names:
+                longer = (fixed.keys(values | {name: n}) for n in (size + 1, size + 2, 2 ** size.bit_length()))
+                if not all(map(fails_as, filter(None, (space.changed(case, keys) for keys in longer)))):
+                    self.periods[name] = 2 ** (size.bit_length() - 1)
+
+    @property
+    def causes(self) -> list[str]:
+        """What is unusual about the tensors of the smallest case."""
+        space, case = self.space, self.smallest.case
+        unusual = (name.partition(".") for name in _unusual(self.smallest, space) if name not in space.steering.pins)
+        words = ((key, name, setting_of(case, key, name)) for key, _, name in unusual if name)
+        return [f"the {key} of {name} ({word})" for key, name, word in words if word not in ("", Case.layout)]
 
     def holds(self, trial: Trial) -> bool:
         traits, sizes = _traits(trial, self.space), self.space.sizes(trial.case)
@@ -76,7 +99,9 @@ class Region:
         if self.failure.symptom == other.failure.symptom:
             ours, theirs = self._triggers(self.needs), other._triggers(other.needs)
             return (ours <= theirs and not self._is_larger(other)) or (theirs <= ours and not other._is_larger(self))
-        share_a_pattern = self.needs.get("values", set()) & other.needs.get("values", set())
+        share_a_pattern = any(
+            own & other.needs.get(name, set()) for name, own in self.needs.items() if "values." in name
+        )
         ignored = {_DATA, _SPECIAL_VALUES} if share_a_pattern else {_DATA}
         ours, theirs = (one._triggers(_unusual(one.smallest, self.space)) - ignored for one in (self, other))
         is_rare = bool(ours) or max(sizes_of(self.smallest.case).values(), default=0) > SMALL
@@ -91,10 +116,8 @@ class Region:
                 triggers |= {_DATA, _SPECIAL_VALUES} if values <= set(SPECIAL_PATTERNS) else {_DATA}
             elif name == "dtype":
                 triggers |= {("floats", DType(str(dtype)).is_floating_point) for dtype in values}
-            elif name == "dim" or name.partition(".")[0] == "layout":
-                # A dim that is not the last is one more way to have strided rows, and expanding repeats the data.
-                is_data = self.depends_on_seed and values == {"expanded"}
-                triggers.add(_DATA if is_data else "layout" if name == "dim" else name)
+            elif name.partition(".")[0] == "layout":  # expanding repeats the data
+                triggers.add(_DATA if self.depends_on_seed and values == {"expanded"} else name)
             elif name in _unusual(self.smallest, self.space):  # on so small a case, the other setting may pass by luck
                 triggers.add(name)
         has_layout = any(name.partition(".")[0] == "layout" for name in settings)

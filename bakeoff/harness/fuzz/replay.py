@@ -5,9 +5,9 @@ from typing import Any
 
 from bakeoff.harness.common import FAULTS, InvalidArgument, Status
 from bakeoff.harness.common.text import Style
+from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.fuzz.spaces import space_of
 from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.sanitizer import under_sanitizer
 
@@ -32,7 +32,7 @@ def _replay(finding: dict[str, Any]) -> int:
         runner = Runner(worker, timeout=finding["timeout"], sanitize=tool)
         op, trials = worker.catalogue().signature(finding["op"]), trials_of(finding)
         require_current(trials, op)
-        runner.work = space_of(worker, op, [name]).work
+        runner.work = Space.of(worker, op, [name]).work
         for trial in trials:
             outcome = runner.replay(trial, name)
             if outcome.status == Status.OOM:

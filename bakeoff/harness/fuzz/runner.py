@@ -90,7 +90,7 @@ class Runner:
             was_used = bool(self.history())
             self._remember(trial)
             # A process's first reference pays for torch's lazy imports.
-            limit = slowdown * self._reference_limit(trial) if was_used and trial.case.is_named else 0
+            limit = slowdown * self._reference_limit(trial) if was_used else 0
             start = self._clock()
             try:
                 self.worker.request_each(Try(trial, pending, bool(self.sanitize), limit), collect, timeout)
@@ -116,7 +116,7 @@ class Runner:
         failure = lost.failure
         if lost.variant is not None:
             return {lost.variant: failure.but(calls=trial.calls)}
-        if failure.status == Status.TIMEOUT and trial.case.is_named:
+        if failure.status == Status.TIMEOUT:
             self.reference_was_slow = True
             return dict.fromkeys(pending, Failure(Kind.UNSUPPORTED, f"the reference gave {failure.message}"))
         if failure.status == Status.ERROR:

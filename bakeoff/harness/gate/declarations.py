@@ -1,7 +1,6 @@
 """A case for a side whose declaration of the op is not the one that the spec was read with."""
 
 from bakeoff.harness.ops import Case, Signature
-from bakeoff.harness.ops.named import NamedSignature
 
 
 def as_declared(case: Case, own: Signature | None, other: Signature | None) -> Case:
@@ -9,7 +8,7 @@ def as_declared(case: Case, own: Signature | None, other: Signature | None) -> C
 
     An argument that only `other` declares is dropped where it has its default, so adding one breaks no comparison.
     """
-    if own is None or other is None or own == other or not (case.is_named or isinstance(own, NamedSignature)):
+    if own is None or other is None or own == other:
         return case
-    defaults = {arg.name: arg.choices[0] for arg in other.args if arg.choices and arg.name not in own.keys}
+    defaults = {name: default for name, default in other.defaults.items() if name not in own.keys}
     return own.case({key: value for key, value in case.to_data().items() if (key, value) not in defaults.items()})

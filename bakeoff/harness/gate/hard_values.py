@@ -9,7 +9,6 @@ from bakeoff.harness.gate.comparison import Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.ops import Case, Signature, Trial, inputs_of
 from bakeoff.harness.ops.case import with_setting
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.workers import Worker
 
 # A case with more elements than this is tried only on the hardest patterns, where a tensor has many.
@@ -23,11 +22,9 @@ def hard_cases(case: Case, op: Signature) -> Iterator[tuple[str, Case]]:
     """The case with the values of one tensor replaced, and the setting that does it."""
     seen = {case}
     for tensor in inputs_of(case):
-        patterns = op.patterns
-        if isinstance(op, NamedSignature):
-            patterns = (*op.patterns_of(tensor, case.dtype), *(_SCALED if op.scalable(tensor) else ()))
-            if op.spec_of(tensor).made:
-                continue
+        if op.spec_of(tensor).made:
+            continue
+        patterns = (*op.patterns_of(tensor, case.dtype), *(_SCALED if op.scalable(tensor) else ()))
         if case.elements > _SMALL and len(patterns) > len(_HARDEST):
             patterns = tuple(pattern for pattern in patterns if pattern in _HARDEST) or patterns
         for pattern in sorted(patterns, key=lambda pattern: pattern not in _HARDEST):
@@ -35,7 +32,7 @@ def hard_cases(case: Case, op: Signature) -> Iterator[tuple[str, Case]]:
                 hard = op.case(with_setting(case, "values", tensor, pattern).to_data())
                 if hard not in seen:
                     seen.add(hard)
-                    yield f"values{f'.{tensor}' if case.is_named else ''}={pattern}", hard
+                    yield f"values{f'.{tensor}' if len(op.tensor_names) > 1 else ''}={pattern}", hard
 
 
 def try_hard_values(

@@ -113,7 +113,7 @@ class Gate:
             comparisons = pair_up(sides, list(map(_offer, catalogues)), cases, self.names, self._conditions)
             if sides[0].setup != sides[1].setup and catalogues[0].environment == catalogues[1].environment:
                 self._note_if_unchanged(catalogues, comparisons)
-            for op in dict.fromkeys(case.op for case in cases if case.is_named):
+            for op in dict.fromkeys(case.op for case in cases):
                 if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
                     self._notes.append(f"The two sides declare {op} differently.")
             floor, rng = first[0].floor(), random.Random(self.seed)

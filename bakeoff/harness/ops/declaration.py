@@ -1,4 +1,4 @@
-"""`bakeoff.reference`: an op from a PyTorch function and the axes of its inputs."""
+"""`bakeoff.reference` and `bakeoff.op`, which declare an op."""
 
 import dataclasses
 import inspect
@@ -9,18 +9,18 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from bakeoff.harness.common import DType, InvalidArgument, located, unknown, whole_number
-from bakeoff.harness.common.dtypes import parse_dtypes
-from bakeoff.harness.ops.case import GRAD
+from bakeoff.harness.common.dtypes import STANDARD, parse_dtypes
+from bakeoff.harness.ops.axes import is_variadic, variadic_names
+from bakeoff.harness.ops.case import GRAD, Case
 from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.named import NamedSignature, Size, TensorSpec, parse_pattern
-from bakeoff.harness.ops.op import Oracle, ReferenceOp
-from bakeoff.harness.ops.registry import BASELINE, REGISTRY, F, is_redefinition, variant
-from bakeoff.harness.ops.signature import MAX_ELEMENTS, MAX_RANK, RESERVED, Arg, plain_word
+from bakeoff.harness.ops.keys import MAX_ELEMENTS, MAX_RANK, Arg, Count, Size, TensorSpec, plain_word
+from bakeoff.harness.ops.op import Builder, Op, Oracle, Output
+from bakeoff.harness.ops.registry import BASELINE, REGISTRY, F, variant
+from bakeoff.harness.ops.signature import FACTS_OF_A_DIM, Signature, is_free_name
 from bakeoff.harness.ops.solver import require_satisfiable
-from bakeoff.harness.ops.values import FINITE_PATTERNS
+from bakeoff.harness.ops.values import FINITE_PATTERNS, PATTERNS, parse_pattern
 
 _DEFAULT_DTYPES = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
-_RESERVED = RESERVED - {"dim"} | {"inputs", "backward"}
 # What a `make` function may ask for, besides sizes, arguments and other inputs.
 MAKE_PARAMETERS = ("case", "generator", "shape", "dtype", "device")
 
@@ -31,7 +31,8 @@ class Input:
 
         inputs = {"table": "vocabulary d", "ids": Input("tokens", below="vocabulary")}
 
-    axes:    names, numbers and expressions without spaces, as in "rows 2*d"; "" for a scalar
+    axes:    names, numbers and expressions without spaces, as in "rows 2*d"; "" for a scalar.
+             "*batch" stands for any number of axes.
     dtype:   its own dtype, or a list of them; by default the case's, and int64 for an index
     values:  the value pattern or patterns that it may hold, such as "uniform+0.5"; the default first
     below:   the size that an index tensor points into
@@ -60,6 +61,9 @@ def reference(
     flops: str | int | None = None,
     oracle: Oracle | None = None,
     name: str | None = None,
+    outputs: Callable[[Case], Sequence[Output]] | None = None,
+    reads: Callable[[Case], int] | None = None,
+    deterministic: bool = False,
 ) -> Callable[[F], F]:
     """Register the decorated function as an op, and as that op's variant `torch`.
 
@@ -75,6 +79,9 @@ def reference(
     flops:    an expression for the floating-point operations of a call; by default torch counts them
     oracle:   replaces the comparison: `oracle(case, *arguments)` returns `check(*outputs)`, which asserts
     name:     the op's name; by default the function's
+    outputs:  the name, shape and dtype of each tensor that a case returns; by default the reference shows them
+    reads:    the bytes that a case must read, for the floor; by default those that the reference reads
+    deterministic: whether every call on one input must return the same bits
     """
     if misplaced or not isinstance(inputs, Mapping) or not inputs:
         raise InvalidArgument('a reference needs its inputs, as in @bakeoff.reference(inputs={"x": "rows d"})')
@@ -85,14 +92,59 @@ def reference(
         if not re.fullmatch(r"[\w.-]+", str(op)):
             raise InvalidArgument(f"{op!r} cannot be the name of an op; give one with name=")
         declaration = declared_op(op, function, declared, args, sizes, where, dtypes, backward, flops, oracle)
-        REGISTRY.make_room(op)
-        old = REGISTRY.ops.get(op)
-        if old is not None and not (isinstance(old, ReferenceOp) and is_redefinition(old.function, function)):
-            raise InvalidArgument(f"there already is an op named {op!r}; give this one another with name=")
-        REGISTRY.ops[op] = declaration
+        REGISTRY.add_op(dataclasses.replace(declaration, outputs=outputs, reads=reads, deterministic=deterministic))
         return variant(op, name=BASELINE)(function)
 
     return register
+
+
+def op(
+    name: str,
+    *,
+    outputs: Callable[[Case], Sequence[Output]],
+    oracle: Oracle,
+    args: Iterable[Arg | Count] = (),
+    call: Sequence[str] | Mapping[str, str] | None = None,
+    arguments: Builder | None = None,
+    reads: Callable[[Case], int] = lambda case: case.input_bytes,
+    dtypes: Iterable[object] = STANDARD,
+    values: Iterable[str] = PATTERNS,
+    deterministic: bool = False,
+    dtypes_on_request: Iterable[object] = (),
+) -> Op:
+    """Register an op that has no reference, on one tensor `x` with the axes "*outer n *inner".
+
+        bakeoff.op("cumsum", outputs=lambda case: [Output("sums", case.shape, case.dtype.torch)], oracle=my_oracle)
+
+    outputs:       the name, shape and dtype of each tensor that a variant returns for a case
+    oracle:        `oracle(case, *arguments)` returns `check(*outputs)`, which raises an AssertionError
+    args:          the op's own keys in a case
+    call:          a variant's parameters after `x`; by default `dim`, then `args`. To give them other names, map
+                   each parameter to a key of the case. A tensor parameter maps to the key that holds its length.
+    arguments:     `arguments(case, x, generator)` builds a call; by default it passes the keys of `call`
+    reads:         the bytes that must be read, for the floor; by default the whole input
+    dtypes:        the dtypes that it takes, the default first
+    values:        the value patterns that it takes, the default first
+    deterministic: whether every call on one input must return the same bits
+    dtypes_on_request: further dtypes, which reach only the baseline and the variants that list them
+    """
+    args, patterns = tuple(args), tuple(values)
+    for arg in args:
+        if arg.name in (*FACTS_OF_A_DIM, "x", "n", "inner", "count", "sizes") or not is_free_name(arg.name):
+            raise InvalidArgument(f"{arg.name!r} cannot be the name of an op's argument")
+    for pattern in patterns:
+        if pattern not in PATTERNS:
+            raise unknown("value pattern", pattern, PATTERNS)
+    keys = ["dim", *(arg.name for arg in args if isinstance(arg, Count) or not arg.on_request)]
+    parameters = dict(call) if isinstance(call, Mapping) else {key: key for key in call or keys}
+    if "dim" not in parameters.values() or not set(parameters.values()) <= set(keys):
+        raise InvalidArgument(f"call must hold dim, and nothing but {', '.join(keys)}")
+    usual, on_request = (tuple(map(DType.parse, listed)) for listed in (dtypes, dtypes_on_request))
+    signature = Signature.of_one_tensor(name, args, patterns, parameters, dtypes=usual, dtypes_on_request=on_request)
+    builder = arguments or (lambda case, x, generator: (x, *(getattr(case, key) for key in parameters.values())))
+    new = Op(signature, arguments=builder, outputs=outputs, oracle=oracle, reads=reads, deterministic=deterministic)
+    REGISTRY.add_op(new)
+    return new
 
 
 def declared_op(
@@ -106,16 +158,17 @@ def declared_op(
     backward: str | Iterable[str] = (),
     flops: str | int | None = None,
     oracle: Oracle | None = None,
-) -> ReferenceOp:
+) -> Op:
     """The op that `reference` would register."""
     with located(f"the declaration of {name}"):
         signature = _signature(name, inputs, args or {}, sizes or {}, where, dtypes, backward, flops)
+        _require_readable_axes(signature)
         parameters, by_keyword, defaults = _parameters(function, signature, args or {})
-        signature = dataclasses.replace(signature, parameters=parameters)
+        signature = dataclasses.replace(signature, call=tuple((name, name) for name in parameters))
         _require_known_names(signature)
         makers = _makers(inputs, signature)
         require_satisfiable(signature)
-    return ReferenceOp(signature, function, by_keyword, defaults, makers, oracle)
+    return Op(signature, function, by_keyword, defaults, makers, oracle=oracle)
 
 
 def _signature(
@@ -127,10 +180,10 @@ def _signature(
     dtypes: object,
     backward: str | Iterable[str],
     flops: str | int | None,
-) -> NamedSignature:
+) -> Signature:
     specs = tuple(_tensor(name, declared) for name, declared in inputs.items())
     own = [_arg(name, default) for name, default in args.items()]
-    texts = [text for spec in specs for text in (*spec.axes, spec.below or "")]
+    texts = [text for spec in specs for text in (*spec.factors, spec.below or "")]
     used = [
         name for text in texts if text for name in re.findall(r"\b[A-Za-z_]\w*", text) if name in expression(text).names
     ]
@@ -141,7 +194,7 @@ def _signature(
         if arg.name in used and not isinstance(arg.choices[0], int):
             raise InvalidArgument(f"{arg.name} stands in an axis, so it must be a whole number")
     for name in (*size_names, *args):
-        if name in _RESERVED or name in inputs or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        if name in (*inputs, "inputs", "backward") or not is_free_name(name):
             taken = ": an input has it" if name in inputs else ""
             raise InvalidArgument(f"{name!r} cannot be the name of a size or an argument{taken}")
 
@@ -155,10 +208,10 @@ def _signature(
         raise InvalidArgument(f"with backward, no input can be called {GRAD}: that name is for the outputs' gradients")
     own += (Arg(f"{spec.name}_dtype", tuple(map(str, spec.dtypes))) for spec in specs if len(spec.dtypes) > 1)
     own += [Arg.flag("backward", default=False)] if gradients else []
-    return NamedSignature(
+    return Signature(
         op,
-        tuple(own),
-        case_dtypes,
+        args=tuple(own),
+        dtypes=case_dtypes,
         inputs=specs,
         sizes=tuple(_size(name, sizes[name]) if name in sizes else Size(name) for name in size_names),
         where=_listed(where, "where"),
@@ -184,9 +237,11 @@ def _tensor(name: str, declared: Input) -> TensorSpec:
         if len(axes) > MAX_RANK:
             raise InvalidArgument(f"has more than {MAX_RANK} axes")
         for axis in axes:
+            if is_variadic(axis) and axis[1:].isidentifier():
+                continue
             if not re.fullmatch(r"[\w(](?:[\w()+*%,-]|//)*(?<=[\w)])", axis):
                 raise InvalidArgument(
-                    f"{axis!r} is not an axis: write names, whole numbers or expressions such as 2*d and d//2, "
+                    f"{axis!r} is not an axis: write names, *name, whole numbers or expressions such as 2*d and d//2, "
                     "with spaces only between axes"
                 )
             if not expression(axis).names:
@@ -231,10 +286,10 @@ def _size(name: str, values: Sequence[int] | int) -> Size:
 
 
 def _parameters(
-    function: Callable[..., Any], signature: NamedSignature, args: Iterable[str]
+    function: Callable[..., Any], signature: Signature, args: Iterable[str]
 ) -> tuple[tuple[str, ...], frozenset[str], dict[str, Any]]:
     """The function's parameters in order, those to pass by keyword, and the defaults of the undeclared ones."""
-    tensors = [spec.name for spec in signature.inputs]
+    tensors, args = [spec.name for spec in signature.inputs], [*(["dim"] if signature.dim else []), *args]
     try:
         found = inspect.signature(function).parameters
     except ValueError:  # a built-in such as torch.matmul does not tell
@@ -255,16 +310,32 @@ def _parameters(
     return (*named, *extra_tensors, *extra_args), frozenset({*by_keyword, *extra_args}), defaults
 
 
-def _require_known_names(signature: NamedSignature) -> None:
+def _require_readable_axes(signature: Signature) -> None:
+    """A call must show the lengths of every variadic axis, and the names that rules give to facts must be free."""
+    dim, axes = signature.dim, [axis for spec in signature.inputs for axis in spec.axes]
+    for name in signature.variadic:
+        if name in (*axes, *signature.defaults):
+            raise InvalidArgument(f"*{name} is variadic, so {name} cannot also be a plain axis or an argument")
+    facts = {*(FACTS_OF_A_DIM if dim else ()), *(f"{name}_rank" for name in signature.variadic)}
+    for name in sorted(facts & {*signature.size_names, *signature.defaults}):
+        raise InvalidArgument(f"{name!r} cannot be the name of a size or an argument: it follows from the axes")
+    known = {dim.outer, dim.inner} if dim else set()
+    for spec in sorted(signature.inputs, key=lambda spec: len(variadic_names(spec.axes))):
+        if len(new := [name for name in variadic_names(spec.axes) if name not in known]) > 1:
+            raise InvalidArgument(
+                f"the shape of {spec.name} does not show where *{new[0]} ends; "
+                'give one of its variadic axes to another input, or write "*outer n *inner" and take a parameter `dim`'
+            )
+        known.update(new)
+
+
+def _require_known_names(signature: Signature) -> None:
     """Every name is an axis, a parameter or an argument. One that is none of these is a misspelling."""
-    in_axes = {name for spec in signature.inputs for axis in spec.axes for name in expression(axis).names}
-    known = in_axes | {arg.name for arg in signature.args} | set(signature.size_names) & set(signature.parameters)
-    for name in signature.size_names:
-        if name not in known:
-            raise unknown("axis", name, known)
-    sample: dict[str, Any] = {size.name: max(size.least, 1) for size in signature.sizes}
-    sample["dtype"] = str(signature.dtypes[0])
-    sample |= {arg.name: arg.choices[0] for arg in signature.args}
+    strangers = set(signature.counts) - dict(signature.call).keys()
+    known = {*signature.size_names, *signature.defaults} - strangers
+    for name in sorted(strangers):
+        raise unknown("axis", name, known)
+    sample = {size.name: max(size.least, 1) for size in signature.sizes} | signature.parse_settings({})
     for text in (*signature.where, *([signature.flops] if signature.flops else [])):
         for name in sorted(expression(text).names - known - {"dtype"}):
             raise unknown(f"axis or argument in {text!r}:", name, known)
@@ -276,10 +347,10 @@ def _require_known_names(signature: NamedSignature) -> None:
             raise InvalidArgument(f"{text!r} cannot be worked out: {error}") from None
 
 
-def _makers(inputs: Mapping[str, Input], signature: NamedSignature) -> dict[str, Callable[..., Any]]:
+def _makers(inputs: Mapping[str, Input], signature: Signature) -> dict[str, Callable[..., Any]]:
     """The `make` functions. Each may use every drawn input, and the made ones that are declared before it."""
     makers = {name: declared.make for name, declared in inputs.items() if declared.make is not None}
-    known = {*MAKE_PARAMETERS, *signature.size_names, *(arg.name for arg in signature.args), *inputs} - set(makers)
+    known = {*MAKE_PARAMETERS, *signature.size_names, *signature.own_keys, *inputs} - set(makers)
     for name, make in makers.items():
         if not callable(make):
             raise InvalidArgument(f"input {name}: make must be a function")

@@ -11,10 +11,10 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.ops import pickled_plugin
 from bakeoff.harness.ops.registry import REGISTRY
+from bakeoff.harness.ops.variants import BUILT_IN
 
-# Loaded by name, as any plugin is.
-BUILT_IN = "bakeoff.variants"
 ENTRY_POINT_GROUP = "bakeoff.plugins"
 
 
@@ -32,6 +32,10 @@ def _load_file(file: Path) -> None:
     path = file.resolve()
     if not path.is_file():
         raise InvalidArgument(f"{file}: no such plugin file")
+    if (pickled := path.with_suffix(pickled_plugin.SUFFIX)).is_file():
+        with _reporting(file):
+            pickled_plugin.unpack(str(pickled))
+        return
     if any(vars(module).get("__file__") == str(path) for module in list(sys.modules.values()) if module):
         return
     # As for a script, the modules beside it can be imported. They come last, to shadow no library.

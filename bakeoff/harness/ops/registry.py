@@ -1,48 +1,75 @@
-"""The ops and variants of this process, and the two functions that add to them."""
+"""The ops and variants of this process, and the function that adds a variant."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bakeoff.harness.common import DType, InvalidArgument, located, unknown
-from bakeoff.harness.common.dtypes import STANDARD, parse_dtypes
+from bakeoff.harness.common.dtypes import parse_dtypes
 from bakeoff.harness.common.hashing.project_modules import is_interactive
 from bakeoff.harness.ops.case import Case
-from bakeoff.harness.ops.op import Arguments, Op, Oracle, Output, ReferenceOp
+from bakeoff.harness.ops.op import Op
 from bakeoff.harness.ops.params import Params, settings_of, with_setting
-from bakeoff.harness.ops.signature import Arg, Signature, require_free_name
-from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.harness.ops.variants import KnownFault, Variant
 
 # The variant that speed-ups are measured against. It is under test like any other.
 BASELINE = "torch"
 # The variant that `bakeoff check --compile` adds.
 COMPILED = "torch.compile"
-# Built-in ops that are newer than the first release. If a plugin has an op of the same name, that one counts.
-_YIELDING_OPS = ("topk_varlen",)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass
 class Registry:
-    ops: dict[str, Op | ReferenceOp] = field(default_factory=dict)
+    ops: dict[str, Op] = field(default_factory=dict)
     variants: dict[tuple[str, str], Variant] = field(default_factory=dict)
+    # Plugins' variants with the names of built-in ones. That is a mistake, unless a plugin goes on to declare their op.
+    waiting: dict[tuple[str, str], Variant] = field(default_factory=dict)
 
     def variants_of(self, op: str) -> list[Variant]:
         return [variant for variant in self.variants.values() if variant.op == op]
 
-    def make_room(self, op: str) -> None:
-        """Remove a newer built-in op of this name, with its variants, so that a plugin can register its own."""
-        home = getattr(getattr(self.ops.get(op), "oracle", None), "__module__", None) or ""
-        if op in _YIELDING_OPS and home.startswith("bakeoff.variants."):
-            del self.ops[op]
-            for variant in self.variants_of(op):
-                if variant.is_built_in:
-                    del self.variants[op, variant.name]
+    def add_op(self, op: Op) -> None:
+        """A plugin's op shadows a built-in op of its name, along with that op's variants, whichever came first."""
+        name = op.signature.name
+        old = self.ops.get(name)
+        if old is not None and old.is_built_in == op.is_built_in:
+            functions = old.function or old.oracle, op.function or op.oracle
+            if not (all(map(is_interactive, functions)) or is_redefinition(*functions)):
+                raise InvalidArgument(f"there already is an op named {name!r}; give this one another name")
+        if old is None or not op.is_built_in:
+            self.put_op(op)
+
+    def put_op(self, op: Op) -> None:
+        name = op.signature.name
+        self.ops[name] = op
+        for variant in self.variants_of(name):
+            if variant.is_built_in and not op.is_built_in:
+                del self.variants[name, variant.name]
+                if twin := self.waiting.pop((name, variant.name), None):
+                    self.variants[name, variant.name] = twin
+
+    def add_variant(self, new: Variant) -> None:
+        if new.is_built_in and new.op in self.ops and not self.ops[new.op].is_built_in:
+            return
+        old = self.variants.get(key := (new.op, new.name))
+        if old is not None and old.is_built_in != new.is_built_in:
+            self.variants[key], self.waiting[key] = (old, new) if old.is_built_in else (new, old)
+        elif old is None or is_redefinition(old.function, new.function):
+            self.variants[key] = new
+        elif new.only_prints_like(old):
+            self.add_variant(replace(new, number=new.number + 1))
+        else:
+            raise InvalidArgument(f"{new.op} already has a variant named {new.name!r}")
+
+    def require_none_waiting(self) -> None:
+        if self.waiting:
+            (op, name), _ = self.waiting.popitem()
+            raise InvalidArgument(f"{op} already has a variant named {name!r}")
 
     def takes(self, variant: Variant, case: Case) -> bool:
         if self.not_asked_for(variant, case) or (variant.dtypes is not None and case.dtype not in variant.dtypes):
@@ -66,6 +93,7 @@ class Registry:
 
     def validate(self) -> None:
         """Run once all plugins are in, since a variant may be registered before its op."""
+        self.require_none_waiting()
         for variant in self.variants.values():
             home = getattr(getattr(inspect.unwrap(variant.function), "__code__", None), "co_filename", "a plugin")
             with located(f"{home}: variant {variant.name!r}"):
@@ -132,17 +160,9 @@ def variant(
         for setting in settings_of(params, function):
             takes = with_setting(supports, setting)
             new = Variant(op, family, function, setting, takes, device_types, unavailable, faults, files)
-            new = replace(new, dtypes=taken, precision=judged_at, accepts=accepted, deterministic=deterministic)
-            old = REGISTRY.variants.get((op, new.name))
-            if old is not None and op in _YIELDING_OPS and old.is_built_in != new.is_built_in:
-                REGISTRY.variants[op, new.name] = new if old.is_built_in else old
-                continue
-            while old is not None and not is_redefinition(old.function, function) and new.only_prints_like(old):
-                new = replace(new, number=new.number + 1)
-                old = REGISTRY.variants.get((op, new.name))
-            if old is not None and not is_redefinition(old.function, function):
-                raise InvalidArgument(f"{op} already has a variant named {new.name!r}")
-            REGISTRY.variants[op, new.name] = new
+            REGISTRY.add_variant(
+                replace(new, dtypes=taken, precision=judged_at, accepts=accepted, deterministic=deterministic)
+            )
         return function
 
     return register
@@ -160,7 +180,7 @@ def parse_precision(precision: object) -> str | None:
     return str(dtype)
 
 
-def is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+def is_redefinition(old: Any, new: Any) -> bool:
     """Whether the same `def` ran again, as it does when a module is reloaded."""
     if is_interactive(old) and is_interactive(new) and old is not new:
         return True
@@ -169,53 +189,3 @@ def is_redefinition(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
         return False
     places = {(f.__code__.co_filename, f.__code__.co_firstlineno) for f in (old, new)}
     return len(places) == 1
-
-
-def op(
-    name: str,
-    *,
-    outputs: Callable[[Case], Sequence[Output]],
-    oracle: Oracle,
-    args: Iterable[Arg] = (),
-    call: Sequence[str] | Mapping[str, str] | None = None,
-    arguments: Arguments | None = None,
-    reads: Callable[[Case], int] = lambda case: case.input_bytes,
-    dtypes: Iterable[object] = STANDARD,
-    values: Iterable[str] = PATTERNS,
-    deterministic: bool = False,
-    dtypes_on_request: Iterable[object] = (),
-) -> Op:
-    """Register an op. Specs, sweeps and the fuzzer then take it like a built-in one.
-
-        bakeoff.op("cumsum", outputs=lambda case: [Output("sums", case.shape, case.dtype.torch)], oracle=my_oracle)
-
-    outputs:       the name, shape and dtype of each tensor that a variant returns for a case
-    oracle:        `oracle(case, *arguments)` returns `check(*outputs)`, which raises an AssertionError
-    args:          the op's own keys in a case
-    call:          a variant's parameters after `x`; by default `dim`, then `args`. To give them other names, map
-                   each parameter to a key of the case. A tensor parameter maps to the key that holds its length.
-    arguments:     `arguments(case, x, generator)` builds a call; by default it passes the keys of `call`
-    reads:         the bytes that must be read, for the floor; by default the whole input
-    dtypes:        the dtypes that it takes, the default first
-    values:        the value patterns that it takes, the default first
-    deterministic: whether every call on one input must return the same bits
-    dtypes_on_request: further dtypes, which reach only the baseline and the variants that list them
-    """
-    REGISTRY.make_room(name)
-    if name in REGISTRY.ops and not (is_interactive(oracle) and is_interactive(REGISTRY.ops[name].oracle)):
-        raise InvalidArgument(f"there already is an op named {name!r}")
-    args = tuple(args)
-    keys = ["dim", *(arg.name for arg in args if not arg.on_request)]
-    parameters = dict(call) if isinstance(call, Mapping) else {key: key for key in call or keys}
-    if "dim" not in parameters.values() or not set(parameters.values()) <= set(keys):
-        raise InvalidArgument(f"call must hold dim, and nothing but {', '.join(keys)}")
-    usual, on_request = (tuple(map(DType.parse, listed)) for listed in (dtypes, dtypes_on_request))
-    signature = Signature(name, args, usual, tuple(values), tuple(parameters.items()), on_request)
-    for arg in signature.args:
-        require_free_name(arg.name)
-    for pattern in signature.patterns:
-        if pattern not in PATTERNS:
-            raise unknown("value pattern", pattern, PATTERNS)
-    arguments = arguments or (lambda case, x, generator: (x, *(getattr(case, key) for key in parameters.values())))
-    registered = REGISTRY.ops[name] = Op(signature, arguments, outputs, oracle, reads, deterministic)
-    return registered

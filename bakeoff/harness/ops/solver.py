@@ -16,10 +16,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.ops.axes import Values
 from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.intervals import Interval, enclosure, links, may_hold
-from bakeoff.harness.ops.named import NamedSignature, Size
-from bakeoff.harness.ops.signature import MAX_ELEMENTS
+from bakeoff.harness.ops.keys import MAX_ELEMENTS, Size
+from bakeoff.harness.ops.signature import Signature
 
 # Checks of a value or a stretch: for one size's outward search, and for one order of the sizes.
 _CHECKS_PER_SIZE, _CHECKS_PER_ORDER = 200, 2500
@@ -31,12 +32,11 @@ _MOST_TRIAL_DIVISOR = 2048
 _MOST_SETTINGS = 256
 _SATISFYING_TARGETS = (1, 12, 64, 1000)
 
-Values = dict[str, Any]
 Domain = range | tuple[int, ...]
 
 
 def nearest_sizes(
-    signature: NamedSignature,
+    signature: Signature,
     target: Mapping[str, Any],
     *,
     free: Collection[str] | None = None,
@@ -47,7 +47,8 @@ def nearest_sizes(
 ) -> Values | None:
     """`target`, with the sizes in `free` moved as little as it takes to be valid. None if no such sizes were found.
 
-    `target` holds every size, every arg and "dtype". `bounds`, `conditions` and `most_elements` add to the op's own
+    `target` holds every size, every arg and "dtype", with the product for a variadic axis.
+    `bounds`, `conditions` and `most_elements` add to the op's own
     constraints. With `rng`, which size gives way is left to chance.
     """
     domains = {size.name: _within(size.values, bounds.get(size.name)) for size in signature.sizes}
@@ -58,12 +59,11 @@ def nearest_sizes(
     most = MAX_ELEMENTS if most_elements is None else most_elements
     found = _solve(texts, moving, target, rng)
     if found is not None and signature.elements(found) > most:
-        products = ("*".join(f"({axis})" for axis in tensor.axes) or "1" for tensor in signature.inputs)
-        found = _solve((*texts, f"{' + '.join(products)} <= {most}"), moving, target, rng)
+        found = _solve((*texts, f"{signature.elements_text} <= {most}"), moving, target, rng)
     return None if found is None or signature.broken_condition(found) else found
 
 
-def require_satisfiable(signature: NamedSignature) -> None:
+def require_satisfiable(signature: Signature) -> None:
     """Refuse an op that has no valid sizes under any of its args and dtypes, and name the conditions that clash."""
     if _is_satisfiable(signature, signature.conditions):
         return
@@ -77,7 +77,7 @@ def require_satisfiable(signature: NamedSignature) -> None:
     raise InvalidArgument(f"{signature.name}: no sizes meet {' and '.join(map(repr, clash))}{given}")
 
 
-def _is_satisfiable(signature: NamedSignature, texts: Sequence[str]) -> bool:
+def _is_satisfiable(signature: Signature, texts: Sequence[str]) -> bool:
     named = {name for text in texts for name in expression(text).names}
     options: dict[str, Sequence[Any]] = {arg.name: arg.choices for arg in signature.args if arg.name in named}
     options |= {"dtype": [str(dtype) for dtype in signature.dtypes]} if "dtype" in named else {}
@@ -93,15 +93,9 @@ def _is_satisfiable(signature: NamedSignature, texts: Sequence[str]) -> bool:
 
 class _Condition:
     def __init__(self, tree: ast.expr) -> None:
-        self._exact = expression(ast.unparse(tree))
-        self.names, self.enclosure = self._exact.names, enclosure(tree)
+        exact = expression(ast.unparse(tree))
+        self.names, self.holds, self.enclosure = exact.names, exact.holds, enclosure(tree)
         self.constants = set(_constants(tree))
-
-    def holds(self, values: Mapping[str, Any]) -> bool:
-        try:
-            return bool(self._exact.evaluate(values))
-        except ArithmeticError:
-            return False
 
 
 @functools.lru_cache(maxsize=1024)

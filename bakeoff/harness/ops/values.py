@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common import InvalidArgument, unknown
 
 # Whole numbers whose range is about that many bits wide. They are made for integer dtypes.
 SPAN_PATTERNS = ("span8", "span16", "span32")
@@ -69,3 +69,12 @@ class Pattern(NamedTuple):
     def __str__(self) -> str:
         scale = f"*{self.scale:.15g}" if self.scale != 1 else ""
         return self.name + scale + (f"{self.offset:+.15g}" if self.offset else "")
+
+
+def parse_pattern(word: str, *, index: bool) -> Pattern:
+    pattern, known = Pattern.parse(word), INDEX_PATTERNS if index else PATTERNS
+    if pattern.name not in known:
+        raise unknown("index pattern" if index else "value pattern", pattern.name, known)
+    if index and not pattern.is_plain:
+        raise InvalidArgument(f"the index pattern {pattern.name} cannot be scaled or shifted")
+    return pattern

@@ -14,6 +14,13 @@ from bakeoff.harness.common.hashing.source_hash import content_hash, source_hash
 from bakeoff.harness.common.labels import label
 from bakeoff.harness.ops.case import Case
 
+# The package of the built-in ops and variants. It is loaded by name, as any plugin is.
+BUILT_IN = "bakeoff.variants"
+
+
+def is_built_in(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(f"{BUILT_IN}.")
+
 
 @dataclass(frozen=True)
 class KnownFault:
@@ -50,7 +57,7 @@ class Variant:
 
     @property
     def is_built_in(self) -> bool:
-        return self.is_registered and str(getattr(self.function, "__module__", "")).startswith("bakeoff.variants.")
+        return self.is_registered and is_built_in(self.function)
 
     @cached_property
     def name(self) -> str:

@@ -21,7 +21,7 @@ from bakeoff.harness.report.plot.canvas import MOST_DRAWN
 from bakeoff.harness.report.plot.params import families
 from bakeoff.harness.report.plot.sizes import placed, varying_sizes
 from bakeoff.harness.report.show.render import Section, case_table, sections, summary_tables
-from bakeoff.harness.runs.frame import case_of, is_named
+from bakeoff.harness.runs.frame import case_of
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
@@ -55,7 +55,7 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
     if rows["error_ulps"].notna().any():
         figures["error against speedup"] = plot.error_against_speedup(plotted)
     figures["roofline"] = plot.roofline(plotted)
-    figures |= {"throughput": plot.throughput(plotted)} if is_named(rows) else {}
+    figures["throughput"] = plot.throughput(plotted)
     figures |= {f"time against {name}": plot.time_against_n(plotted, x=name) for name in (across, *further)}
     figures["peak memory"] = plot.peak_memory(plotted)
     taken = rows[(rows["status"] != Status.UNSUPPORTED) | (rows["message"] != "")]

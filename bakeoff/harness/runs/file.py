@@ -90,8 +90,10 @@ _VERSION_5 = (
     )""",
 )
 _VERSION_6 = ("ALTER TABLE results ADD COLUMN failure TEXT",)  # JSON: the fields of a Failure that are set
+# Only the JSON in `ops` has changed, to one form for all ops. `Signature.from_data` also reads the earlier ones.
+_VERSION_7 = ()
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7)
 FORMAT_VERSION = len(_STEPS)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.measure.timing.statistics import is_too_wide
-from bakeoff.harness.ops import BASELINE, Case, shape_text
+from bakeoff.harness.ops import BASELINE, Case, shape_text, sizes_of
 from bakeoff.harness.ops.params import params_of
 from bakeoff.harness.runs.file import open_run
 
@@ -25,7 +25,7 @@ _OF_A_FAILURE = ["kind", "tensor", "place", "got", "expected", "tolerance", "cou
 _FAILURE = ["message", "known_fault", *(f"failure_{name}" for name in _OF_A_FAILURE)]
 _ORIGIN = [*SETTING, "case", "source_hash", "checksum", "samples_us"]
 _RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_ACCURACY, *_NOISE, *_FAILURE, *_ORIGIN]
-_TAKEN = {"op", "variant", "shape", *_COMMON, *_RESULT_COLUMNS}
+_TAKEN = {"op", "variant", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
     SELECT current_results.*, coalesce(calls, 1) AS calls FROM current_results LEFT JOIN calls USING ("case")
     ORDER BY id"""
@@ -91,11 +91,6 @@ def case_of(key: str) -> Case:
     return Case.from_data(json.loads(key))
 
 
-def is_named(rows: pd.DataFrame) -> bool:
-    """Whether these rows, of one op, are of an op with named sizes."""
-    return not rows.empty and case_of(rows["case"].iloc[0]).is_named
-
-
 def column_of(name: str) -> str:
     """The column of a size or an argument: its name, or "case.precision" for one called `precision`, say."""
     return f"case.{name}" if name in _TAKEN else name
@@ -137,11 +132,8 @@ def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: 
 def _with_cases(frame: pd.DataFrame, cases: dict[str, Case]) -> pd.DataFrame:
     """Spreads each case over columns, and puts the rows of one case together."""
     records = [_cells(case) | {"case": key} for key, case in cases.items()]
-    own = list(dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args))
-    if cases and all(case.is_named for case in cases.values()):
-        leading = [*own, *_COMMON]
-    else:
-        leading = ["shape", "dim", *(name for name in own if name not in ("dim", "rows", "n")), *_COMMON, "rows", "n"]
+    own = dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args)
+    leading = list(dict.fromkeys([*own, *_COMMON, *(name for cells in records for name in cells if name != "case")]))
     described = pd.DataFrame({name: _column([cells.get(name) for cells in records]) for name in ["case", *leading]})
     merged = described.merge(frame[["op", "variant", *_RESULT_COLUMNS]], on="case")
     return merged[["op", "variant", *leading, *_RESULT_COLUMNS]]
@@ -160,9 +152,8 @@ def _with_params(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _cells(case: Case) -> dict[str, Any]:
     cells = {"dtype": str(case.dtype), "layout": case.layout, "values": case.values, "seed": case.seed}
-    if not case.is_named:
-        cells |= {"shape": shape_text(case.shape), "dim": case.dim, "rows": case.rows, "n": case.n}
-    return cells | {column_of(name): value for name, value in case.args}
+    own = {name: shape_text(value) if isinstance(value, tuple) else value for name, value in case.args}
+    return cells | {column_of(name): value for name, value in (sizes_of(case) | own).items()}
 
 
 def _column(cells: list[Any]) -> pd.Series:

@@ -14,7 +14,7 @@ from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.workers.catalogue import VariantInfo
 
 # Raise it with any change to this file.
-VERSION = 6
+VERSION = 7
 
 T = TypeVar("T")
 Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them

@@ -11,7 +11,7 @@ from bakeoff.harness.common import DType, WrongResult
 from bakeoff.harness.common.bits import INTEGER_OF_WIDTH
 from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.ops import Arg, Case, Output
-from bakeoff.harness.ops.registry import op
+from bakeoff.harness.ops.declaration import op
 from bakeoff.variants.common.certificate import at, first_position
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from bakeoff.harness.common import WrongResult
 from bakeoff.harness.common.dtypes import NARROW_INTEGERS
 from bakeoff.harness.ops import Arg, Case, Output
-from bakeoff.harness.ops.registry import op
+from bakeoff.harness.ops.declaration import op
 from bakeoff.variants.common.certificate import (
     first_position,
     gathered_keys,

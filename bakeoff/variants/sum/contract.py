@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bakeoff.harness.common import WrongResult
 from bakeoff.harness.ops import Case, Output
-from bakeoff.harness.ops.registry import op
+from bakeoff.harness.ops.declaration import op
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common.certificate import first_position
 

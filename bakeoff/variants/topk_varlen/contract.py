@@ -43,7 +43,6 @@ def oracle(case: Case, x: Tensor, lengths: Tensor, k: int) -> Callable[..., None
     return check
 
 
-def register() -> None:
-    inputs = {"x": Input("rows n", values=PATTERNS), "lengths": Input("rows", dtype=["int32", "int64"], below="n+1")}
-    sizes = {"n": range(1, 2**31 - 1), "k": range(1, 2**31)}
-    reference(inputs=inputs, sizes=sizes, dtypes=DTYPES, oracle=oracle, flops=0, name=NAME)(topk_varlen)
+_INPUTS = {"x": Input("rows n", values=PATTERNS), "lengths": Input("rows", dtype=["int32", "int64"], below="n+1")}
+_SIZES = {"n": range(1, 2**31 - 1), "k": range(1, 2**31)}
+reference(inputs=_INPUTS, sizes=_SIZES, dtypes=DTYPES, oracle=oracle, flops=0, name=NAME)(topk_varlen)

@@ -66,7 +66,6 @@ def by_block(x: Buffer, lengths: Buffer, k: int, threads: int) -> Buffer:
     return task.indices
 
 
-def register() -> None:
-    on_a_gpu = partial(variant, NAME, devices="cuda", unavailable=no_kernels)
-    on_a_gpu(name="in_cluster", supports=in_cluster.supports)(by_cluster)
-    on_a_gpu(name="fused_block", supports=fused_block.supports, params=fused_block.PARAMS)(by_block)
+_on_a_gpu = partial(variant, NAME, devices="cuda", unavailable=no_kernels)
+_on_a_gpu(name="in_cluster", supports=in_cluster.supports)(by_cluster)
+_on_a_gpu(name="fused_block", supports=fused_block.supports, params=fused_block.PARAMS)(by_block)

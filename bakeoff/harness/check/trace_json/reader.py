@@ -23,8 +23,8 @@ from bakeoff.harness.common.machine import Device
 from bakeoff.harness.ops import BASELINE, REGISTRY, Case, variant
 from bakeoff.harness.ops.declaration import Input, reference
 from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.keys import MAX_ELEMENTS
 from bakeoff.harness.ops.registry import COMPILED
-from bakeoff.harness.ops.signature import MAX_ELEMENTS
 
 PathLike = str | os.PathLike[str]
 

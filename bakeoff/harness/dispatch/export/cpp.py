@@ -15,7 +15,7 @@ from bakeoff.harness.dispatch.export.cpp_expressions import (
     literal,
 )
 from bakeoff.harness.dispatch.tables.program import MARK, Function, If, Return, Statement, Want
-from bakeoff.harness.ops.rules.conditions import negated, parse
+from bakeoff.harness.ops.expressions import parse
 from bakeoff.harness.ops.rules.facts import Parameter
 
 _TYPES = {
@@ -34,6 +34,7 @@ _HEAD = f"""\
 //
 //   shape, strides  `rank` numbers each, with strides in elements
 //   *_contiguous    whether that input is row-major without gaps
+//   *_rank          the number of axes that a variadic axis stands for, whose own name takes their product
 //   aligned         whether every input starts on a 16-byte boundary
 //   graph           whether only device time counts, as in a CUDA graph
 #pragma once
@@ -68,7 +69,7 @@ class _Writer:
     def text(self) -> str:
         function = self.function
         parameters = [text for one in function.parameters for text in _declarations(one)]
-        guard = list(self._lines([If(negated(function.facts.declared), [Return(function.last_resort)])], "  "))
+        guard = list(self._lines([function.guard], "  "))
         definitions = [line for name, text in function.definitions.items() for line in self._definition(name, text)]
         body = list(self._lines(function.body, "  "))
         lines = [

@@ -7,8 +7,7 @@ from collections.abc import Collection
 
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.dtypes import STANDARD
-from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.rules.facts import ITEMSIZES, names_in
+from bakeoff.harness.ops.expressions import ITEMSIZES, expression, names_in
 
 KEYWORDS = set(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class
@@ -29,7 +28,7 @@ _SYMBOLS: dict[type, str] = {
 # The enum DType. Callers may have stored its values, so a dtype that is added goes at the end.
 DTYPES = list(dict.fromkeys([*map(str, STANDARD), "other", *ITEMSIZES]))
 
-# What `rules.facts.PRIMITIVES` are to Python, and Python's %, which has the sign of its right side.
+# What `expressions.PRIMITIVES` are to Python, and Python's %, which has the sign of its right side.
 # The header's own names end in an underscore, which no parameter does.
 PRIMITIVES = {
     "min_": "(auto a_, auto b_) { return a_ < b_ ? a_ : b_; }",

@@ -8,7 +8,7 @@ from bakeoff.harness.common.text import Style, TextTable, spreadsheet_text
 from bakeoff.harness.dispatch.fitting.summary import carrying_on, quality_lines
 from bakeoff.harness.dispatch.tables.program import MARK
 from bakeoff.harness.dispatch.tables.tree import MODES, Tree
-from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.ops.rules.conditions import all_of, negated
 
 CSV_COLUMNS = ("op", "hardware", "timer", "mode", "when", "variant", "cases", "limits", "past_limits", "source_hash")
@@ -22,8 +22,7 @@ def _section(tree: Tree) -> Iterator[str]:
     style = Style(markdown=True)
     yield style.heading(tree.title)
     yield style.text(" ".join([f"By the {tree.environment['timer']} timer.", *quality_lines(tree)]))
-    if isinstance(tree.op, NamedSignature):
-        yield style.text(f"A call gets {tree.last_resort} unless, as the op declares, {tree.facts.declared}.")
+    yield style.text(f"A call gets {BASELINE} unless, as the op declares, {tree.facts.declared}.")
     yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
     yield from map(style.text, carrying_on(tree))
     rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
@@ -42,16 +41,16 @@ def csv_text(trees: Sequence[Tree]) -> str:
     for tree in trees:
         leading = [tree.op.name, tree.environment["hardware"], tree.environment["timer"], tree.mode]
         rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
-        undeclared = [(negated(tree.facts.declared), tree.last_resort, 0)] * isinstance(tree.op, NamedSignature)
+        undeclared = (negated(tree.facts.declared), BASELINE, 0)
         larger = [
             (all_of(tree.range_without(leaf.carries_on), path, tree.limits(leaf.variant)), leaf.variant, 0)
             for path, leaf in tree.rules()
             if leaf.carries_on
         ]
         reduced = tree.reduced_precisions
-        for condition, name, cases in [*undeclared, *larger, (negated(tree.measured), tree.fallback, 0), *rules]:
+        for condition, name, cases in [undeclared, *larger, (negated(tree.measured), tree.fallback, 0), *rules]:
             limits, code = tree.limits(name), tree.variants[name].source_hash if name in tree.variants else ""
-            past = "" if limits == "True" else tree.last_resort if name == tree.fallback else _chain(tree)
+            past = "" if limits == "True" else BASELINE if name == tree.fallback else _chain(tree)
             cells = [*leading, _when(condition), name, cases, _when(limits), past, code]
             writer.writerow(map(spreadsheet_text, [*cells, *[reduced.get(name, "")] * any_reduced]))
     return text.getvalue()
@@ -73,4 +72,4 @@ def _when(condition: str) -> str:
 
 
 def _chain(tree: Tree) -> str:
-    return "; ".join(dict.fromkeys([*tree.understudies, tree.fallback, tree.last_resort]))
+    return "; ".join(dict.fromkeys([*tree.understudies, tree.fallback, BASELINE]))

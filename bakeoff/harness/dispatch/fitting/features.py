@@ -9,9 +9,8 @@ import numpy as np
 
 from bakeoff.harness.dispatch.fitting.costs import Array
 from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.rules.conditions import Facts, holds, negated, one_of
-from bakeoff.harness.ops.rules.facts import call_facts, contiguity_names
+from bakeoff.harness.ops.rules.facts import call_facts
 
 # A size more than this many times beyond the measured ones is far outside the range.
 REACH = 4
@@ -25,16 +24,16 @@ class Features:
     """`values` has a column for each of `names`. A name that is a condition has values of 0 and 1."""
 
     def __init__(self, op: Signature, known: Sequence[Facts]) -> None:
-        self._amounts, conditions = _of_named(op, known) if isinstance(op, NamedSignature) else _along_dim(op)
+        self._amounts, conditions = _candidates(op, known)
         self._floats = {one.name for one in call_facts(op).parameters if one.kind == "float"}
-        self._has_dim = not isinstance(op, NamedSignature)
+        self._sizes = sizes_for_rules(op)
         self.names = [*self._amounts, *conditions, "aligned", *(one_of("dtype", [str(d)]) for d in op.dtypes)]
         self.values = self.of(known)
 
     def of(self, known: Sequence[Facts]) -> Array:
-        """An empty row counts as one element long here. A tree never answers for one."""
+        """An empty axis counts as one element long here. A tree never answers for one."""
         together = f"[{', '.join(self.names)}]"
-        filled = (one | {"n": 1} if self._has_dim and not one["n"] else one for one in known)
+        filled = (one | {name: 1 for name in self._sizes if not one[name]} for one in known)
         return np.clip(np.array([holds(together, one) for one in filled], float), -LARGEST, LARGEST)
 
     def threshold(self, column: int, below: float, above: float) -> float:
@@ -56,41 +55,35 @@ class Features:
         return f"{name} <= {int(threshold) if threshold.is_integer() else threshold}"
 
 
-def _along_dim(op: Signature) -> tuple[list[str], list[str]]:
-    """The numeric features and the conditions of an op along a dim."""
-    counts = counts_of(op)
-    amounts = ["n", "rows", *counts, "elements", "itemsize", "elements * itemsize", "stride", "inner"]
-    amounts += [*(f"{name} / n" for name in counts), *(f"rows * {name}" for name in counts), "n * itemsize"]
-    options = [(arg.name, choice) for arg in op.visible_args for choice in arg.choices if choice is not False]
-    return amounts, [*(name if choice is True else one_of(name, [choice]) for name, choice in options), "contiguous"]
+def sizes_for_rules(op: Signature) -> list[str]:
+    """The sizes that a fit splits on and bounds. The axes around a dim count together, as `rows`."""
+    around = (op.dim.outer, op.dim.inner) if op.dim else ()
+    return [name for name in call_facts(op).sizes if name not in (*around, "elements")]
 
 
-def _of_named(op: NamedSignature, known: Sequence[Facts]) -> tuple[list[str], list[str]]:
-    """The features of an op with named sizes.
+def _candidates(op: Signature, known: Sequence[Facts]) -> tuple[list[str], list[str]]:
+    """The numeric features and the conditions.
 
     Only sizes that vary are multiplied and divided, since a product with a fixed size would say nothing new.
     """
-    kinds = {one.name: one.kind for one in call_facts(op).parameters}
-    varying = [size for size in op.sizes if len(seen(size.name, known)) > 1]
-    most = {size.name: seen(size.name, known)[-1] * REACH for size in varying}
-    of_inputs = (tuple(name for name in most if name in spec.axes) for spec in op.inputs)
+    facts, sizes = call_facts(op), sizes_for_rules(op)
+    kinds = {one.name: one.kind for one in facts.parameters if one.name in op.defaults}
+    most = {name: seen(name, known)[-1] * REACH for name in sizes if len(seen(name, known)) > 1}
+    of_inputs = (tuple(name for name in most if name in spec.factors) for spec in op.inputs)
     larger = (group for group in (*of_inputs, tuple(most)) if len(group) > 2)
     groups = dict.fromkeys([*itertools.combinations(most, 2), *larger])
     products = [" * ".join(group) for group in groups if math.prod(most[name] for name in group) < LARGEST]
-    ratios = [f"{a.name} / {b.name}" for a, b in itertools.combinations(varying, 2) if b.least]
-    numbers = [arg.name for arg in op.args if kinds[arg.name] in ("int", "float")]
-    amounts = [*op.size_names, *numbers, *products, "elements", *ratios, "itemsize", "elements * itemsize"]
+    ratios = [f"{a} / {b}" for a, b in itertools.combinations(most, 2)]
+    numbers = [name for name, kind in kinds.items() if kind in ("int", "float")]
+    numbers += [condition.removesuffix(" == 1") for condition in facts.layouts if condition.endswith(" == 1")]
+    amounts = [*sizes, *numbers, "elements", *products, *ratios, "itemsize", "elements * itemsize"]
     amounts += [f"{name} * itemsize" for name in most]
-    flags = [arg.name for arg in op.args if kinds[arg.name] == "bool"]
-    words = [arg.name for arg in op.args if kinds[arg.name] in ("word", "dtype")]
+    flags = [name for name, kind in kinds.items() if kind == "bool"]
+    words = [name for name, kind in kinds.items() if kind in ("word", "dtype")]
     choices = [one_of(name, [word]) for name in words for word in seen(name, known)]
     multiples = [f"{name} % {SPECIALISED_MULTIPLE} == 0" for name in most]
-    return amounts, [*flags, *choices, *contiguity_names(op).values(), *multiples]
+    return amounts, [*flags, *choices, *facts.contiguity.values(), *multiples]
 
 
 def seen(name: str, known: Sequence[Facts]) -> list[Any]:
     return sorted({one[name] for one in known})
-
-
-def counts_of(op: Signature) -> list[str]:
-    return [arg.name for arg in op.visible_args if arg.is_count]

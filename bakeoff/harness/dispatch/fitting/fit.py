@@ -18,7 +18,6 @@ from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, M
 from bakeoff.harness.ops import BASELINE, Signature
 from bakeoff.harness.ops.rules.conditions import all_of, one_of
 from bakeoff.harness.ops.rules.facts import call_facts
-from bakeoff.harness.ops.rules.validity import require_valid
 from bakeoff.harness.ops.variants import spellings
 from bakeoff.harness.runs.frame import case_of
 from bakeoff.harness.runs.noise import is_noisy, noise_notice
@@ -162,7 +161,7 @@ def _candidates(
     for name in dict.fromkeys([fallback, *wanted]):
         own = rows[rows["variant"] == name]
         recorded = list(_recorded_limits(rows, name, attrs))
-        limits = all_of(*(require_valid(rule, call_facts(op)) for rule, _ in recorded))
+        limits = all_of(*(call_facts(op).checked(rule) for rule, _ in recorded))
         if name == BASELINE == fallback:  # there is nothing behind it
             limits = "True"
         elif name in faults:

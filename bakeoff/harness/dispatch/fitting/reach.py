@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
-from bakeoff.harness.dispatch.fitting.features import LARGEST, REACH, counts_of, seen
+from bakeoff.harness.dispatch.fitting.features import LARGEST, REACH, seen, sizes_for_rules
 from bakeoff.harness.dispatch.tables.tree import Node, Split, Tree
 from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, one_of
 from bakeoff.harness.ops.rules.facts import call_facts
 
@@ -20,10 +18,9 @@ _FEWEST_AT_THE_EDGE, _EDGE, _CLEAR_GAIN, _LEAST_GAIN = 3, 8, 1.25, 1.05
 
 
 def measured_range(op: Signature, known: Sequence[Facts]) -> str:
-    """Sizes near the measured ones, in a measured dtype, and strided or dense as some measured case was."""
+    """Sizes near the measured ones, with measured arguments and dtypes, and laid out as some measured case was."""
     dtypes = [str(dtype) for dtype in op.dtypes if any(one["dtype"] == str(dtype) for one in known)]
-    bounds = _named_bounds(op, known) if isinstance(op, NamedSignature) else _bounds_along_dim(op, known)
-    return all_of(*bounds, one_of("dtype", dtypes))
+    return all_of(*_bounds(op, known), one_of("dtype", dtypes))
 
 
 def with_winners_carrying_on(tree: Tree, costs: Costs) -> Tree:
@@ -53,31 +50,22 @@ def _is_clear(gains: Array) -> bool:
 
 
 def _sizes(op: Signature) -> list[str]:
-    if not isinstance(op, NamedSignature):
-        return ["n", "rows", *counts_of(op), "elements"]
-    whole = {one.name for one in call_facts(op).parameters if one.kind == "int"}
-    return [*op.size_names, *(arg.name for arg in op.args if arg.any_value and arg.name in whole), "elements"]
+    """A whole number that may have any value counts as a size."""
+    free = (arg.name for arg in op.args if arg.any_value and isinstance(arg.default, int))
+    return [*sizes_for_rules(op), *free, "elements"]
 
 
-def _named_bounds(op: NamedSignature, known: Sequence[Facts]) -> Iterator[str]:
+def _bounds(op: Signature, known: Sequence[Facts]) -> Iterator[str]:
     """A float that may have any value, such as an epsilon, is left free."""
-    free, sizes = {arg.name for arg in op.args if arg.any_value}, _sizes(op)
-    kinds = {one.name: one.kind for one in call_facts(op).parameters if one.name not in ("dtype", "aligned")}
-    for name, kind in (kinds | {"elements": "int"}).items():
-        values: list[Any] = seen(name, known)
-        if kind == "bool":
-            yield "True" if len(values) > 1 else name if values[0] else negated(name)
-        elif name in sizes:
-            yield f"{name} >= {max(values[0] // REACH, 1) if values[0] > 0 else values[0]}"
-            yield f"{name} <= {min(values[-1] * REACH, LARGEST) if values[-1] > 0 else values[-1]}"
-        elif not (kind == "float" and name in free):
-            yield one_of(name, values)
-
-
-def _bounds_along_dim(op: Signature, known: Sequence[Facts]) -> Iterator[str]:
     for name in _sizes(op):
-        values = seen(name, known)
-        yield from (f"{name} >= {max(values[0] // REACH, 1)}", f"{name} <= {values[-1] * REACH}")
-    for condition in ("stride == 1", "inner == 1"):
+        least, *_, most = seen(name, known) * 2
+        is_an_argument = name in op.defaults
+        yield f"{name} >= {least if is_an_argument and least <= 0 else max(least // REACH, 1)}"
+        yield f"{name} <= {min(most * REACH, LARGEST) if most > 0 else most}"
+    visible = [arg for arg in op.args if arg.name not in op.hidden]
+    for arg in visible:
+        if isinstance(arg.default, str) or not (arg.any_value or isinstance(arg.default, bool)):
+            yield one_of(arg.name, seen(arg.name, known))
+    for condition in (*(arg.name for arg in visible if isinstance(arg.default, bool)), *call_facts(op).layouts):
         if len(outcomes := {holds(condition, one) for one in known}) == 1:
             yield condition if True in outcomes else negated(condition)

@@ -9,10 +9,8 @@ from bakeoff.harness.dispatch.fitting import quality
 from bakeoff.harness.dispatch.fitting.costs import Costs
 from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.tree import Tree
-from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops import sizes_of
 from bakeoff.harness.runs.frame import column_of
-
-_ALONG_DIM = ("shape", "dim", "rows", "n")
 
 
 def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> pd.DataFrame:
@@ -39,7 +37,10 @@ def regrets(frame: pd.DataFrame, table: Table, *, graph: bool | None = None) -> 
             "regret": quality.regrets_of(costs, picked),
             "calls": costs.calls.astype(int),
         }
-        sizes = map(column_of, tree.op.size_names) if isinstance(tree.op, NamedSignature) else _ALONG_DIM
+        first = costs.cases[0]
+        sizes = map(
+            column_of, dict.fromkeys([*(key for key, _ in first.args if key not in tree.op.defaults), *sizes_of(first)])
+        )
         described = rows.drop_duplicates("case")[["op", *sizes, "environment", "case"]]
         parts.append(described.merge(pd.DataFrame(chosen), on="case", suffixes=("_size", "")))
     if not parts:

@@ -7,7 +7,6 @@ import numpy as np
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
 from bakeoff.harness.dispatch.tables.tree import EAGER, Tree
 from bakeoff.harness.ops import BASELINE, Case, Signature
-from bakeoff.harness.ops.named import NamedSignature
 
 # What the host spends on a call that reaches Python, and on the first call of a shape that a kernel takes.
 _INTERCEPTION_US, _PLAN_US = 10, 200
@@ -17,7 +16,7 @@ _LOSS_WEIGHT = 10
 
 def routed_from(tree: Tree, costs: Costs, picked: Array, baseline_us: Mapping[str, float]) -> int:
     """The power of two at which the cases from that size on gain most. A case's `calls` share the cost of its plan."""
-    if tree.mode != EAGER or isinstance(tree.op, NamedSignature):
+    if tree.mode != EAGER:
         return 0
     plain_us = np.array([baseline_us.get(case.key, np.nan) for case in costs.cases])
     kernel_us = costs.or_worst(costs.us)[np.arange(len(picked)), picked] + _PLAN_US / costs.calls
@@ -30,5 +29,6 @@ def routed_from(tree: Tree, costs: Costs, picked: Array, baseline_us: Mapping[st
 
 
 def _size(op: Signature, case: Case) -> int:
-    index_lengths = [int(dict(case.args)[key]) for name, key in op.call if name != key]
-    return case.rows * next(iter(index_lengths), case.n)
+    """The elements of the inputs or, for an op that selects along a dim by an index, of the selection."""
+    indices = [key for name, key in op.call if name != key and key in op.counts]
+    return case.rows * getattr(case, indices[0]) if indices else case.elements

@@ -73,8 +73,9 @@ class Function:
         return found if any(found.values()) else {}
 
     @property
-    def last_resort(self) -> str:
-        return self.trees[0].last_resort
+    def guard(self) -> If:
+        """The first statement. Only the baseline takes a call that the op does not declare."""
+        return If(negated(self.facts.guard), [Return(BASELINE)])
 
     @cached_property
     def body(self) -> list[Statement]:

@@ -6,14 +6,16 @@ from typing import Any
 
 from bakeoff.harness.dispatch.tables.program import MARK, Function, If, Return, Statement, Want
 from bakeoff.harness.dispatch.tables.tree import Tree
-from bakeoff.harness.ops.rules.conditions import negated, terms
-from bakeoff.harness.ops.rules.facts import PRIMITIVES, Parameter, names_in, runnable
+from bakeoff.harness.ops.expressions import PRIMITIVES, runnable
+from bakeoff.harness.ops.rules.conditions import terms
+from bakeoff.harness.ops.rules.facts import Parameter
 
 _HEAD = f'''"""{MARK}. Each function names the variant for a call.
 
 shape, strides  of the input, with strides in elements
 dtype           a name such as "float32", or a torch dtype
 *_contiguous    whether that input is row-major without gaps
+*_rank          the number of axes that a variadic axis stands for, whose own name takes their product
 aligned         whether every input starts on a 16-byte boundary
 graph           whether the call is captured in a CUDA graph, where only device time counts
 """
@@ -33,10 +35,9 @@ def chooser(tree: Tree) -> Callable[..., str]:
 
 
 def module(functions: Sequence[Function]) -> str:
-    texts = [text for function in functions for text in (function.facts.declared, *function.definitions.values())]
-    used = {name for text in texts for name in names_in(runnable(text))}
-    primitives = (f"{source}\n" for name, source in PRIMITIVES.items() if name in used)
-    return "\n\n".join([_HEAD, *primitives, *map(_function, functions)])
+    texts = list(map(_function, functions))
+    primitives = (f"{source}\n" for name, source in PRIMITIVES.items() if any(f"{name}(" in text for text in texts))
+    return "\n\n".join([_HEAD, *primitives, *texts])
 
 
 def _function(function: Function) -> str:
@@ -45,7 +46,7 @@ def _function(function: Function) -> str:
         *(f"# {line}" for line in function.provenance),
         f"def choose_{function.stem}({', '.join(map(_declaration, function.parameters))}):",
         *(f"    {name} = _dtype_name({name})" for name in dtypes),
-        *_lines([If(runnable(negated(function.facts.declared)), [Return(function.last_resort)])], "    "),
+        *_lines([function.guard], "    "),
         *(f"    {name} = {runnable(text)}" for name, text in function.definitions.items()),
         "",
         *_lines(function.body, "    "),
@@ -80,9 +81,10 @@ def _lines(statements: Sequence[Statement], indent: str) -> Iterator[str]:
 
 
 def _test(statement: If) -> str:
+    condition = runnable(statement.condition)
     if statement.wanted is None:
-        return statement.condition
+        return condition
     wanted = f"_wanted {'!=' if statement.differs else '=='} {statement.wanted!r}"
     if statement.condition == "True":
         return wanted
-    return f"{wanted} and " + (statement.condition if terms(statement.condition)[1:] else f"({statement.condition})")
+    return f"{wanted} and " + (condition if terms(condition)[1:] else f"({condition})")

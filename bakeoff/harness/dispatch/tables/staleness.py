@@ -15,7 +15,8 @@ from bakeoff.harness.common.hashing.source_hash import LAUNCH, digest
 from bakeoff.harness.common.machine.environment import hardware_name
 from bakeoff.harness.dispatch.tables.tree import Tree
 from bakeoff.harness.ops import BASELINE, REGISTRY
-from bakeoff.harness.ops.plugins import BUILT_IN, load_plugins
+from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.harness.ops.variants import BUILT_IN
 
 
 def hardware_here(device: torch.device) -> str:

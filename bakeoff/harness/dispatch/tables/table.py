@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bakeoff.harness.common import InvalidArgument, hardware_of, unknown
-from bakeoff.harness.dispatch.tables.named_call import CallReader
+from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.dispatch.tables.python_source import chooser
 from bakeoff.harness.dispatch.tables.tree import EAGER, GRAPH, Tree
 from bakeoff.harness.ops import BASELINE, Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.params import params_of
-from bakeoff.harness.ops.rules.facts import is_aligned, ordered_args
+from bakeoff.harness.ops.rules.facts import is_aligned
 
 if TYPE_CHECKING:
     import torch
@@ -28,55 +25,36 @@ class Table:
 
     def __init__(self, trees: Sequence[Tree], source: str = "the table") -> None:
         self.trees, self.source = list(trees), source
-        self._takes_tensors = any(name != key for tree in trees for name, key in tree.op.call)
         self._minds_alignment = any(tree.minds_alignment for tree in trees)
-        self._readers = {tree.op.name: CallReader(tree.op) for tree in trees if isinstance(tree.op, NamedSignature)}
         self._choices: dict[tuple[Any, ...], str] = {}
-        self._choosers: dict[tuple[Any, ...], Callable[..., str]] = {}
         self._checked: dict[tuple[str, bool, torch.device], Tree | None] = {}
 
-    def choose(
-        self, x: Any = None, /, *arguments: Any, op: str | None = None, graph: bool = False, **named: Any
-    ) -> str:
+    def choose(self, /, *arguments: Any, op: str | None = None, graph: bool = False, **named: Any) -> str:
         """The name of the variant for a call, which is given as to a variant: `choose(x, k, dim)` for top-k.
 
-        For an op from a reference, those are the reference's arguments, and the sizes are read off the tensors.
         `op` is needed if the table has several. `graph` asks for a call under CUDA graph capture.
         A tensor on the meta device asks about the table's own hardware.
         """
-        if self._readers and (own := self.signature(op).name) in self._readers:
-            return self._choose_by_sizes(own, () if x is None and not arguments else (x, *arguments), named, graph)
-        if x is None and (x := named.pop("x", None)) is None:
-            raise InvalidArgument("choose needs the call's tensor")
-        if self._takes_tensors:
-            arguments = tuple([value if isinstance(value, int) else _length(value) for value in arguments])
-        if named:
-            arguments = _in_order(self.signature(op), arguments, named)
-        aligned = not self._minds_alignment or is_aligned(x)
-        call = x.shape, x.stride(), x.dtype, aligned, arguments, op, graph, x.device
-        name = self._choices.get(call)
-        if name is None:
+        key = op, graph, *named, *map(self._seen, (*arguments, *named.values()) if named else arguments)
+        if (name := self._choices.get(key)) is None:
             if len(self._choices) >= REMEMBERED:
                 self._choices.clear()
-            where = (*call[5:], len(arguments))
-            chooser = self._choosers.get(where) or self._choosers.setdefault(where, self._chooser(*where))
-            name = self._choices[call] = chooser(*call[:5])
+            signature = self.signature(op)
+            call = Call(signature, arguments, named)
+            tree = self._checked_tree(signature.name, graph, call.device)
+            name = self._choices[key] = chooser(tree)(**call.parameters) if tree and call.values else BASELINE
         return name
 
-    def choose_params(self, x: Any = None, /, *arguments: Any, **named: Any) -> tuple[str, dict[str, Any]]:
+    def choose_params(self, /, *arguments: Any, **named: Any) -> tuple[str, dict[str, Any]]:
         """As `choose`, with the variant given as its family and its params: ("tiles", {"block": 64})."""
-        name = self.choose(x, *arguments, **named)
+        name = self.choose(*arguments, **named)
         return (name.partition("[")[0], params) if (params := params_of(name)) else (name, {})
 
-    def _choose_by_sizes(self, op: str, arguments: Sequence[Any], named: Mapping[str, Any], graph: bool) -> str:
-        call = self._readers[op].read(arguments, named)
-        name = self._choices.get((op, graph, call))
-        if name is None:
-            if len(self._choices) >= REMEMBERED:
-                self._choices.clear()
-            parameters, tree = self._readers[op].parameters(call), self._checked_tree(op, graph, call.device)
-            name = self._choices[op, graph, call] = chooser(tree)(**parameters) if tree and parameters else BASELINE
-        return name
+    def _seen(self, value: Any) -> Any:
+        """All of an argument that a choice can depend on."""
+        if hasattr(value, "stride"):
+            return value.shape, value.stride(), value.dtype, value.device, self._minds_alignment and is_aligned(value)
+        return None if type(value).__hash__ is None else value
 
     def _checked_tree(self, op: str, graph: bool, device: torch.device) -> Tree | None:
         """The tree for these calls, with a warning if it does not fit. A table's only mode serves both."""
@@ -90,23 +68,6 @@ class Table:
             staleness.warn_of(self.source, op, problems)
             self._checked[op, graph, device] = tree
         return self._checked[op, graph, device]
-
-    def _chooser(self, op: str | None, graph: bool, device: torch.device, given: int) -> Callable[..., str]:
-        """The choosing function for calls with this many arguments."""
-        signature = self.signature(op)
-        defaults = _in_order(signature, (0,) * given, {})[given:]
-        tree = self._checked_tree(signature.name, graph, device)
-        if tree is None:
-            return lambda *call: BASELINE
-        choose, (dim_at, args_of) = chooser(tree), places(signature)
-
-        def by_tree(shape: Any, strides: Any, dtype: object, aligned: bool, arguments: tuple[Any, ...]) -> str:
-            arguments += defaults
-            if shape and not -len(shape) <= arguments[dim_at] < len(shape):
-                raise InvalidArgument(f"dim = {arguments[dim_at]} is out of range for {len(shape)} dimensions")
-            return choose(tuple(shape), strides, arguments[dim_at], dtype_name(dtype), *args_of(arguments), aligned)
-
-        return by_tree
 
     def signature(self, op: str | None = None) -> Signature:
         ops = {tree.op.name: tree.op for tree in self.trees}
@@ -131,32 +92,3 @@ class Table:
         if tree is None:
             raise InvalidArgument(f"has no rules for {op} on {environment['device']}")
         return tree
-
-
-@cache
-def dtype_name(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def places(op: Signature) -> tuple[int, Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
-    """Where `dim` is among a variant's arguments, and what picks out the others in a chooser's order."""
-    keys = [key for _, key in op.call]
-    others = [keys.index(arg.name) for arg in ordered_args(op)]
-    if len(others) > 1:
-        return keys.index("dim"), operator.itemgetter(*others)
-    return keys.index("dim"), operator.itemgetter(slice(others[0], others[0] + 1) if others else slice(0))
-
-
-def _in_order(op: Signature, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
-    """All of a call's arguments, with their defaults."""
-    keys = dict(op.call)
-    given = dict(zip(keys.values(), arguments, strict=False))
-    bound = {"dim": -1} | {arg.name: arg.choices[0] for arg in op.visible_args if arg.choices}
-    bound |= given | {keys.get(name, name): _length(value) for name, value in named.items()}
-    if len(arguments) > len(keys) or set(bound) != set(keys.values()) or any(keys.get(name) in given for name in named):
-        raise InvalidArgument(f"a call of {op.name} is given as (x, {', '.join(keys)})")
-    return tuple(bound[key] for key in keys.values())
-
-
-def _length(argument: Any) -> Any:
-    return argument.numel() if hasattr(argument, "numel") else argument

@@ -13,13 +13,11 @@ from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
 from bakeoff.harness.ops import BASELINE, Signature
 from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.rules.facts import call_facts
-from bakeoff.harness.ops.rules.validity import require_valid
-from bakeoff.harness.ops.signature import require_free_name
+from bakeoff.harness.ops.signature import is_free_name
 
-# Version 2 adds ops with named sizes, and 3 leaves that carry on.
-FORMAT, FORMAT_VERSION = "bakeoff table", 3
+# Version 2 adds ops from references, 3 open-ended leaves, and 4 one form of signature for all ops.
+FORMAT, FORMAT_VERSION = "bakeoff table", 4
 _MOST_BYTES, _MOST_ELEMENTS = 2**26, 2**62
 
 TableLike = Table | str | PathLike[str]
@@ -113,24 +111,21 @@ def _signature(data: dict[str, Any]) -> Signature:
     """Read an op's signature, and validate it, since its names and expressions go into generated code."""
     op = Signature.from_data(data)
     _typed(op.name, str)
-    if not isinstance(op, NamedSignature):
-        for arg in op.args:
-            require_free_name(arg.name)
-        return op
     for size in op.sizes:
         for value in (size.least, size.most, *(size.values if isinstance(size.values, tuple) else ())):
             _typed(value, int)
     for arg in op.args:
-        for choice in (arg.choices[0], *arg.choices):
+        for choice in (arg.default, *arg.choices):
             _typed(choice, int | float | str)
     scalars = {*op.size_names, *(arg.name for arg in op.args), "dtype"}
-    for text in (*op.conditions, *(axis for spec in op.inputs for axis in spec.axes)):
+    for text in (*op.conditions, *(axis for spec in op.inputs for axis in spec.factors)):
         if not expression(text).names <= scalars:
             raise InvalidArgument(f"is damaged: {text!r} names something that {op.name} lacks")
     facts = call_facts(op)
-    names = [*(one.name for one in facts.parameters), *facts.definitions, "graph", "strides"]
-    for name in names:
-        if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or names.count(name) > 1:
+    names = [*(one.name for one in facts.parameters), *(name for name in facts.definitions if name != "dim")]
+    for name in (*names, *scalars):
+        is_unusable = not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_")
+        if is_unusable or names.count(name) > 1 or (name in scalars - {"dtype"} and not is_free_name(name)):
             raise InvalidArgument(f"{name!r} cannot be a name in the rules of {op.name}")
     return op
 
@@ -141,7 +136,7 @@ def _tree(data: dict[str, Any]) -> Tree:
     variants = {
         name: Entry(
             _typed(entry["source_hash"], str),
-            require_valid(entry["limits"], facts),
+            facts.checked(entry["limits"]),
             _typed(entry.get("precision"), str | None),
         )
         for name, entry in data["variants"].items()
@@ -154,11 +149,11 @@ def _tree(data: dict[str, Any]) -> Tree:
 
     def node(found: dict[str, Any], depth: int) -> Node:
         if "use" in found:
-            sizes = tuple(require_valid(size, facts) for size in _typed(found.get("carries_on", []), list))
+            sizes = tuple(facts.checked(size) for size in _typed(found.get("carries_on", []), list))
             return Leaf(listed(found["use"]), _typed(found.get("cases", 0), int), sizes)
         if depth == MOST_DEPTH:
             raise InvalidArgument(f"has a tree that is more than {MOST_DEPTH} deep")
-        return Split(require_valid(found["if"], facts), node(found["then"], depth + 1), node(found["else"], depth + 1))
+        return Split(facts.checked(found["if"]), node(found["then"], depth + 1), node(found["else"], depth + 1))
 
     environment = data["environment"]
     for key, kind in {"device": str, "hardware": str, "timer": str, "threads": int}.items():
@@ -172,7 +167,7 @@ def _tree(data: dict[str, Any]) -> Tree:
         variants,
         listed(data["fallback"]),
         tuple(map(listed, data["understudies"])),
-        require_valid(data["measured"], facts),
+        facts.checked(data["measured"]),
         node(data["root"], 0),
         _typed(data["quality"], dict),
         min(max(_typed(data.get("routed_from", 0), int), 0), _MOST_ELEMENTS),

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from bakeoff.harness.common import hardware_of
 from bakeoff.harness.ops import BASELINE, Case, Signature
-from bakeoff.harness.ops.named import NamedSignature
-from bakeoff.harness.ops.rules.conditions import Facts, all_of, compiled, holds, negated, terms
+from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, terms
 from bakeoff.harness.ops.rules.facts import CallFacts, call_facts
 
 EAGER, GRAPH = MODES = ("eager", "graph")
@@ -48,9 +48,9 @@ class Entry(NamedTuple):
 class Tree:
     """A call outside `measured` gets the fallback, unless its leaf carries on that far.
 
-    A call that its leaf's variant does not support gets the first backup variant that does, and else the fallback. (The
-    backups are `understudies`, after their key in the file.) A call that the fallback does not support gets the
-    baseline, and one that the op does not declare gets the last resort.
+    A call that its leaf's variant does not support gets the first backup variant that does, and else the fallback.
+    A call that the fallback does not support gets the
+    baseline, and so does one that the op does not declare.
     """
 
     op: Signature
@@ -78,8 +78,8 @@ class Tree:
         return self.decide(self.facts.of_case(case))
 
     def decide(self, known: Facts, usable: Callable[[str], bool] = lambda name: True) -> str:
-        if not self.facts.is_declared(known):
-            return self.last_resort
+        if not holds(self.facts.declared, known):
+            return BASELINE
         wanted: tuple[str, ...] = (self.fallback,)
         if holds(self.range_without(self.open_sizes), known):
             node = self.root
@@ -123,17 +123,7 @@ class Tree:
     def names(self) -> list[str]:
         """Every variant that it can pick, the fallback first."""
         leaves = sorted(leaf.variant for leaf in self.leaves)
-        return list(dict.fromkeys([self.fallback, self.last_resort, *leaves, *self.understudies]))
-
-    @property
-    def last_resort(self) -> str:
-        """The variant that takes any call.
-
-        For an op from a reference it is always the baseline, since other variants may count on the declaration.
-        """
-        if isinstance(self.op, NamedSignature):
-            return BASELINE
-        return self.fallback if self.limits(self.fallback) == "True" else BASELINE
+        return list(dict.fromkeys([self.fallback, BASELINE, *leaves, *self.understudies]))
 
     @property
     def reduced_precisions(self) -> dict[str, str]:
@@ -145,7 +135,7 @@ class Tree:
     def minds_alignment(self) -> bool:
         splits = (node.condition for node in _nodes(self.root) if isinstance(node, Split))
         conditions = [self.measured, *splits, *map(self.limits, self.names)]
-        return any("aligned" in compiled(condition).co_names for condition in conditions)
+        return any("aligned" in expression(condition).names for condition in conditions)
 
     def limits(self, name: str) -> str:
         return "True" if name == BASELINE else self.variants[name].limits

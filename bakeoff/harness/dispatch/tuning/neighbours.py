@@ -2,13 +2,14 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, Signature, inputs_of, sizes_of
+from bakeoff.harness.ops import Case, Signature, inputs_of
 from bakeoff.harness.ops.case import with_setting
 from bakeoff.harness.ops.layouts import step_names
-from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops.ranks import rank_of
 from bakeoff.harness.ops.solver import nearest_sizes
 from bakeoff.harness.ops.tensor_files import is_file
 from bakeoff.harness.runs.specs.sizes import SIZE_KINDS, draw_size
@@ -19,60 +20,42 @@ _SPREAD = 3
 _FEWEST_FOR_A_MULTIPLE, _LARGEST_MULTIPLE = 6, 128
 
 
-def multiples_in(cases: Sequence[Case]) -> dict[str, int]:
-    """The power of two that divides all values of each named size in one op's cases.
+def multiples_in(op: Signature, cases: Sequence[Case]) -> dict[str, int]:
+    """The power of two that divides all values of each axis in one op's cases.
 
     Kernels for sizes that are not such multiples are often compiled apart, and rank differently.
     """
-    sizes = [sizes_of(case) for case in cases if case.is_named]
-    values = {name: {own[name] for own in sizes} for name in (sizes[0] if sizes else ())}
+    values: defaultdict[str, set[int]] = defaultdict(set)
+    for case in cases:
+        for name, size in rank_of(op, case).values(case).items():
+            if name not in (*op.defaults, *op.counts, "dtype"):
+                values[name].add(size)
     return {
         name: math.gcd(_LARGEST_MULTIPLE, *own) for name, own in values.items() if len(own) >= _FEWEST_FOR_A_MULTIPLE
     }
 
 
 def neighbour(
-    op: Signature, parent: Case, most_elements: int, rng: random.Random, multiples: Mapping[str, int] | None = None
+    op: Signature, parent: Case, most_elements: int, rng: random.Random, multiples: Mapping[str, int] = {}
 ) -> Case:
-    """A valid case with other sizes, or else the parent. A size of 1 stays 1. `multiples` are for named sizes."""
-    if isinstance(op, NamedSignature):
-        return _with_named_sizes(op, parent, most_elements, multiples or {}, rng)
-    kind = rng.choice(SIZE_KINDS)
-    shape = list(parent.shape)
-    for axis in rng.sample(range(len(shape)), len(shape)):
-        if shape[axis] > 1:
-            room = most_elements // max(math.prod(shape) // shape[axis], 1) or 1
-            shape[axis] = _near(shape[axis], room, kind, rng)
-    counts = {
-        a.name: _near(getattr(parent, a.name), a.most(shape[parent.dim]), kind, rng) for a in op.args if a.is_count
-    }
-    return _resizable(op, parent).replace(shape=tuple(shape), calls=1, **counts)
-
-
-def _with_named_sizes(
-    op: NamedSignature, parent: Case, most_elements: int, multiples: Mapping[str, int], rng: random.Random
-) -> Case:
-    keys, kind = dict(parent.args) | {"dtype": str(parent.dtype)}, rng.choice(SIZE_KINDS)
-    free = {name: size for name in op.size_names if (size := int(keys[name])) > 1}
+    """A valid case with other sizes, or else the parent. An axis of length 1 stays so."""
+    fixed, kind = rank_of(op, parent), rng.choice(SIZE_KINDS)
+    values = fixed.values(parent)
+    free = {name: values[name] for name in fixed.signature.size_names if values[name] > (name not in op.counts)}
 
     def near(size: int, multiple: int) -> int:
         steps = size // multiple
-        return multiple * _near(steps, steps * _SPREAD, kind if multiple == 1 else "any", rng)
+        return multiple * draw_size(rng, max(steps // _SPREAD, 1), steps * _SPREAD, kind if multiple == 1 else "any")
 
-    target = keys | {name: near(size, multiples.get(name, 1)) for name, size in free.items()}
+    target = values | {name: near(size, multiples.get(name, 1)) for name, size in free.items()}
     bounds = {name: (max(size // _SPREAD, 1), size * _SPREAD) for name, size in free.items()}
-    found = nearest_sizes(op, target, free=free, bounds=bounds, most_elements=most_elements, rng=rng)
-    if not found or any(int(found[name]) % multiples.get(name, 1) for name in free):
+    found = nearest_sizes(fixed.signature, target, free=free, bounds=bounds, most_elements=most_elements, rng=rng)
+    if not found or any(found[name] % multiples.get(name, 1) for name in free):
         return parent
     try:
-        return op.case(_resizable(op, parent).to_data() | found)
+        return op.case(_resizable(op, parent).to_data() | fixed.keys(found))
     except InvalidArgument:  # a layout that the new sizes do not allow
         return parent
-
-
-def _near(size: int, most: int, kind: str, rng: random.Random) -> int:
-    most = min(size * _SPREAD, most)
-    return draw_size(rng, min(max(size // _SPREAD, 1), most), most, kind) if size and most else 0
 
 
 def _resizable(op: Signature, case: Case) -> Case:
@@ -82,5 +65,5 @@ def _resizable(op: Signature, case: Case) -> Case:
             order = sorted(range(len(x.shape)), key=[-stride for stride in x.strides].__getitem__)
             case = with_setting(case, "layout", name, "permuted:" + ",".join(map(str, order)))
         if is_file(x.values):
-            case = with_setting(case, "values", name, Case.values if case.is_named else op.patterns[0])
+            case = with_setting(case, "values", name, op.patterns_of(name, x.dtype)[0])
     return case

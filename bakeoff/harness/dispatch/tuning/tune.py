@@ -32,7 +32,7 @@ class Tuner:
         # No new case is larger than the spec's largest, which is known to fit in memory.
         by_op = {op: [case for case in cases if case.op == op] for op in {case.op for case in cases}}
         largest = {op: max(case.elements for case in own) for op, own in by_op.items()}
-        multiples = {op: multiples_in(own) for op, own in by_op.items()}
+        multiples = {op: multiples_in(self.ops[op], own) for op, own in by_op.items()}
         while time.monotonic() < (end := deadline - _FIT_SECONDS_EACH * len(done := self.sweep.cases_held())):
             parents = rng.choices(ordered, [case.calls for case in ordered], k=10 * _ROUND)
             drawn = dict.fromkeys(

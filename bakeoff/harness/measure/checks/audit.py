@@ -3,7 +3,7 @@
 from bakeoff.harness.common import Failure, Kind, WrongResult
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.checks.judge import Returned, require_unchanged
-from bakeoff.harness.ops.inputs import Arguments, Call
+from bakeoff.harness.ops.arguments import Arguments, Call
 
 # Long enough for Python to queue a variant's kernels, so that one on another stream starts too early.
 PRODUCER_DELAY_US = 500

@@ -12,7 +12,7 @@ from bakeoff.harness.common import Failure, Kind, WrongResult, off_the_clock
 from bakeoff.harness.common.bits import bits
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.ops import REGISTRY, Accuracy, Output, Variant, shape_text
-from bakeoff.harness.ops.inputs import Arguments, Call
+from bakeoff.harness.ops.arguments import Arguments, Call
 
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.
 _WATCH_SECONDS = 0.2
@@ -42,7 +42,7 @@ class Returned:
 
     def problem(self, inputs: Arguments) -> Failure | None:
         try:
-            _require_forms(self.snapshot, inputs.expected(), inputs.device)
+            _require_forms(self.snapshot, inputs.expected, inputs.device)
             self.accuracy = inputs.judge(self.snapshot, self.precision)
         except AssertionError as error:
             return (error if isinstance(error, WrongResult) else WrongResult(error)).failure
@@ -116,7 +116,7 @@ def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.d
                 f"an output has the wrong dtype: {name} is {output.dtype}, not {dtype}", Kind.DTYPE, tensor=name
             )
         if output.shape != shape:
-            found, wanted = shape_text(output.shape) or "()", shape_text(shape) or "()"
+            found, wanted = shape_text(output.shape), shape_text(shape)
             raise WrongResult(
                 f"an output has the wrong shape: {name} is {found}, not {wanted}", Kind.SHAPE, tensor=name
             )

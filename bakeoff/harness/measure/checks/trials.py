@@ -22,9 +22,7 @@ from bakeoff.harness.measure.checks.judge import (
     require_unchanged,
 )
 from bakeoff.harness.ops import REGISTRY, Accuracy, Trial, Variant
-from bakeoff.harness.ops.inputs import Arguments, Call
-from bakeoff.harness.ops.op import ReferenceOp
-from bakeoff.harness.ops.reference.arguments import arguments_for, reseeded
+from bakeoff.harness.ops.arguments import Arguments, Call
 
 _MOST_POISONED_BYTES = 2**26
 
@@ -34,7 +32,7 @@ class TrialRun:
 
     def __init__(self, trial: Trial, device: Device) -> None:
         self.trial, self.device, self.op = trial, device, REGISTRY.ops[trial.case.op]
-        self.inputs = arguments_for(self.op, trial.case, device.torch, margin=GUARD_BYTES).protect()
+        self.inputs = Arguments(self.op, trial.case, device.torch, margin=GUARD_BYTES).protect()
         self.calls = 0
 
     def run(self, variant: Variant) -> Accuracy:
@@ -43,7 +41,7 @@ class TrialRun:
         for case in filter(partial(REGISTRY.takes, variant), self.trial.before):
             with suppress(Unsupported):
                 with off_the_clock():
-                    earlier = arguments_for(self.op, case, self.device.torch, margin=GUARD_BYTES)
+                    earlier = Arguments(self.op, case, self.device.torch, margin=GUARD_BYTES)
                 earlier.protect().call(function)()
                 self.device.synchronize()
 
@@ -90,12 +88,12 @@ class TrialRun:
     @cached_property
     def _second(self) -> Arguments:
         with off_the_clock():
-            return reseeded(self.inputs, self.trial.case.seed + 1, margin=GUARD_BYTES)
+            return self.inputs.reseeded(self.trial.case.seed + 1, margin=GUARD_BYTES)
 
     @cached_property
     def _likely_sizes(self) -> list[int]:
         case = self.trial.case
-        outputs = [torch.Size(shape).numel() * dtype.itemsize for _, shape, dtype in self.inputs.expected()]
+        outputs = [torch.Size(shape).numel() * dtype.itemsize for _, shape, dtype in self.inputs.expected]
         return [min(size, _MOST_POISONED_BYTES) for size in (*outputs, case.input_bytes, 512)]
 
 
@@ -107,7 +105,7 @@ class SanitizedTrialRun(TrialRun):
         self._gpu = device
 
     def _function(self, variant: Variant) -> Callable[..., Any]:
-        written = self.op.written_parameters() if isinstance(self.op, ReferenceOp) else []
+        written = self.op.written_parameters()
 
         def on_the_gpu(*arguments: Any, **keywords: Any) -> Any:
             given: dict[Any, Any] = dict(enumerate(arguments)) | keywords

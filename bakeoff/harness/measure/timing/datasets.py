@@ -4,8 +4,7 @@ import itertools
 from functools import cached_property
 
 from bakeoff.harness.common import off_the_clock
-from bakeoff.harness.ops.inputs import Arguments
-from bakeoff.harness.ops.reference.arguments import reseeded
+from bakeoff.harness.ops.arguments import Arguments
 
 # With three, the median is the time of one of them even if their times differ. Large inputs get two, to save memory.
 _ROTATED, _LARGE_BYTES = 3, 2**30
@@ -19,7 +18,7 @@ class Datasets:
     def __init__(self, inputs: Arguments) -> None:
         self.inputs = inputs
         count = _ROTATED - (inputs.case.input_bytes > _LARGE_BYTES)
-        self.rotated = [inputs, *(reseeded(inputs, inputs.case.seed + step) for step in range(1, count))]
+        self.rotated = [inputs, *(inputs.reseeded(inputs.case.seed + step) for step in range(1, count))]
         self._rotation = itertools.cycle(self.rotated)
 
     def load_next(self) -> None:
@@ -27,7 +26,7 @@ class Datasets:
 
     def of_seed(self, seed: int) -> Arguments:
         with off_the_clock():
-            return reseeded(self.inputs, seed)
+            return self.inputs.reseeded(seed)
 
     def unseen(self) -> Arguments:
         return self.of_seed(self.inputs.case.seed + next(_unseen_steps))

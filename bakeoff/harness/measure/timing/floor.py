@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.common import DType, Kind, WrongResult
+from bakeoff.harness.common import DType
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.timing.peak import peak_flops_per_us
 from bakeoff.harness.measure.timing.timers import ColdTimer, WallTimer
@@ -62,14 +62,8 @@ class Floor:
         peak = max(peak_flops_per_us(str(name), device) for name in {dtype, precision or dtype}) if flops else 0
         return max(self.microseconds(size), self.launch_us + flops / peak if flops and peak else 0)
 
-    def require_possible(self, time_us: float, read: int, device: Device, *, cold: bool) -> None:
+    def least_read_us(self, read: int, device: Device, *, cold: bool) -> float:
         """No honest call reads its input faster than the memory and the cache can deliver it."""
         uncached = read if cold else read - 2 * device.cache_bytes
         headroom = _CPU_HEADROOM if device.is_cpu else _ACCELERATOR_HEADROOM
-        least_us = max(uncached / headroom, read / _CACHE_SPEEDUP) / self.bytes_per_us
-        if time_us < least_us:
-            raise WrongResult(
-                f"the time is below what memory bandwidth allows: {time_us:.1f} us to read {read:,} bytes, "
-                f"which takes at least {least_us:.1f} us",
-                Kind.IMPOSSIBLE_TIME,
-            )
+        return max(uncached / headroom, read / _CACHE_SPEEDUP) / self.bytes_per_us

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from bakeoff.harness.common import DType, Failure, Kind, Status, Unsupported, WrongResult, off_the_clock
@@ -26,10 +26,9 @@ from bakeoff.harness.measure.timing.datasets import Datasets
 from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.measure.timing.sampler import Sampler
 from bakeoff.harness.measure.timing.statistics import estimate
-from bakeoff.harness.ops import BASELINE, REGISTRY, Accuracy, Case, Op, Result, Variant, inputs_of
-from bakeoff.harness.ops.inputs import Arguments, Call
-from bakeoff.harness.ops.inputs.arguments import Work
-from bakeoff.harness.ops.reference.arguments import arguments_for, is_huge
+from bakeoff.harness.ops import BASELINE, REGISTRY, Accuracy, Case, Result, Variant, inputs_of
+from bakeoff.harness.ops.arguments import Arguments, Call
+from bakeoff.harness.ops.reference.cost import Work
 
 # A variant this many times slower than the best needs no tight interval. The baseline always does.
 _HOPELESS = 5
@@ -68,13 +67,13 @@ class Measurement:
             return
         self.op = REGISTRY.ops[self.case.op]
         try:
-            self.inputs = arguments_for(self.op, self.case, self.device.torch).protect()
+            self.inputs = Arguments(self.op, self.case, self.device.torch).protect()
             self.datasets = Datasets(self.inputs)
         except Unsupported as reason:
             for variant in supported:
                 self._fail(variant, Failure(reason.kind, details=str(reason)))
             return
-        if not is_huge(self.inputs):
+        if not self.inputs.is_huge:
             self._measure(supported)
             return
         for variant in supported:  # they cannot take turns, since each holds its outputs while it is being timed
@@ -149,7 +148,7 @@ class Measurement:
     def _check_timed_calls(self, timed: _TimedVariant) -> None:
         sampler, fastest = timed.sampler, timed.sampler.fastest
         assert fastest is not None
-        self.inputs.overwrite(self.inputs)  # an op's check may read the arguments
+        self.inputs.overwrite(self.inputs)
         self._verify_later_call(timed, fastest.returned, fastest.data)
         least_us, data = fastest.microseconds, fastest.data
         is_a_view = any(map(self.inputs.shares_memory_with, fastest.returned.live))
@@ -160,9 +159,16 @@ class Measurement:
         require_same_bits(self.inputs, timed.first, again)
         del again
         self._audit(timed)
-        # What a reference must read is an estimate, and a view needs no read.
-        if isinstance(self.op, Op) and not is_a_view:
-            self.floor.require_possible(least_us, self._work.bytes_read, self.device, cold=self.timer == "cold")
+        least_for = partial(self.floor.least_read_us, device=self.device, cold=self.timer == "cold")
+        if not is_a_view and least_us < least_for(self._work.bytes_read):  # the proof is costly, and seldom needed
+            with off_the_clock():
+                read = self.inputs.proven_bytes_read
+            if least_us < least_for(read):
+                raise WrongResult(
+                    f"the time is below what memory bandwidth allows: {least_us:.1f} us to read {read:,} bytes, "
+                    f"which takes at least {least_for(read):.1f} us",
+                    Kind.IMPOSSIBLE_TIME,
+                )
 
     def _verify_later_call(self, timed: _TimedVariant, returned: Returned, data: Arguments) -> None:
         try:
@@ -225,16 +231,16 @@ class Measurement:
             bytes_moved=moved,
             flops=work.flops or None,
             error_ulps=accuracy.error_ulps,
-            unjudged=None if isinstance(self.op, Op) else accuracy.unjudged,
+            unjudged=accuracy.unjudged,
             peak_bytes=timed.peak_bytes,
             checksum=self._checksum,
             **over_seeds,
         )
 
-    @cached_property
+    @property
     def _work(self) -> Work:
         with off_the_clock():
-            return self.inputs.work()
+            return self.inputs.work
 
     @cached_property
     def _checksum(self) -> str:

@@ -15,7 +15,7 @@ from bakeoff.harness.measure.timing.datasets import Datasets
 from bakeoff.harness.measure.timing.disturbance import Conditions, monitor_of
 from bakeoff.harness.measure.timing.statistics import MedianEstimate, estimate, is_too_wide
 from bakeoff.harness.measure.timing.timers import TIMER_CLASSES
-from bakeoff.harness.ops.inputs import Arguments, Call
+from bakeoff.harness.ops.arguments import Arguments, Call
 
 # Six samples are the fewest that give a 95% interval; a few more keep one outlier from ending it early.
 _ENOUGH_SAMPLES = 9

@@ -4,7 +4,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.ops.inputs import Call
+from bakeoff.harness.ops.arguments import Call
 
 _WARM_UP_CALLS = 3
 

@@ -1,68 +1,92 @@
-"""The arguments of an op on one tensor, whose author wrote its outputs and its oracle."""
+"""Builds the tensors of a case."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, Self
+import inspect
+import random
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import Kind, WrongResult
-from bakeoff.harness.ops import Accuracy, Case, Op, Output, inputs_of
-from bakeoff.harness.ops.inputs.arguments import Arguments, Call, Work
+from bakeoff.harness.common import BadDeclaration, DType
+from bakeoff.harness.ops import GRAD, Case, Op, Operand, inputs_of, shape_text, values_of
+from bakeoff.harness.ops.axes import products
+from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.inputs.placing import placed
-from bakeoff.harness.ops.inputs.values import draw_values
-from bakeoff.harness.ops.op import Check
+from bakeoff.harness.ops.inputs.values import draw_indices, draw_values
 from bakeoff.harness.ops.tensor_files import is_file
 
 
-class Inputs(Arguments):
-    """`margin` bytes on both sides of the input, like the gaps of a view, hold values that would change the result."""
+def build_inputs(op: Op, case: Case, device: torch.device, *, margin: int = 0) -> dict[str, Any]:
+    """The inputs by name. If the op builds its own call, these are all its arguments in order, tensors or not.
 
-    op: Op
-
-    def __init__(self, op: Op, case: Case, device: torch.device, *, margin: int = 0) -> None:
-        generator = torch.Generator(device).manual_seed(case.seed % 2**63)
-        draw = partial(draw_values, case.values, dtype=case.dtype.torch, generator=generator)
-        x = placed(inputs_of(case)["x"], draw, device, margin=margin, dim=-1 if is_file(case.values) else case.dim)
-        self.arguments = op.arguments(op.signature.with_defaults(case), x, generator)
-        named = {f"argument {at + 1}" if at else "x": argument for at, argument in enumerate(self.arguments)}
-        super().__init__(op, case, device, {name: x for name, x in named.items() if isinstance(x, Tensor)})
-
-    @cached_property
-    def check(self) -> Check:
-        return self.op.oracle(self.op.signature.with_defaults(self.case), *self.arguments)
-
-    def protect(self) -> Self:
-        _ = self.check  # before a variant can touch the arguments
-        return super().protect()
-
-    def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
-        return Call(partial(function, *self.arguments), self._collect, precision)
-
-    def expected(self) -> Sequence[Output]:
-        return self.op.outputs(self.case)
-
-    def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
-        self.check(*outputs)
-        return Accuracy()
-
-    def work(self) -> Work:
-        return Work(self.op.bytes_read(self.case), self.op.bytes_written(self.case))
-
-    def _collect(self, result: Any) -> Sequence[Any]:
-        expected, is_sequence = self.expected(), isinstance(result, tuple | list)
-        outputs = items(result) if is_sequence else [result]
-        if len(outputs) != len(expected) or (len(expected) == 1) == is_sequence:
-            names = ", ".join(output.name for output in expected)
-            raise WrongResult(f"the return value has the wrong form: it must be {names}", Kind.FORM)
-        return outputs
-
-
-def items(sequence: Any) -> list[Any]:
-    """The items of a tuple or a list.
-
-    A subclass's own __iter__ is bypassed, since it could do the variant's work late.
+    `margin` bytes on both sides of a tensor, like the gaps of a view, hold values that would change the result.
     """
-    base: Any = tuple if isinstance(sequence, tuple) else list
-    return list(base.__iter__(sequence))
+    signature, operands, numbers = op.signature, inputs_of(case), products(values_of(case))
+    tensors: dict[str, Tensor] = {}
+    # Each tensor has a random stream of its own. An op that builds its call goes on with the stream of its input.
+    shared = torch.Generator(device).manual_seed(case.seed % 2**63) if op.arguments else None
+    for spec in sorted(signature.inputs, key=lambda spec: spec.made):
+        operand, generator = operands[spec.name], shared or _generator(case, spec.name, device)
+        word = operand.values
+        if word == Case.values and not spec.is_strict:
+            word = signature.patterns_of(spec.name, case.dtype)[0]
+        below = spec.below and int(expression(spec.below).evaluate(numbers))
+        draw: Callable[[Sequence[int]], Tensor]
+        if spec.made and not is_file(word):
+            draw = _made(op.makers[spec.name], operand, case, tensors, generator).reshape
+        elif below and not is_file(word):
+            draw = partial(draw_indices, word, below, dtype=operand.dtype.torch, generator=generator)
+        else:
+            draw = partial(draw_values, word, dtype=operand.dtype.torch, generator=generator)
+        dim = case.dim if signature.has_the_dim(spec) and not (spec.made or is_file(word)) else -1
+        x = tensors[spec.name] = placed(operand, draw, device, margin=margin, dim=dim, written=spec.inplace)
+        if below and is_file(word) and x.numel() and not 0 <= int(x.min()) <= int(x.max()) < below:
+            raise BadDeclaration(f"{spec.name} must hold indices from 0 to {below - 1}, and {word} has others")
+    if op.arguments is None:
+        return {name: tensors[name] for name in operands}
+    built = op.arguments(signature.with_defaults(case), x, generator)
+    return {f"argument {at + 1}" if at else spec.name: argument for at, argument in enumerate(built)}
+
+
+def build_cotangent(case: Case, output: Tensor, number: int, *, margin: int = 0) -> Tensor:
+    """The gradient that arrives at one output."""
+    layout = setting_of(case, "layout", GRAD) if output.dim() else Case.layout
+    word = setting_of(case, "values", GRAD) or Case.values
+    operand = Operand(GRAD, tuple(output.shape), DType.parse(output.dtype), layout, word)
+    generator = _generator(case, f"{GRAD} {number}", output.device)
+    return placed(
+        operand, partial(draw_values, word, dtype=output.dtype, generator=generator), output.device, margin=margin
+    )
+
+
+def _generator(case: Case, tensor: str, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(random.Random(f"{case.seed} {tensor}").getrandbits(63))
+
+
+def _made(
+    make: Callable[..., Any], operand: Operand, case: Case, tensors: Mapping[str, Tensor], generator: torch.Generator
+) -> Tensor:
+    """`make` runs with the case's device as torch's default, and with torch's global generators seeded."""
+    device, dtype = generator.device, operand.dtype.torch
+    offered = {"case": case, "generator": generator, "shape": operand.shape, "dtype": dtype, "device": device}
+    offered |= {name: value for name, value in values_of(case).items() if name not in ("shape", "dtype")} | dict(
+        tensors
+    )
+    parameters = inspect.signature(make).parameters
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    torch.manual_seed(generator.initial_seed() ^ 1)
+    try:
+        with device:
+            made = make(**{name: value for name, value in offered.items() if takes_all or name in parameters})
+            made = torch.as_tensor(made).to(device, dtype)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise BadDeclaration(f"the `make` of {operand.name} raised {error!r} on {case}") from None
+    if made.shape != operand.shape:
+        found, wanted = shape_text(made.shape), shape_text(operand.shape)
+        raise BadDeclaration(f"the `make` of {operand.name} returned a tensor of {found}, not {wanted}, on {case}")
+    return made

@@ -13,13 +13,15 @@ from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 Arguments = Mapping[str, Any]
 
 
-class Cost(NamedTuple):
+class Work(NamedTuple):
+    """The bytes and FLOPs that no implementation can avoid."""
+
     bytes_read: int
     bytes_written: int
-    flops: int
+    flops: int = 0
 
 
-def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor]) -> Cost:
+def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor]) -> Work:
     """Runs `call` once. It reads `inputs`, may write to them, and returns its results.
 
     Each element counts once, however often it is used. Intermediate tensors do not count.
@@ -30,7 +32,7 @@ def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor]) -> Cost:
     for result in results:
         if _storage(result) in fresh:
             fresh[_storage(result)].add(result)
-    return Cost(
+    return Work(
         sum(footprint.bytes for footprint in tracer.read.values()),
         sum(footprint.bytes for footprint in (*tracer.written.values(), *fresh.values())),
         tracer.flops,

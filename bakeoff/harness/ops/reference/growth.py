@@ -1,5 +1,6 @@
 """How much work a case is, found without doing it: the sizes of the inputs do not show attention's scores."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common.internals import tree_leaves
-from bakeoff.harness.ops import Case, inputs_of
-from bakeoff.harness.ops.op import ReferenceOp
+from bakeoff.harness.ops import Case, Op, inputs_of
 from bakeoff.harness.ops.reference.flops import torch_formulas
 from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 
@@ -33,13 +33,16 @@ class Extent(OperatorMode):
         return self.largest, self.flops // FLOPS_PER_ELEMENT
 
 
-def growth(op: ReferenceOp, case: Case) -> int | None:
+def growth(op: Op, case: Case) -> int | None:
     """The elements of the reference's largest tensor, or what its FLOPs are worth. None if it needs the data."""
+    declared = [math.prod(shape) for _, shape, _ in op.outputs(case)] if op.outputs else []
+    if op.function is None:
+        return max(case.elements, *declared, 1)
     tensors = {x.name: torch.empty(x.shape, dtype=x.dtype.torch, device="meta") for x in inputs_of(case).values()}
     positional, keywords = op.bind(case, tensors)
     try:
         with torch.device("meta"), Extent() as extent:
             op.function(*positional, **keywords)
     except Exception:
-        return None
+        return max(declared, default=None)
     return max(extent.in_elements)

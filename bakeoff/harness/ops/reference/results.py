@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
-from bakeoff.harness.ops.inputs.build import items
-
 
 def flattened(result: Any) -> list[Any]:
     """The leaves of nested tuples, lists and dicts, without None, and with complex numbers as pairs of reals."""
@@ -19,6 +17,12 @@ def flattened(result: Any) -> list[Any]:
     if type(result) is Tensor and result.is_complex():
         return [torch.view_as_real(result.resolve_conj())]
     return [] if result is None else [result]
+
+
+def items(sequence: Any) -> list[Any]:
+    """A subclass's own __iter__ is bypassed, since it could do the variant's work late."""
+    base: Any = tuple if isinstance(sequence, tuple) else list
+    return list(base.__iter__(sequence))
 
 
 def copy_with_strides(x: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import ast
 from collections.abc import Sequence
 from functools import lru_cache
-from types import CodeType
 from typing import Any
+
+from bakeoff.harness.ops.expressions import expression, parse, spelt
 
 Facts = dict[str, Any]
 
@@ -17,26 +18,8 @@ _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
 _OPPOSITES |= {after: before for before, after in _OPPOSITES.items()}
 
 
-@lru_cache(maxsize=4096)
-def compiled(condition: str) -> CodeType:
-    return compile(condition, "<dispatch rule>", "eval")
-
-
 def holds(condition: str, known: Facts) -> Any:
-    """Evaluate a condition. One that comes from a file must have passed `require_valid`."""
-    return eval(compiled(condition), {"__builtins__": {}}, known)
-
-
-def parse(condition: str) -> ast.expr:
-    return ast.parse(condition, mode="eval").body
-
-
-def spelt(node: ast.expr) -> str:
-    """The condition as text, with brackets around every `and` inside an `or`, and around no comparison."""
-    if not isinstance(node, ast.BoolOp):
-        return ast.unparse(node)
-    parts = (f"({spelt(part)})" if isinstance(part, ast.BoolOp) else spelt(part) for part in node.values)
-    return (" and " if isinstance(node.op, ast.And) else " or ").join(parts)
+    return expression(condition).evaluate(known)
 
 
 def negated(condition: str) -> str:

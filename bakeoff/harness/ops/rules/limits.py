@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bakeoff.harness.common import DType
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.ops.rules.conditions import all_of, any_of, negated, one_of, terms
-from bakeoff.harness.ops.rules.symbolic_cases import symbolic_case
+from bakeoff.harness.ops.rules.symbolic_cases import SymbolicCase
 from bakeoff.harness.ops.rules.symbols import Fork, Opaque
 
 _MOST_RUNS, _MOST_FORKS = 4000, 100
@@ -32,7 +32,7 @@ def trace_limits(supports: Callable[[Any], bool], op: Signature, dtypes: Collect
         try:
             if runs > _MOST_RUNS or len(decided) > _MOST_FORKS:
                 raise Opaque("it has too many branches")
-            case = symbolic_case(op, decided)
+            case = SymbolicCase(op, decided)
             return str((dtypes is None or case.dtype in dtypes) and bool(supports(case)))
         except Fork as fork:
             return _merged(fork.subject, {option: explore(decided | {fork.subject: option}) for option in fork.options})
@@ -47,7 +47,7 @@ def _merged(subject: str, outcomes: dict[Any, str]) -> str:
     groups: dict[str, list[Any]] = {}
     for option, outcome in outcomes.items():
         groups.setdefault(outcome, []).append(option)
-    if len(groups) == 1 and subject != "rank":  # the ranks that are tried are not all
+    if len(groups) == 1 and not subject.endswith("rank"):  # the ranks that are tried are not all
         return next(iter(groups))
     if set(map(type, outcomes)) != {bool}:
         return any_of(*(all_of(one_of(subject, options), outcome) for outcome, options in groups.items()))

@@ -7,136 +7,122 @@ from typing import Any
 
 from bakeoff.harness.common import DType
 from bakeoff.harness.ops import Arg, Signature
+from bakeoff.harness.ops.axes import is_variadic
 from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.named import NamedSignature, TensorSpec
-from bakeoff.harness.ops.rules.facts import contiguity_names
-from bakeoff.harness.ops.rules.symbols import RANKS, Number, Opaque, Run, Word
+from bakeoff.harness.ops.keys import TensorSpec
+from bakeoff.harness.ops.rules.facts import call_facts
+from bakeoff.harness.ops.rules.symbols import RANKS, Branch, Factor, Number, Opaque, Word
 
 
-def symbolic_case(op: Signature, decided: dict[str, Any]) -> Any:
+class SymbolicCase:
     """`decided` has the outcomes of the forks so far."""
-    floats = {arg.name for arg in op.args if float in map(type, arg.choices)}
-    if isinstance(op, NamedSignature):
-        return _NamedCase(op, Run(decided, floats, has_dim=False))
-    return _CaseAlongDim(op, Run(decided, floats, has_dim=True))
+
+    def __init__(self, op: Signature, decided: dict[str, Any]) -> None:
+        floats = {arg.name for arg in op.args if float in map(type, arg.choices)}
+        self.op, self._signature, self._branch = op.name, op, Branch(decided, floats, has_dim=bool(op.dim))
+        self._numbers = {name: Number(self._branch, name) for name in call_facts(op).sizes}
+
+    def __getattr__(self, name: str) -> Any:
+        op, branch = self._signature, self._branch
+        if name in op.variadic:
+            return self._axes_of(name)
+        if name in self._numbers:
+            return self._numbers[name]
+        for arg in op.args:
+            if arg.name == name and (arg.on_request or name not in op.hidden):
+                return _argument(arg, branch)
+        inputs = {spec.name: _Input(spec, self) for spec in op.inputs}
+        match name:
+            case "dtype":
+                return DType(branch.pick(name, list(map(str, op.dtypes))))
+            case "dim" if op.dim:
+                return Number(branch, name)
+            case "shape" if op.dim:
+                return inputs[op.dim.tensor].shape
+            case "inputs":
+                return inputs
+            case "input_bytes":
+                return reduce(add, (x.bytes for x in inputs.values()))
+            case "strides":
+                return inputs[op.inputs[0].name].strides
+            case "layout" if all(x.is_contiguous for x in inputs.values()) and branch.pick("aligned"):
+                return "contiguous"
+        raise _unknowable(f"case.{name}")
+
+    def _axes_of(self, name: str) -> tuple[Any, ...]:
+        if (dim := self._signature.dim) and name in (dim.outer, dim.inner):
+            return tuple(self.shape)[: self.dim] if name == dim.outer else tuple(self.shape)[self.dim + 1 :]
+        rank, whole = self._branch.pick(f"{name}_rank", range(RANKS.stop - 1)), self._numbers[name]
+        return (whole,) if rank == 1 else tuple(Factor(whole, rank, frozenset([axis])) for axis in range(rank))
 
 
-def _argument(arg: Arg, run: Run) -> Any:
-    if arg.is_count or (arg.any_value and not isinstance(arg.choices[0], str | bool)):
-        return Number(run, arg.name)
-    return Word(run, arg.name) if arg.any_value else run.pick(arg.name, arg.choices)
+class _Input:
+    """A rule sees the shape and the strides of the input that has the dim. Of any other, only whether it is dense."""
 
+    def __init__(self, spec: TensorSpec, case: SymbolicCase) -> None:
+        self.name, self._spec, self._case, self._branch = spec.name, spec, case, case._branch
 
-def _dtype(name: str, dtypes: Sequence[DType], run: Run) -> DType:
-    return DType(run.pick(name, list(map(str, dtypes))))
+    def __getattr__(self, name: str) -> Any:
+        op, spec, case = self._case._signature, self._spec, self._case
+        match name:
+            case "shape" | "strides" if op.dim and spec.name == op.dim.tensor:
+                axes = range(self._branch.pick("rank", RANKS))
+                return _Sizes((Number(self._branch, f"{name}[{axis}]") for axis in axes), op.dim.length)
+            case "shape":
+                parts = (getattr(case, axis[1:]) if is_variadic(axis) else [self._length(axis)] for axis in spec.axes)
+                return tuple(length for part in parts for length in part)
+            case "dtype" if len(spec.dtypes) > 1:
+                return DType(getattr(case, f"{self.name}_dtype"))
+            case "dtype":
+                return spec.dtypes[0] if spec.dtypes else case.dtype
+            case "elements":
+                return _product([self._length(factor) for factor in spec.factors])
+            case "is_contiguous":
+                return self._branch.pick(call_facts(op).contiguity[self.name])
+            case "strides" if self.is_contiguous:
+                return tuple(_product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+            case "bytes" if self.is_contiguous:
+                return self.elements * self.dtype.itemsize
+            case "layout" if self.is_contiguous and self._branch.pick("aligned"):
+                return "contiguous"
+        raise _unknowable(f"case.inputs[{self.name!r}].{name}")
 
-
-def _unknowable(what: str) -> Opaque:
-    return Opaque(f"it reads {what}, which cannot be told from a call")
+    def _length(self, axis: str) -> Any:
+        numbers = self._case._numbers
+        names = expression(axis).names
+        return expression(axis).evaluate(
+            {key: numbers[key] if key in numbers else getattr(self._case, key) for key in names}
+        )
 
 
 class _Sizes(tuple[Number, ...]):
     """The shape or the strides. An index from the end, or by dim, reads the same at every rank."""
 
+    length: str
+
+    def __new__(cls, sizes: Any, length: str) -> "_Sizes":
+        new = super().__new__(cls, sizes)
+        new.length = length
+        return new
+
     def __getitem__(self, at: Any) -> Any:
-        run, name = tuple.__getitem__(self, 0).run, tuple.__getitem__(self, 0).text.partition("[")[0]
+        branch, name = tuple.__getitem__(self, 0).branch, tuple.__getitem__(self, 0).text.partition("[")[0]
         if isinstance(at, Number) and at.text == "dim":
-            return Number(run, "n" if name == "shape" else "strides[dim]")
+            return Number(branch, self.length if name == "shape" else "strides[dim]")
         size = super().__getitem__(at)
-        return Number(run, f"{name}[rank - {-at}]") if isinstance(at, int) and at < 0 else size
+        return Number(branch, f"{name}[rank - {-at}]") if isinstance(at, int) and at < 0 else size
 
 
-class _CaseAlongDim:
-    is_named = False
-
-    def __init__(self, op: Signature, run: Run) -> None:
-        self.op, self._signature, self._run = op.name, op, run
-
-    def __getattr__(self, name: str) -> Any:
-        run, args = self._run, {arg.name: arg for arg in self._signature.visible_args}
-        if name in ("n", "rows", "elements", "dim"):
-            return Number(run, name)
-        if name in args:
-            return _argument(args[name], run)
-        for arg in self._signature.args:
-            if arg.on_request and arg.name == name:  # a table answers only for the default
-                return arg.choices[0]
-        if name == "dtype":
-            return _dtype(name, self._signature.dtypes, run)
-        if name in ("shape", "strides"):
-            return _Sizes(Number(run, f"{name}[{axis}]") for axis in range(run.pick("rank", RANKS)))
-        if name == "layout" and run.pick("contiguous and aligned"):
-            return "contiguous"
-        if name == "inputs":
-            return {"x": _OnlyInput(self, run)}
-        raise _unknowable(f"case.{name}")
+def _argument(arg: Arg, branch: Branch) -> Any:
+    if arg.on_request:  # a table answers only for the default
+        return arg.default
+    if arg.any_value:
+        return Word(branch, arg.name) if isinstance(arg.default, str) else Number(branch, arg.name)
+    return branch.pick(arg.name, arg.choices)
 
 
-class _OnlyInput:
-    def __init__(self, case: _CaseAlongDim, run: Run) -> None:
-        self.name, self._case, self._run = "x", case, run
-
-    def __getattr__(self, name: str) -> Any:
-        return self._run.pick("contiguous") if name == "is_contiguous" else getattr(self._case, name)
-
-
-class _NamedCase:
-    is_named = True
-
-    def __init__(self, op: NamedSignature, run: Run) -> None:
-        self.op, self._signature, self._run = op.name, op, run
-
-    def __getattr__(self, name: str) -> Any:
-        op, run = self._signature, self._run
-        if name in op.size_names:
-            return Number(run, name)
-        for arg in op.args:
-            if arg.name == name:
-                return _argument(arg, run)
-        if name == "dtype":
-            return _dtype(name, op.dtypes, run)
-        facts = contiguity_names(op)
-        inputs = {spec.name: _NamedInput(spec, facts[spec.name], self, run) for spec in op.inputs}
-        match name:
-            case "inputs":
-                return inputs
-            case "elements":
-                return reduce(add, (x.elements for x in inputs.values()))
-            case "input_bytes":
-                return reduce(add, (x.bytes for x in inputs.values()))
-            case "strides":
-                return inputs[op.inputs[0].name].strides
-            case "layout" if all(x.is_contiguous for x in inputs.values()) and run.pick("aligned"):
-                return "contiguous"
-        raise _unknowable(f"case.{name}")
-
-
-class _NamedInput:
-    """Its strides are known only where it is contiguous."""
-
-    def __init__(self, spec: TensorSpec, contiguous: str, case: _NamedCase, run: Run) -> None:
-        self.name, self._spec, self._contiguous, self._case, self._run = spec.name, spec, contiguous, case, run
-
-    def __getattr__(self, name: str) -> Any:
-        match name:
-            case "shape":
-                axes = map(expression, self._spec.axes)
-                return tuple(axis.evaluate({key: getattr(self._case, key) for key in axis.names}) for axis in axes)
-            case "dtype" if len(self._spec.dtypes) > 1:
-                return _dtype(f"{self.name}_dtype", self._spec.dtypes, self._run)
-            case "dtype":
-                return self._spec.dtypes[0] if self._spec.dtypes else self._case.dtype
-            case "elements":
-                return _product(self.shape)
-            case "is_contiguous":
-                return self._run.pick(self._contiguous)
-            case "strides" if self.is_contiguous:
-                return tuple(_product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-            case "bytes" if self.is_contiguous:
-                return self.elements * self.dtype.itemsize
-            case "layout" if self.is_contiguous and self._run.pick("aligned"):
-                return "contiguous"
-        raise _unknowable(f"case.inputs[{self.name!r}].{name}")
+def _unknowable(what: str) -> Opaque:
+    return Opaque(f"it reads {what}, which cannot be told from a call")
 
 
 def _product(sizes: Sequence[Any]) -> Any:

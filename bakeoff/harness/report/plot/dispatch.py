@@ -15,7 +15,7 @@ from bakeoff.harness.dispatch.fitting.summary import regret_text
 from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
 from bakeoff.harness.report.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look, plain_ticks
-from bakeoff.harness.report.plot.planes import NamedPlane, RowsPlane
+from bakeoff.harness.report.plot.planes import Plane
 from bakeoff.harness.runs.frame import case_of
 
 _SHADE = 0.17
@@ -58,7 +58,7 @@ def shade_regions(axes: Axes, frame: pd.DataFrame, table: Table, x: str, y: str)
     with located(table.source):
         tree = table.for_timer(first["op"], frame.attrs["environments"][first["environment"]])
     cases = [case_of(key) for key in frame["case"].unique()]
-    plane = (NamedPlane if cases[0].is_named else RowsPlane)(tree.op, cases, x, y)
+    plane = Plane(tree.op, cases, x, y)
     edges = [np.geomspace(*limits, plane.cells + 1) for limits in (axes.get_xlim(), axes.get_ylim())]
     xs, ys = (np.maximum(np.sqrt(edge[:-1] * edge[1:]).round(), 1).astype(int).tolist() for edge in edges)
 
@@ -79,6 +79,7 @@ def shade_regions(axes: Axes, frame: pd.DataFrame, table: Table, x: str, y: str)
     for name, colour in zip(names, colours, strict=True):
         if name:
             axes.fill([], [], color=colour, label=f"table: {as_text(name)}")
-    settings = [f"{name}={str(value).lower()}" for name, value in plane.typical.args if name not in (x, y)]
+    shown = (x, y, "shape", "dim") if tree.op.dim else (x, y)
+    settings = [f"{name}={str(value).lower()}" for name, value in plane.typical.args if name not in shown]
     title = f"Shaded: the table's {tree.mode} rules at {', '.join([*settings, plane.typical.dtype])}"
     axes.set_title(as_text(title), fontsize=9, wrap=True)

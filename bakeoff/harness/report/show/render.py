@@ -15,7 +15,7 @@ from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.show.finding import finding
 from bakeoff.harness.report.show.labels import Labels
 from bakeoff.harness.report.show.summary import summarise
-from bakeoff.harness.runs.frame import case_of, column_of, is_named
+from bakeoff.harness.runs.frame import case_of, column_of
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 
 # A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
@@ -56,6 +56,9 @@ def _json(frame: pd.DataFrame) -> str:
 def _csv(frame: pd.DataFrame) -> str:
     words = frame.select_dtypes(exclude=["number", "bool", "boolean"]).columns
     return frame.assign(**{name: frame[name].map(spreadsheet_text) for name in words}).to_csv(index=False)
+
+
+_RATES = {"gb_per_s": "GB/s", "tflop_per_s": "TFLOP/s"}
 
 
 @dataclass(frozen=True)
@@ -170,11 +173,9 @@ def _summary_table(part: Section, summary: pd.DataFrame) -> TextTable:
         ]
         for row in summary.itertuples()
     ]
-    table = TextTable(
-        header, rows, {0, 6, 7}, ["worst case", "of floor", "best GB/s", "best TFLOP/s", "worst error ulps"]
-    )
-    if is_named(part.rows):
-        table = table.with_columns(3, _rates(summary, "best ")).with_columns(2, _accuracy(summary, "worst "))
+    optional = ["best GB/s", "worst case", "of floor", "best TFLOP/s", "worst error ulps"]
+    table = TextTable(header, rows, {0, 6, 7}, optional)
+    table = table.with_columns(3, _figures(summary, _RATES, "best ")).with_columns(2, _accuracy(summary, "worst "))
     return table.without([name for name in header[-2:] if not any(row[header.index(name)] for row in rows)])
 
 
@@ -183,11 +184,11 @@ def case_table(part: Section, frame: pd.DataFrame, *, label_each: bool = False) 
     header = ["case", "variant", "time us", "+-", f"vs {part.baseline}", "of floor", "peak MB", "status"]
     frame = frame.assign(position=pd.factorize(frame["case"])[0], noisy=is_noisy(frame))
     frame = frame.sort_values(["position", "time_us"])
-    rows, previous, named = [], None, is_named(frame)
+    rows, previous = [], None
     for row in frame.itertuples():
         timed = not math.isnan(row.time_us)
         known = f"known fault, {row.known_fault}" if row.known_fault else ""
-        remark = known or row.message or (_unjudged(row.unjudged) if named else "")
+        remark = known or row.message or _unjudged(row.unjudged)
         noise = (f"noisy, {row.disturbance}" if row.disturbance else "noisy") if row.noisy else ""
         rows.append(
             [
@@ -202,10 +203,8 @@ def case_table(part: Section, frame: pd.DataFrame, *, label_each: bool = False) 
             ]
         )
         previous = row.case
-    table = TextTable(
-        header, rows, {0, 1, 7}, ["peak MB", "of floor", "GB/s", "TFLOP/s", "+-", "at seed", "error ulps"]
-    )
-    table = table.with_columns(5, _accuracy(frame) | _rates(frame)) if named else table
+    optional = ["GB/s", "peak MB", "of floor", "TFLOP/s", "+-", "at seed", "error ulps"]
+    table = TextTable(header, rows, {0, 1, 7}, optional).with_columns(5, _accuracy(frame) | _figures(frame, _RATES))
     table = table.with_columns(4, _over_seeds(frame)) if frame["slowest_us"].notna().any() else table
     return table.without(["case"] * part.labels.is_single)
 
@@ -218,14 +217,15 @@ def _over_seeds(frame: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def _accuracy(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:
-    columns = {f"{prefix}error ulps": [_figure(error) for error in frame["error_ulps"]]}
     precisions = [name if isinstance(name, str) else "" for name in frame["precision"]]
-    return columns | ({"precision": precisions} if any(precisions) else {})
+    return _figures(frame, {"error_ulps": "error ulps"}, prefix) | (
+        {"precision": precisions} if any(precisions) else {}
+    )
 
 
-def _rates(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:
-    units = {"gb_per_s": "GB/s"} | ({"tflop_per_s": "TFLOP/s"} if frame["tflop_per_s"].notna().any() else {})
-    return {prefix + unit: [_figure(rate) for rate in frame[column]] for column, unit in units.items()}
+def _figures(frame: pd.DataFrame, units: dict[str, str], prefix: str = "") -> dict[str, list[str]]:
+    """The columns among `units` that hold any figure."""
+    return {prefix + unit: list(map(_figure, frame[name])) for name, unit in units.items() if frame[name].notna().any()}
 
 
 def _unjudged(share: float) -> str:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from bakeoff.harness.common import FAULTS, Status
-from bakeoff.harness.runs.frame import is_named
 from bakeoff.harness.runs.noise import is_noisy, unsettled_cases, with_steady_speedups
 
 
@@ -21,7 +20,7 @@ def fastest(frame: pd.DataFrame) -> pd.DataFrame:
 
 def precision_of(own: pd.DataFrame) -> str:
     """The precision that the variant of these rows declares, or ""."""
-    return ", ".join(own["precision"].dropna().unique()) if is_named(own) else ""
+    return ", ".join(own["precision"].dropna().unique())
 
 
 def summarise(frame: pd.DataFrame) -> pd.DataFrame:
@@ -52,7 +51,7 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
                 "failures": int((faulty & (own["known_fault"] == "")).sum()),
                 "not_ok": _tally(own["status"].mask(faulty & (own["known_fault"] != ""), "known fault")),
             }
-            | (_accuracy_and_rates(own) if is_named(own) else {})
+            | _accuracy_and_rates(own)
         )
     summary = pd.DataFrame(rows)
     whole = summary[~summary["is_partial"]].sort_values(["geomean", "time_us"], ascending=[False, True], kind="stable")

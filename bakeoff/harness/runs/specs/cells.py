@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.runs.specs.choices import is_axes
 from bakeoff.harness.runs.specs.spelling import as_choice, is_by_tensor
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -28,17 +28,17 @@ def read_cell(key: str, cell: str, op: Signature | None, delimiter: str) -> obje
         return _FLAGS.get(text, text)
     if float in kinds:
         return _real(key, text, delimiter)
-    if isinstance(op, NamedSignature):
-        return _whole(key, re.sub(r"[.,]0{1,2}$", "", text) if key != "op" else text)
-    return _shape(text) if key == "shape" else _whole(key, text)
+    if op and is_axes(key, op):
+        return _axes(key, text)
+    return _whole(key, re.sub(r"[.,]0{1,2}$", "", text) if key != "op" else text)
 
 
-def _shape(cell: str) -> list[object]:
+def _axes(key: str, cell: str) -> list[object]:
     bracketed = _BRACKETED.fullmatch(cell)
     sizes = re.split(r"[,;\t]", bracketed[1].rstrip(", ")) if bracketed else re.split(r"[x×*]", cell)  # noqa: RUF001
     if not bracketed and len(sizes) == 1 and "," in cell:
-        raise InvalidArgument(f"shape {cell!r} may be one size or several; write it as 39x222075 or [39, 222075]")
-    return [_whole("shape", size.strip()) for size in sizes]
+        raise InvalidArgument(f"{key} {cell!r} may be one size or several; write it as 39x222075 or [39, 222075]")
+    return [] if sizes == [""] else [_whole(key, size.strip()) for size in sizes]
 
 
 def _whole(key: str, cell: str) -> object:

@@ -33,11 +33,16 @@ def pop_option(table: dict[str, Any], key: str, default: object, op: Signature) 
     return default if key in op.keys else table.pop(key, default)
 
 
-def choices(key: str, value: object) -> list[Any]:
-    """The settings that a key lists. One value is a list of one, and so is one shape."""
-    if value == []:
+def is_axes(key: str, op: Signature) -> bool:
+    """Whether one value of this key is a list of lengths."""
+    return key == "shape" or key in op.variadic
+
+
+def choices(key: str, value: object, *, of_axes: bool = False) -> list[Any]:
+    """The settings that a key lists. One value is a list of one, and so is one list of axes."""
+    if value == [] and not of_axes:
         raise InvalidArgument(f"{key} lists nothing")
-    is_one = not isinstance(value, list) or (key == "shape" and all(isinstance(v, int | float) for v in value))
+    is_one = not isinstance(value, list) or (of_axes and all(isinstance(v, int | float) for v in value))
     listed: Any = [value] if is_one else value
     return [one for entry in listed for one in _combinations(key, entry)] if is_by_tensor(key) else listed
 

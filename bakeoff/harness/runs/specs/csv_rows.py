@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops.signature import plain_word
+from bakeoff.harness.ops.keys import plain_word
 
 # A last line of our own. It comes back as a row only if every quote before it was closed.
 _END = "end"

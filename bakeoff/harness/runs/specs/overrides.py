@@ -1,5 +1,6 @@
 """--set KEY=VALUE."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ def parse_overrides(written: Iterable[str]) -> dict[str, Any]:
         if not equals or key == "op":
             raise InvalidArgument(f"--set {setting}: write a case's KEY=VALUE, as in sorted=false")
         # 0x5 is a shape, not hex, and nan is a value pattern.
-        is_word = (key == "shape" and "x" in text) or (is_by_tensor(key) and text.isalpha())
+        is_word = re.fullmatch(r"[0-9 ]+(x[0-9 ]+)+", text) or (is_by_tensor(key) and text.isalpha())
         overrides[key] = text if is_word else _value(text)
     return overrides
 
@@ -31,15 +32,14 @@ def overrides_for(op: Signature, overrides: Mapping[str, Any]) -> dict[str, Any]
     A relative `file:` lies in the current folder.
     """
     given = {respelt(key, keys_of(op)): value for key, value in overrides.items()}
-    given = dict(op.with_other_layouts(given))
+    given = op.with_other_layouts(given)
     spelt = {key: value for key, value in given.items() if not is_by_tensor(key)}
     for key in settings.DEFAULTS:
         for tensor, word in settings.given_words(key, given, op.tensor_names).items():
             spelt[f"{key}.{tensor}"] = str(TensorFile.find(word, tensor)) if is_file(word) else word
     for arg in op.args:
         if (value := spelt.get(arg.name)) is not None and not isinstance(value, list | dict):
-            text = str(value).lower() if isinstance(value, bool) or arg.is_count else str(value)
-            choice = text if arg.is_count and isinstance(value, str) else as_choice(arg, text)
+            choice = as_choice(arg, str(value).lower() if isinstance(value, bool) else str(value))
             spelt[arg.name] = value if choice is None else choice
     return spelt
 

@@ -10,20 +10,19 @@ from typing import Any
 from bakeoff.harness.common import PACKAGE, InvalidArgument, located, read_text, unknown
 from bakeoff.harness.common.files import parse_toml
 from bakeoff.harness.ops import Case, Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.signature import find_op
-from bakeoff.harness.runs.specs import grid, random_cases, random_named
-from bakeoff.harness.runs.specs.choices import MAX_CASES
+from bakeoff.harness.runs.specs import grid, random_cases
+from bakeoff.harness.runs.specs.choices import MAX_CASES, choices, is_axes
+from bakeoff.harness.runs.specs.csv_spec import read_rows
 from bakeoff.harness.runs.specs.overrides import overrides_for
-from bakeoff.harness.runs.specs.table_file import read_rows
 
 _BUILT_IN = PACKAGE / "fuzz_specs"
 _SECTIONS = ("case", "grid", "random")
 _LOG = logging.getLogger(__name__)
 
-Table = dict[str, Any]
+Keys = dict[str, Any]
 # A section's kind, its place for messages, and its keys.
-Section = tuple[str, str, Table]
+Section = tuple[str, str, Keys]
 
 
 def built_in_specs() -> dict[str, Path]:
@@ -35,13 +34,13 @@ def read_specs(
     ops: Mapping[str, Signature],
     *,
     seed: int = 0,
-    overrides: Table | None = None,
+    overrides: Keys | None = None,
 ) -> list[Case]:
     """The distinct cases of all `specs`, in order, each with the calls of its repeats. `overrides` sets keys."""
     cases: list[Case] = []
     for number, spec in enumerate(specs, start=1):
         if isinstance(spec, Mapping):
-            cases += _cases([_section_of(spec, f"dict {number} of the spec")], Path(), ops, seed, overrides or {})
+            cases += _cases([_section_of(spec, f"dict {number} of the spec", ops)], Path(), ops, seed, overrides or {})
         else:
             with located(spec):
                 path = _find(spec)
@@ -67,15 +66,15 @@ def _sections(path: Path, ops: Mapping[str, Signature]) -> list[Section]:
     return [("case", place, row) for place, row in rows]
 
 
-def _section_of(keys: Mapping[str, Any], place: str) -> Section:
-    """A dict is a grid if it lists several values of a key, or has what only a grid can."""
+def _section_of(keys: Mapping[str, Any], place: str, ops: Mapping[str, Signature]) -> Section:
+    """A dict is a grid if it lists several values of a key, or has a key that only a grid can."""
     table = {key: _plain(value) for key, value in keys.items()}
-    shape = table.get("shape")
-    lists = any(isinstance(value, list) for key, value in table.items() if key != "shape")
-    is_grid = lists or (isinstance(shape, list) and any(isinstance(size, list | str) for size in shape))
-    if is_grid and isinstance(shape, list) and not any(isinstance(size, list | str) for size in shape):
-        table["shape"] = [shape]
-    return "grid" if is_grid or (shape is None and "n" in table) else "case", place, table
+    with located(place):
+        op = _signature(table.get("op"), ops)
+    lists = (key for key, value in table.items() if isinstance(value, list) and not is_axes(key, op))
+    shapes = (key for key, value in table.items() if is_axes(key, op) and choices(key, value, of_axes=True) != [value])
+    is_grid = any(lists) or any(shapes) or (op.dim and op.dim.length in table)
+    return "grid" if is_grid else "case", place, table
 
 
 def _plain(value: Any) -> Any:
@@ -90,7 +89,7 @@ def _plain(value: Any) -> Any:
 
 
 def _cases(
-    given: Iterable[Section], folder: Path, ops: Mapping[str, Signature], seed: int, overrides: Table
+    given: Iterable[Section], folder: Path, ops: Mapping[str, Signature], seed: int, overrides: Keys
 ) -> list[Case]:
     sections, total = [], 0
     for kind, place, table in given:
@@ -110,19 +109,17 @@ def _cases(
                 written = iter([table])
             elif kind == "grid":
                 written = grid.expand(table, op, folder, own)
-            elif isinstance(op, NamedSignature):
-                written = random_named.draw(table, op, shapes, folder, own)
             else:
-                written = random_cases.draw(table, op, shapes)
+                written = random_cases.draw(table, op, shapes, folder, own)
             cases += (op.case({"seed": seed} | keys | own, folder) for keys in written)
     if not cases:
         raise InvalidArgument("holds no case")
     return cases
 
 
-def _size(kind: str, table: Table, op: Signature) -> int:
+def _size(kind: str, table: Keys, op: Signature) -> int:
     if kind == "random":
-        return random_named.size(table, op) if isinstance(op, NamedSignature) else random_cases.size(table)
+        return random_cases.size(table, op)
     return grid.size(table, op) if kind == "grid" else 1
 
 

@@ -29,6 +29,18 @@ def draw_size(rng: random.Random, least: int, most: int, kind: str) -> int:
     return min(fitting, key=lambda other: abs(math.log(other / size)), default=size)
 
 
+def factors(rng: random.Random, product: int, count: int) -> list[int]:
+    """`count` sizes that multiply to `product`; none if count is 0."""
+    found = []
+    for _ in range(count - 1):
+        low = [d for d in range(1, min(math.isqrt(product), 4096) + 1) if product % d == 0] or [1]
+        found.append(rng.choice(low[1:] or low))
+        product //= found[-1]
+    found += [product] if count else []
+    rng.shuffle(found)
+    return found
+
+
 def next_prime(start: int, *, step: int = 1) -> int:
     """The first prime from `start` on, upward or downward."""
     number = max(start, 2)

@@ -20,7 +20,6 @@ from bakeoff.harness.common.hashing.project_modules import closure, is_library, 
 from bakeoff.harness.common.hashing.source_hash import SourceFiles, behaviour_of, home_of
 from bakeoff.harness.launch.cuda.source import Source
 from bakeoff.harness.ops import REGISTRY, Variant
-from bakeoff.harness.workers import pickled_plugin
 
 _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|sys\.modules")
 # A run records its version with the environment, as it does for all that a worker starts with.
@@ -108,9 +107,8 @@ class Dependencies:
 
     def _is_of_the_project(self, module: ModuleType) -> bool:
         """A compiler's product is not. Nobody imports that, and its sources count instead."""
-        path = Path(str(module.__file__))
         is_source = is_python(module) or module.__name__ in self._imported
-        return is_source and not is_library(module) and not path.with_suffix(pickled_plugin.SUFFIX).exists()
+        return is_source and not is_library(module)
 
     def _libraries(self) -> set[str]:
         names = {name for name in list(sys.modules) if "." not in name} - self._at_the_start - sys.stdlib_module_names

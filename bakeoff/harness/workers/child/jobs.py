@@ -9,19 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, singledispatchmethod
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
-from bakeoff.harness.check.kernelbench import questions as kernelbench_questions
-from bakeoff.harness.check.trace_json.own_check import their_check
-from bakeoff.harness.check.trace_json.reader import PROBLEMS
 from bakeoff.harness.common import Failure, InvalidArgument, Kind, Unsupported, clock, off_the_clock
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
 from bakeoff.harness.common.machine.memory import limit_memory
-from bakeoff.harness.common.machine.settings import tf32_settings
 from bakeoff.harness.measure.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.measure.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.measure.timing.clocks import remember_clocks, require_own_clocks, restore_clocks
@@ -32,15 +28,13 @@ from bakeoff.harness.measure.timing.measurement import Measurement
 from bakeoff.harness.measure.timing.streams import settle_on_a_quick_stream
 from bakeoff.harness.measure.timing.timers import TIMER_CLASSES, WallTimer, choose_timer
 from bakeoff.harness.measure.timing.tracing import run_for_ncu, write_trace
-from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Outcome, Result, Variant
-from bakeoff.harness.ops.inputs import Call
-from bakeoff.harness.ops.inputs.named import build_tensors
-from bakeoff.harness.ops.op import ReferenceOp
+from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Outcome, Result, Variant, pickled_plugin
+from bakeoff.harness.ops.arguments import Arguments, Call
+from bakeoff.harness.ops.inputs.build import build_inputs
 from bakeoff.harness.ops.plugins import load_plugins
-from bakeoff.harness.ops.reference.arguments import arguments_for
 from bakeoff.harness.ops.reference.growth import growth
 from bakeoff.harness.ops.rules.limits import Limits, trace_limits
-from bakeoff.harness.workers import pickled_plugin, protocol
+from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.catalogue import VariantInfo
 from bakeoff.harness.workers.channel import Channel, any_of
 from bakeoff.harness.workers.child.compilers import watch_compilers
@@ -85,15 +79,15 @@ class Jobs:
 
     @do.register
     def _start(self, job: protocol.Start) -> None:
-        self._device = Device.current = Device(job.device, job.threads)
+        self.device = Device.current = Device(job.device, job.threads)
         watch_compilers()
         self._dependencies = Dependencies()
         remember_clocks()
         load_plugins(job.plugins)
         restore_clocks()
-        self._device.keep_settings()
-        monitor_of(self._device)  # its first reading of the load
-        limit_memory(self._device)
+        self.device.keep_settings()
+        monitor_of(self.device)  # its first reading of the load
+        limit_memory(self.device)
 
     @do.register
     def _load(self, job: protocol.LoadPlugin) -> None:
@@ -112,20 +106,20 @@ class Jobs:
     @do.register
     def _describe(self, job: protocol.Describe) -> protocol.Registered:
         ops = [op.signature.to_data() for op in REGISTRY.ops.values()]
-        return protocol.Registered(describe(self._device), ops, list(map(self._info, REGISTRY.variants.values())))
+        return protocol.Registered(describe(self.device), ops, list(map(self._info, REGISTRY.variants.values())))
 
     @do.register
     def _rest(self, job: protocol.Rest) -> None:
         self._held = {}
-        if not self._device.is_cpu:
+        if not self.device.is_cpu:
             gc.collect()
             torch.accelerator.empty_cache()
 
     @do.register
     def _linger(self, job: protocol.Linger) -> None:
         time.sleep(job.seconds)
-        with self._own_work():
-            self._device.synchronize()
+        with self.own_work():
+            self.device.synchronize()
 
     @do.register
     def _is_outdated(self, job: protocol.IsOutdated) -> bool:
@@ -133,12 +127,12 @@ class Jobs:
 
     @do.register
     def _choose_timer(self, job: protocol.ChooseTimer) -> str:
-        return choose_timer(job.name, self._device)
+        return choose_timer(job.name, self.device)
 
     @do.register
     def _measure_floor(self, job: protocol.MeasureFloor) -> protocol.Floor:
-        settle_on_a_quick_stream(self._device)
-        return dataclasses.asdict(Floor.measure(self._device))
+        settle_on_a_quick_stream(self.device)
+        return dataclasses.asdict(Floor.measure(self.device))
 
     @do.register
     def _trace_limits(self, job: protocol.TraceLimits) -> Limits:
@@ -155,24 +149,24 @@ class Jobs:
     @do.register
     def _find_known_fault(self, job: protocol.FindKnownFault) -> str:
         try:
-            return REGISTRY.variants[job.case.op, job.variant].known_fault(job.case, self._device.type, job.message)
+            return REGISTRY.variants[job.case.op, job.variant].known_fault(job.case, self.device.type, job.message)
         except Exception as error:
             raise InvalidArgument(f"a known fault of {job.variant!r} raised {error!r} on {job.case}") from None
 
     @do.register
     def _estimate_work(self, job: protocol.EstimateWork) -> int | None:
-        op = REGISTRY.ops[job.case.op]
-        return growth(op, job.case) if isinstance(op, ReferenceOp) else None
+        with self.own_work():
+            return growth(REGISTRY.ops[job.case.op], job.case)
 
     @do.register
     def _find_written(self, job: protocol.FindWritten) -> list[str]:
         op = REGISTRY.ops[job.case.op]
-        assert isinstance(op, ReferenceOp)
-        with self._own_work():
-            tensors = build_tensors(op, job.case, self._device.torch)
+        assert op.function
+        with self.own_work():
+            tensors = build_inputs(op, job.case, self.device.torch)
         versions = {name: writes_to(x) for name, x in tensors.items()}
         positional, keywords = op.bind(job.case, tensors)
-        self._attempt(BASELINE, partial(op.function, *positional, **keywords))
+        self.attempt(BASELINE, partial(op.function, *positional, **keywords))
         return [name for name, x in tensors.items() if writes_to(x) != versions[name]]
 
     @do.register
@@ -185,24 +179,24 @@ class Jobs:
             self._answer(dataclasses.replace(result, dependencies=dependencies))
 
         how = job.timer, Floor(**job.floor), job.effort, self._charge, report, job.seeds
-        with self._own_work():
-            settle_on_a_quick_stream(self._device)
-            Measurement(job.case, self._device, *how).run(list(variants.values()))
+        with self.own_work():
+            settle_on_a_quick_stream(self.device)
+            Measurement(job.case, self.device, *how).run(list(variants.values()))
 
     @do.register
     def _try(self, job: protocol.Try) -> None:
         case, run = job.trial.case, None
         for name in job.variants:
             variant, accuracy = REGISTRY.variants[case.op, name], None
-            is_supported, failure = self._attempt(name, partial(REGISTRY.takes, variant, case))
+            is_supported, failure = self.attempt(name, partial(REGISTRY.takes, variant, case))
             if is_supported:
-                with self._own_work():
+                with self.own_work():
                     try:
                         run = run or self._prepared(job)
                     except Unsupported as reason:
                         failure = Failure(reason.kind, details=str(reason))
                 if run is not None:
-                    accuracy, failure = self._attempt(name, partial(run.run, variant), run.inputs.restore)
+                    accuracy, failure = self.attempt(name, partial(run.run, variant), run.inputs.restore)
                     failure = failure and failure.but(calls=run.calls)
             elif failure is None:
                 failure = Failure(Kind.UNSUPPORTED, details=REGISTRY.not_asked_for(variant, case))
@@ -216,74 +210,45 @@ class Jobs:
                 raise Unsupported
             call = self._call(job.case, name)[1]
             call()
-            self._device.synchronize()
-            return TIMER_CLASSES[job.timer](call.run, self._device, lambda timed: None, call.forward).sample(job.count)
+            self.device.synchronize()
+            return TIMER_CLASSES[job.timer](call.run, self.device, lambda timed: None, call.forward).sample(job.count)
 
-        with self._own_work():
-            settle_on_a_quick_stream(self._device)
+        with self.own_work():
+            settle_on_a_quick_stream(self.device)
             restore = self._call(job.case, job.variants[0])[0].inputs.restore
         for name in job.variants:
-            samples, failure = self._attempt(name, partial(times, name), restore)
+            samples, failure = self.attempt(name, partial(times, name), restore)
             self._answer(Outcome(name, failure, samples_us=tuple(samples or ())))
 
     @do.register
     def _burst(self, job: protocol.Burst) -> list[float]:
-        with self._own_work():
+        with self.own_work():
             datasets, call = self._call(job.case, job.variant)
             with self._charge(job.variant):
-                timer = WallTimer(call.run, self._device, lambda timed: datasets.load_next(), call.forward)
+                timer = WallTimer(call.run, self.device, lambda timed: datasets.load_next(), call.forward)
                 samples = timer.sample(job.count)
                 require_own_clocks()
                 return samples
 
     @do.register
     def _write_trace(self, job: protocol.WriteTrace) -> None:
-        with self._own_work():
+        with self.own_work():
             call = self._call(job.case, job.variant)[1]
             with self._charge(job.variant):
-                write_trace(call, self._device, "bakeoff call", job.path)
+                write_trace(call, self.device, "bakeoff call", job.path)
 
     @do.register
     def _run_for_ncu(self, job: protocol.RunForNcu) -> None:
-        with self._own_work():
+        with self.own_work():
             call = self._call(job.case, job.variant)[1]
             with self._charge(job.variant):
-                run_for_ncu(call, self._device)
-
-    @do.register
-    def _size_kernelbench(self, job: protocol.SizeKernelBench) -> protocol.Sizes:
-        with self._own_work(unless=(InvalidArgument,)):
-            return protocol.Sizes(*kernelbench_questions.sizes(job.problem, job.fixed, job.max_elements, job.odd))
-
-    @do.register
-    def _about_kernelbench(self, job: protocol.AboutKernelBench) -> protocol.About:
-        with self._own_work(unless=(InvalidArgument,)):
-            obstacle, can_be_tried = kernelbench_questions.obstacle_of(job.op)
-            mode = kernelbench_questions.mode_of(job.op)
-        return protocol.About(obstacle, can_be_tried, tf32_settings(self._device.torch), mode)
-
-    @do.register
-    def _describe_weights(self, job: protocol.DescribeWeights) -> str | None:
-        return self._attempt(job.variant, partial(kernelbench_questions.weights, job.op, job.variant))[0]
-
-    @do.register
-    def _check_as_kernelbench(self, job: protocol.CheckAsKernelBench) -> bool | None:
-        return self._attempt(job.variant, partial(kernelbench_questions.passes_their_check, job.op, job.variant))[0]
-
-    @do.register
-    def _about_definition(self, job: protocol.AboutDefinition) -> protocol.About:
-        obstacle = "the reference draws random numbers" if PROBLEMS[job.op].is_random else ""
-        return protocol.About(obstacle, not obstacle, tf32_settings(self._device.torch))
-
-    @do.register
-    def _check_as_their_driver(self, job: protocol.CheckAsTheirDriver) -> dict[str, Any] | None:
-        return self._attempt(job.variant, partial(their_check, job.op, job.variant, job.workload))[0]
+                run_for_ncu(call, self.device)
 
     def _call(self, case: Case, variant: str) -> tuple[Datasets, Call]:
         """A variant's call, on inputs that are kept for the next job on the same case."""
         if case not in self._held:
             self._held = {}
-            inputs = arguments_for(REGISTRY.ops[case.op], case, self._device.torch)
+            inputs = Arguments(REGISTRY.ops[case.op], case, self.device.torch)
             self._held = {case: Datasets(inputs.protect())}
         datasets = self._held[case]
         return datasets, datasets.inputs.call(REGISTRY.variants[case.op, variant].call)
@@ -292,21 +257,21 @@ class Jobs:
         if job.reference_seconds:
             self._channel.send(protocol.OwnLimit(job.reference_seconds))
         try:
-            run = (SanitizedTrialRun if job.is_sanitized else TrialRun)(job.trial, self._device)
-            self._device.synchronize()
+            run = (SanitizedTrialRun if job.is_sanitized else TrialRun)(job.trial, self.device)
+            self.device.synchronize()
             return run
         finally:
             if job.reference_seconds:
                 self._channel.send(protocol.OwnLimit(0))
 
-    def _attempt(
+    def attempt(
         self, name: str, step: Callable[[], T], after_failure: Callable[[], None] = lambda: None
     ) -> tuple[T | None, Failure | None]:
         with self._charge(name):
             try:
                 return step(), None
             except BaseException as error:
-                failure = classify(error, self._device)
+                failure = classify(error, self.device)
                 after_failure()
                 return None, failure
 
@@ -320,7 +285,7 @@ class Jobs:
             name=variant.name,
             family=variant.family,
             devices=variant.devices,
-            runs_here=variant.runs_on(self._device.type),
+            runs_here=variant.runs_on(self.device.type),
             unavailable=str(unavailable) if unavailable else None,
             source_hash=variant.source_hash,
             has_known_faults=bool(variant.known_faults),
@@ -341,18 +306,18 @@ class Jobs:
         An exception does not undo that, so the parent blames this variant if the worker is lost.
         """
         outer, self.charged = self.charged, name
-        self._device.reset_settings()
+        self.device.reset_settings()
         self._channel.send(protocol.Charge(name))
         yield
         self.charged = outer
         self._channel.send(protocol.Charge(outer))
 
     @contextmanager
-    def _own_work(self, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    def own_work(self, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
         """A failure outside every variant's turn: building the input, or the op's own code."""
         try:
             yield
         except Exception as error:
             if isinstance(error, unless):
                 raise
-            raise WorkerUnusable(classify(error, self._device)) from None
+            raise WorkerUnusable(classify(error, self.device)) from None

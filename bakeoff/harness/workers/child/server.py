@@ -16,7 +16,7 @@ import traceback
 import warnings
 
 from bakeoff.harness.ops import REGISTRY
-from bakeoff.harness.ops.plugins import BUILT_IN
+from bakeoff.harness.ops.variants import BUILT_IN
 from bakeoff.harness.workers.channel import Channel
 from bakeoff.harness.workers.protocol import VERSION
 
@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.005
 def main(descriptor: int) -> None:
     control = Channel(socket.socket(fileno=descriptor))
     gc.disable()  # importing makes no garbage, and looking for it would take a sixth of the time
-    for module in ("bakeoff.harness.launch.cpu", "bakeoff.harness.workers.child.jobs", BUILT_IN):
+    for module in ("bakeoff.harness.launch.cpu", "bakeoff.harness.check.jobs", BUILT_IN):
         importlib.import_module(module)
     for variant in REGISTRY.variants.values():
         _ = variant.source_hash  # of the code as it was imported, and once for all workers

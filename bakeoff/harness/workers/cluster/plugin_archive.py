@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.workers.pickled_plugin import SUFFIX
+from bakeoff.harness.ops.pickled_plugin import SUFFIX
 
 SUFFIXES = (".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc", ".ptx", ".so", ".json", ".toml", SUFFIX)
 _MOST_FILES, _MOST_BYTES = 20_000, 2**27

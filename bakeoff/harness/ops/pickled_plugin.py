@@ -1,4 +1,4 @@
-"""Brings what the calling process has registered into a worker, as a plugin file with a pickle beside it."""
+"""Brings what the calling process has registered into a worker, as a pickle beside an empty plugin file."""
 
 import dataclasses
 import importlib.util
@@ -16,16 +16,13 @@ from bakeoff.harness.common import InvalidArgument, make_folder
 from bakeoff.harness.common.hashing.project_modules import is_library, is_python
 from bakeoff.harness.common.outputs import OutputKind
 from bakeoff.harness.ops import REGISTRY, Variant
-from bakeoff.harness.ops.plugins import BUILT_IN
+from bakeoff.harness.ops.earlier_pickles import Unpickler
 
 SUFFIX = ".carried"
 _SCRIPT_MODULE = "__bakeoff_main__"
-_PLUGIN = f'''"""Registers the ops and variants in the pickle beside it, which a script or a notebook had defined."""
-
-from bakeoff.harness.workers.pickled_plugin import unpack
-
-unpack(__file__.removesuffix(".py") + "{SUFFIX}")
-'''
+_PLUGIN = (
+    '''"""Registers the ops and variants in the pickle beside it, which a script or a notebook had defined."""\n'''
+)
 
 # What the last unpacking replaced in this worker's registry, with None for what was not there.
 _replaced: list[tuple[dict[Any, Any], Any, Any]] = []
@@ -33,11 +30,8 @@ _replaced: list[tuple[dict[Any, Any], Any, Any]] = []
 
 def registered_here() -> tuple[dict[str, Any], list[Variant]]:
     """The ops and variants of this process, except the built-in ones."""
-
-    def is_built_in(function: object) -> bool:
-        return str(getattr(function, "__module__", "")).startswith(f"{BUILT_IN}.")
-
-    ops = {name: op for name, op in REGISTRY.ops.items() if not is_built_in(op.oracle)}
+    REGISTRY.require_none_waiting()
+    ops = {name: op for name, op in REGISTRY.ops.items() if not op.is_built_in}
     return ops, [variant for variant in REGISTRY.variants.values() if not variant.is_built_in]
 
 
@@ -80,7 +74,7 @@ def pack(folder: Path, ops: Mapping[str, Any], variants: Iterable[Variant]) -> s
     head = [str(Path(entry).resolve()) for entry in sys.path], project_files(), pickler.sources, count
     make_folder(folder)
     plugin = folder / "carried.py"
-    OutputKind("the plugin of a script's variants", _PLUGIN.__eq__).write(plugin, _PLUGIN)
+    OutputKind("the plugin of a script's variants", lambda text: text.startswith(_PLUGIN)).write(plugin, _PLUGIN)
     plugin.with_suffix(SUFFIX).write_bytes(pickle.dumps(head) + payload.getvalue())
     return str(plugin)
 
@@ -102,25 +96,28 @@ _BY_FILE = _ByFile()
 def unpack(path: str) -> None:
     """Register in a worker what was packed. It takes the place of whatever was sent before."""
     while _replaced:
-        registry, old, before = _replaced.pop()
-        del registry[old]
-        registry.update({} if before is None else {old: before})
+        entries, key, before = _replaced.pop()
+        entries.pop(key, None)
+        entries.update({} if before is None else {key: before})
     with Path(path).open("rb") as file:
         paths, _BY_FILE.files, sources, count = pickle.load(file)
         sys.path[:0] = [entry for entry in paths if entry not in sys.path]
         sys.meta_path += [_BY_FILE] * (_BY_FILE not in sys.meta_path)
         for name, lines in sources.items():
             linecache.cache[name] = 0, None, lines, name
-        unpickler = pickle.Unpickler(file)
+        unpickler = Unpickler(file)
         values = [unpickler.load() for _ in range(count)]
+    registries: list[dict[Any, Any]] = [REGISTRY.ops, REGISTRY.variants]
+    earlier = list(map(dict, registries))
     for value in values:
         if isinstance(value, dict):
             _publish(value)
-            continue
-        entries: dict[Any, Any] = REGISTRY.variants if isinstance(value, Variant) else REGISTRY.ops
-        key = (value.op, value.name) if isinstance(value, Variant) else value.signature.name
-        _replaced.append((entries, key, entries.get(key)))
-        entries[key] = value
+        elif isinstance(value, Variant):
+            REGISTRY.variants[value.op, value.name] = value
+        else:
+            REGISTRY.put_op(value)
+    for now, then in zip(registries, earlier, strict=True):
+        _replaced.extend((now, key, then.get(key)) for key in now | then if now.get(key) is not then.get(key))
 
 
 def _publish(script_globals: dict[str, Any]) -> None:

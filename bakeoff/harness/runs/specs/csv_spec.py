@@ -7,7 +7,6 @@ from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, located, nearest, unknown
 from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.signature import find_op
 from bakeoff.harness.runs.specs.cells import read_cell
 from bakeoff.harness.runs.specs.choices import MAX_CASES
@@ -74,10 +73,7 @@ def _is_comment(cells: list[str], leads_with_key: bool) -> bool:
 
 
 def _keys(op: Signature | None, ops: Mapping[str, Signature]) -> set[str]:
-    """The ops along a dim share their columns, so a k in a row of sum is refused and not taken for a note."""
-    if isinstance(op, NamedSignature):
-        return set(keys_of(op))
-    return {key for other in ops.values() if not isinstance(other, NamedSignature) for key in keys_of(other)}
+    return {key for one in ([op] if op else ops.values()) for key in keys_of(one)}
 
 
 def _column(written: str, header: list[str], keys: Collection[str], every_key: Collection[str]) -> str:
@@ -93,7 +89,7 @@ def _refuse_bad_columns(header: list[str], keys: Collection[str], in_use: Collec
             raise InvalidArgument(f"the header has the column {name!r} twice")
         if at in in_use:
             continue
-        if "." in name and is_by_tensor(name) and "shape" not in keys:
+        if "." in name and is_by_tensor(name):
             raise unknown("column", name, [key for key in keys if "." in key])
         if meant := nearest(name, [key for key in missing if "." not in key], cutoff=0.78):
             raise InvalidArgument(f"unknown column {name!r}; did you mean {meant!r}? If it is a note, rename it")
@@ -102,16 +98,16 @@ def _refuse_bad_columns(header: list[str], keys: Collection[str], in_use: Collec
 def _below_header(text: str, ops: Mapping[str, Signature]) -> tuple[str, list[str], Numbered]:
     """The delimiter, the header and the rows.
 
-    The header is the first row that has `shape` and another column, or `op` and a key of an op with named sizes.
+    The header is the first row that has `shape` and another column, or `op` and another key.
     """
-    named = {key.lower() for op in ops.values() if isinstance(op, NamedSignature) for key in keys_of(op)} - {"op"}
+    keys = {key.lower() for key in _keys(None, ops)} - {"op"}
     unclosed = None
     for delimiter in _DELIMITERS:
         rows = raw_rows(text, delimiter)
         try:
             for number, row in itertools.islice(rows, _MOST_TITLE_ROWS):
                 names = [cell.lower() for cell in tidy_cells(row, delimiter) if cell]
-                if ("shape" in names and len(names) > 1) or ("op" in names and not named.isdisjoint(names)):
+                if ("shape" in names and len(names) > 1) or ("op" in names and not keys.isdisjoint(names)):
                     header = [(number, row)]
                     break
             else:

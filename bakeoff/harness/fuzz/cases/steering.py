@@ -6,7 +6,6 @@ from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, located, unknown
 from bakeoff.harness.ops import Case, Signature
-from bakeoff.harness.ops.named import NamedSignature
 from bakeoff.harness.ops.tensor_files import TensorFile, is_file
 from bakeoff.harness.runs.specs import overrides_for, read_specs
 
@@ -45,13 +44,5 @@ def _pins(op: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
         if setting not in keys:
             raise unknown("key", key, keys)
         if setting == "values" and is_file(value):
-            pins = _fixed_by(TensorFile.find(value, tensor), tensor, op) | pins
+            pins = op.keys_from({tensor: TensorFile.find(value, tensor)}) | pins
     return pins
-
-
-def _fixed_by(file: TensorFile, tensor: str, op: Signature) -> dict[str, Any]:
-    if not isinstance(op, NamedSignature):
-        return {"shape": list(file.shape), "dtype": file.dtype}
-    spec = op.spec_of(tensor)
-    sizes = {axis: size for axis, size in zip(spec.axes, file.shape, strict=False) if axis in op.size_names}
-    return sizes | ({"dtype": file.dtype} if not spec.dtypes and file.dtype in op.dtypes else {})

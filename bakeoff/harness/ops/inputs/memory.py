@@ -2,84 +2,25 @@
 
 import ctypes
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from bakeoff.harness.common.bits import INTEGER_OF_WIDTH, bits
-from bakeoff.harness.ops import Accuracy, Case, Op, Output
-from bakeoff.harness.ops.op import ReferenceOp
 
 
-@dataclass(frozen=True)
-class Call:
-    """A variant bound to its arguments. Only `run` is timed."""
+class Memory:
+    """`written` names the in-place tensors."""
 
-    run: Callable[[], Any]
-    # From what `run` returned to the tensors that are judged.
-    collect: Callable[[Any], Sequence[Any]]
-    precision: str | None = None
-    restore: Callable[[], None] | None = None  # undoes what an earlier run did to in-place tensors
-    forward: Callable[[], None] | None = None  # precedes a backward pass
-
-    def prepare(self) -> None:
-        for step in filter(None, [self.restore, self.forward]):
-            step()
-
-    def __call__(self) -> Any:
-        self.prepare()
-        return self.run()
-
-
-class Work(NamedTuple):
-    """The bytes and FLOPs that no implementation can avoid."""
-
-    bytes_read: int
-    bytes_written: int
-    flops: int = 0
-
-
-class Arguments(ABC):
-    """What checks and timers need of a case, whatever the form of its op. `written` names the in-place tensors."""
-
-    def __init__(
-        self,
-        op: Op | ReferenceOp,
-        case: Case,
-        device: torch.device,
-        tensors: Mapping[str, Tensor],
-        written: Sequence[str] = (),
-    ) -> None:
-        self.op, self.case, self.device = op, case, device
+    def __init__(self, tensors: Mapping[str, Tensor], written: Sequence[str]) -> None:
         self._tensor_names, self._tensors = list(tensors), list(tensors.values())
         self._views = [tensor.detach() for tensor in self._tensors]
         self._memory = [_whole_storage(tensor) for tensor in self._tensors]
         self._written = written
         self._borrowed: list[Tensor] | None = None  # another case's memory, after `overwrite`
-
-    @abstractmethod
-    def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
-        """By default the case says whether it is the backward pass that runs."""
-
-    @abstractmethod
-    def expected(self) -> Sequence[Output]:
-        """The name, shape and dtype of each result. Gradients come last."""
-
-    @abstractmethod
-    def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
-        """Raises an AssertionError if the results are wrong."""
-
-    @abstractmethod
-    def work(self) -> Work: ...
-
-    @property
-    def has_gradients(self) -> bool:
-        return False
 
     @cached_property
     def _original(self) -> list[Tensor]:
@@ -124,7 +65,7 @@ class Arguments(ABC):
             tensor.data = view
             memory.copy_(original)
 
-    def overwrite(self, other: "Arguments") -> None:
+    def overwrite(self, other: "Memory") -> None:
         """Take another input's data. Address, shape and version counter stay, so no cache can tell."""
         self._borrowed = other._original
         for memory, source in zip(self._memory, other._original, strict=True):

@@ -1,4 +1,4 @@
-"""How a reference's work grows with its sizes.
+"""How an op's work grows with its sizes.
 
 The inputs do not show attention's scores or a matmul's products. So the reference is traced on a few dozen cases,
 and its work is modelled as the largest of a few terms such as `heads * seq**2`.
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case
-from bakeoff.harness.ops.named import NamedSignature
+from bakeoff.harness.ops import Case, Signature, values_of
+from bakeoff.harness.ops.axes import products
+from bakeoff.harness.ops.ranks import FixedRank
 from bakeoff.harness.ops.solver import nearest_sizes
 from bakeoff.harness.workers import Worker, WorkerLost
 from bakeoff.harness.workers.protocol import EstimateWork
@@ -38,11 +39,18 @@ _UNTRACED_SHARE = 32
 
 @dataclass(frozen=True)
 class WorkModel:
-    op: NamedSignature
+    op: Signature
     terms: Sequence[tuple[float, Sequence[int]]] = ()  # a factor, and each size's exponent
+
+    def at(self, fixed: FixedRank) -> "WorkModel":
+        """The same in terms of the sizes at these ranks."""
+        counts = [len(fixed.axes.get(name, [name])) for name in self.op.size_names]
+        terms = [(factor, np.repeat(exponents, counts).tolist()) for factor, exponents in self.terms]
+        return WorkModel(fixed.signature, terms)
 
     def __call__(self, values: Mapping[str, Any]) -> int:
         """The work at these sizes, in elements. The sizes need not be valid."""
+        values = products(values)
         sizes = [max(values[name], 1) for name in self.op.size_names]
         terms = (factor * math.prod(map(pow, sizes, exponents)) for factor, exponents in self.terms)
         try:
@@ -52,7 +60,7 @@ class WorkModel:
         return int(max(1, inputs, *terms))
 
     @classmethod
-    def measure(cls, worker: Worker, op: NamedSignature) -> "WorkModel":
+    def measure(cls, worker: Worker, op: Signature) -> "WorkModel":
         tracer, names = _Tracer(worker, op), op.size_names
         tiny = dict.fromkeys(names, 2)
         tracer.trace(tiny)  # pays for torch's lazy imports
@@ -66,7 +74,7 @@ class WorkModel:
         return cls(op, [*cls.fit(op, tracer.traces).terms, *loops] if names else [])
 
     @classmethod
-    def fit(cls, op: NamedSignature, traces: Mapping[tuple[int, ...], int]) -> "WorkModel":
+    def fit(cls, op: Signature, traces: Mapping[tuple[int, ...], int]) -> "WorkModel":
         """Each candidate term gets the largest factor that keeps it under every trace. Then the best few are kept."""
         sizes = np.log2(np.maximum(np.array(list(traces), dtype=float), 1))
         works = np.log2(np.array(list(traces.values()), dtype=float))
@@ -105,7 +113,7 @@ def _probes(rng: random.Random, names: Sequence[str]) -> Iterator[dict[str, int]
 
 
 class _Tracer:
-    def __init__(self, worker: Worker, op: NamedSignature) -> None:
+    def __init__(self, worker: Worker, op: Signature) -> None:
         self._worker, self._op = worker, op
         self.rng = random.Random(0)
         self.traces: dict[tuple[int, ...], int] = {}
@@ -115,15 +123,15 @@ class _Tracer:
         case, start = self._case_near(sizes), time.monotonic()
         with contextlib.suppress(WorkerLost):
             if case and (work := self._worker.request(EstimateWork(case))):
-                self.traces[tuple(getattr(case, name) for name in self._op.size_names)] = work
+                self.traces[tuple(products(values_of(case))[name] for name in self._op.size_names)] = work
         return time.monotonic() - start
 
     def _case_near(self, sizes: Mapping[str, int]) -> Case | None:
         op, rng = self._op, self.rng
         for attempt in range(8):  # the default arguments may allow no sizes
-            args = {arg.name: rng.choice(arg.choices) if attempt else arg.choices[0] for arg in op.args}
+            args = {arg.name: rng.choice(arg.choices) if attempt else arg.default for arg in op.args}
             dtype = rng.choice(op.dtypes) if attempt else op.dtypes[0]
             if keys := nearest_sizes(op, {**sizes, **args, "dtype": str(dtype)}):
                 with contextlib.suppress(InvalidArgument):
-                    return op.case(keys)
+                    return op.case(op.as_keys(keys))
         return None

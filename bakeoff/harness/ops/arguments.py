@@ -1,9 +1,11 @@
-"""The arguments of an op from a reference, and what the reference says of them."""
+"""A case's arguments, with what its op says of them: the results' form, whether they are right, and the work."""
 
 import math
+import random
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,88 +13,112 @@ from torch import Tensor
 from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResult
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine.memory import is_out_of_memory, total_bytes
-from bakeoff.harness.ops import Accuracy, Case, Op, Output
+from bakeoff.harness.ops import Accuracy, Case, Op, Output, inputs_of, values_of
+from bakeoff.harness.ops.axes import products
 from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.inputs.arguments import Arguments, Call, Work
-from bakeoff.harness.ops.inputs.build import Inputs
-from bakeoff.harness.ops.inputs.named import build_cotangent, build_tensors
-from bakeoff.harness.ops.op import Check, ReferenceOp
+from bakeoff.harness.ops.inputs.build import build_cotangent, build_inputs
+from bakeoff.harness.ops.inputs.memory import Memory
+from bakeoff.harness.ops.op import Check
 from bakeoff.harness.ops.oracle import Expectation
 from bakeoff.harness.ops.oracle.coarse import judge_coarsely
 from bakeoff.harness.ops.oracle.expectation import least_bytes
-from bakeoff.harness.ops.reference.cost import trace_cost
+from bakeoff.harness.ops.reference.cost import Work, trace_cost
 from bakeoff.harness.ops.reference.mistakes import first_run
 from bakeoff.harness.ops.reference.results import copy_with_strides, flattened, gradients, zeros_for_unused
 
 Tensors = Mapping[str, Tensor]
 _HUGE_SHARE = 1 / 40  # of the device's memory
+# If the result depends on each of this many random elements, then all but certainly it depends on this share of them.
+_PROBES, _PROVEN_SHARE = 40, 0.8
 
 
-def arguments_for(op: Op | ReferenceOp, case: Case, device: torch.device, *, margin: int = 0) -> Arguments:
-    if isinstance(op, ReferenceOp):
-        return ReferenceArguments(op, case, device, margin=margin)
-    return Inputs(op, case, device, margin=margin)
+@dataclass(frozen=True)
+class Call:
+    """A variant bound to its arguments. Only `run` is timed."""
+
+    run: Callable[[], Any]
+    # From what `run` returned to the tensors that are judged.
+    collect: Callable[[Any], Sequence[Any]]
+    precision: str | None = None
+    restore: Callable[[], None] | None = None  # undoes what an earlier run did to in-place tensors
+    forward: Callable[[], None] | None = None  # precedes a backward pass
+
+    def prepare(self) -> None:
+        for step in filter(None, [self.restore, self.forward]):
+            step()
+
+    def __call__(self) -> Any:
+        self.prepare()
+        return self.run()
 
 
-def reseeded(inputs: Arguments, seed: int, *, margin: int = 0) -> Arguments:
-    """The same case with other data, to be copied over `inputs`."""
-    return arguments_for(inputs.op, inputs.case.replace(seed=seed), inputs.device, margin=margin).read_only()
-
-
-def is_huge(inputs: Arguments) -> bool:
-    """Whether the case leaves room for only the copies that the harness cannot do without."""
-    results = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in inputs.expected())
-    return inputs.case.input_bytes + results > _HUGE_SHARE * total_bytes(inputs.device)
-
-
-class ReferenceArguments(Arguments):
+class Arguments(Memory):
     """The results of a call are its outputs, then its in-place tensors, and after a backward pass the gradients."""
 
-    op: ReferenceOp
-
-    def __init__(self, op: ReferenceOp, case: Case, device: torch.device, *, margin: int = 0) -> None:
-        self.op, self.case = op, case
-        self.tensors = tensors = build_tensors(op, case, device, margin=margin)
+    def __init__(self, op: Op, case: Case, device: torch.device, *, margin: int = 0) -> None:
+        self.op, self.case, self.device = op, case, device
+        self._built = build_inputs(op, case, device, margin=margin)
+        self.tensors = tensors = {name: x for name, x in self._built.items() if isinstance(x, Tensor)}
         self._in_place = [spec.name for spec in op.signature.inputs if spec.inplace]
         self._leaves = [name for name in op.signature.backward if tensors[name].is_floating_point()]
-        self._times_backward = dict(case.args).get("backward", False)
+        self._times_backward = bool(op.signature.backward) and case.backward
         if self._times_backward and not self._leaves:
             raise Unsupported(f"no input has a gradient in {case.dtype}")
 
-        with first_run(
-            case, device, lambda: self._first_forward({name: x.contiguous() for name, x in tensors.items()})
-        ):
-            results = self._first_forward(tensors)
-        self._forms = [(tuple(result.shape), result.dtype) for result in results]
-        self._cotangents = {
-            at: build_cotangent(case, result, at, margin=margin)
-            for at, result in enumerate(results)
-            if result.requires_grad
-        }
-        arriving = {f"the gradient that arrives at {self._names[at]}": x for at, x in self._cotangents.items()}
-        super().__init__(op, case, device, tensors | arriving, self._in_place)
+        self._outputs = list(op.outputs(case)) if op.outputs else []
+        results = self._first_results() if op.function else []
+        arriving = {at: result for at, result in enumerate(results) if result.requires_grad}
+        self._cotangents = {at: build_cotangent(case, result, at, margin=margin) for at, result in arriving.items()}
+        cotangents = {f"the gradient that arrives at {self._names[at]}": x for at, x in self._cotangents.items()}
+        super().__init__(tensors | cotangents, self._in_place)
         # A huge case keeps neither the reference's results nor their tolerances, and works them out for each judgement.
-        self._own = None if is_huge(self) else [result.detach().clone() for result in results]
+        self._own = None if self.is_huge else [result.detach().clone() for result in results]
         self._of_forward: Expectation | None = None
         self._fits_in_float64 = True
+
+    def protect(self) -> Self:
+        if self.op.oracle:
+            _ = self._users_check  # so that its failure is not put down to a variant
+        return super().protect()
+
+    def reseeded(self, seed: int, *, margin: int = 0) -> "Arguments":
+        """The same case with other data, to be copied over these."""
+        return Arguments(self.op, self.case.replace(seed=seed), self.device, margin=margin).read_only()
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether the case leaves room for only the copies that the harness cannot do without."""
+        return self.case.input_bytes + _bytes_of(self.expected) > _HUGE_SHARE * total_bytes(self.device)
 
     @property
     def has_gradients(self) -> bool:
         return bool(self._leaves)
 
+    def bound(self, tensors: Tensors | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments of a call, by default with the tensors as they were built."""
+        values = {**self._built, **(tensors or {})}
+        return (tuple(values.values()), {}) if self.op.arguments else self.op.bind(self.case, values)
+
     def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
+        """By default the case says whether it is the backward pass that runs."""
         if self._times_backward if backward is None else backward:
             return self._backward_call(function, precision)
-        positional, keywords = self.op.bind(self.case, self.tensors)
+        positional, keywords = self.bound()
         collect = partial(self._results, tensors=self.tensors)
         return Call(partial(function, *positional, **keywords), collect, precision, self.restore_written)
 
-    def expected(self) -> Sequence[Output]:
-        forms = [*self._forms, *((tuple(self.tensors[name].shape), self.tensors[name].dtype) for name in self._leaves)]
-        return [Output(name, *form) for name, form in zip(self._names, forms, strict=True)]
+    @cached_property
+    def expected(self) -> list[Output]:
+        """The name, shape and dtype of each result."""
+        named = [*((name, name) for name in self._in_place), *((f"the gradient of {x}", x) for x in self._leaves)]
+        return [
+            *self._outputs,
+            *(Output(name, tuple(self.tensors[x].shape), self.tensors[x].dtype) for name, x in named),
+        ]
 
     def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
-        count = len(self._forms)
+        """Raises an AssertionError if the results are wrong."""
+        count = len(self._outputs) + len(self._in_place)
         if self.op.oracle is not None:
             self._users_check(*outputs[:count])
             if len(outputs) == count:
@@ -123,21 +149,59 @@ class ReferenceArguments(Arguments):
     def _own_results(self) -> list[Tensor]:
         return self._own or self._run_forward(self.originals()[: len(self.tensors)])
 
+    @cached_property
     def work(self) -> Work:
-        originals = self.originals()
-        named = dict(zip(self.tensors, originals, strict=False))
-        private = self._writable(named)
-        forward = trace_cost(
-            lambda: self._results(self._apply(self.op.function, private), private), list(private.values())
-        )
-        work = self._backward_work(named, forward.bytes_read) if self._times_backward else Work(*forward)
+        written = _bytes_of(self._outputs)
+        work = self._traced_work() if self.op.function else Work(0, written)
+        if self.op.reads and not self._times_backward and (written or self._in_place):
+            work = work._replace(bytes_read=self.op.reads(self.op.signature.with_defaults(self.case)))
         if not self.op.signature.flops:
             return work
         declared = expression(self.op.signature.flops)
         passes = 2 if self._times_backward and "backward" not in declared.names else 1
-        return work._replace(
-            flops=passes * int(declared.evaluate({**dict(self.case.args), "dtype": str(self.case.dtype)}))
+        return work._replace(flops=passes * int(declared.evaluate(products(values_of(self.case)))))
+
+    @cached_property
+    def proven_bytes_read(self) -> int:
+        """What every right variant reads. The reference may read more than it needs, as it does under a mask."""
+        if self._times_backward:
+            return 0
+        if self.op.reads:
+            return self.work.bytes_read
+        operands = (x for x in inputs_of(self.case).values() if x.dtype.is_floating_point and x.dtype.itemsize > 1)
+        dense = (x for x in operands if self.op.signature.scalable(x.name) and x.bytes == x.elements * x.dtype.itemsize)
+        return int(_PROVEN_SHARE * sum(x.bytes for x in dense if x.elements and self._needs_all_of(x.name)))
+
+    def _needs_all_of(self, name: str) -> bool:
+        """Whether a large change to any one of some random elements leads to a result that is wrong for this case."""
+        tensors, rng = self._own_tensors(), random.Random(self.case.seed)
+        x = tensors[name] = tensors[name].clone(memory_format=torch.contiguous_format)
+        large = min(100 * float(x.abs().max()), torch.finfo(x.dtype).max)
+
+        def matters(at: int, value: float) -> bool:
+            before, x.view(-1)[at] = x.view(-1)[at].clone(), value
+            try:
+                results = self._run_forward(list(tensors.values()))
+                if [result.shape for result in results] == [output.shape for output in self.expected[: len(results)]]:
+                    self.judge(results)
+            except AssertionError:
+                return True
+            except (RuntimeError, ValueError, Unsupported):  # the reference does not take such a value
+                pass
+            finally:
+                x.view(-1)[at] = before
+            return False
+
+        places = (rng.randrange(x.numel()) for _ in range(_PROBES))
+        return all(matters(at, large) or matters(at, -large) for at in places)
+
+    def _traced_work(self) -> Work:
+        named = self._own_tensors()
+        private = self._writable(named)
+        forward = trace_cost(
+            lambda: self._results(self._apply(self.op.function, private), private), list(private.values())
         )
+        return self._backward_work(named, forward.bytes_read) if self._times_backward else forward
 
     def _backward_work(self, tensors: Tensors, input_bytes: int) -> Work:
         """The work of the backward pass.
@@ -159,8 +223,8 @@ class ReferenceArguments(Arguments):
         )
         return Work(cost.bytes_read + min(sum(saved), input_bytes), cost.bytes_written, cost.flops)
 
-    def _apply(self, function: Callable[..., Any], tensors: Tensors) -> Any:
-        positional, keywords = self.op.bind(self.case, tensors)
+    def _apply(self, function: Any, tensors: Tensors) -> Any:
+        positional, keywords = self.bound(tensors)
         return function(*positional, **keywords)
 
     def _writable(self, tensors: Tensors) -> dict[str, Tensor]:
@@ -170,14 +234,26 @@ class ReferenceArguments(Arguments):
         leaves = {name: tensors[name].detach().requires_grad_() for name in self._leaves}
         return self._writable({**tensors, **leaves}), list(leaves.values())
 
-    def _forward(self, function: Callable[..., Any], tensors: Tensors) -> tuple[list[Any], list[Tensor]]:
+    def _forward(self, function: Any, tensors: Tensors) -> tuple[list[Any], list[Tensor]]:
         """The results of a pass that autograd records, and the leaves of its graph."""
         with torch.enable_grad():
             given, leaves = self._differentiable(tensors)
             return self._results(self._apply(function, given), given), leaves
 
+    def _first_results(self) -> list[Tensor]:
+        """Run the reference, to learn what its outputs are."""
+        tensors, case = self.tensors, self.case
+        with first_run(case, self.device, lambda: self._first_forward({n: x.contiguous() for n, x in tensors.items()})):
+            results = self._first_forward(tensors)
+        outputs = results[: len(results) - len(self._in_place)]
+        found = [Output(f"output {at}", tuple(x.shape), x.dtype) for at, x in enumerate(outputs)]
+        if self.op.outputs and [(tuple(one.shape), one.dtype) for one in self._outputs] != [one[1:] for one in found]:
+            raise BadDeclaration(f"the reference of {case.op} does not return what `outputs` declares for {case}")
+        self._outputs = self._outputs or found
+        return results
+
     def _first_forward(self, tensors: Tensors) -> list[Tensor]:
-        """Learns how many outputs there are, and that the reference keeps to its declaration."""
+        """Checks that the reference keeps to its declaration."""
         with torch.enable_grad():
             given, _ = self._differentiable(tensors)
             versions = {name: writes_to(x) for name, x in given.items()}
@@ -194,14 +270,17 @@ class ReferenceArguments(Arguments):
         if not outputs and not written:
             raise BadDeclaration(f"the reference of {self.case.op} returns nothing, and no input has inplace=True")
         # A function that only hands back its in-place tensors might as well return None, and so may its variants.
-        self._output_count = 0 if all(any(output is x for x in written) for output in outputs) else len(outputs)
-        return [*outputs[: self._output_count], *written]
+        return written if all(any(output is x for x in written) for output in outputs) else [*outputs, *written]
 
     def _results(self, returned: Any, tensors: Tensors) -> list[Any]:
-        outputs = flattened(returned) if self._output_count else []
-        if len(outputs) != self._output_count:
+        count = len(self._outputs)
+        outputs = flattened(returned) if count else []
+        if self.op.function is None and (len(outputs) != count or isinstance(returned, tuple | list) == (count == 1)):
+            names = ", ".join(output.name for output in self._outputs)
+            raise WrongResult(f"the return value has the wrong form: it must be {names}", Kind.FORM)
+        if len(outputs) != count:
             raise WrongResult(
-                f"the return value has the wrong form: it has {len(outputs)} outputs, not {self._output_count}",
+                f"the return value has the wrong form: it has {len(outputs)} outputs, not {count}",
                 Kind.FORM,
             )
         return [*outputs, *(tensors[name] for name in self._in_place)]
@@ -229,10 +308,13 @@ class ReferenceArguments(Arguments):
             partial(gradients, results, self._cotangents, leaves), collect, precision, self.restore_written, forward
         )
 
-    @cached_property
+    @property
     def _names(self) -> list[str]:
-        outputs = (f"output {at}" for at in range(self._output_count))
-        return [*outputs, *self._in_place, *(f"the gradient of {name}" for name in self._leaves)]
+        return [output.name for output in self.expected]
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        """The inputs as they were built, in memory that no variant sees."""
+        return dict(zip(self.tensors, self.originals(), strict=False))
 
     def _run_forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         given = self._writable(dict(zip(self.tensors, tensors, strict=True)))
@@ -249,14 +331,14 @@ class ReferenceArguments(Arguments):
         inputs = self.originals()
         with first_run(self.case, self.device, lambda: self._run_backward([x.contiguous() for x in inputs])):
             own = self._run_backward(inputs)
-        return Expectation(self._run_backward, inputs, self._names, own, self._names[len(self._forms) :])
+        return Expectation(self._run_backward, inputs, self._names, own, self._names[-len(self._leaves) :])
 
     @cached_property
     def _users_check(self) -> Check:
         assert self.op.oracle is not None
-        positional, keywords = self.op.bind(self.case, dict(zip(self.tensors, self.originals(), strict=False)))
+        positional, keywords = self.bound(self._own_tensors())
         try:
-            check = self.op.oracle(self.case, *positional, **keywords)
+            check = self.op.oracle(self.op.signature.with_defaults(self.case), *positional, **keywords)
         except TypeError as error:
             check, cause = None, f" ({error})"
         else:
@@ -266,3 +348,7 @@ class ReferenceArguments(Arguments):
                 f"the oracle of {self.case.op} must take the case and the arguments, and return check(*outputs){cause}"
             )
         return check
+
+
+def _bytes_of(outputs: Sequence[Output]) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in outputs)

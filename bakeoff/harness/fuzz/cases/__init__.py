@@ -1,0 +1,1 @@
+"""The cases that the fuzzer draws for an op."""
