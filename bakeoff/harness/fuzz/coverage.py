@@ -10,10 +10,13 @@ from bakeoff.harness.ops import Trial
 
 Pair = tuple[str, str]
 
-# Costs are in empty trials. One that costs up to this always runs, which is enough for three sizes past a tile of 128.
-_CHEAP = 12.0
+# Costs are in empty trials. One that costs up to this always runs: choosing would save less than drawing it took.
+_CHEAP = 2.0
 # This much is allowed to the others, for each trial drawn.
 _ALLOWANCE = 2.0
+# For an op of several inputs the unit of cost is larger, and what is cheap reaches three sizes past a tile of 128,
+# which no pair of features would single out.
+_UNITS_OF_SEVERAL, _CHEAP_OF_SEVERAL = 3, 12.0
 
 
 def features(trial: Trial, space: Space) -> list[str]:
@@ -30,7 +33,9 @@ class Coverage:
     """`unit` is the work that takes as long as the fixed cost of a trial."""
 
     def __init__(self, space: Space, unit: int) -> None:
-        self.space, self.unit = space, unit
+        has_several = len(space.op.inputs) > 1
+        self.space, self.unit = space, unit * (_UNITS_OF_SEVERAL if has_several else 1)
+        self.cheap = _CHEAP_OF_SEVERAL if has_several else _CHEAP
         self.seen: Counter[Pair] = Counter()
 
     def choose(self, trials: Sequence[Trial]) -> Iterator[Trial]:
@@ -44,10 +49,10 @@ class Coverage:
         def priority(at: int) -> float:
             return -sum(1 / (1 + self.seen[pair]) ** 2 for pair in pairs[at]) / costs[at] ** 0.5
 
-        for at in (at for at, cost in enumerate(costs) if cost <= _CHEAP):
+        for at in (at for at, cost in enumerate(costs) if cost <= self.cheap):
             self.seen.update(pairs[at])
             yield trials[at]
-        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > _CHEAP)
+        queue = sorted((priority(at), at) for at, cost in enumerate(costs) if cost > self.cheap)
         allowance = _ALLOWANCE * len(trials)
         while queue and allowance > 0:
             _, at = heapq.heappop(queue)

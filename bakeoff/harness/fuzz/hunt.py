@@ -25,9 +25,9 @@ from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Case, Signature, Trial
 
 _BATCH, _SMALL_BATCH = 150, 30
-_FIRST_POWER = 15
+_FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
 # (the power of two of the largest case, the work that costs as much as an empty trial)
-_CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 60_000), (24, 6_000_000), (18, 300_000)
+_CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
 # A fault found in the last moment is still shrunk for this long.
@@ -99,14 +99,14 @@ class Hunt:
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
         coverage, size = Coverage(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
-        rounds = draws.planned_rounds(self.space, random.Random(seeds.getrandbits(64)), power, unit // 3)
+        rounds = draws.planned_rounds(self.space, random.Random(seeds.getrandbits(64)), power, unit)
         for number in itertools.count():
             if time.monotonic() > self._deadline:
                 return
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
-            small = number == 0 and not self.runner.sanitize
-            most_work = 2 ** (_FIRST_POWER if small else power)
-            batch = Batch(partial(draws.trial, self.space, most_work), seeds.getrandbits(64), size)
+            small = number < len(_FIRST_BATCHES) and not self.runner.sanitize
+            most_work, count = (2**_FIRST_POWER, _FIRST_BATCHES[number]) if small else (2**power, size)
+            batch = Batch(partial(draws.trial, self.space, most_work), seeds.getrandbits(64), count)
             if not (drawn := batch.draw()) and not small:
                 self.say(
                     "found no case inside the variants' limits" + " with the pinned keys" * bool(self.steering.pins)
@@ -115,7 +115,8 @@ class Hunt:
             # The least work comes first, to show the variants' pace before anything can be too slow.
             drawn = list(dict.fromkeys([*sorted(drawn, key=self.space.work)[:WARM_UP], *drawn]))
             yield from ((batch, trial) for trial in coverage.choose(drawn))
-            yield from ((None, trial) for trial in ([] if self.runner.sanitize else next(rounds, [])))
+            if number and not self.runner.sanitize:
+                yield from ((None, trial) for trial in next(rounds, ()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 if (large_one := next(large_ones, None)) is None:
                     break

@@ -59,7 +59,7 @@ class Investigation:
             return None
         rate = self._rate(confirmed)
         self._calls = self._calls_for(rate, confirmed)
-        smallest = self._shrink(confirmed, batch if confirmed.before == trial.before else None)
+        smallest = self._shrink(confirmed, batch)
         if not self._fails(smallest, fresh=True, patience=1):
             self._fresh, self.deadline = True, max(self.deadline, time.monotonic() + 3)
             smallest = self._shrink(confirmed, None) if self.failure.status != Status.TIMEOUT else confirmed
@@ -113,10 +113,13 @@ class Investigation:
 
     def _finding(self, smallest: Trial, rate: tuple[int, int] | None, probe: bool) -> Finding:
         failure = self.failure
-        probe = probe and not self.failure.is_costly and not self.failure.may_corrupt and self._has_time()
-        region = Region.around(
-            self.space, smallest, failure, (lambda trial: bool(self._shows(trial))) if probe else None
-        )
+        probe = probe and not self.failure.is_costly and not self.failure.may_corrupt
+
+        def fails(trial: Trial) -> bool:
+            """What there is no time to try is taken to lie inside the region."""
+            return not self._has_time() or bool(self._shows(trial))
+
+        region = Region.around(self.space, smallest, failure, fails if probe else None)
         return Finding(self.variant, [region], rate)
 
     def _has_time(self) -> bool:

@@ -66,11 +66,11 @@ def products(values: Mapping[str, Any]) -> Values:
 
 
 def shape_of(axes: Sequence[str], values: Mapping[str, Any]) -> tuple[int, ...]:
-    numbers = products(values)
-    lengths = (
-        as_axes(values[axis[1:]]) if is_variadic(axis) else [expression(axis).evaluate(numbers)] for axis in axes
-    )
-    return tuple(int(length) for own in lengths for length in own)
+    shape: list[int] = []
+    for axis in axes:
+        size = values.get(axis.lstrip("*"))
+        shape += as_axes(int(expression(axis).evaluate(products(values))) if size is None else size)
+    return tuple(shape)
 
 
 def matched(axes: Sequence[str], shape: Sequence[int], known: Mapping[str, Any]) -> list[tuple[str, Any]] | None:

@@ -22,7 +22,7 @@ from bakeoff.harness.ops import Trial
 
 # Hypothesis keeps its settings for the whole process.
 _ONE_AT_A_TIME = threading.Lock()
-_PARTS, _PART_BYTES = len(Dice._fields), 32
+_PARTS, _PART_BYTES = len(Dice._fields), 20
 # Shrinking stops after this many trials have run, or this many have been drawn. The reducer does the fine work.
 _MOST_RUN, _MOST_DRAWN = 8, 60
 
@@ -72,12 +72,13 @@ class Batch:
         return list(filter(None, self._parts))
 
     def shrink(self, start: Trial, fails: Callable[[Trial], bool]) -> Trial:
-        smallest, parts, draws = start, self._parts[start], iter(range(_MOST_DRAWN))
+        """A trial that is not of this batch stays as it is."""
+        smallest, parts, draws = start, self._parts.get(start, []), iter(range(_MOST_DRAWN))
         verdicts = {start: True}  # Hypothesis must get one answer for one trial, even from a flaky variant
 
         def test(lengths: Sequence[int]) -> None:
             nonlocal smallest
-            if len(verdicts) > _MOST_RUN or next(draws, None) is None:
+            if not parts or len(verdicts) > _MOST_RUN or next(draws, None) is None:
                 raise _Enough
             trial = self._trial([part[:length] for part, length in zip(parts, lengths, strict=True)])
             if trial and trial not in verdicts and trial.work <= 2 * smallest.work:

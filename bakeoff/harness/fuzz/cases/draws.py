@@ -68,7 +68,7 @@ def trial(space: Space, most_work: int, dice: Dice) -> Trial | None:
     return Trial(case, (earlier,) if earlier else (), calls, swap)
 
 
-def planned_rounds(space: Space, rng: random.Random, power: int, spare_work: int) -> Iterator[list[Trial]]:
+def planned_rounds(space: Space, rng: random.Random, power: int, spare_work: int) -> Iterator[Iterator[Trial]]:
     """Each round has every pair of a class of lengths and a value pattern, the shortest first.
 
     Over six rounds, each such pair meets every dtype and every class of counts.
@@ -91,7 +91,7 @@ def planned_rounds(space: Space, rng: random.Random, power: int, spare_work: int
                 for (least, pattern), (dtype, counts) in zip(pairs, column, strict=True)
             )
             cases = (case for plan in plans for case in _planned(space, rng, plan, spare_work, 2**power))
-            yield [Trial(case) for case in dict.fromkeys(cases) if case]
+            yield map(Trial, filter(None, cases))
 
 
 def large_trial(space: Space, dice: Dice) -> Trial | None:
@@ -167,7 +167,7 @@ def _varied(space: Space, rng: random.Random, keys: Values, limit: str, given: M
 
     drawn = {"values": given.get("values") or tensors.draw_values(rng, space.op, plain), "seed": rng.randrange(256)}
     for _ in range(_LAYOUT_ATTEMPTS):
-        layouts = {} if given and rng.random() < 0.5 else tensors.draw_layouts(rng, space.op, plain)
+        layouts = {} if given and rng.random() < 0.6 else tensors.draw_layouts(rng, space.op, plain)
         if case := laid_out(layouts) or laid_out(
             {name: word for name, word in layouts.items() if laid_out({name: word})}
         ):
@@ -214,7 +214,7 @@ def _planned(space: Space, rng: random.Random, plan: _Plan, spare_work: int, mos
 
     def within(limit: str) -> Case | None:
         keys = given if limit == NO_LIMIT else {"values": given["values"]}
-        return inside(space, Dice(rng, rng, rng, rng), limit, sizes, keys, plain=rng.random() < 0.75)
+        return inside(space, Dice(rng, rng, rng, rng), limit, sizes, keys, plain=rng.random() < 0.8)
 
     given = {"values": {plan.tensor: plan.pattern}, "dtype": plan.dtype}
     case = within(NO_LIMIT)

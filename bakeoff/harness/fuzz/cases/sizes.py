@@ -16,6 +16,8 @@ from bakeoff.harness.runs.specs.sizes import next_prime
 
 # Repeated entries are weights, and the plainest choice comes first.
 _STYLES = ("tiny",) + ("small", "aligned") * 3 + ("tiles",) * 8 + ("long",) * 4 + ("mixed", "mixed", "powers", "equal")
+# A kernel with one input tiles little, and mostly changes its method with the length of a row or the number of rows.
+_OF_ONE_INPUT = ("long",) * 6 + ("mixed",) * 2
 _TILES = (8, 16, 32, 32, 32, 64, 64, 64, 64, 128, 128, 128, 256, 512)
 _TINY = (1, 1, 2, 2, 2, 3, 3, 4, 5)
 _TIED = (1, 2, 2, 2, 3, 4, 4, 6, 6)
@@ -57,7 +59,9 @@ class Sizer:
         """A dtype and arguments that the limit allows, with their smallest sizes. `given` has some of them."""
         op = self.op
         for attempt in range(8 * _ATTEMPTS if self.limit != "False" else 0):
-            drawn = {"dtype": rng.choice(op.dtypes[:1] + op.dtypes)} | {a.name: rng.choice(a.choices) for a in op.args}
+            drawn = {"dtype": rng.choice(op.dtypes[:1] + op.dtypes)} | {
+                a.name: rng.choice(a.choices[:1] + a.choices) for a in op.args
+            }
             chosen = op.parse_settings((drawn if attempt or not plain else {}) | dict(given))
             key = tuple(value for name, value in chosen.items() if name in self._decisive)
             if key not in self._smallest:
@@ -69,7 +73,7 @@ class Sizer:
         return None
 
     def draw(self, rng: random.Random, smallest: Values, most_work: int) -> Values:
-        style, found = rng.choice(_STYLES), smallest
+        style, found = rng.choice(_STYLES + _OF_ONE_INPUT * (len(self.op.inputs) == 1)), smallest
         related = [] if rng.random() < 0.35 else self.counts
         for _ in range(_ATTEMPTS if self.free else 0):
             # A listed size takes any of its values, whatever the style.
@@ -96,11 +100,13 @@ class Sizer:
         """One size at this length. As far as `spare_work` goes, one of the others is mostly large."""
         others = [other for other in self.free if other != name and other not in self.counts]
         target = {other: rng.choice(_TINY) for other in others} | {name: length}
+        if self.work(smallest | target) > spare_work:
+            target = dict.fromkeys(others, 1) | {name: length}
         if others and rng.random() < 0.75:
             rows = rng.choice(others)
             most = max(spare_work // self.work(smallest | target | {rows: 1}), 1)
             target[rows] = rng.randint(-(-most // 2), most)
-        return self.fitted(rng, smallest, target, max(spare_work, 2 * self.work(smallest | {name: length})), [name])
+        return self.fitted(rng, smallest, target, max(spare_work, self.work(smallest | target)), [name])
 
     def with_counts(self, rng: random.Random, values: Values, classes: Mapping[str, str], most_work: int) -> Values:
         length = max((values[name] for name in self.lengths_of(self.op.inputs[0].name)), default=max(_TILES))
