@@ -22,6 +22,7 @@ from .harness.api.tuning import tune as tune
 from .harness.check.kernelbench.reader import kernelbench as kernelbench
 from .harness.check.trace_json.reader import trace_json as trace_json
 from .harness.common.clock import off_the_clock as off_the_clock
+from .harness.common.dtypes import DType as DType
 from .harness.common.errors import InvalidArgument as InvalidArgument
 from .harness.common.errors import StaleTable as StaleTable
 from .harness.common.errors import WrongResult as WrongResult
@@ -32,7 +33,10 @@ from .harness.dispatch.fitting.regrets import regrets as regrets
 from .harness.dispatch.tables.table_file import load_table as load_table
 from .harness.dispatch.tables.table_file import save_table as save_table
 from .harness.fuzz.replay import replay as replay
+from .harness.launch import cpu as cpu
 from .harness.launch import cuda as cuda
+from .harness.launch.plans import Buffer as Buffer
+from .harness.launch.plans import Struct as Struct
 from .harness.launch.plans import planned as planned
 from .harness.ops.case import Case as Case
 from .harness.ops.declaration import Input as Input

@@ -4,12 +4,10 @@ import ast
 import graphlib
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 # From low to high. Parts that share a line may not import each other.
 LAYERS = """
-    harness.common
+    harness.common simd
     harness.launch harness.ops
     harness.measure
     harness.workers
@@ -77,12 +75,12 @@ def test_no_modules_import_each_other():
 
 def test_variants_use_only_what_a_plugin_has():
     used = {part_of(other) for module in IMPORTS if part_of(module) == "variants" for other in own_imports(module)}
-    assert used == {"variants", "harness.core", "harness.plans", "harness.cpu", "harness.cuda"}
+    assert used == {"variants", "simd"}
 
 
-@pytest.mark.parametrize("part", ["harness.rules", "harness.tables"])
-def test_a_table_needs_no_library_for_analysis(part):
-    reached = {module for module in IMPORTS if part_of(module) == part}
+def test_a_table_needs_no_library_for_analysis():
+    reached = {module for module in IMPORTS if module.startswith("bakeoff.harness.dispatch.tables")}
+    assert reached
     while more := set().union(*map(own_imports, reached)) - reached:
         reached |= more
     libraries = {name.partition(".")[0] for module in reached for name in IMPORTS[module]}

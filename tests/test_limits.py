@@ -89,7 +89,7 @@ def test_what_cannot_be_followed_counts_as_unsupported(supports, condition):
 
 
 @pytest.mark.parametrize(
-    "text", ["__import__('os')", "n.real", "9 ** 9 ** 9", "'a' * n", "dtype == 'x'", "m > 1", "n <", "1 < n < 2", 5]
+    "text", ["__import__('os')", "n.real", "9 ** 9 ** 9", "'a' * n", "dtype == 'x'", "m > 1", "n <", "n ** n", 5]
 )
 def test_no_other_code_passes_for_a_condition(text):
     with pytest.raises(InvalidArgument, match="is not a condition"):

@@ -6,10 +6,10 @@ import random
 import pytest
 import torch
 
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.harness.launch.cuda import CudaError
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
 from bakeoff.variants.sum import cooperative, short
@@ -137,8 +137,8 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
         check("vector_gather", case("index_select", shape, dim=dim, indices=count, layout=layout, dtype=dtype), gpu)
 
 
-@pytest.mark.parametrize(("kernel", "n"), [("gather_from_shared", 9001), ("gather_streamed", 30_000)])
-def test_rows_go_through_99_kb_of_shared_memory_whole_or_in_pieces(kernel, n, emulated, monkeypatch):
+@pytest.mark.parametrize(("kernel", "n"), [("gather_from_shared", 9001), ("gather_many_rows", 30_000)])
+def test_rows_go_through_99_kb_of_shared_memory_if_they_fit(kernel, n, emulated, monkeypatch):
     monkeypatch.setattr(emulated, "shared_bytes", 99 * 1024)
     monkeypatch.setattr(gather.vector_gather, "_plans", {})
     emulator.journal()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import runpy
+import sys
 from collections import defaultdict
 
 import pytest
@@ -64,3 +65,12 @@ def test_a_seed_draws_the_cases_that_it_drew_before(monkeypatch):
 def test_a_released_table_keeps_its_picks(device):
     pinned = json.loads((PINS / "picks.json").read_text())
     assert picks_of(bakeoff.load_table(PINS / f"{device}.json")) == pinned[device]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds the byte code of Python 3.11")
+@pytest.mark.parametrize("name", ["lookup", "roll"])
+def test_a_released_reproducer_with_pickled_ops_still_shows_its_fault(name, capsys):
+    folder = PINS / "reproducers"
+    finding = json.loads((folder / f"{name}.json").read_text())
+    assert bakeoff.replay(finding | {"plugins": [str(folder / "carried.py")]}) == 1
+    assert finding["problem"].removeprefix("wrong: ")[:20] in capsys.readouterr().out

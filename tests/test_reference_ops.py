@@ -274,3 +274,34 @@ def test_every_timer_takes_in_place_tensors_and_gradients(timer, backward):
     declare(lambda x, y: x.add_(y).softmax(-1), IN_PLACE, backward=["x", "y"])
     row = measure(REGISTRY.variants["tried", "torch"], "cuda", timer, backward=backward)
     assert (row.status, row.message) == ("ok", "")
+
+
+@pytest.mark.parametrize(("step", "status"), [(1, "wrong"), (2, "ok")])
+def test_a_time_is_impossible_only_for_the_bytes_that_the_result_is_shown_to_need(step, status, own_registry):
+    @bakeoff.reference(inputs={"x": "n"}, args={"step": [1, 2]}, dtypes=["float32"])
+    def masked_sum(x, step):
+        return (x * (torch.arange(len(x)) % step == 0)).sum()
+
+    device, rows, slow_memory = Device("cpu"), [], Floor(bytes_per_us=1e-6, launch_us=0)
+    device.keep_settings()
+    case = REGISTRY.ops["masked_sum"].signature.case({"n": 1000, "step": step})
+    measurement = Measurement(case, device, "wall", slow_memory, 0.01, lambda name: nullcontext(), rows.append)
+    measurement.run(REGISTRY.variants_of("masked_sum"))
+    assert [(row.status, "below what memory bandwidth allows" in row.message) for row in rows] == [(status, step == 1)]
+
+
+def test_a_declaration_may_name_its_outputs_its_reads_and_its_determinism(own_registry):
+    def declare(name, shape):
+        def outputs(case):
+            return [bakeoff.Output("totals", shape(case), case.dtype.torch)]
+
+        options = {"outputs": outputs, "reads": lambda case: 7, "deterministic": True}
+        bakeoff.reference(inputs={"x": "rows d"}, name=name, **options)(lambda x: x.sum(1))
+        return Arguments(op := REGISTRY.ops[name], op.signature.case({"rows": 3, "d": 4}), CPU)
+
+    arguments = declare("right", lambda case: (case.rows,))
+    assert (arguments.work.bytes_read, arguments.op.deterministic) == (7, True)
+    with pytest.raises(AssertionError, match="totals is outside its tolerance"):
+        arguments.judge([torch.zeros(3)])
+    with pytest.raises(InvalidArgument, match="does not return what `outputs` declares"):
+        declare("mistaken", lambda case: (case.d,))

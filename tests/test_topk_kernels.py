@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from bakeoff import cuda, planned
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.common.task import Task
 from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
 from bakeoff.variants.topk.contract import oracle

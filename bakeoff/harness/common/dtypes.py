@@ -83,8 +83,6 @@ class DType(StrEnum):
 
 # The dtypes of an op made with `bakeoff.op`, unless it lists its own.
 STANDARD = (DType.FLOAT32, DType.FLOAT64, DType.FLOAT16, DType.BFLOAT16, DType.INT32, DType.INT64)
-# The built-in ops take these too, but only for a variant that lists them.
-NARROW_INTEGERS = (DType.INT8, DType.UINT8, DType.INT16)
 
 
 def parse_dtypes(listed: object) -> tuple[DType, ...]:

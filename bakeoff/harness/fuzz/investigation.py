@@ -116,8 +116,9 @@ class Investigation:
         probe = probe and not self.failure.is_costly and not self.failure.may_corrupt
 
         def fails(trial: Trial) -> bool:
-            """What there is no time to try is taken to lie inside the region."""
-            return not self._has_time() or bool(self._shows(trial))
+            """With any symptom, since one fault has several. What there is no time to try is taken to fail."""
+            other = self.runner.run(trial, self.variant) if self._has_time() else failure
+            return other is not None and (other.status, other.known) == (failure.status, failure.known)
 
         region = Region.around(self.space, smallest, failure, fails if probe else None)
         return Finding(self.variant, [region], rate)

@@ -8,7 +8,7 @@ from bakeoff.harness.common.text import Style
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker, WorkerLost
 from bakeoff.harness.workers.sanitizer import under_sanitizer
 
 
@@ -19,7 +19,7 @@ def replay(finding: dict[str, Any]) -> int:
     """
     try:
         return _replay(finding)
-    except InvalidArgument as error:
+    except (InvalidArgument, WorkerLost) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 

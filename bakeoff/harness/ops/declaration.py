@@ -252,7 +252,7 @@ def _tensor(name: str, declared: Input) -> TensorSpec:
         if declared.make and (declared.values or below):
             raise InvalidArgument("`make` builds its values, so it takes neither `values` nor `below`")
         words = [plain_word(word) for word in _listed(declared.values or (), "values")]
-        words = [one for word in words for one in (FINITE_PATTERNS if word == "finite" else [word])]
+        words = [one for word in words for one in {"finite": FINITE_PATTERNS, "all": PATTERNS}.get(word, [word])]
         values = tuple(dict.fromkeys(str(parse_pattern(word, index=bool(below))) for word in words))
     return TensorSpec(name, axes, dtypes, values, below, bool(declared.inplace), declared.make is not None)
 

@@ -8,7 +8,8 @@ import bakeoff
 from bakeoff.harness.ops.op import Op
 from bakeoff.harness.ops.signature import Signature
 
-# Where the classes and functions of ours that a pickle can hold are now.
+_MOVED = ("bakeoff.harness.core", "bakeoff.harness.cuda", "bakeoff.harness.plans")
+# Where the classes and functions from those packages are now.
 _HOMES = "ops ops.keys ops.declaration common common.hashing.pickling launch.plans launch.plans.structs launch.cuda"
 
 
@@ -16,15 +17,12 @@ class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name == "subimport":  # how cloudpickle refers to a module
             return _module
-        if not module.startswith(("bakeoff.harness.core", "bakeoff.harness.cuda", "bakeoff.harness.plans")):
-            return super().find_class(module, name)
-        renamed = {"ReferenceOp": Op, "Signature": _EarlierSignature, "NamedSignature": _EarlierSignature}
-        homes = (vars(importlib.import_module(f"bakeoff.harness.{home}")) for home in _HOMES.split())
-        return (
-            renamed.get(name)
-            or next((home[name] for home in homes if name in home), None)
-            or super().find_class(module, name)
-        )
+        if module.startswith(_MOVED):
+            homes = (vars(importlib.import_module(f"bakeoff.harness.{home}")) for home in _HOMES.split())
+            for home in (_REPLACED, *homes):
+                if name in home:
+                    return home[name]
+        return super().find_class(module, name)
 
 
 def _module(name: str) -> Any:
@@ -32,9 +30,21 @@ def _module(name: str) -> Any:
     return getattr(bakeoff, name.rpartition(".")[2]) if is_moved else importlib.import_module(name)
 
 
+def _become(earlier: Any, present: object) -> None:
+    vars(earlier).update(vars(present))
+    earlier.__class__ = type(present)
+
+
+class _EarlierOp:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _become(self, Op(**{name: value for name, value in state.items() if name != "source_hash"}))
+
+
 class _EarlierSignature:
     def __setstate__(self, state: dict[str, Any]) -> None:
-        data = state | {key: list(map(vars, state[key])) for key in ("args", "inputs") if key in state}
-        data["sizes"] = [size.to_data() for size in state.get("sizes", ())]
-        vars(self).update(vars(Signature.from_data(data)))
-        self.__class__ = Signature  # type: ignore[assignment]
+        parts = {key: list(map(vars, state[key])) for key in ("args", "inputs") if key in state}
+        _become(self, Signature.from_data(state | parts | {"sizes": [one.to_data() for one in state.get("sizes", ())]}))
+
+
+_REPLACED: dict[str, type] = dict.fromkeys(["Op", "ReferenceOp"], _EarlierOp)
+_REPLACED |= dict.fromkeys(["Signature", "NamedSignature"], _EarlierSignature)

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.common.bits import INTEGER_OF_WIDTH
+from bakeoff import WrongResult
+from bakeoff.variants.common.dtypes import bits as as_integers
 
 
 def order_keys(x: Tensor) -> Tensor:
     """Signed integers in the order of the values: any NaN above +inf, and -0.0 equal to +0.0."""
     if not x.is_floating_point():
         return x.clone()
-    bits = x.view(INTEGER_OF_WIDTH[x.itemsize])
+    bits = as_integers(x)
     top = torch.iinfo(bits.dtype).max
     keys = bits & top
     keys.mul_(bits.sign())

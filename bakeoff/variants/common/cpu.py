@@ -2,8 +2,8 @@
 
 import torch
 
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
-from bakeoff.harness.launch.plans import Buffer
+from bakeoff import Buffer
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 
 # A CPU kernel's index has 31 bits, with room to spare for the positions that a last vector pads.
 MAX_N = 2**31 - 64

@@ -5,7 +5,7 @@ import ctypes
 import torch
 from torch import Tensor
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 
 
 def no_cub() -> str | None:

@@ -1,6 +1,6 @@
 """What the fuzzer has found in torch and CUB. docs/fuzzing.md has the reproducers."""
 
-from bakeoff.harness.ops import Case, KnownFault
+from bakeoff import Case, KnownFault
 
 _WITH_NEGATIVE_NAN = ("nan", "special", "bits")
 _MISRANKED = ("out of order", "not stable", "left out")

@@ -16,12 +16,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bakeoff.harness.common.bits import bits as as_integers
-from bakeoff.harness.common.hashing.numba_cache import follow_imports
 from bakeoff.variants.common import cpu
+from bakeoff.variants.common.dtypes import bits as as_integers
 from bakeoff.variants.common.rows import resized, rows_of
-
-follow_imports("bakeoff.variants.")
 
 Array = NDArray[Any]
 

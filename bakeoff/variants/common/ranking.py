@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bakeoff.harness.launch import cpu
-from bakeoff.harness.launch.plans import Buffer
+from bakeoff import Buffer, cpu
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, new_keys, order
 from bakeoff.variants.common.rows import Rows, divide_up, resized, rows_of
 

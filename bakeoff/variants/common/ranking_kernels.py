@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy import int32, int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, inline, jit, pointer_like, share
-from bakeoff.harness.launch.cpu.vectors import LANES, bits_of, first_lanes, lane_numbers, splat, sum_of, where
+from bakeoff.simd.language import Kernel, Pointer, inline, jit, pointer_like, share
+from bakeoff.simd.vectors import LANES, bits_of, first_lanes, lane_numbers, splat, sum_of, where
 from bakeoff.variants.common.host.items import Items, append, direction
 from bakeoff.variants.common.host.keys import Element, Key, Row, key_at, keys_at
 from bakeoff.variants.common.host.rows import Rows, output_offset, row_offset, rows_at

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from bakeoff.harness.launch.plans import Buffer, Struct
+from bakeoff import Buffer, Struct
 
 OUTER_DIMS = 5
 DTYPE_NAMES = {
@@ -90,3 +90,8 @@ def divide_up(a: int, b: int) -> int:
 def power_of_two_from(n: int) -> int:
     """The least power of two that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
+
+
+def power_of_two_up_to(n: int) -> int:
+    """The largest power of two that is at most `n`, or 0 for 0."""
+    return power_of_two_from(n + 1) // 2

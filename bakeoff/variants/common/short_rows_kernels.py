@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy import int32, int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, inline, share
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.language import Kernel, Pointer, inline, share
+from bakeoff.simd.vectors import (
     LANES,
     bits_of,
     converted,

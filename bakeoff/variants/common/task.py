@@ -5,11 +5,8 @@ from pathlib import Path
 
 import torch
 
-from bakeoff.harness.common import DType
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS, STANDARD
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer
-from bakeoff.harness.ops import Case
+from bakeoff import Buffer, Case, DType, cuda
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.common.rows import DTYPE_NAMES, ROWS, resized, with_rows
 
 # An item's index has 32 bits, with room to spare for the positions that a last tile pads. A grid has 31.
@@ -39,6 +36,10 @@ def fits_kernels(case: Case) -> bool:
 
 def for_each_dtype(settings: Iterable[dict[str, int]] = ({},)) -> Iterator[dict[str, int | str]]:
     return ({"DTYPE": name, **setting} for setting in settings for name in DTYPE_NAMES.values())
+
+
+def load_for(program: cuda.Program, x: Buffer) -> cuda.Module:
+    return program.load(x, DTYPE=DTYPE_NAMES[x.dtype])
 
 
 def item_bytes(itemsize: int) -> int:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer
+from bakeoff import Buffer, cuda
 from bakeoff.variants.common.rows import Rows, divide_up, rows_of, tile_width, with_rows
 from bakeoff.variants.common.task import beside
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.ops import variant
+from bakeoff import variant
 
 
 @variant("index_select", name="torch")

@@ -7,12 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import DType, WrongResult
-from bakeoff.harness.common.bits import INTEGER_OF_WIDTH
-from bakeoff.harness.common.dtypes import STANDARD
-from bakeoff.harness.ops import Arg, Case, Output
-from bakeoff.harness.ops.declaration import op
+from bakeoff import Arg, Case, DType, Output, WrongResult, op
 from bakeoff.variants.common.certificate import at, first_position
+from bakeoff.variants.common.dtypes import STANDARD, bits
 
 
 def arguments(case: Case, x: Tensor, generator: torch.Generator) -> tuple[Any, ...]:
@@ -45,12 +42,11 @@ def oracle(case: Case, x: Tensor, dim: int, index: Tensor) -> Callable[..., None
     outer, inner = math.prod(case.shape[:dim]), math.prod(case.shape[dim + 1 :])
     slices = torch.arange(outer, device=x.device).view(-1, 1) * case.n + index
     positions = slices.unsqueeze(-1) * inner + torch.arange(inner, device=x.device)
-    integer = INTEGER_OF_WIDTH[x.itemsize]
-    expected = x.view(integer).take(positions).view(case.resized(case.indices))
+    expected = bits(x).take(positions).view(case.resized(case.indices))
     index = index.clone()
 
     def check(selected: Tensor) -> None:
-        wrong = selected.view(integer) != expected
+        wrong = bits(selected) != expected
         if wrong.any():
             where = first_position(wrong)
             source = at(where, dim, int(index[where[dim]]))

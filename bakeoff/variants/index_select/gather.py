@@ -4,12 +4,9 @@ import math
 
 import torch
 
-from bakeoff.harness.common import DType
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, DType, cuda, planned, variant
 from bakeoff.variants.common import transpose
-from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, resized, with_rows
+from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_up_to, resized, with_rows
 from bakeoff.variants.common.task import beside, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size, "INDEX": "i64"} for size in (2, 4, 8, 16)])
@@ -17,10 +14,6 @@ INDEX = cuda.Struct(data="pointer", step="int64")
 _THREADS = 256
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
-# Streaming a row pays with an index for every this many bytes. A short row stays in the L1 cache anyway.
-_STREAMING_WITHIN_BYTES, _CACHED_BYTES = 8, 8192
-# The most indices that a block holds in registers.
-_BLOCK_INDICES = 16384
 
 
 @variant("index_select", devices="cuda", dtypes=DType, accepts=["index_dtype", "index_layout"], unavailable=no_kernels)
@@ -47,8 +40,6 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         gather.by_slices()
     elif gather.suits_shared():
         gather.from_shared()
-    elif is_large and gather.can_stream():
-        gather.by_streaming()
     else:
         gather.by_rows(many=is_large)
     return gather.out
@@ -109,7 +100,7 @@ class Gather:
         rows, count, itemsize = self.rows, self.count, self.x.itemsize
         pitch = rows.n * itemsize + 32
         threads = 1024 if pitch > 56_000 else 512 if pitch > 16_400 else 256
-        rows_each = power_of_two_from(max(min(64 * threads // pitch, 4, rows.count), 1) + 1) // 2
+        rows_each = power_of_two_up_to(max(min(64 * threads // pitch, 4, rows.count), 1))
         # Where the copies cost little beside a large output, more blocks keep the whole device busy until the end.
         is_mostly_output = count * rows.count * itemsize > 2**24 and count > 4 * rows.n
         blocks = cuda.gpu_of(self.x).multiprocessors * (4096 if is_mostly_output else 512) // threads
@@ -118,27 +109,6 @@ class Gather:
         sizes = rows.count, rows.strides[0], rows.n, count, rows_each, count_each
         blocks = groups * divide_up(count, count_each)
         self._launch("gather_from_shared", blocks, *sizes, threads=threads, shared=rows_each * pitch)
-
-    def can_stream(self) -> bool:
-        """Whether to stream whole rows: dense and aligned ones, enough to fill the device, with no line unwanted."""
-        x, rows, count = self.x, self.rows, self.count
-        aligned = x.alignment == 16 and math.gcd(*rows.strides) * x.itemsize % 16 == 0
-        row_bytes, batches = rows.n * x.itemsize, divide_up(count, _BLOCK_INDICES)
-        # Each batch of indices reads the row again.
-        pays = batches <= 2 and _CACHED_BYTES < row_bytes < count * _STREAMING_WITHIN_BYTES // batches
-        fills = 2 * rows.count * batches >= cuda.gpu_of(x).multiprocessors
-        return aligned and pays and fills and rows.step == rows.inner == 1
-
-    def by_streaming(self) -> None:
-        rows, count, itemsize = self.rows, self.count, self.x.itemsize
-        each = 16 if itemsize <= 4 else 8
-        threads = min(max(power_of_two_from(divide_up(count, each)), _THREADS), 1024)
-        # A multiprocessor holds 1024 of these threads, and each block gets its share of the memory.
-        room = (cuda.gpu_of(self.x).shared_bytes - 4096) * threads // 1024 // 16
-        vectors = divide_up(rows.n * itemsize, 16)
-        shared = divide_up(vectors, divide_up(vectors, room)) * 16
-        blocks, sizes = rows.count * divide_up(count, threads * each), (rows.packed, rows.n, count, shared // itemsize)
-        self._launch("gather_streamed", blocks, *sizes, threads=threads, shared=shared)
 
     def _launch(
         self, kernel: str, blocks: int, *sizes: object, unit_bytes: int = 0, threads: int = _THREADS, shared: int = 0

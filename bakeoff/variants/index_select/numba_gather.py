@@ -4,9 +4,7 @@ import math
 
 import torch
 
-from bakeoff.harness.launch import cpu
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cpu, planned, variant
 from bakeoff.variants.common.cpu import DTYPES
 from bakeoff.variants.common.rows import resized, rows_of
 

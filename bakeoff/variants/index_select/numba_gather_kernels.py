@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from numpy import int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, inline, itemsize, prefetch, share
-from bakeoff.harness.launch.cpu.vectors import LANES, load, load_first, store, store_first
+from bakeoff.simd.language import Kernel, Pointer, inline, itemsize, prefetch, share
+from bakeoff.simd.vectors import LANES, load, load_first, store, store_first
 from bakeoff.variants.common.host.rows import output_offset, row_offset, rows_at
 
 Element = TypeVar("Element")

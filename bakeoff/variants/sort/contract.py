@@ -5,10 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS
-from bakeoff.harness.ops import Arg, Case, Output
-from bakeoff.harness.ops.declaration import op
+from bakeoff import Arg, Case, Output, WrongResult, op
 from bakeoff.variants.common.certificate import (
     first_position,
     gathered_keys,
@@ -16,6 +13,7 @@ from bakeoff.variants.common.certificate import (
     order_keys,
     require_order,
 )
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS
 
 
 def outputs(case: Case) -> list[Output]:

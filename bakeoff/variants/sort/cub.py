@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.ops import variant
+from bakeoff import cuda, variant
 from bakeoff.variants.common import cub_call
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.common.rows import DTYPE_NAMES

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels

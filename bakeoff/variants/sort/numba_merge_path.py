@@ -2,9 +2,7 @@
 
 import torch
 
-from bakeoff.harness.launch import cpu
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cpu, planned, variant
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, order
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, rows_of
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy import int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, jit, share
+from bakeoff.simd.language import Kernel, Pointer, jit, share
 from bakeoff.variants.common.host.keys import Element, Key, Row, key_at
 from bakeoff.variants.common.host.rows import Rows, output_offset, row_offset, rows_at
 

@@ -1,7 +1,6 @@
 """A CPU sort: by counting for short rows, and by radix for the others. Threads share a long row by ranges of keys."""
 
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, planned, variant
 from bakeoff.variants.common import cpu, ranking
 
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.ops import variant
+from bakeoff import cuda, variant
 from bakeoff.variants.common import cub_call
 from bakeoff.variants.common.rows import DTYPE_NAMES
 from bakeoff.variants.common.task import beside, for_each_dtype

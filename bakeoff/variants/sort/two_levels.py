@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.ordering import block, sample_sort
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import divide_up, power_of_two_from

@@ -5,12 +5,8 @@
 #include "../common/device/rows.cuh"
 #include "../common/device/vectors.cuh"
 
-template <int N> DEVICE Pack<Bits, N> load(const Bits* at) {
-  const auto words = __ldg(reinterpret_cast<const Word<N * sizeof(Bits)>*>(at));
-  Pack<Bits, N> pack;
-  memcpy(&pack, &words, sizeof pack);
-  return pack;
-}
+// The number of elements from `x` to the next 16-byte boundary.
+DEVICE u32 unaligned(const Bits* x) { return -reinterpret_cast<u64>(x) / sizeof(Bits) % VECTOR; }
 
 // Adds `count` packs, `stride` elements apart. Zero bits are zero in every dtype.
 template <int IN_FLIGHT = 8, int N> DEVICE void accumulate(Sum (&sums)[N], const Bits* at, i64 stride, i64 count) {
@@ -18,7 +14,7 @@ template <int IN_FLIGHT = 8, int N> DEVICE void accumulate(Sum (&sums)[N], const
   for (; count > 0; count -= IN_FLIGHT, at += IN_FLIGHT * stride) {
     Pack<Bits, N> packs[IN_FLIGHT];
 #pragma unroll
-    for (int u = 0; u < IN_FLIGHT; u++) packs[u] = u < count ? load<N>(at + u * stride) : Pack<Bits, N>{};
+    for (int u = 0; u < IN_FLIGHT; u++) packs[u] = u < count ? load_vector<N>(at + u * stride) : Pack<Bits, N>{};
 #pragma unroll
     for (int u = 0; u < IN_FLIGHT; u++) {
 #pragma unroll

@@ -1,10 +1,8 @@
 """The design before pytorch PR 9214: one block for every 32 outputs."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
-from bakeoff.variants.common.rows import DTYPE_NAMES, divide_up, with_rows
-from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
+from bakeoff import Buffer, cuda, planned, variant
+from bakeoff.variants.common.rows import divide_up, with_rows
+from bakeoff.variants.common.task import beside, for_each_dtype, load_for, no_kernels
 from bakeoff.variants.sum.contract import result_dtype, without
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
@@ -15,6 +13,6 @@ PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 def block_per_outputs(x: Buffer, dim: int) -> Buffer:
     x, rows = with_rows(x, dim)
     out = x.new_empty(without(x.shape, dim), dtype=result_dtype(x.dtype))
-    module = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype])
+    module = load_for(PROGRAM, x)
     module.launch("sum_32_outputs", divide_up(rows.count, 32), 512, x, out, rows.packed, rows.n)
     return out

@@ -12,10 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.ops import Case, Output
-from bakeoff.harness.ops.declaration import op
-from bakeoff.harness.ops.values import PATTERNS
+from bakeoff import Case, Output, WrongResult, op
 from bakeoff.variants.common.certificate import first_position
 
 # Here a value depends on its position, so an order may meet all those of one sign first.
@@ -57,7 +54,7 @@ def _longest_chain(n: int) -> int:
 
 def _alikeness(case: Case, total: Tensor, walk: Tensor, unit: float) -> Tensor | float:
     """From 0 to 1, how far rounding errors lean one way: (the total's ulp / the deviation of a block's sum)^2."""
-    if case.values in _RAMPS or case.values not in PATTERNS:
+    if case.values in _RAMPS or case.values.startswith("file:"):
         return 1.0
     steady = (total / walk).nan_to_num_(0, 0, 0).square_() / max(case.n, 1)  # mean^2 / mean square
     scattered = (1 - 1e-12 - steady).clamp_(min=1e-300)  # less float64's own noise

@@ -2,11 +2,9 @@
 
 import math
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
-from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from, with_rows
-from bakeoff.variants.common.task import beside, for_each_dtype, no_kernels
+from bakeoff import Buffer, cuda, planned, variant
+from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, with_rows
+from bakeoff.variants.common.task import beside, for_each_dtype, load_for, no_kernels
 from bakeoff.variants.sum import dense_rows, short
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 
@@ -94,7 +92,7 @@ def _alignment(x: Buffer, rows: Rows) -> int:
 
 def _sum_tiles(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, most_threads: int = _THREADS) -> None:
     """Only vectors need neighbouring outputs to be neighbours in `x`."""
-    module, aligned = PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype]), _alignment(x, rows) == 16
+    module, aligned = load_for(PROGRAM, x), _alignment(x, rows) == 16
     vector = 16 // x.itemsize if in_vectors else 1
     width = 1 if not rows.side_by_side else rows.sizes[0] if in_vectors else rows.count
     flat = in_vectors and rows.step == width <= _WIDEST_FLAT

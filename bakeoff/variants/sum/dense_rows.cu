@@ -3,9 +3,6 @@
 
 constexpr u32 THREADS = 256, TILE_VECTORS = 4 * THREADS;
 
-// The number of elements from `x` to the next 16-byte boundary.
-DEVICE u32 unaligned(const Bits* x) { return -reinterpret_cast<u64>(x) / sizeof(Bits) % VECTOR; }
-
 // An aligned, contiguous matrix with N columns. A thread makes a vector of outputs from N vectors.
 template <int N> DEVICE void sum_few_columns(const Bits* x, Result* out, i64 rows) {
   const i64 first = (i64(blockIdx.x) * THREADS + threadIdx.x) * VECTOR;

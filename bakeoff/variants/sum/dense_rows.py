@@ -1,23 +1,18 @@
 """Launches of dense_rows.cu: sums along rows whose elements are neighbours in memory."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer
-from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from
-from bakeoff.variants.common.task import beside, for_each_dtype
+from bakeoff import Buffer, cuda
+from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, power_of_two_up_to
+from bakeoff.variants.common.task import beside, for_each_dtype, load_for
 from bakeoff.variants.sum.contract import accumulator_dtype
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 _THREADS, _TILE_BYTES = 256, 16384
 
 
-def _load(x: Buffer) -> cuda.Module:
-    return PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype])
-
-
 def of_few_columns(x: Buffer, out: Buffer, rows: Rows) -> None:
     """For an aligned, contiguous matrix with two or three columns."""
     blocks = divide_up(rows.count * x.itemsize, 16 * _THREADS)
-    _load(x).launch("sum_pairs" if rows.n == 2 else "sum_triples", blocks, _THREADS, x, out, rows.count)
+    load_for(PROGRAM, x).launch("sum_pairs" if rows.n == 2 else "sum_triples", blocks, _THREADS, x, out, rows.count)
 
 
 def end_to_end(x: Buffer, out: Buffer, rows: Rows) -> None:
@@ -27,7 +22,7 @@ def end_to_end(x: Buffer, out: Buffer, rows: Rows) -> None:
     rows_each = min(_TILE_BYTES // row_bytes, spread)
     lane_bits = max(min(_THREADS // rows_each, row_bytes // 32, 32), 1).bit_length() - 1
     sizes = rows.count, rows.n, rows_each, lane_bits
-    _load(x).launch("sum_rows_end_to_end", divide_up(rows.count, rows_each), _THREADS, x, out, *sizes)
+    load_for(PROGRAM, x).launch("sum_rows_end_to_end", divide_up(rows.count, rows_each), _THREADS, x, out, *sizes)
 
 
 def in_blocks(x: Buffer, out: Buffer, rows: Rows) -> None:
@@ -37,7 +32,7 @@ def in_blocks(x: Buffer, out: Buffer, rows: Rows) -> None:
     staging = x.new_empty(rows.count * splits, dtype=accumulator_dtype(x.dtype)) if splits > 1 else None
     tickets = x.new_counters(rows.count) if splits > 1 else None
     arguments = x, out, rows.packed, rows.n, splits, vectors_each, staging, tickets
-    _load(x).launch("sum_long_rows", rows.count * splits, threads, *arguments)
+    load_for(PROGRAM, x).launch("sum_long_rows", rows.count * splits, threads, *arguments)
 
 
 def choose_blocks(rows: int, row_bytes: int, multiprocessors: int) -> tuple[int, int]:
@@ -50,10 +45,6 @@ def choose_blocks(rows: int, row_bytes: int, multiprocessors: int) -> tuple[int,
         # One multiprocessor would take longer over a row than the whole device over all rows, plus the staging.
         return 512, max(min(seats // 512 // rows, row_bytes // 2**15, 512), 1)
     if 128 * rows > seats:
-        return min(max(_power_of_two_up_to(row_bytes // 128), 128), 256), 1
+        return min(max(power_of_two_up_to(row_bytes // 128), 128), 256), 1
     wanted = 1024 if row_bytes >= 2**16 else min(max(power_of_two_from(row_bytes // 32), 128), 512)
-    return min(wanted, _power_of_two_up_to(seats // rows)), 1
-
-
-def _power_of_two_up_to(n: int) -> int:
-    return power_of_two_from(n + 1) // 2
+    return min(wanted, power_of_two_up_to(seats // rows)), 1

@@ -2,9 +2,7 @@
 
 import torch
 
-from bakeoff.harness.launch import cpu
-from bakeoff.harness.launch.plans import Buffer, machine_code, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cpu, planned, variant
 from bakeoff.variants.common.rows import divide_up, rows_of
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 
@@ -30,7 +28,7 @@ _LEAST_BYTES, _SCATTERED_BYTES = 2**18, 32
 
 
 def _no_half_conversions() -> str | None:
-    return "needs a processor with F16C" if "-f16c" in machine_code.host()[1].split(",") else None
+    return "needs a processor with F16C" if cpu.lacks("f16c") else None
 
 
 @variant("sum", devices="cpu", unavailable=_no_half_conversions)

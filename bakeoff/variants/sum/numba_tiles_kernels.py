@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from numpy import int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, bit_length, inline, jit, like, share
-from bakeoff.harness.launch.cpu.vectors import LANES, load, load_first, splat, store, sum_of
+from bakeoff.simd.language import Kernel, Pointer, bit_length, inline, jit, like, share
+from bakeoff.simd.vectors import LANES, load, load_first, splat, store, sum_of
 from bakeoff.variants.common.host.rows import row_offset, rows_at
 from bakeoff.variants.sum.widening import rounded, widened
 

@@ -114,7 +114,7 @@ KERNEL(THREADS) sum_small_groups(const Bits* x, Result* out, i64 groups, u32 n, 
   const i64 first = i64(blockIdx.x) * groups_each;
   const u32 outputs = least<i64>(groups_each, groups - first) * width, count = outputs * n;
   x += first * n * width, out += first * width;
-  const u32 head = least<u32>(-reinterpret_cast<u64>(x) / sizeof(Bits) % VECTOR, count), vectors = (count - head) / VECTOR;
+  const u32 head = least(unaligned(x), count), vectors = (count - head) / VECTOR;
   const u32 end = threadIdx.x < head ? threadIdx.x : threadIdx.x + vectors * VECTOR;
   Bits* elements = tile[1].at - head;
 

@@ -1,9 +1,8 @@
 """Launches of short.cu: sums that a thread, part of a warp or a block takes by itself, with no staging."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer
-from bakeoff.variants.common.rows import DTYPE_NAMES, Rows, divide_up, power_of_two_from
-from bakeoff.variants.common.task import beside, for_each_dtype
+from bakeoff import Buffer, cuda
+from bakeoff.variants.common.rows import Rows, divide_up, power_of_two_from, power_of_two_up_to
+from bakeoff.variants.common.task import beside, for_each_dtype, load_for
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 THREADS = 256
@@ -15,12 +14,8 @@ MANY_OUTPUTS = 2**19
 FEW_ROWS = 2048
 
 
-def _load(x: Buffer) -> cuda.Module:
-    return PROGRAM.load(x, DTYPE=DTYPE_NAMES[x.dtype])
-
-
 def _launch(kernel: str, threads: int, x: Buffer, *arguments: object) -> None:
-    _load(x).launch(kernel, divide_up(threads, THREADS), THREADS, x, *arguments)
+    load_for(PROGRAM, x).launch(kernel, divide_up(threads, THREADS), THREADS, x, *arguments)
 
 
 def in_column_packs(x: Buffer, out: Buffer, rows: Rows, pack_bytes: int) -> None:
@@ -38,7 +33,7 @@ def choose_strips(rows: Rows, itemsize: int, in_vectors: bool, multiprocessors: 
     """A strip's width in threads, and its block's threads. None if the strips would be too few for their length."""
     each = 16 // itemsize if in_vectors else 1
     packs, narrowest = rows.count // each, 8 if each * itemsize > 2 else 16
-    across = power_of_two_from(2 * packs // multiprocessors + 1) // 2
+    across = power_of_two_up_to(2 * packs // multiprocessors)
     across = min(max(across, narrowest), 32 if each * itemsize >= 8 else 64)
     blocks, fewest = divide_up(packs, across), max(128, across * each)
     most, seats = (512, 1024 * multiprocessors) if in_vectors else (1024, 2048 * multiprocessors)
@@ -54,7 +49,7 @@ def choose_strips(rows: Rows, itemsize: int, in_vectors: bool, multiprocessors: 
 def in_strips(x: Buffer, out: Buffer, rows: Rows, in_vectors: bool, across: int, threads: int) -> None:
     kernel, each = ("sum_vector_strips", 16 // x.itemsize) if in_vectors else ("sum_scalar_strips", 1)
     arguments = x, out, rows.packed, rows.n, across.bit_length() - 1
-    _load(x).launch(kernel, divide_up(rows.count, across * each), threads, *arguments)
+    load_for(PROGRAM, x).launch(kernel, divide_up(rows.count, across * each), threads, *arguments)
 
 
 def along_rows(x: Buffer, out: Buffer, rows: Rows) -> None:

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
-from bakeoff.harness.launch.cpu.vectors import Vector
+from bakeoff.simd.vectors import Vector
 
 _WIDE = {types.uint16: types.float32, types.int16: types.float32, types.int32: types.int64}
 

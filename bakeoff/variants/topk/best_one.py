@@ -1,8 +1,6 @@
 """k = 1, as a reduction in one launch."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cuda, planned, variant
 from bakeoff.variants.common.rows import divide_up, power_of_two_from
 from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 

@@ -5,10 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.common.dtypes import NARROW_INTEGERS
-from bakeoff.harness.ops import Arg, Case, Output
-from bakeoff.harness.ops.declaration import op
+from bakeoff import Arg, Case, Output, WrongResult, op
 from bakeoff.variants.common.certificate import (
     at,
     first_position,
@@ -17,6 +14,7 @@ from bakeoff.variants.common.certificate import (
     require_order,
     value_of,
 )
+from bakeoff.variants.common.dtypes import NARROW_INTEGERS
 
 
 def outputs(case: Case) -> list[Output]:

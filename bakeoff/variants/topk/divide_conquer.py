@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from bakeoff.harness.ops import variant
+from bakeoff import variant
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 
 # The original rule: the first of these that divides n, and leaves parts of at least k.

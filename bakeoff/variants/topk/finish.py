@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Lists, Outputs, Task, no_kernels
 from bakeoff.variants.topk import finish

@@ -1,8 +1,6 @@
 """Few rows, in one launch: a thread block cluster for each row bounds its winners by the best of many groups."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import power_of_two_from

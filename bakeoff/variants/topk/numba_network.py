@@ -2,9 +2,7 @@
 
 import torch
 
-from bakeoff.harness.launch import cpu
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cpu, planned, variant
 from bakeoff.variants.common.cpu import KEYED_TYPES, MAX_N, keyed_types, new_keys, order
 from bakeoff.variants.common.rows import divide_up, resized, rows_of
 

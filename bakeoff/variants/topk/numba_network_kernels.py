@@ -2,8 +2,8 @@
 
 from numpy import int32, int64
 
-from bakeoff.harness.launch.cpu.language import Kernel, Pointer, prefetch, share
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.language import Kernel, Pointer, prefetch, share
+from bakeoff.simd.vectors import (
     LANES,
     bits_of,
     greater,

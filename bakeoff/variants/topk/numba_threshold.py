@@ -1,7 +1,6 @@
 """CPU top-k with a running threshold, parallel across rows and within them."""
 
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, planned, variant
 from bakeoff.variants.common import cpu, ranking
 
 

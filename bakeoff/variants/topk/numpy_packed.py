@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from bakeoff.harness.ops import variant
+from bakeoff import variant
 from bakeoff.variants.common import cpu
 
 

@@ -3,9 +3,7 @@
 import math
 from functools import lru_cache
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common import ordering
 from bakeoff.variants.common.ordering import ranges
 from bakeoff.variants.common.ordering.block import Shape

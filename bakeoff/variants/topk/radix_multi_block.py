@@ -2,9 +2,7 @@
 
 import torch
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cuda, planned, variant
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.radix_single_block import block_for

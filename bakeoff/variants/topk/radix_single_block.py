@@ -1,8 +1,6 @@
 """Radix select with one block for each row."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, cuda, planned, variant
 from bakeoff.variants.common.rows import power_of_two_from
 from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk.winners import finish, list_for_winners

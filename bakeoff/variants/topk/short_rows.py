@@ -1,8 +1,6 @@
 """Short rows, held in the registers of a warp or of part of one."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering import registers
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bakeoff.harness.ops import variant
+from bakeoff import variant
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 
 

@@ -1,8 +1,6 @@
 """A few short rows and a small k: a block for each row, and a thread for each element."""
 
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import Case, variant
+from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import DTYPES, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 

@@ -1,6 +1,6 @@
 """Where a kernel that finds the winners in no order leaves them."""
 
-from bakeoff.harness.launch.plans import Buffer
+from bakeoff import Buffer
 from bakeoff.variants.common import ordering
 from bakeoff.variants.common.task import Lists, Outputs, Task
 

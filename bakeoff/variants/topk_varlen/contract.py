@@ -5,10 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.ops import Case
-from bakeoff.harness.ops.declaration import Input, reference
-from bakeoff.harness.ops.values import PATTERNS
+from bakeoff import Case, Input, WrongResult, reference
 from bakeoff.variants.common.certificate import first_position, order_keys, value_of
 from bakeoff.variants.topk_varlen.baseline import topk_varlen
 
@@ -43,6 +40,6 @@ def oracle(case: Case, x: Tensor, lengths: Tensor, k: int) -> Callable[..., None
     return check
 
 
-_INPUTS = {"x": Input("rows n", values=PATTERNS), "lengths": Input("rows", dtype=["int32", "int64"], below="n+1")}
+_INPUTS = {"x": Input("rows n", values="all"), "lengths": Input("rows", dtype=["int32", "int64"], below="n+1")}
 _SIZES = {"n": range(1, 2**31 - 1), "k": range(1, 2**31)}
 reference(inputs=_INPUTS, sizes=_SIZES, dtypes=DTYPES, oracle=oracle, flops=0, name=NAME)(topk_varlen)

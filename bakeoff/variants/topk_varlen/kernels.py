@@ -7,10 +7,7 @@ from functools import partial
 
 import torch
 
-from bakeoff.harness.common import DType
-from bakeoff.harness.launch import cuda
-from bakeoff.harness.launch.plans import Buffer, planned
-from bakeoff.harness.ops import variant
+from bakeoff import Buffer, DType, cuda, planned, variant
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import rows_of

@@ -65,7 +65,10 @@ class Sizer:
             chosen = op.parse_settings((drawn if attempt or not plain else {}) | dict(given))
             key = tuple(value for name, value in chosen.items() if name in self._decisive)
             if key not in self._smallest:
-                found = self.nearest(dict.fromkeys(op.size_names, 1) | dict(self.pins) | chosen)
+                ones = dict.fromkeys(op.size_names, 1) | dict(self.pins) | chosen
+                # The solver looks near its target, so it may miss a limit that only large sizes meet.
+                targets = (ones, *(ones | {name: _HUGE} for name in self.free if name in self._decisive))
+                found = next(filter(None, map(self.nearest, targets)), None)
                 is_too_large = found and self._is_limited and not self.pins and op.elements(found) > _MOST_ELEMENTS
                 self._smallest[key] = None if is_too_large else found
             if found := self._smallest[key]:

@@ -3,5 +3,5 @@
 numba compiles a kernel once, to machine code that needs nothing of numba's. It then runs on torch's own threads.
 """
 
-from bakeoff.harness.launch.cpu.program import Program
+from bakeoff.harness.launch.cpu.program import Program, lacks
 from bakeoff.harness.launch.cpu.threads import allow_threads_after_the_fork, threads_for

@@ -8,8 +8,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from bakeoff.harness.launch.cpu.language import Kernel, jit
 from bakeoff.harness.launch.plans.machine_code import linked
+from bakeoff.simd.language import Kernel, jit
 
 _PARAMETERS = (types.int64, types.int64, types.CPointer(types.int64))
 # numba's functions return a status, and write their result through a pointer. The status tells of an exception, such as

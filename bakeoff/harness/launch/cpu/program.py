@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from bakeoff.harness.common import PACKAGE
+from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common.hashing.project_modules import is_library, is_python, located
 from bakeoff.harness.common.hashing.source_hash import SourceFiles
 from bakeoff.harness.launch.cpu import threads
 from bakeoff.harness.launch.plans import RECORDER, machine_code
@@ -16,9 +17,8 @@ from bakeoff.harness.launch.plans import RECORDER, machine_code
 # The type of element that each type variable of the kernels stands for, such as {"Element": "int32"}.
 Types = Mapping[str, str]
 
-_ROOT = PACKAGE.parent
 _COMPILER = f"{__package__}.compiler"
-_IMPORT = re.compile(r"^from (bakeoff\.[\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 
 
 class Program(SourceFiles):
@@ -28,19 +28,25 @@ class Program(SourceFiles):
     declared: ClassVar[list["Program"]] = []
 
     def __init__(self, module: str, *, ahead: Iterable[Types]) -> None:
-        self.module, self.path, self.ahead = module, _path_of(module), list(ahead)
+        self.module, self.ahead = module, list(ahead)
         self._loaded: dict[tuple[Any, ...], Module] = {}
         Program.declared.append(self)
+
+    @cached_property
+    def path(self) -> Path:
+        if (path := _path_of(self.module)) is None:
+            raise InvalidArgument(f"there is no module of kernels named {self.module!r}")
+        return path
 
     def python_files(self) -> list[Path]:
         return self._files
 
     @cached_property
     def _files(self) -> list[Path]:
-        """The module, its compiler, and our modules that they import from."""
-        files = [self.path, _path_of(_COMPILER)]
+        """The module, its compiler, and the modules that they import from."""
+        files = [self.path, Path(__file__).with_name("compiler.py")]
         for file in files:
-            imported = map(_path_of, _IMPORT.findall(file.read_text()))
+            imported = filter(None, map(_path_of, _IMPORT.findall(file.read_text())))
             files += [path for path in dict.fromkeys(imported) if path not in files]
         return files
 
@@ -76,5 +82,13 @@ class Module:
         threads.record(recorder, self._address_of(name), parts, arguments, failure)
 
 
-def _path_of(module: str) -> Path:
-    return _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+def lacks(feature: str) -> bool:
+    """Whether this processor could have a feature, such as "avx2", and does not."""
+    return f"-{feature}" in machine_code.host()[1].split(",")
+
+
+def _path_of(name: str) -> Path | None:
+    """The file of a module that kernels may come from: one of ours or of the user's project, and no library's."""
+    module = located(name)
+    is_own = module and is_python(module) and (name.startswith("bakeoff.") or not is_library(module))
+    return Path(str(module.__file__)) if module and is_own and not name.startswith("bakeoff.harness") else None

@@ -14,9 +14,9 @@ from typing import Any
 from numba.core import event
 
 from bakeoff.harness.common import clock, off_the_clock
-from bakeoff.harness.common.hashing.numba_cache import follow_imports
 from bakeoff.harness.common.internals import COMPILE_CONTEXTS, COMPILE_FUNCTIONS, SLOW_IMPORTS
 from bakeoff.harness.workers.child import build_locks, dependencies
+from bakeoff.harness.workers.child.numba_cache import follow_imports
 
 _WATCHED = {*COMPILE_FUNCTIONS, *COMPILE_CONTEXTS}
 
@@ -24,7 +24,7 @@ _WATCHED = {*COMPILE_FUNCTIONS, *COMPILE_CONTEXTS}
 def watch_compilers() -> None:
     """Call it before the plugins are loaded. It imports no compiler: each is watched once a plugin imports it."""
     event.register("numba:compiler_lock", _NumbaListener())
-    follow_imports("")
+    follow_imports()
     for name in _WATCHED & sys.modules.keys():
         _watch(sys.modules[name])
     sys.meta_path.insert(0, _Finder())

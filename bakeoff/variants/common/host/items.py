@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from bakeoff.harness.launch.cpu.language import Pointer, bit_count, inline, jit, largest
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.language import Pointer, bit_count, inline, jit, largest
+from bakeoff.simd.vectors import (
     LANES,
     bits_of,
     first_lanes,

@@ -5,8 +5,8 @@ Elements arrive as integers of their width. Keys have 64 bits if those do, and e
 
 from typing import Any, NamedTuple, TypeVar
 
-from bakeoff.harness.launch.cpu.language import Pointer, inline, largest
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.language import Pointer, inline, largest
+from bakeoff.simd.vectors import (
     LANES,
     converted,
     first_lanes,

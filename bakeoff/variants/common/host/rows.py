@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from bakeoff.harness.launch.cpu.language import Pointer, inline
+from bakeoff.simd.language import Pointer, inline
 
 
 class Rows(NamedTuple):

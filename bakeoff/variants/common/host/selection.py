@@ -7,8 +7,8 @@ a time, so that it is read from memory once, and each chunk tightens the bound.
 
 from typing import Any
 
-from bakeoff.harness.launch.cpu.language import Pointer, bit_count, inline, itemsize, jit, largest, prefetch
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.language import Pointer, bit_count, inline, itemsize, jit, largest, prefetch
+from bakeoff.simd.vectors import (
     LANES,
     bits_of,
     first_lanes,

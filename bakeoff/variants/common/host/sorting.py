@@ -6,7 +6,7 @@ so a small range costs fewer passes. If those are more than 32, each run of equa
 
 from typing import Any, NamedTuple
 
-from bakeoff.harness.launch.cpu.language import (
+from bakeoff.simd.language import (
     Pointer,
     bit_length,
     inline,
@@ -16,7 +16,7 @@ from bakeoff.harness.launch.cpu.language import (
     shift_right,
     trailing_zeros,
 )
-from bakeoff.harness.launch.cpu.vectors import (
+from bakeoff.simd.vectors import (
     LANES,
     converted,
     first_lanes,

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype, item_bytes
 
 # Shared memory that a kernel may declare besides the sort's own: a fixed part, and a select's bins for each thread.

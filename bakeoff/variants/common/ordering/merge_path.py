@@ -1,6 +1,6 @@
 """Lists of any length: a tile sort, then a launch for each round of merges."""
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 

@@ -1,6 +1,6 @@
 """A few medium lists, with several blocks for each and one launch."""
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import divide_up

@@ -1,6 +1,6 @@
 """Lists short enough for part of a warp to sort in registers."""
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.rows import divide_up, power_of_two_from
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 

@@ -1,6 +1,6 @@
 """Lists of up to a few million items: a sample sort in three launches."""
 
-from bakeoff.harness.launch import cuda
+from bakeoff import cuda
 from bakeoff.variants.common.ordering.block import SHAPES, Shape, largest_shape
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype

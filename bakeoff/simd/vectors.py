@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from bakeoff.harness.launch.cpu.language import call_llvm
+from bakeoff.simd.language import call_llvm
 
 LANES = 16
 
