@@ -97,11 +97,11 @@ def solutions(problem: Path, count: int, precisions: bool) -> Iterator[tuple[str
 def changes_the_function(verdict: dict[str, str]) -> bool:
     import torch
 
-    from bakeoff.harness.check.kernelbench.problem import Problem
+    from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 
     changed = re.search(r"ones, but ([^;]*)", verdict["sizes"])
     words = ast.parse(f"f({changed[1] if changed else ''})", mode="eval").body.keywords
-    problem = Problem(Path(verdict["problem"]), {word.arg: ast.literal_eval(word.value) for word in words})
+    problem = KernelBenchProblem(Path(verdict["problem"]), {word.arg: ast.literal_eval(word.value) for word in words})
     cpu, is_training = torch.device("cpu"), verdict["mode"].startswith("train")
     model = problem.model(cpu).double().train(is_training).requires_grad_(False)
     for weight in model.parameters():

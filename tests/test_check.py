@@ -12,7 +12,7 @@ import bakeoff
 from bakeoff.harness.check.batch import Ledger, paired
 from bakeoff.harness.check.kernelbench.inputs import CHANGES, changed
 from bakeoff.harness.check.kernelbench.models import Models, Solution
-from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of
 from bakeoff.harness.check.verdicts import Judgement
 from bakeoff.harness.report.profiling.timeline import has_own_kernel
@@ -172,11 +172,14 @@ def test_sizes_are_halved_together_and_what_is_derived_follows(write):
     path = Path(write("problem.py", PROBLEM.replace("16, 32", "1024, 8192")))
     settings = scaled_down(path, {"batch_size": 10}, 5000)
     assert settings == {"batch_size": 10, "width": 64}
-    assert Problem(path, settings).globals["bias_shape"] == (1, 64) and max(size_of(Problem(path, settings))) <= 5000
+    assert (
+        KernelBenchProblem(path, settings).globals["bias_shape"] == (1, 64)
+        and max(size_of(KernelBenchProblem(path, settings))) <= 5000
+    )
     with pytest.raises(bakeoff.InvalidArgument, match="did you mean 'width'"):
-        Problem(path, {"widht": 3})
+        KernelBenchProblem(path, {"widht": 3})
     with pytest.raises(bakeoff.InvalidArgument, match="defines no Model"):
-        Problem(Path(write("other.py", "")), {})
+        KernelBenchProblem(Path(write("other.py", "")), {})
 
 
 @pytest.mark.parametrize("how", CHANGES)
@@ -260,7 +263,7 @@ def test_a_fault_that_fades_in_a_deep_model_shows_under_amplified_weights(write)
 def test_a_model_that_calls_its_layers_through_a_closure_gets_the_random_weights_too(write, holding):
     layers = "self.layers = torch.nn.Sequential(torch.nn.Linear(n, n), torch.nn.BatchNorm1d(n))"
     problem = Path(write("problem.py", simple("self.step(x)", f"{layers}; {holding}")))
-    models = Models(Problem(problem, {}), torch.device("cpu"))
+    models = Models(KernelBenchProblem(problem, {}), torch.device("cpu"))
     own, x = Solution(models, Path(write("own.py", "ModelNew = Model"))), torch.randn(4, 64)
     expected = models.reference(x, weights="random", data="given")
     assert torch.equal(own(x, weights="random", data="given"), expected)

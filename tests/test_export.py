@@ -41,7 +41,7 @@ def by_hand():
     environment = ENVIRONMENT | {"hardware": "@Abacus\n*/ \\"}
     measured = "n >= 1 and elements <= 99999999"
     eager = Tree(SIGNATURES["topk"], environment, "eager", variants, NASTY[5], (NASTY[3],), measured, root)
-    return Table([eager, dataclasses.replace(eager, mode="graph", root=middle, understudies=())])
+    return Table([eager, dataclasses.replace(eager, mode="graph", root=middle, backups=())])
 
 
 TABLES = {"by hand": by_hand()}

@@ -303,5 +303,5 @@ def test_a_declaration_may_name_its_outputs_its_reads_and_its_determinism(own_re
     assert (arguments.work.bytes_read, arguments.op.deterministic) == (7, True)
     with pytest.raises(AssertionError, match="totals is outside its tolerance"):
         arguments.judge([torch.zeros(3)])
-    with pytest.raises(InvalidArgument, match="does not return what `outputs` declares"):
+    with pytest.raises(bakeoff.InvalidArgument, match="does not return what `outputs` declares"):
         declare("mistaken", lambda case: (case.d,))

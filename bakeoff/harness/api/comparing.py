@@ -190,7 +190,7 @@ def _carried_case(at: Session, call: _Call, variants: list[Variant], timeout: fl
 
     def carry(written: list[str]) -> Case:
         op = _op_of(call, variants[0].function, written)
-        at.carry(variants, {_OP: op})
+        at.send(variants, {_OP: op})
         return op.signature.case({"layout": layouts})
 
     case = carry([])

@@ -74,7 +74,7 @@ def fuzz(
     )
     with session(pool, sanitize=sanitize, folder=folder) as at:
         signature = at.workers[0].catalogue().signature(op_name(op))
-        at.carry([unregistered(signature.name, name, function) for name, function in functions.items()])
+        at.send([unregistered(signature.name, name, function) for name, function in functions.items()])
         catalogue = at.workers[0].catalogue()
         chosen = catalogue.select([signature.name], names)
         steering = Steering.read(signature, catalogue.ops, pins, specs, seed)

@@ -14,7 +14,7 @@ from bakeoff.harness.common.text import speaker
 from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.table_file import save_table
 from bakeoff.harness.gate.render import GATE_OUTPUT, render
-from bakeoff.harness.gate.run import Gate, Result
+from bakeoff.harness.gate.run import Gate, GateOutcome
 from bakeoff.harness.ops import pickled_plugin
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.workers import Setup, Worker
@@ -24,7 +24,7 @@ from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
 Side = str | Callable[..., Any] | Table
 
 
-class Verdict(Result):
+class Verdict(GateOutcome):
     """`passed`, `failed` and `undecided` say how the gate ended, and `comparisons` has each case."""
 
     @property
@@ -59,7 +59,7 @@ def gate(
     set: Any = None,
     seed: int = 0,
     progress: bool = True,
-    command: Callable[[Result], str] = lambda result: "",
+    command: Callable[[GateOutcome], str] = lambda result: "",
     **where: Unpack[Where],
 ) -> Verdict:
     """Did a change make any case of a spec slower, or wrong? The result is true if the gate passed.

@@ -64,7 +64,7 @@ def profile(
         (worker,), out = at.workers, Path(folder, "run.db")
         cases = read_specs(specs_of(spec), worker.catalogue().ops, seed=seed, overrides=overrides_of(set))
         ops = list(dict.fromkeys(case.op for case in cases))
-        at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
+        at.send([unregistered(op, name, function) for op in ops for name, function in functions.items()])
         if ncu and worker.catalogue().environment["device"] != "cuda":
             raise InvalidArgument("--ncu profiles CUDA kernels, and so needs --device cuda")
         with open_sweep(at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar) as run:

@@ -82,12 +82,12 @@ def unregistered(op: str, name: str, function: Callable[..., Any], **fields: Any
 
 
 class Session:
-    """`workers` know this process's ops and variants. `carry` sends them more, for this session only."""
+    """`workers` know this process's ops and variants. `send` sends them more, for this session only."""
 
     def __init__(self, workers: Sequence[Worker], folder: Path) -> None:
         self.workers, self._folder = workers, folder
 
-    def carry(self, variants: Sequence[Variant], ops: Mapping[str, Any] | None = None) -> None:
+    def send(self, variants: Sequence[Variant], ops: Mapping[str, Any] | None = None) -> None:
         if not (variants or ops):
             return
         if self.workers[0].is_remote:
@@ -95,7 +95,7 @@ class Session:
         own_ops, own_variants = pickled_plugin.registered_here()
         plugin = pickled_plugin.pack(self._folder, {**own_ops, **(ops or {})}, [*own_variants, *variants])
         for worker in self.workers:
-            worker.carry(plugin)
+            worker.send(plugin)
 
 
 class _Warm:
@@ -128,7 +128,7 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
     """Start or reuse the workers. With a `folder`, what is sent to them is kept there, since reproducers need it."""
     if pool.is_spread or sanitize or folder or not _Warm.lock.acquire(blocking=False):
         with (
-            carrying(pool.setup, folder) as (setup, folder),
+            with_pickled_plugin(pool.setup, folder) as (setup, folder),
             dataclasses.replace(pool, setup=setup).workers(sanitize) as workers,
         ):
             yield Session(workers, folder)
@@ -152,7 +152,7 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
 
 
 @contextmanager
-def carrying(setup: Setup, folder: Path | None = None) -> Iterator[tuple[Setup, Path]]:
+def with_pickled_plugin(setup: Setup, folder: Path | None = None) -> Iterator[tuple[Setup, Path]]:
     """The setup with this process's ops and variants as one more plugin, if it has any."""
     ops, variants = pickled_plugin.registered_here()
     with tempfile.TemporaryDirectory(prefix="bakeoff-") as temporary:
@@ -176,7 +176,7 @@ def _warm_worker(setup: Setup) -> Worker:
     _Warm.worker.rest()  # which also finds out if it has died
     ops, variants = pickled_plugin.registered_here()
     if ops or variants or _Warm.worker.setup.plugins != setup.plugins:
-        _Warm.worker.carry(pickled_plugin.pack(_Warm.folder, ops, variants))
+        _Warm.worker.send(pickled_plugin.pack(_Warm.folder, ops, variants))
     _Warm.worker.catalogue()
     return _Warm.worker
 

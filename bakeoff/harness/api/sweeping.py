@@ -71,7 +71,7 @@ def measure(
     with session(pool_of(where)) as at, progress_for(progress) as bar:
         everything = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
         ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[part]
-        at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
+        at.send([unregistered(op, name, function) for op in ops for name, function in functions.items()])
         has_baseline = any(one.op in ops and one.name == BASELINE for one in at.workers[0].catalogue().variants)
         names += [BASELINE] * bool(functions and has_baseline)
         with open_sweep(

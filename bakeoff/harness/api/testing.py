@@ -43,7 +43,7 @@ def assert_correct(
     if supports is not None and not functions:
         raise InvalidArgument("a registered variant has its own `supports`; give it there")
     with session(pool_of({"device": device}), sanitize=sanitize) as at:
-        at.carry([unregistered(op, *one, supports=supports or (lambda case: True)) for one in functions.items()])
+        at.send([unregistered(op, *one, supports=supports or (lambda case: True)) for one in functions.items()])
         catalogue = at.workers[0].catalogue()
         signature, names = catalogue.signature(op), [one.name for one in catalogue.select([op], wanted)]
         runner = Runner(at.workers[0], timeout=timeout, sanitize=sanitize)

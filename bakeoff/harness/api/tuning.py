@@ -82,7 +82,7 @@ def tune(
         with session(pool_of(where)) as at:
             cases = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
             ops = list(dict.fromkeys(case.op for case in cases))
-            at.carry([unregistered(op, name, function) for op in ops for name, function in functions.items()])
+            at.send([unregistered(op, name, function) for op in ops for name, function in functions.items()])
             catalogue = at.workers[0].catalogue()
             for op in ops:
                 if [variant.name for variant in catalogue.select([op], [fallback])] != [fallback]:

@@ -10,7 +10,7 @@ from bakeoff import __version__
 from bakeoff.harness.common.outputs import OutputKind
 from bakeoff.harness.common.text import Style, TextTable
 from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
-from bakeoff.harness.gate.run import Result
+from bakeoff.harness.gate.run import GateOutcome
 
 _QUIET = (Verdict.SAME, Verdict.SKIPPED)
 _NOTHING = "no case has a time on both sides, so nothing was compared"
@@ -21,20 +21,20 @@ GATE_OUTPUT = OutputKind("a gate's output")
 _NOT_VERSIONS = ("hardware", "device", "cpu", "threads", "timer")
 
 
-def render(result: Result, format: str) -> str:
+def render(result: GateOutcome, format: str) -> str:
     if format == "table":
         return _text(result, Style(), len(result.comparisons))
     return GATE_OUTPUT.sealed(_junit(result) if format == "junit" else _markdown(result), "<!--")
 
 
-def _markdown(result: Result) -> str:
+def _markdown(result: GateOutcome) -> str:
     rows = len(result.comparisons)
     while len((text := _text(result, Style(markdown=True), rows)).encode()) > _MOST_MARKDOWN_BYTES and rows:
         rows = rows * 3 // 4
     return text
 
 
-def _text(result: Result, style: Style, most_rows: int) -> str:
+def _text(result: GateOutcome, style: Style, most_rows: int) -> str:
     """The failures come first, and so are the last to be left out."""
     word = "failed" if result.failed else "undecided" if result.undecided else "passed"
     ordered = sorted(result.comparisons, key=lambda c: (list(Verdict).index(c.verdict), -_or_zero(c.ratio[0])))
@@ -55,7 +55,7 @@ def _text(result: Result, style: Style, most_rows: int) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _provenance(result: Result, style: Style) -> list[str]:
+def _provenance(result: GateOutcome, style: Style) -> list[str]:
     rows = [
         [role, label, commit or "-", ", ".join(f"{k} {v}" for k, v in found.items() if v and k not in _NOT_VERSIONS)]
         for role, (label, commit, found) in zip(("baseline", "candidate"), result.origins, strict=True)
@@ -68,7 +68,7 @@ def _provenance(result: Result, style: Style) -> list[str]:
     ]
 
 
-def _tally(result: Result) -> str:
+def _tally(result: GateOutcome) -> str:
     counts = Counter(comparison.verdict for comparison in result.comparisons)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]) or "0 cases"
     ratios = [comparison.ratio[0] for comparison in result.comparisons if _or_zero(comparison.ratio[0])]
@@ -103,7 +103,7 @@ def _or_zero(number: float) -> float:
     return 0 if math.isnan(number) else number
 
 
-def _junit(result: Result) -> str:
+def _junit(result: GateOutcome) -> str:
     """An undecided or inconclusive case is an error, as is a gate that compared nothing: none may read as a pass."""
     suite = ElementTree.Element("testsuite", name=_xml(f"{_MARK}: {result.title}"))
     for comparison in result.comparisons:

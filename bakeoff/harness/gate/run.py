@@ -36,7 +36,7 @@ class Origin(NamedTuple):
 
 
 @dataclass
-class Result:
+class GateOutcome:
     title: str
     conditions: str
     comparisons: list[Comparison]
@@ -75,7 +75,7 @@ class Gate:
     gates_host: bool = False
     _notes: list[str] = field(default_factory=list)
 
-    def run(self, baseline: str, candidate: str | None, setup: Setup) -> Result:
+    def run(self, baseline: str, candidate: str | None, setup: Setup) -> GateOutcome:
         self._start, self._limit = time.monotonic(), math.log1p(self.threshold)
         with open_sides(baseline, candidate, setup) as sides:
             is_stored = any(side.run for side in sides)
@@ -94,7 +94,7 @@ class Gate:
         conditions += f", threshold {100 * self.threshold:g}%" + (", as ratios to torch" if self.relative else "")
         conditions += ", host time too" if self.gates_host else ""
         origins = [Origin(side.label, side.commit, own) for side, own in zip(sides, self._environments, strict=True)]
-        return Result(f"{sides[1].label} against {sides[0].label}", conditions, comparisons, self._notes, origins)
+        return GateOutcome(f"{sides[1].label} against {sides[0].label}", conditions, comparisons, self._notes, origins)
 
     def _read(self, ops: dict[str, Signature]) -> Sequence[Case]:
         self._ops = ops

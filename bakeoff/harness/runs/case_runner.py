@@ -16,7 +16,7 @@ _LINGER_SECONDS = 0.5
 # The search for a culprit goes back this many (case, variant) pairs.
 _MOST_SUSPECTS = 32
 
-Run = tuple[Case, VariantInfo]
+Task = tuple[Case, VariantInfo]
 
 
 @dataclass
@@ -27,7 +27,7 @@ class CaseRunner:
     timeout: float
     record: Callable[[Result], None]
     seeds: int = 1
-    _history: list[Run] = field(default_factory=list)  # what the current process has been given
+    _history: list[Task] = field(default_factory=list)  # what the current process has been given
     _generation: int = -1
 
     def measure(self, case: Case, variants: Sequence[VariantInfo], *, effort: float = 1) -> None:
@@ -49,7 +49,7 @@ class CaseRunner:
         case: Case,
         variant: VariantInfo | None,
         lost: WorkerLost,
-        earlier: list[Run],
+        earlier: list[Task],
         rest: list[VariantInfo],
     ) -> list[str]:
         """Record who is to blame for a worker that was lost while `variant`, if any, was running.
@@ -75,7 +75,7 @@ class CaseRunner:
         return [culprit.variant] if culprit.case == case else []
 
     def _blame_between_turns(
-        self, case: Case, lost: WorkerLost, earlier: list[Run], rest: list[VariantInfo]
+        self, case: Case, lost: WorkerLost, earlier: list[Task], rest: list[VariantInfo]
     ) -> list[str]:
         """The worker died between turns. Either a variant left something behind, or the case itself cannot be built."""
         culprit = self._find_culprit(earlier) if lost.failure.status == Status.CRASH else None
@@ -89,7 +89,7 @@ class CaseRunner:
             )
         return [variant.name for variant in rest]
 
-    def _find_culprit(self, suspects: list[Run]) -> Result | None:
+    def _find_culprit(self, suspects: list[Task]) -> Result | None:
         """Record the latest run that brings down a worker of its own. That replaces any result it had."""
         for run in list(dict.fromkeys(reversed(suspects)))[:_MOST_SUSPECTS]:
             result, died = self._alone(run)
@@ -98,7 +98,7 @@ class CaseRunner:
                 return result
         return None
 
-    def _alone(self, run: Run) -> tuple[Result, bool]:
+    def _alone(self, run: Task) -> tuple[Result, bool]:
         """The result of one run in a fresh worker, and whether that worker died."""
         self.worker.retire()
         results, lost = self._attempt(run[0], [run[1]])
@@ -134,5 +134,5 @@ class CaseRunner:
         self.record(result)
 
 
-def _failure(run: Run, failure: Failure) -> Result:
+def _failure(run: Task, failure: Failure) -> Result:
     return Result.failed(run[0], run[1].name, run[1].source_hash, failure)

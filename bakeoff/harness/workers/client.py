@@ -115,13 +115,13 @@ class Worker:
             self._floor = self.request(protocol.MeasureFloor())
         return self._floor
 
-    def carry(self, plugin: str) -> None:
+    def send(self, plugin: str) -> None:
         """Have this process and its successors load a plugin of pickled_plugin.py, in place of the last one."""
         self.setup = replace(self.setup, plugins=tuple(dict.fromkeys([*self.setup.plugins, plugin])))
         self._catalogue = None
         if self._channel is not None:
             try:
-                self.request(protocol.Carry(plugin))
+                self.request(protocol.LoadPickled(plugin))
             except WorkerLost:  # it may have died while it was idle
                 self.start()
 

@@ -37,7 +37,7 @@ class LoadPlugin(Job[None]):
     plugin: str
 
 
-class Carry(Job[None]):
+class LoadPickled(Job[None]):
     """Load a plugin of pickled_plugin.py, in place of the last one."""
 
     plugin: str

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bakeoff.harness.check.kernelbench.inputs import GIVEN, changed
-from bakeoff.harness.check.kernelbench.problem import SEED, Problem
+from bakeoff.harness.check.kernelbench.problem import SEED, KernelBenchProblem
 from bakeoff.harness.check.kernelbench.source import blaming
 from bakeoff.harness.check.kernelbench.weights import Matching, copy_weights, match, randomise
 from bakeoff.harness.common import InvalidArgument, Unsupported, off_the_clock
@@ -34,7 +34,7 @@ _THEIR_TRIALS, _THEIR_TOLERANCE = 5, 1e-4
 class Models:
     """The problem's side. A model is built anew for each kind of weights, so that none keeps what it has cached."""
 
-    def __init__(self, problem: Problem, device: torch.device) -> None:
+    def __init__(self, problem: KernelBenchProblem, device: torch.device) -> None:
         self.problem, self.device, self.is_training = problem, device, True
         self._held: dict[str, tuple[nn.Module, nn.Module]] = {}
         self._drawn: tuple[object, dict[int, Tensor]] = None, {}

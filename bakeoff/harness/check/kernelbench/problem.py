@@ -15,7 +15,7 @@ from bakeoff.harness.common.internals import tree_map_only
 SEED = 42
 
 
-class Problem:
+class KernelBenchProblem:
     def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         self.path, self.settings = path, settings
         with blaming(path):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.check.kernelbench.models import Solution
-from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.check.kernelbench.reader import MODELS
 from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
 from bakeoff.harness.check.kernelbench.source import blaming
@@ -16,14 +16,14 @@ def sizes(
 ) -> tuple[str, str | None, int | None]:
     """The settings and those for odd sizes, as Python source, and the elements of the largest tensor."""
     path = Path(problem)
-    declared = Problem(path, {}).globals
+    declared = KernelBenchProblem(path, {}).globals
     # A spec's lists stand for tuples too.
     fixed = {
         name: tuple(value) if type(declared.get(name)) is tuple and type(value) is list else value
         for name, value in fixed.items()
     }
     settings = fixed if max_elements is None else scaled_down(path, fixed, max_elements)
-    size = size_of(Problem(path, settings))
+    size = size_of(KernelBenchProblem(path, settings))
     other = with_odd_sizes(path, settings) if odd and size else None
     return repr(settings), repr(other) if other else None, max(size) if size else None
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bakeoff.harness.check.kernelbench.inputs import CHANGES
 from bakeoff.harness.check.kernelbench.models import AMPLIFIED, INITIAL, RANDOM, Compiled, Models, Solution
-from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.check.kernelbench.scaling import scaled_down
 from bakeoff.harness.common import DType, InvalidArgument
 from bakeoff.harness.common.machine import Device
@@ -51,7 +51,7 @@ def kernelbench(
     listed = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
     named = listed if isinstance(listed, Mapping) else {Path(file).stem: file for file in listed}
     settings = dict(set or {}) if max_elements is None else scaled_down(path, set or {}, max_elements)
-    op, models = name or re.sub(r"[^\w.-]", "_", path.stem), Models(Problem(path, settings), device.torch)
+    op, models = name or re.sub(r"[^\w.-]", "_", path.stem), Models(KernelBenchProblem(path, settings), device.torch)
 
     dtypes = [DType.parse(dtype) for _, dtype in models.forms]
     main = next((dtype for dtype in dtypes if dtype.is_floating_point), dtypes[0])

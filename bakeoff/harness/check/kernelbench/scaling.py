@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bakeoff.harness.check.kernelbench.problem import Problem
+from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.common.internals import tree_leaves, tree_map
 from bakeoff.harness.ops.reference.growth import Extent
 
@@ -38,13 +38,13 @@ class _Size(Extent):
         return super().on_operator(operator, args, kwargs)
 
 
-def size_of(problem: Problem) -> tuple[int, int] | None:
+def size_of(problem: KernelBenchProblem) -> tuple[int, int] | None:
     """The elements of its largest tensor, and what its FLOPs are worth in elements. None if it does not run."""
     size = _size_of(problem)
     return size.in_elements if size else None
 
 
-def _size_of(problem: Problem) -> _Size | None:
+def _size_of(problem: KernelBenchProblem) -> _Size | None:
     try:
         with _Size() as size, torch.no_grad():
             try:
@@ -62,13 +62,13 @@ def _size_of(problem: Problem) -> _Size | None:
 
 def scaled_down(path: Path, fixed: Mapping[str, Any], most_elements: int) -> Settings:
     """Halves the sizes until the problem fits, or none can be halved: all together if that runs, else some."""
-    problem = Problem(path, fixed)
+    problem = KernelBenchProblem(path, fixed)
     declared = sizes = _sizes(problem)
     size, failed = _size_of(problem), set[tuple[str, ...]]()
     while size and max(size.in_elements) > most_elements:
         for names, smaller in _halvings(sizes):
             if names not in failed:
-                found = _size_of(Problem(path, {**fixed, **smaller}))
+                found = _size_of(KernelBenchProblem(path, {**fixed, **smaller}))
                 if found and _is_a_gain(found, size):
                     sizes, size = smaller, found
                     break
@@ -88,18 +88,18 @@ def with_odd_sizes(path: Path, settings: Mapping[str, Any]) -> Settings | None:
 
     None if no size can change.
     """
-    sizes = _sizes(Problem(path, settings), also=settings)
+    sizes = _sizes(KernelBenchProblem(path, settings), also=settings)
     odd = dict(settings)
     for names in [tuple(sizes), *_equal_groups(sizes)]:
         changes = _changed(sizes, names, lambda size: size - 1 + size % 2, Floor(15, 3))
-        if changes and size_of(Problem(path, odd | changes)):
+        if changes and size_of(KernelBenchProblem(path, odd | changes)):
             odd |= changes
             if len(names) == len(sizes):
                 break
     return odd if odd != settings else None
 
 
-def _sizes(problem: Problem, also: Mapping[str, Any] | None = None) -> Settings:
+def _sizes(problem: KernelBenchProblem, also: Mapping[str, Any] | None = None) -> Settings:
     """The globals that hold whole numbers. One that the user has set is left alone, unless it is in `also`."""
     names = (name for name in problem.source.free_names if name not in problem.settings or name in (also or {}))
     values = {name: problem.globals[name] for name in names if name in problem.globals}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.check.trace_json.building import build, own_modules
-from bakeoff.harness.check.trace_json.problem import Problem, Sizes
+from bakeoff.harness.check.trace_json.problem import Sizes, TraceProblem
 from bakeoff.harness.check.trace_json.solution import Solution
 from bakeoff.harness.common.bits import bits
 
@@ -16,7 +16,7 @@ from bakeoff.harness.common.bits import bits
 class SolutionFunction:
     """A solution as a variant. It is built in its first call, so that any error there counts as its result."""
 
-    def __init__(self, problem: Problem, solution: Solution) -> None:
+    def __init__(self, problem: TraceProblem, solution: Solution) -> None:
         self._problem, self._solution = problem, solution
         # For each workload and sizes that it has run on: what makes its outputs, their shapes and their dtypes.
         self._outputs: dict[object, tuple[Callable[..., Tensor], list[tuple[Any, torch.dtype]]]] = {}

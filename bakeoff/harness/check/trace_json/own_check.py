@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.check.trace_json.problem import Problem
+from bakeoff.harness.check.trace_json.problem import TraceProblem
 from bakeoff.harness.check.trace_json.reader import PROBLEMS, Bound
 from bakeoff.harness.check.trace_json.workloads import Workload
 from bakeoff.harness.ops import REGISTRY
@@ -40,7 +40,7 @@ def _forms(outputs: Sequence[Any]) -> list[Any]:
     return [isinstance(x, Tensor) and (x.shape, x.dtype) for x in outputs]
 
 
-def _compared(found: Tensor, expected: Tensor, problem: Problem, workload: Workload) -> tuple[bool, float, float]:
+def _compared(found: Tensor, expected: Tensor, problem: TraceProblem, workload: Workload) -> tuple[bool, float, float]:
     """Whether they match, and the largest absolute and relative errors among the finite ones."""
     rule = workload.data.get("tolerance") or {}
     if rule.get("allow_negative_inf"):

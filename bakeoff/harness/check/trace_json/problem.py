@@ -21,7 +21,7 @@ Sizes = Mapping[str, int]
 ProblemFunction = Callable[[Sequence[Tensor], int, Sizes], list[Any]]
 
 
-class Problem:
+class TraceProblem:
     """`tensors` names the inputs that are tensors, and `written` the in-place ones."""
 
     def __init__(self, definition: Definition, workloads: Mapping[int, Workload], device: torch.device) -> None:

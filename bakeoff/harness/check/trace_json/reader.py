@@ -15,7 +15,7 @@ from bakeoff.harness.check.kernelbench.inputs import CHANGES
 from bakeoff.harness.check.trace_json.calling import SolutionFunction
 from bakeoff.harness.check.trace_json.definition import read_definition, substituted
 from bakeoff.harness.check.trace_json.keys import ARGUMENTS, keys_of
-from bakeoff.harness.check.trace_json.problem import Problem, ProblemFunction
+from bakeoff.harness.check.trace_json.problem import ProblemFunction, TraceProblem
 from bakeoff.harness.check.trace_json.solution import files_beside, read_solution
 from bakeoff.harness.check.trace_json.workloads import read_workloads, within, workload_file
 from bakeoff.harness.common import InvalidArgument
@@ -29,7 +29,7 @@ from bakeoff.harness.ops.registry import COMPILED
 PathLike = str | os.PathLike[str]
 
 # The problem of each op that has been read.
-PROBLEMS: dict[str, Problem] = {}
+PROBLEMS: dict[str, TraceProblem] = {}
 
 
 def trace_json(
@@ -55,7 +55,7 @@ def trace_json(
         raise InvalidArgument("call bakeoff.trace_json in a plugin file, since it runs the reference on the worker")
     device.use_default_stream()
     file = workload_file(read, None if workload is None else Path(workload))
-    problem = Problem(read, within(read, read_workloads(read, file, set or {}), max_elements), device.torch)
+    problem = TraceProblem(read, within(read, read_workloads(read, file, set or {}), max_elements), device.torch)
     op = name or re.sub(r"[^\w.-]", "_", read.name)
     _declare(op, problem)
     PROBLEMS[op] = problem
@@ -79,7 +79,7 @@ def trace_json(
     return op
 
 
-def _declare(op: str, problem: Problem) -> None:
+def _declare(op: str, problem: TraceProblem) -> None:
     definition, workloads, keys = problem.definition, problem.workloads, keys_of(problem.definition)
     forms = {name: definition.inputs[name] for name in problem.tensors}
     inputs = {
@@ -115,7 +115,7 @@ def _declare(op: str, problem: Problem) -> None:
 class Bound:
     """A function of the problem, with the parameters of the op: its tensors, and then its keys by name."""
 
-    def __init__(self, problem: Problem, function: ProblemFunction) -> None:
+    def __init__(self, problem: TraceProblem, function: ProblemFunction) -> None:
         keys, self.function = keys_of(problem.definition), function
         self._axes = {axis: keys[axis] for axis in problem.definition.variables}
         tensors = (inspect.Parameter(keys[name], inspect.Parameter.POSITIONAL_ONLY) for name in problem.tensors)
@@ -128,7 +128,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class _Drawn:
-    problem: Problem
+    problem: TraceProblem
     name: str
 
     def __call__(self, case: Case, workload: int, data: str) -> Tensor:

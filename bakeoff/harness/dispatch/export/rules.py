@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 from bakeoff.harness.common.text import Style, TextTable, spreadsheet_text
-from bakeoff.harness.dispatch.fitting.summary import carrying_on, quality_lines
+from bakeoff.harness.dispatch.fitting.summary import open_ended_lines, quality_lines
 from bakeoff.harness.dispatch.tables.program import MARK
 from bakeoff.harness.dispatch.tables.tree import MODES, Tree
 from bakeoff.harness.ops import BASELINE
@@ -24,7 +24,7 @@ def _section(tree: Tree) -> Iterator[str]:
     yield style.text(" ".join([f"By the {tree.environment['timer']} timer.", *quality_lines(tree)]))
     yield style.text(f"A call gets {BASELINE} unless, as the op declares, {tree.facts.declared}.")
     yield style.text(f"The rules hold where {tree.measured}. Any other call gets {tree.fallback}.")
-    yield from map(style.text, carrying_on(tree))
+    yield from map(style.text, open_ended_lines(tree))
     rules = [[_when(condition), leaf.variant, str(leaf.cases)] for condition, leaf in tree.rules()]
     yield style.table(TextTable(["when", "variant", "cases"], rules, left={0, 1}))
     yield style.text(f"A call past the limits of its variant gets the first of these that takes it: {_chain(tree)}.")
@@ -43,9 +43,9 @@ def csv_text(trees: Sequence[Tree]) -> str:
         rules = [(condition, leaf.variant, leaf.cases) for condition, leaf in tree.rules()]
         undeclared = (negated(tree.facts.declared), BASELINE, 0)
         larger = [
-            (all_of(tree.range_without(leaf.carries_on), path, tree.limits(leaf.variant)), leaf.variant, 0)
+            (all_of(tree.range_without(leaf.open_sizes), path, tree.limits(leaf.variant)), leaf.variant, 0)
             for path, leaf in tree.rules()
-            if leaf.carries_on
+            if leaf.open_sizes
         ]
         reduced = tree.reduced_precisions
         for condition, name, cases in [undeclared, *larger, (negated(tree.measured), tree.fallback, 0), *rules]:
@@ -72,4 +72,4 @@ def _when(condition: str) -> str:
 
 
 def _chain(tree: Tree) -> str:
-    return "; ".join(dict.fromkeys([*tree.understudies, tree.fallback, BASELINE]))
+    return "; ".join(dict.fromkeys([*tree.backups, tree.fallback, BASELINE]))

@@ -30,7 +30,7 @@ _RERUN = "repeat the sweep's command, which adds that and measures nothing twice
 
 
 @dataclass(frozen=True)
-class Problem:
+class TrainingSet:
     """The rows that make one tree."""
 
     learner: Learner
@@ -69,10 +69,10 @@ def fit(
     progress: print that instead
     """
     say = speaker(True) if progress else say
-    found = problems(frame, variants, fallback, leaves)
-    for note in dict.fromkeys(note for problem in found for note in _notes(problem, frame.attrs)):
+    found = training_sets(frame, variants, fallback, leaves)
+    for note in dict.fromkeys(note for training in found for note in _notes(training, frame.attrs)):
         say(note)
-    trees = [_assessed(problem) for problem in found]
+    trees = [_assessed(training) for training in found]
     for op in sorted(set(frame.loc[frame["status"] == Status.INCONCLUSIVE, "op"]) - {tree.op.name for tree in trees}):
         say(f"{op} is left out: all its times are of inconclusive results")
     for op in frame["op"].unique():
@@ -84,7 +84,7 @@ def fit(
     return Table(trees)
 
 
-def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves: int) -> list[Problem]:
+def training_sets(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves: int) -> list[TrainingSet]:
     if not 1 <= leaves <= MOST_LEAVES:
         raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
     if frame["time_us"].isna().all():
@@ -114,7 +114,7 @@ def problems(frame: pd.DataFrame, names: Collection[str], fallback: str, leaves:
                 environment = attrs["environments"][own["environment"].iloc[-1]]
                 entries, left_out = _candidates(own, signature, attrs, names, fallback, faults)
                 learner = Learner(signature, environment, mode, entries, leaves)
-                found.append(Problem(_with_dtypes_on_request(learner, own), own, left_out))
+                found.append(TrainingSet(_with_dtypes_on_request(learner, own), own, left_out))
     return found
 
 
@@ -188,28 +188,28 @@ def _recorded_limits(rows: pd.DataFrame, name: str, attrs: Mapping[str, Any]) ->
     return filter(None, (attrs["limits"].get(key) for key in own.itertuples(index=False, name=None)))
 
 
-def _notes(problem: Problem, attrs: Mapping[str, Any]) -> Iterator[str]:
-    op, (fallback, entry) = problem.learner.op.name, next(iter(problem.learner.variants.items()))
-    yield from (f"{op}: {name} is left out: {reason}" for name, reason in problem.left_out.items())
-    for name in problem.learner.variants:
-        for _, caveat in _recorded_limits(problem.rows, name, attrs):
+def _notes(training: TrainingSet, attrs: Mapping[str, Any]) -> Iterator[str]:
+    op, (fallback, entry) = training.learner.op.name, next(iter(training.learner.variants.items()))
+    yield from (f"{op}: {name} is left out: {reason}" for name, reason in training.left_out.items())
+    for name in training.learner.variants:
+        for _, caveat in _recorded_limits(training.rows, name, attrs):
             if caveat:
                 yield f"{op}: the limits of {name} may be narrower than its `supports`: {caveat}"
     if entry.limits != "True":
         yield f"{op}: {fallback} takes only calls with {entry.limits}; the others get {BASELINE}"
 
 
-def _assessed(problem: Problem) -> Tree:
-    costs, baseline_us = problem.costs, problem.baseline_us
-    tree = problem.learner.learn(costs)
+def _assessed(training: TrainingSet) -> Tree:
+    costs, baseline_us = training.costs, training.baseline_us
+    tree = training.learner.learn(costs)
     own_picks = quality.picks(tree, costs)
-    places, picked = quality.held_out(problem.learner, costs)
+    places, picked = quality.held_out(training.learner, costs)
     assessment: dict[str, Any] = {
         "fitted": quality.figures(costs, own_picks, baseline_us),
         "held_out": quality.figures(costs.take(places), picked, baseline_us),
         "never_needed": [name for name in costs.names if name not in tree.names],
-        "left_out": problem.left_out,
+        "left_out": training.left_out,
     }
-    if notice := noise_notice(problem.rows[problem.rows["variant"].isin(costs.names)]):
+    if notice := noise_notice(training.rows[training.rows["variant"].isin(costs.names)]):
         assessment["noise"] = notice
     return dataclasses.replace(tree, quality=assessment, routed_from=routed_from(tree, costs, own_picks, baseline_us))

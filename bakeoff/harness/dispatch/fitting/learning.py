@@ -9,7 +9,7 @@ import numpy as np
 from bakeoff.harness.dispatch.fitting.costs import FORBIDDEN, Array, Costs
 from bakeoff.harness.dispatch.fitting.features import Features
 from bakeoff.harness.dispatch.fitting.growth import Branch, Grower
-from bakeoff.harness.dispatch.fitting.reach import measured_range, with_winners_carrying_on
+from bakeoff.harness.dispatch.fitting.reach import measured_range, with_open_ended_leaves
 from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Node, Split, Tree
 from bakeoff.harness.ops import Signature
 
@@ -52,7 +52,7 @@ class Learner:
             measured_range(self.op, costs.known),
             node(root, np.arange(len(firsts))),
         )
-        return with_winners_carrying_on(tree, costs)
+        return with_open_ended_leaves(tree, costs)
 
 
 def _thinned(firsts: Array, weights: Array, loss: Array) -> tuple[Array, Array, Array]:

@@ -23,7 +23,7 @@ def measured_range(op: Signature, known: Sequence[Facts]) -> str:
     return all_of(*_bounds(op, known), one_of("dtype", dtypes))
 
 
-def with_winners_carrying_on(tree: Tree, costs: Costs) -> Tree:
+def with_open_ended_leaves(tree: Tree, costs: Costs) -> Tree:
     largest = {name: max(one[name] for one in costs.known) for name in _sizes(tree.op)}
     edges = {name: np.array([one[name] * _EDGE >= most for one in costs.known]) for name, most in largest.items()}
 
@@ -35,7 +35,7 @@ def with_winners_carrying_on(tree: Tree, costs: Costs) -> Tree:
             return node
         column = costs.names.index(node.variant)
         gains = np.where(costs.noisy[:, 0] | costs.noisy[:, column], np.nan, costs.us[:, 0] / costs.us[:, column])
-        return replace(node, carries_on=tuple(name for name in edges if _is_clear(gains[places][edges[name][places]])))
+        return replace(node, open_sizes=tuple(name for name in edges if _is_clear(gains[places][edges[name][places]])))
 
     return replace(
         tree, root=marked(tree.root, [at for at, one in enumerate(costs.known) if holds(tree.measured, one)])

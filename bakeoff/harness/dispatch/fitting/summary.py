@@ -21,16 +21,16 @@ def summary(table: Table) -> str:
         ]
         heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
         reach = f"Calls get {tree.fallback} outside the measured range, which is {tree.measured}."
-        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach, *carrying_on(tree)])))
+        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach, *open_ended_lines(tree)])))
         parts.append(style.table(TextTable(["variant", "cases", "when"], rules, {0, 2})))
     return "\n\n".join(parts) + "\n"
 
 
-def carrying_on(tree: Tree) -> Iterator[str]:
+def open_ended_lines(tree: Tree) -> Iterator[str]:
     for condition, leaf in tree.rules():
-        if leaf.carries_on:
+        if leaf.open_sizes:
             where = "" if condition == "True" else f" where {condition}"
-            yield f"{leaf.variant} clearly wins{where}, and carries on to larger {', '.join(leaf.carries_on)}."
+            yield f"{leaf.variant} clearly wins{where}, and carries on to larger {', '.join(leaf.open_sizes)}."
 
 
 def quality_lines(tree: Tree) -> Iterator[str]:

@@ -116,13 +116,13 @@ def _statements(tree: Tree) -> list[Statement]:
             return Want(node.variant)
         return If(node.condition, [descend(node.yes)], [descend(node.no)])
 
-    def carry_on(node: Node) -> list[Statement]:
+    def past_the_range(node: Node) -> list[Statement]:
         """The statements for a call that is larger than the measured ones."""
         if isinstance(node, Leaf):
-            within = [term for term in terms(tree.range_without(node.carries_on)) if term not in checked]
+            within = [term for term in terms(tree.range_without(node.open_sizes)) if term not in checked]
             taken = If(tree.limits(node.variant), [Return(node.variant)])
-            return [If(" and ".join(within) or "True", [taken])] if node.carries_on else []
-        yes, no = carry_on(node.yes), carry_on(node.no)
+            return [If(" and ".join(within) or "True", [taken])] if node.open_sizes else []
+        yes, no = past_the_range(node.yes), past_the_range(node.no)
         return [If(node.condition, yes, no)] if yes else [If(negated(node.condition), no)] if no else []
 
     def if_taken(names: Iterable[str]) -> list[Statement]:
@@ -136,9 +136,9 @@ def _statements(tree: Tree) -> list[Statement]:
 
     named = [name for name in dict.fromkeys(leaf.variant for leaf in tree.leaves) if name != tree.fallback]
     inside = [descend(tree.root), *(If(tree.limits(name), [Return(name)], wanted=name) for name in named)]
-    if tree.understudies:
-        inside.append(If("True", if_taken(tree.understudies), wanted=tree.fallback, differs=True))
+    if tree.backups:
+        inside.append(If("True", if_taken(tree.backups), wanted=tree.fallback, differs=True))
     widest = tree.range_without(tree.open_sizes)
     checked = terms(widest)
-    larger = [If(widest, carry_on(tree.root))] if tree.open_sizes else []
+    larger = [If(widest, past_the_range(tree.root))] if tree.open_sizes else []
     return [*([If(tree.measured, inside, larger)] if named else []), *if_taken([tree.fallback, BASELINE])]

@@ -95,7 +95,7 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
     def node_data(node: Node) -> dict[str, Any]:
         if isinstance(node, Leaf):
             return {"use": node.variant, "cases": node.cases} | (
-                {"carries_on": node.carries_on} if node.carries_on else {}
+                {"carries_on": node.open_sizes} if node.open_sizes else {}
             )
         return {"if": node.condition, "then": node_data(node.yes), "else": node_data(node.no)}
 
@@ -104,6 +104,7 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
         for name, entry in tree.variants.items()
     }
     fields = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    fields["understudies"] = fields.pop("backups")
     return fields | {"op": tree.op.to_data(), "variants": variants, "root": node_data(tree.root)}
 
 

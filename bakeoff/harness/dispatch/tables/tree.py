@@ -23,7 +23,7 @@ MOST_DEPTH = 40
 class Leaf:
     variant: str
     cases: int = 0  # of the fit
-    carries_on: tuple[str, ...] = ()  # the sizes in which it holds past the top of the measured range
+    open_sizes: tuple[str, ...] = ()  # the sizes in which it holds past the top of the measured range
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """A call outside `measured` gets the fallback, unless its leaf carries on that far.
+    """A call outside `measured` gets the fallback, unless its leaf is open-ended in the sizes that are too large.
 
     A call that its leaf's variant does not support gets the first backup variant that does, and else the fallback.
     A call that the fallback does not support gets the
@@ -58,7 +58,7 @@ class Tree:
     mode: str
     variants: Mapping[str, Entry]
     fallback: str
-    understudies: tuple[str, ...]
+    backups: tuple[str, ...]
     measured: str
     root: Node
     quality: Mapping[str, Any] = field(default_factory=dict)
@@ -86,8 +86,8 @@ class Tree:
             while isinstance(node, Split):
                 node = node.yes if holds(node.condition, known) else node.no
             if node.variant != self.fallback and holds(self.measured, known):
-                wanted = (node.variant, *self.understudies, self.fallback)
-            elif holds(self.range_without(node.carries_on), known):
+                wanted = (node.variant, *self.backups, self.fallback)
+            elif holds(self.range_without(node.open_sizes), known):
                 wanted = (node.variant, self.fallback)
         for name in wanted:
             if name == BASELINE or (holds(self.variants[name].limits, known) and usable(name)):
@@ -100,8 +100,8 @@ class Tree:
 
     @cached_property
     def open_sizes(self) -> tuple[str, ...]:
-        """The sizes in which some leaf carries on past the measured range."""
-        return tuple(dict.fromkeys(size for leaf in self.leaves for size in leaf.carries_on))
+        """The sizes in which some leaf holds past the measured range."""
+        return tuple(dict.fromkeys(size for leaf in self.leaves for size in leaf.open_sizes))
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -123,7 +123,7 @@ class Tree:
     def names(self) -> list[str]:
         """Every variant that it can pick, the fallback first."""
         leaves = sorted(leaf.variant for leaf in self.leaves)
-        return list(dict.fromkeys([self.fallback, BASELINE, *leaves, *self.understudies]))
+        return list(dict.fromkeys([self.fallback, BASELINE, *leaves, *self.backups]))
 
     @property
     def reduced_precisions(self) -> dict[str, str]:

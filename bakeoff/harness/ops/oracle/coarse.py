@@ -17,7 +17,7 @@ from bakeoff.harness.common.pieces import pieces
 from bakeoff.harness.ops import Accuracy
 from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float, roundoff, underflow
 from bakeoff.harness.ops.oracle.tolerance import row_mean
-from bakeoff.harness.ops.oracle.widening import Run
+from bakeoff.harness.ops.oracle.widening import Reference
 
 # Errors are relative to an element's size plus the mean size of its row. In float32, the first passes and the second is
 # wrong. A coarser precision passes this many of its roundoffs, and is wrong at the second number of them.
@@ -31,7 +31,7 @@ _TOO_LARGE = "the case is too large to run in float64"
 
 
 def judge_coarsely(
-    run: Run, inputs: Sequence[Tensor], names: Sequence[str], outputs: Sequence[Tensor], precision: str | None
+    run: Reference, inputs: Sequence[Tensor], names: Sequence[str], outputs: Sequence[Tensor], precision: str | None
 ) -> Accuracy:
     """Raises WrongResult, or TooLargeToJudge if it cannot tell."""
     own = run(inputs)

@@ -14,7 +14,7 @@ from bakeoff.harness.ops import Accuracy
 from bakeoff.harness.ops.oracle.noise import Noise, Recipe
 from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float
 from bakeoff.harness.ops.oracle.tolerance import Comparison, Tolerance, Truth, row_mean
-from bakeoff.harness.ops.oracle.widening import Run, Widening
+from bakeoff.harness.ops.oracle.widening import Reference, Widening
 
 # Each stage widens the tolerance of the one before, and runs only for a result that would otherwise be called wrong.
 STAGES = (
@@ -38,7 +38,7 @@ class Expectation:
 
     def __init__(
         self,
-        run: Run,
+        run: Reference,
         inputs: Sequence[torch.Tensor],
         names: Sequence[str],
         own: Sequence[torch.Tensor],

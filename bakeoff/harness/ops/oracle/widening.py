@@ -17,7 +17,7 @@ from bakeoff.harness.ops.oracle.operators import Kind, is_composite, kind_of, na
 from bakeoff.harness.ops.oracle.precision import is_wide_float
 from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 
-Run = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
+Reference = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 _DTYPE_GETTER = torch.Tensor.dtype.__get__  # type: ignore[attr-defined]
 
@@ -97,7 +97,7 @@ class Widening(OperatorMode):
         self.dtype = dtype  # what the float64 tensors stand for
         self.rounds = False  # whether any operator so far could have rounded
 
-    def run(self, run: Run, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def run(self, run: Reference, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
         functions = nullcontext() if self.dtype == torch.float64 else WideFunctions()
         with sdpa_kernel(SDPBackend.MATH), functions, self:

@@ -94,7 +94,7 @@ class Jobs:
         load_plugins([job.plugin])
 
     @do.register
-    def _carry(self, job: protocol.Carry) -> None:
+    def _load_pickled(self, job: protocol.LoadPickled) -> None:
         self._held = {}
         try:
             pickled_plugin.unpack(str(Path(job.plugin).with_suffix(pickled_plugin.SUFFIX)))
