@@ -7,8 +7,8 @@ import torch
 
 from bakeoff.harness.common import Status
 from bakeoff.harness.common.machine.environment import hardware_name
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Tree
+from bakeoff.harness.dispatch.tables import Leaf, Table, Tree
+from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.ops import REGISTRY, Result
 from bakeoff.harness.ops.rules.limits import trace_limits
 from bakeoff.harness.runs.file import open_run

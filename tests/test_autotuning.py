@@ -12,8 +12,8 @@ import torch
 import triton
 
 import bakeoff
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tables import Leaf, Split, Table, Tree
+from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.dispatch.tuning import search
 from bakeoff.harness.dispatch.tuning.screening import Screening
 from bakeoff.harness.ops import REGISTRY

@@ -271,11 +271,11 @@ def test_a_model_that_calls_its_layers_through_a_closure_gets_the_random_weights
 
 
 LITTLE_MEMORY = """
-from bakeoff.harness.core import pieces
-from bakeoff.harness.reference import arguments
+from bakeoff.harness.common import bits
+from bakeoff.harness.ops import arguments
 
 arguments.total_bytes = lambda device: 100_000
-pieces.MOST_ELEMENTS = 1000
+bits.MOST_ELEMENTS = 1000
 """
 
 

@@ -68,7 +68,7 @@ def test_bytes_and_other_forms_of_an_index():
 
 
 def test_a_worker_runs_the_kernels_on_all_its_threads(write):
-    plugin = write("threads.py", "from bakeoff.harness import cpu\nprint('threads', cpu.threads_for(100, 1))")
+    plugin = write("threads.py", "from bakeoff import cpu\nprint('threads', cpu.threads_for(100, 1))")
     with Worker(Setup("cpu", (plugin,), threads=3)) as worker:
         worker.start()
         assert "threads 3" in worker.take_output()

@@ -129,7 +129,7 @@ ON_A_CPU = """
 """
 ON_A_GPU = """
     import sys
-    from bakeoff.harness.cuda import driver
+    from bakeoff.harness.launch.cuda import driver
     from tests import emulator
     emulator.pose_as_cuda("index_select", "vector_gather")
     bakeoff.use_table(forced({"index_select": "vector_gather"}))

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import bakeoff
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tables import Leaf, Split, Table, Tree
+from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.ops.rules.conditions import holds
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import ENVIRONMENT

@@ -9,7 +9,7 @@ import torch
 import bakeoff
 from bakeoff.harness.common import Status
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables.tree import Leaf, Split
+from bakeoff.harness.dispatch.tables import Leaf, Split
 from bakeoff.harness.ops import Result
 from tests.helpers import ROOT, case, run
 from tests.made_up import forced, modelled, ok, store, topk_cases

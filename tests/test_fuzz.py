@@ -11,8 +11,7 @@ import bakeoff
 from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.ops import Trial
-from bakeoff.harness.ops.layouts import step_names
+from bakeoff.harness.ops import Trial, step_names
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.sanitizer import first_report

@@ -13,8 +13,7 @@ from bakeoff.harness.fuzz.findings import require_current, stored_findings
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.pace import Pace
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.ops import Result, Trial
-from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops import Result, Trial, setting_of
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT, batch_of, large_cases, run

@@ -8,7 +8,7 @@ import pytest
 
 import bakeoff
 from bakeoff.harness.gate.bursts import paired_bursts
-from bakeoff.harness.gate.declarations import as_declared
+from bakeoff.harness.gate.sides import as_declared
 from bakeoff.harness.measure.timing.cpu_load import CpuLoad
 from bakeoff.harness.ops import Trial
 from bakeoff.harness.workers import Setup, Worker

@@ -17,8 +17,8 @@ from bakeoff import Input
 from bakeoff.harness.common import DType, Status
 from bakeoff.harness.dispatch.export.cpp_expressions import DTYPES, literal
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Split, Tree
+from bakeoff.harness.dispatch.tables import Leaf, Split, Table, Tree
+from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.dispatch.tuning import tune
 from bakeoff.harness.dispatch.tuning.coverage import with_the_spec_in_front
 from bakeoff.harness.dispatch.tuning.neighbours import multiples_in, neighbour

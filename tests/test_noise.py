@@ -12,8 +12,7 @@ from click.testing import CliRunner
 import bakeoff
 from bakeoff.cli import main
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Leaf
+from bakeoff.harness.dispatch.tables import Leaf, Table
 from bakeoff.harness.report.show.render import render
 from bakeoff.harness.report.show.summary import summarise
 from bakeoff.harness.runs.file import open_run

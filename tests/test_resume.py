@@ -148,9 +148,10 @@ def test_a_full_disk_loses_no_finished_row(tmp_path):
     script = """if True:
         import resource, sys, bakeoff
         from pathlib import Path
-        from bakeoff.harness.core import Case, Status
+        from bakeoff.harness.common import Status
         from bakeoff.harness.runs.file import open_run
-        from bakeoff.harness.core.results import Result
+        from bakeoff.harness.ops.results import Result
+        from tests.helpers import case
         from bakeoff.harness.runs.writer import RunWriter
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

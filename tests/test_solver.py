@@ -6,11 +6,10 @@ import pytest
 
 from bakeoff import InvalidArgument
 from bakeoff.harness.common import DType
-from bakeoff.harness.ops import Arg, Signature
-from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops import Arg, Signature, expression, nearest_sizes
 from bakeoff.harness.ops.intervals import enclosure, may_hold
 from bakeoff.harness.ops.keys import Size, TensorSpec
-from bakeoff.harness.ops.solver import nearest_sizes, require_satisfiable
+from bakeoff.harness.ops.solver import require_satisfiable
 
 
 def op(names, *where, **domains):

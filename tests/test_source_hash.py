@@ -16,13 +16,19 @@ import pytest
 import bakeoff
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.hashing.canonical import canonical_c, canonical_python
-from bakeoff.harness.common.hashing.source_hash import digest
+from bakeoff.harness.common.hashing.source_hash import digest, earlier_hashes
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.plugins import load_plugins
 from tests.helpers import ROOT, run
 
 # The hash of each built-in variant when hashes were of bytes.
 OLDER = json.loads((ROOT / "tests/fixtures/content-hashes.json").read_text())
+HASHES = """import json, bakeoff.variants, bakeoff.harness.ops as ops
+print(json.dumps({" ".join(key): v.source_hash for key, v in ops.REGISTRY.variants.items()}))"""
+
+
+def built_in():
+    return {key: variant for key, variant in REGISTRY.variants.items() if variant.is_built_in}
 
 
 def python(text):
@@ -77,14 +83,12 @@ def copy(tmp_path):
 
 
 def test_the_launcher_counts_and_comments_do_not(copy):
-    script = """import json, bakeoff.variants, bakeoff.harness.core as core
-print(json.dumps({" ".join(key): v.source_hash for key, v in core.REGISTRY.variants.items()}))"""
     after = copy(
-        script,
+        HASHES,
         ("variants/common/rows.py", "import math", "import math  # a comment"),
         ("variants/common/device/rows.cuh", "#pragma once", "/* a comment */\n#pragma once"),
         (
-            "harness/cuda/driver.py",
+            "harness/launch/cuda/driver.py",
             "        if 0 in grid:",
             "        __import__('time').sleep(1)\n        if 0 in grid:",
         ),
@@ -92,6 +96,23 @@ print(json.dumps({" ".join(key): v.source_hash for key, v in core.REGISTRY.varia
     for key, source in after.items():
         variant = REGISTRY.variants[tuple(key.split())]
         assert (source != variant.source_hash) == (variant.devices == ("cuda",)), key
+
+
+def test_a_folder_can_move(copy, tmp_path):
+    package = tmp_path / "bakeoff"
+    (package / "harness/common").rename(package / "harness/moved")
+    for path in package.rglob("*.py"):
+        path.write_text(path.read_text().replace("harness.common", "harness.moved"))
+    assert copy(HASHES) == {" ".join(key): variant.source_hash for key, variant in built_in().items()}
+
+
+def test_kernels_import_nothing_of_the_harness():
+    files = (ROOT / "bakeoff/variants").rglob("*.py")
+    assert [path.name for path in files if "bakeoff.harness" in path.read_text()] == []
+
+
+def test_every_earlier_hash_is_of_a_variant_of_today():
+    assert set(earlier_hashes()) <= {variant.source_hash for variant in built_in().values()}
 
 
 def test_numba_runs_the_edited_helper(copy):

@@ -1,7 +1,6 @@
 import pytest
 
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.files import parse_toml
+from bakeoff.harness.common import InvalidArgument, parse_toml
 from bakeoff.harness.runs.specs.overrides import parse_overrides
 from tests.helpers import run
 

@@ -9,8 +9,8 @@ import click
 from bakeoff.cli import options
 from bakeoff.harness.dispatch.export import FORMATS
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.table_file import load_table, require_room_for_table, save_table
+from bakeoff.harness.dispatch.tables import Table, load_table, save_table
+from bakeoff.harness.dispatch.tables.table_file import require_room_for_table
 from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
 from bakeoff.harness.ops import BASELINE
 

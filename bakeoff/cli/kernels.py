@@ -7,7 +7,7 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.harness.api.session import Where, pool_of, session
-from bakeoff.harness.common.text import Style, TextTable
+from bakeoff.harness.common import Style, TextTable
 from bakeoff.harness.runs.specs import built_in_specs
 
 

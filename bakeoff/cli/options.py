@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import click
 
-from bakeoff.harness.common.text import Style
+from bakeoff.harness.common import Style
 from bakeoff.harness.measure.timing import TIMERS
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT
 
 EXIT_FINDING, EXIT_BAD_INPUT, EXIT_UNDECIDED, EXIT_INTERRUPTED = 1, 2, 3, 130
 _A_YEAR = 365 * 86400

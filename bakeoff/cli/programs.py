@@ -13,7 +13,7 @@ from bakeoff.cli import options
 from bakeoff.cli.scripts import Script
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.outputs import RECORDED_SPEC
-from bakeoff.harness.dispatch.tables.table_file import load_table
+from bakeoff.harness.dispatch.tables import load_table
 
 
 def _with_program(command: options.Command) -> options.Command:

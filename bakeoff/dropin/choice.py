@@ -16,10 +16,8 @@ from torch import Tensor
 from bakeoff.dropin.failures import kernels_load, warn_of
 from bakeoff.dropin.planning import PLAIN, Choice, Planner, Rules
 from bakeoff.harness.common import located, read_text
-from bakeoff.harness.dispatch.tables import staleness
-from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
-from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table, load_table
-from bakeoff.harness.dispatch.tables.tree import EAGER, MODES
+from bakeoff.harness.dispatch.tables import EAGER, MODES, Table, TableLike, as_table, load_table, staleness
+from bakeoff.harness.dispatch.tables.table import REMEMBERED
 from bakeoff.harness.launch.plans.bindings import NATIVE
 from bakeoff.harness.ops import REGISTRY
 

@@ -10,10 +10,9 @@ import torch
 
 from bakeoff.dropin.planning import is_capturing
 from bakeoff.harness.common import InvalidArgument, StaleTable, unknown
-from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables import Table, TableLike, as_table, staleness
 from bakeoff.harness.dispatch.tables.calls import Call
-from bakeoff.harness.dispatch.tables.table import REMEMBERED, Table
-from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
+from bakeoff.harness.dispatch.tables.table import REMEMBERED
 from bakeoff.harness.ops import BASELINE, REGISTRY, Op, Variant
 from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.ops.rules.facts import ALIGNMENT

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from bakeoff.dropin import routing
 from bakeoff.dropin.choice import use_table
-from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common import InvalidArgument, Style
 from bakeoff.harness.common.errors import warning_listeners
-from bakeoff.harness.common.text import Style
 from bakeoff.harness.ops.plugins import load_plugins
 
 _EXIT_BAD_INPUT = 2

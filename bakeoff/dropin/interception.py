@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from bakeoff.dropin.failures import warn_of
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import cached_file
 from bakeoff.harness.common.internals import torch_library
 
 # As in interception.cpp.

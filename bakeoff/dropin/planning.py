@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common.internals import stream_handle
-from bakeoff.harness.dispatch.tables import staleness
+from bakeoff.harness.dispatch.tables import Table, Tree, staleness
 from bakeoff.harness.dispatch.tables.calls import dtype_name
 from bakeoff.harness.dispatch.tables.python_source import chooser
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Tree
 from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Signature, Variant
 from bakeoff.harness.ops.layouts import layout_of
 from bakeoff.harness.ops.rules.facts import ALIGNMENT

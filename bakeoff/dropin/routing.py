@@ -15,7 +15,7 @@ from bakeoff.dropin.interception import NEVER, Interception, native_code
 from bakeoff.dropin.launch import IS_ROUTED
 from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.planning import PLAIN, is_capturing
-from bakeoff.harness.dispatch.tables.table_file import TableLike
+from bakeoff.harness.dispatch.tables import TableLike
 
 Observer = Callable[[str, Tensor, tuple[Any, ...] | None], None]
 

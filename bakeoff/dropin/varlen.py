@@ -11,7 +11,7 @@ from bakeoff.dropin.dispatcher import Dispatcher
 from bakeoff.dropin.failures import warn_of
 from bakeoff.dropin.launch import OUT_OF_MEMORY, is_watched
 from bakeoff.dropin.planning import PLAIN
-from bakeoff.harness.dispatch.tables.tree import EAGER
+from bakeoff.harness.dispatch.tables import EAGER
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.variants.topk_varlen.baseline import topk_varlen as by_torch
 from bakeoff.variants.topk_varlen.contract import NAME

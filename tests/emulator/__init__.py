@@ -13,7 +13,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import cached_file
 from bakeoff.harness.common.internals import empty_on_cpu
 from bakeoff.harness.launch.cuda import driver
 from bakeoff.harness.launch.cuda.kinds import KIND_OF

@@ -18,12 +18,9 @@ from bakeoff.harness.check.kernelbench.judge import KernelBenchJudge
 from bakeoff.harness.check.trace_json import pairing
 from bakeoff.harness.check.trace_json.judge import TraceJsonJudge
 from bakeoff.harness.check.verdicts import Judgement, Judgements
-from bakeoff.harness.common import InvalidArgument, make_folder
-from bakeoff.harness.common.text import speaker
+from bakeoff.harness.common import InvalidArgument, make_folder, speaker
 from bakeoff.harness.ops.registry import parse_precision
-from bakeoff.harness.workers import Worker, WorkerLost, WorkerMoved
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
-from bakeoff.harness.workers.threads import merged
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, Worker, WorkerLost, WorkerMoved, merged
 
 
 def check(

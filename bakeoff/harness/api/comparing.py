@@ -25,8 +25,7 @@ from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.report.show.results import Results
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.sweep import open_sweep
-from bakeoff.harness.workers import WorkerLost
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, WorkerLost
 from bakeoff.harness.workers.protocol import FindWritten
 
 _OP = "compare"

@@ -7,8 +7,7 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, op_name, pool_of, session, unregistered
-from bakeoff.harness.common import InvalidArgument, make_folder, unknown
-from bakeoff.harness.common.text import Style, speaker
+from bakeoff.harness.common import InvalidArgument, Style, make_folder, speaker, unknown
 from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.cliffs import CliffSearch
 from bakeoff.harness.fuzz.pool import FuzzerPool

@@ -9,16 +9,13 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Where, listed, named, pool_of, unregistered
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.text import speaker
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.table_file import save_table
+from bakeoff.harness.common import InvalidArgument, speaker
+from bakeoff.harness.dispatch.tables import Table, save_table
 from bakeoff.harness.gate.render import GATE_OUTPUT, render
 from bakeoff.harness.gate.run import Gate, GateOutcome
 from bakeoff.harness.ops import pickled_plugin
 from bakeoff.harness.runs.specs import read_specs
-from bakeoff.harness.workers import Setup, Worker
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, Setup, Worker
 
 # A variant's name, a function, a table, or "git:REV", "python:PATH", "run:FILE" or "table:FILE".
 Side = str | Callable[..., Any] | Table

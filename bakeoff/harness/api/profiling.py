@@ -9,8 +9,7 @@ import pandas as pd
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common import InvalidArgument, OutputKind
 from bakeoff.harness.report.profiling.bounds import bound
 from bakeoff.harness.report.profiling.ncu import find_ncu, ncu_report
 from bakeoff.harness.report.profiling.render import Profile
@@ -19,8 +18,7 @@ from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.runs.frame import case_of, load
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.sweep import open_sweep
-from bakeoff.harness.workers import Worker, WorkerLost
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, Worker, WorkerLost
 from bakeoff.harness.workers.protocol import WriteTrace
 
 MOST_CALLS = 500

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, listed, named, pool_of, session, unregistered
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.text import speaker
-from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
+from bakeoff.harness.common import InvalidArgument, speaker
+from bakeoff.harness.dispatch.tables import TableLike, as_table
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.sweep import open_sweep
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,8 +6,7 @@ from typing import Any
 
 from bakeoff.harness.api.options import specs_of
 from bakeoff.harness.api.session import named, pool_of, session, unregistered
-from bakeoff.harness.common import InvalidArgument, Status
-from bakeoff.harness.common.text import speaker
+from bakeoff.harness.common import InvalidArgument, Status, speaker
 from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner

@@ -7,12 +7,11 @@ from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
-from bakeoff.harness.common import FAULTS, InvalidArgument
-from bakeoff.harness.common.text import speaker
+from bakeoff.harness.common import FAULTS, InvalidArgument, speaker
 from bakeoff.harness.dispatch.fitting.fit import fit
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.table_file import require_room_for_table, save_table
+from bakeoff.harness.dispatch.tables import Table, save_table
+from bakeoff.harness.dispatch.tables.table_file import require_room_for_table
 from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
 from bakeoff.harness.dispatch.tuning.coverage import with_missing_cases, with_the_spec_in_front
 from bakeoff.harness.dispatch.tuning.search import narrow_families
@@ -23,7 +22,7 @@ from bakeoff.harness.report.show.results import Results
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.sweep import Progress, open_sweep
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT
 
 
 class Tuned(Table):

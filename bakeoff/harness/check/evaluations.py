@@ -8,8 +8,7 @@ from typing import Any
 
 from bakeoff.harness.check.trace_json.solution import read_solution
 from bakeoff.harness.check.verdicts import RIGHT, Judgement
-from bakeoff.harness.common import Kind, Status
-from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common import Kind, OutputKind, Status
 
 _LIBRARIES = ("torch", "triton", "driver")
 _STATUSES = {

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.common import Failure
-from bakeoff.harness.common.text import Style, terminal_width
+from bakeoff.harness.common import Failure, Style
+from bakeoff.harness.common.text import terminal_width
 
 RIGHT, IMPRECISE, WRONG, INCONCLUSIVE = "right", "imprecise", "wrong", "inconclusive"
 

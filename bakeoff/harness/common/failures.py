@@ -5,7 +5,20 @@ from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
-from bakeoff.harness.common.status import Status
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    UNSUPPORTED = "unsupported"
+    INCONCLUSIVE = "inconclusive"  # it passed, but so would an output of zeros
+
+
+# The statuses that are the variant's fault, and make a command exit with 1.
+FAULTS = (Status.WRONG, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 
 
 class Kind(StrEnum):

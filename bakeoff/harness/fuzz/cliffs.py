@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bakeoff.harness.common import FAULTS, counted
-from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common import FAULTS, OutputKind, counted
 from bakeoff.harness.fuzz.cases.neighbours import Neighbour, neighbours, round_case
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering

@@ -11,8 +11,7 @@ from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Signature
-from bakeoff.harness.workers import WorkerMoved
-from bakeoff.harness.workers.threads import at_once
+from bakeoff.harness.workers import WorkerMoved, at_once
 
 
 class FuzzerPool:

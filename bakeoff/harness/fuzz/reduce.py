@@ -12,8 +12,7 @@ from typing import Any
 
 from bakeoff.harness.fuzz.cases import tensors
 from bakeoff.harness.fuzz.cases.space import Space
-from bakeoff.harness.ops import Case, Trial, values_of
-from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops import Case, Trial, setting_of, values_of
 
 
 class Reducer:

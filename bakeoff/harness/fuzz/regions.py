@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bakeoff.harness.common import DType, Failure
 from bakeoff.harness.fuzz.cases.space import Space, Traits
-from bakeoff.harness.ops import Case, Trial, sizes_of
-from bakeoff.harness.ops.case import setting_of
+from bakeoff.harness.ops import Case, Trial, setting_of, sizes_of
 from bakeoff.harness.ops.ranks import rank_of
 from bakeoff.harness.ops.values import SPECIAL_PATTERNS
 

@@ -3,8 +3,7 @@
 import sys
 from typing import Any
 
-from bakeoff.harness.common import FAULTS, InvalidArgument, Status
-from bakeoff.harness.common.text import Style
+from bakeoff.harness.common import FAULTS, InvalidArgument, Status, Style
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner

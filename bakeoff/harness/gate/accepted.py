@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.common import InvalidArgument, located, read_text, unknown
-from bakeoff.harness.common.files import parse_toml
+from bakeoff.harness.common import InvalidArgument, located, parse_toml, read_text, unknown
 from bakeoff.harness.gate.comparison import Comparison, Verdict
-from bakeoff.harness.ops import Signature, settings
-from bakeoff.harness.ops.variants import spellings
+from bakeoff.harness.ops import Signature, settings, spellings
 
 _OWN_KEYS = ("reason", "variant", "up_to")
 

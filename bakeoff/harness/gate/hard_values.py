@@ -6,9 +6,8 @@ from contextlib import suppress
 from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.gate.comparison import Comparison, Verdict, is_shared_fault
-from bakeoff.harness.gate.declarations import as_declared
-from bakeoff.harness.ops import Case, Signature, Trial, inputs_of
-from bakeoff.harness.ops.case import with_setting
+from bakeoff.harness.gate.sides import as_declared
+from bakeoff.harness.ops import Case, Signature, Trial, inputs_of, with_setting
 from bakeoff.harness.workers import Worker
 
 # A case with more elements than this is tried only on the hardest patterns, where a tensor has many.

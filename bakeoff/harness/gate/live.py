@@ -12,16 +12,14 @@ from dataclasses import dataclass, field
 from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.gate.bursts import BurstFailed, Paired, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict, is_shared_fault
-from bakeoff.harness.gate.declarations import as_declared
 from bakeoff.harness.gate.evidence import FEWEST_REPLICATES
 from bakeoff.harness.gate.hard_values import try_hard_values
-from bakeoff.harness.gate.sides import Side
+from bakeoff.harness.gate.sides import Side, as_declared
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.measure.timing.cpu_load import CpuLoad
 from bakeoff.harness.ops import Case, Result
 from bakeoff.harness.runs.case_runner import CaseRunner
-from bakeoff.harness.workers import Catalogue, Worker
-from bakeoff.harness.workers.threads import at_once
+from bakeoff.harness.workers import Catalogue, Worker, at_once
 
 # Many short measurements, since most of the noise lies between processes. These are shares of a sweep's budget.
 _EFFORT = {"wall": 0.08, "cold": 0.5, "graph": 0.5}

@@ -7,8 +7,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from bakeoff import __version__
-from bakeoff.harness.common.outputs import OutputKind
-from bakeoff.harness.common.text import Style, TextTable
+from bakeoff.harness.common import OutputKind, Style, TextTable
 from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
 from bakeoff.harness.gate.run import GateOutcome
 

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, located, unknown
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.table_file import load_table
+from bakeoff.harness.dispatch.tables import Table, load_table
 from bakeoff.harness.gate import revisions
 from bakeoff.harness.gate.comparison import Comparison
-from bakeoff.harness.ops import Case
-from bakeoff.harness.ops.variants import spellings
+from bakeoff.harness.ops import Case, Signature, spellings
 from bakeoff.harness.workers import Setup
 
 _KINDS = ("git", "python", "run", "table")
@@ -116,3 +114,14 @@ def pair_up(
         pairs = [(n, n) for n in dict.fromkeys(before + after)] if by_name else list(itertools.product(before, after))
         comparisons += (Comparison(case, pair) for pair in pairs)
     return comparisons
+
+
+def as_declared(case: Case, own: Signature | None, other: Signature | None) -> Case:
+    """The same call under `own`, or InvalidArgument if it has none.
+
+    An argument that only `other` declares is dropped where it has its default, so adding one breaks no comparison.
+    """
+    if own is None or other is None or own == other:
+        return case
+    defaults = {name: default for name, default in other.defaults.items() if name not in own.keys}
+    return own.case({key: value for key, value in case.to_data().items() if (key, value) not in defaults.items()})

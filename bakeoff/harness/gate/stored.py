@@ -13,9 +13,7 @@ from bakeoff.harness.common import InvalidArgument, Status, hardware_of
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
 from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, MeanEstimate, at_one_look
 from bakeoff.harness.gate.sides import Offer
-from bakeoff.harness.ops import BASELINE, Case, inputs_of
-from bakeoff.harness.ops.case import with_setting
-from bakeoff.harness.ops.tensor_files import is_file
+from bakeoff.harness.ops import BASELINE, Case, inputs_of, is_file, with_setting
 from bakeoff.harness.runs.frame import load
 
 # The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from bakeoff.harness.common import DType, InvalidArgument, located, unknown, whole_number
-from bakeoff.harness.common.dtypes import STANDARD, parse_dtypes
+from bakeoff.harness.common import DType, InvalidArgument, located, parse_dtypes, unknown, whole_number
+from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.ops.axes import is_variadic, variadic_names
 from bakeoff.harness.ops.case import GRAD, Case
 from bakeoff.harness.ops.expressions import expression

@@ -12,9 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bakeoff.harness.common import InvalidArgument, make_folder
+from bakeoff.harness.common import InvalidArgument, OutputKind, make_folder
 from bakeoff.harness.common.hashing.project_modules import is_library, is_python
-from bakeoff.harness.common.outputs import OutputKind
 from bakeoff.harness.ops import REGISTRY, Variant
 from bakeoff.harness.ops.earlier_pickles import Unpickler
 
@@ -63,7 +62,7 @@ def pack(folder: Path, ops: Mapping[str, Any], variants: Iterable[Variant]) -> s
     op_copies = [(f"the op {name}", dataclasses.replace(op)) for name, op in ops.items()]
     for what, value in [*op_copies, *((variant.name, variant) for variant in copies)]:
         try:
-            _ = value.source_hash, isinstance(value, Variant) and value.content_hash
+            _ = value.source_hash, isinstance(value, Variant) and value.earlier_hashes
             pickler.dump(value)
         except Exception as error:
             raise InvalidArgument(

@@ -7,8 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bakeoff.harness.common import DType, InvalidArgument, located, unknown
-from bakeoff.harness.common.dtypes import parse_dtypes
+from bakeoff.harness.common import DType, InvalidArgument, located, parse_dtypes, unknown
 from bakeoff.harness.common.hashing.project_modules import is_interactive
 from bakeoff.harness.ops.case import Case
 from bakeoff.harness.ops.op import Op

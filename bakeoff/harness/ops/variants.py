@@ -10,9 +10,9 @@ from typing import Any
 
 from bakeoff.harness.common import DType
 from bakeoff.harness.common.hashing.project_modules import is_interactive
-from bakeoff.harness.common.hashing.source_hash import content_hash, source_hash
-from bakeoff.harness.common.labels import label
+from bakeoff.harness.common.hashing.source_hash import content_hash, earlier_hashes, source_hash
 from bakeoff.harness.ops.case import Case
+from bakeoff.harness.ops.params import label
 
 # The package of the built-in ops and variants. It is loaded by name, as any plugin is.
 BUILT_IN = "bakeoff.variants"
@@ -80,14 +80,14 @@ class Variant:
         return source_hash(self.function, self.sources, salt=self.name, params=self.params.values())
 
     @cached_property
-    def content_hash(self) -> str:
+    def earlier_hashes(self) -> tuple[str, ...]:
+        """What older runs and tables may hold for this same code."""
         if not self.is_registered or is_interactive(self.function):
-            return self.source_hash
-        return content_hash(self.function, self.sources, salt=self.name)
+            return ()
+        return (content_hash(self.function, self.sources, salt=self.name), *earlier_hashes().get(self.source_hash, ()))
 
     def has_hash(self, stored: str) -> bool:
-        """Whether a stored hash, of either kind, stands for this code."""
-        return stored == self.source_hash or stored == self.content_hash
+        return stored == self.source_hash or stored in self.earlier_hashes
 
     def only_prints_like(self, other: Variant) -> bool:
         """Whether its params differ from those of `other`, although they print alike."""

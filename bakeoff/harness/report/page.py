@@ -11,11 +11,9 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bakeoff.harness.common import FAULTS, Status
-from bakeoff.harness.common.outputs import OutputKind
-from bakeoff.harness.common.text import TextTable
-from bakeoff.harness.dispatch.tables.table import Table as DispatchTable
-from bakeoff.harness.dispatch.tables.tree import MODES
+from bakeoff.harness.common import FAULTS, OutputKind, Status, TextTable
+from bakeoff.harness.dispatch.tables import MODES
+from bakeoff.harness.dispatch.tables import Table as DispatchTable
 from bakeoff.harness.report import plot
 from bakeoff.harness.report.plot.canvas import MOST_DRAWN
 from bakeoff.harness.report.plot.params import families

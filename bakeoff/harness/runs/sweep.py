@@ -15,9 +15,8 @@ from bakeoff.harness.ops import Case, Result
 from bakeoff.harness.runs.case_runner import CaseRunner
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import OP_KEY, RunWriter
-from bakeoff.harness.workers import VariantInfo, Worker, WorkerMoved
+from bakeoff.harness.workers import VariantInfo, Worker, WorkerMoved, at_once, merged
 from bakeoff.harness.workers.protocol import ChooseTimer, DigestDependencies
-from bakeoff.harness.workers.threads import at_once, merged
 
 # If a machine is lost this many times during one case, that case is taken to be the cause.
 _MOST_MOVES = 3
@@ -77,7 +76,7 @@ class Sweep:
         self._pooled = len(self.workers) > 1 or self.workers[0].is_remote
         self._identities = {(variant.op, variant.name) for variant in self.variants}
         self._run = self._enrol(self.workers[0])
-        self._run.rehash((v.op, v.name, v.content_hash, v.source_hash) for v in self.variants)
+        self._run.rehash((v.op, v.name, old, v.source_hash) for v in self.variants for old in v.earlier_hashes)
         changed = self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants)
         for name in dict.fromkeys([*changed, *(v.name for v in self.variants if self._rests_on_other_code(v))]):
             self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")

@@ -23,7 +23,7 @@ class VariantInfo:
     has_known_faults: bool
     dtypes: Sequence[str] | None = field(hash=False)
     precision: str | None
-    content_hash: str  # what an older run holds for this code
+    earlier_hashes: tuple[str, ...]  # what an older run may hold for this code
     accepts: Sequence[str] = field(hash=False)
     op_hash: str  # of its op's code, where `source_hash` does not cover that
 

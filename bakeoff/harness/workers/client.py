@@ -15,11 +15,11 @@ import msgspec
 from bakeoff.harness.common import Failure, InvalidArgument, Kind
 from bakeoff.harness.ops import Case, Signature
 from bakeoff.harness.ops.rules.limits import Limits
-from bakeoff.harness.workers import protocol, spares
+from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.catalogue import Catalogue
 from bakeoff.harness.workers.channel import Channel, any_of
 from bakeoff.harness.workers.death import cause_of_death, oom_kills, with_clue
-from bakeoff.harness.workers.process import ForkServer
+from bakeoff.harness.workers.process import ForkServer, keep_as_spare, take_server
 from bakeoff.harness.workers.protocol import Floor, Job, T
 
 DEFAULT_TIMEOUT = 60.0
@@ -97,7 +97,7 @@ class Worker:
             if self._server is not None and not (self.setup.python or self.setup.wrapper or self.setup.variables):
                 self.retire()
                 if self._server is not None:
-                    spares.keep(self._server)
+                    keep_as_spare(self._server)
                     self._server = None
         finally:
             self.close()
@@ -268,7 +268,7 @@ class Worker:
             # numba reads its thread count once, as the server imports it.
             threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
             wrapper = ["taskset", "-c", ",".join(map(str, setup.cores))] if setup.cores else []
-            self._server = spares.take(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
+            self._server = take_server(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:

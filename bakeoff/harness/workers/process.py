@@ -1,5 +1,6 @@
-"""The parent's handle on a fork server and on the worker that it has forked."""
+"""The parent's handle on a fork server and on the worker that it has forked, and the spare servers."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -118,3 +120,39 @@ class ForkServer:
 def _kill_group(leader: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
+
+
+# Starting a server takes seconds, nearly all of it to import torch. It runs no plugin and no kernel itself, so its next
+# workers are as fresh as those of a new one. An idle server holds some 300 MB.
+_MOST_SPARES = 2
+
+_lock = threading.Lock()
+_spares: list[ForkServer] = []
+
+
+def take_server(python: str | None, wrapper: Sequence[str], variables: Mapping[str, str]) -> ForkServer:
+    """A spare server that started just as a new one would now, or else a new one."""
+    wanted = origin_of(python, wrapper, variables)
+    with _lock:
+        for server in _spares:
+            if server.origin == wanted and server.is_running():
+                _spares.remove(server)
+                return server
+    return ForkServer(python, wrapper, variables)
+
+
+def keep_as_spare(server: ForkServer) -> None:
+    """The server must have no worker."""
+    with _lock:
+        _spares.append(server)
+        if len(_spares) > _MOST_SPARES:
+            _spares.pop(0).close()
+
+
+@atexit.register
+def _close_all() -> None:
+    while _spares:
+        _spares.pop().close()
+
+
+os.register_at_fork(after_in_child=_spares.clear)  # they still belong to the parent

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common.pieces import pieces
+from bakeoff.harness.common.bits import pieces
 
 GIVEN = "given"
 # `get_inputs` mostly draws from 0 to 1, where a ReLU does nothing and a sigmoid is nearly straight.

@@ -15,6 +15,7 @@ from bakeoff.harness.check.kernelbench.problem import SEED, KernelBenchProblem
 from bakeoff.harness.check.kernelbench.source import blaming
 from bakeoff.harness.check.kernelbench.weights import Matching, copy_weights, match, randomise
 from bakeoff.harness.common import InvalidArgument, Unsupported, off_the_clock
+from bakeoff.harness.common.bits import pieces
 from bakeoff.harness.common.internals import (
     tree_flatten,
     tree_leaves,
@@ -23,7 +24,6 @@ from bakeoff.harness.common.internals import (
     without_function_modes,
     writes_to,
 )
-from bakeoff.harness.common.pieces import pieces
 from bakeoff.harness.ops.reference.mistakes import random_state
 
 INITIAL, RANDOM, AMPLIFIED = "initial", "random", "amplified"

@@ -1,6 +1,7 @@
 """A definition: the axes, the tensors and the reference of an op. Reading it needs no torch."""
 
 import ast
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any, NamedTuple
 
 from bakeoff.harness.check.trace_json.fields import field, read_object, strings
 from bakeoff.harness.common import DType, InvalidArgument, located, unknown
-from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops import expression
+from bakeoff.harness.ops.expressions import parse, substituted
+from bakeoff.harness.ops.signature import RESERVED
 
 
 class TensorForm(NamedTuple):
@@ -68,17 +71,9 @@ def read_definition(path: Path) -> Definition:
         )
 
 
-def substituted(text: str, replacements: Mapping[str, str]) -> str:
-    """An expression with other expressions for its names, and with no spaces around its arithmetic."""
-
-    class Substitution(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> ast.AST:
-            return ast.parse(replacements.get(node.id, node.id), mode="eval").body
-
-        def visit_Div(self, node: ast.Div) -> ast.AST:
-            return ast.FloorDiv()
-
-    tree = Substitution().visit(ast.parse(expression(text).text, mode="eval").body)
+def as_axis(text: str, meanings: Mapping[str, str]) -> str:
+    """An expression with other expressions for its names, whole division, and no spaces around its arithmetic."""
+    tree = parse(substituted(re.sub(r"/+", "//", expression(text).text), meanings))
     return ast.unparse(tree).replace(" ", "") if isinstance(tree, ast.BinOp) else ast.unparse(tree)
 
 
@@ -96,7 +91,7 @@ def _resolved(name: str, declared: Mapping[str, Any], within: tuple[str, ...]) -
             case "expr":
                 text = field(declared[name], "expression", str)
                 used = {other: _resolved(other, declared, (*within, name)) for other in expression(text).names}
-                return substituted(text, used)
+                return as_axis(text, used)
             case other:
                 raise unknown("type of axis", other, ["const", "var", "expr"])
 
@@ -115,6 +110,17 @@ def _form(name: str, data: Any, axes: Mapping[str, str]) -> TensorForm:
 
 def _constraint(text: str, axes: Mapping[str, str]) -> str | None:
     try:
-        return substituted(text, axes) if expression(text).names <= axes.keys() else None
+        return as_axis(text, axes) if expression(text).names <= axes.keys() else None
     except InvalidArgument:
         return None
+
+
+# Which workload the inputs come from, and how their values are changed.
+ARGUMENTS = ("workload", "data")
+_TAKEN = {*RESERVED, *ARGUMENTS, "dim", "inputs", "backward", "case", "generator", "device"}
+
+
+def keys_of(definition: Definition) -> dict[str, str]:
+    """The names as keys of a case: unchanged, or with an underscore after any that a case uses for something else."""
+    names = [*definition.variables, *definition.inputs]
+    return {name: re.sub(r"\W", "_", name) + "_" * (name in _TAKEN) for name in names}

@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bakeoff.harness.check.judge import Judge, Options
-from bakeoff.harness.check.trace_json.definition import read_definition
-from bakeoff.harness.check.trace_json.keys import keys_of
+from bakeoff.harness.check.trace_json.definition import keys_of, read_definition
 from bakeoff.harness.check.trace_json.solution import files_beside, read_solution
 from bakeoff.harness.check.trace_json.workloads import by_size, read_workloads, within, workload_file
 from bakeoff.harness.check.verdicts import INCONCLUSIVE, RIGHT, WRONG

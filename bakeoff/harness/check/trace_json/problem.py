@@ -11,8 +11,7 @@ from bakeoff.harness.check.kernelbench.source import Source, blaming
 from bakeoff.harness.check.trace_json.definition import Definition
 from bakeoff.harness.check.trace_json.inputs import draw_inputs
 from bakeoff.harness.check.trace_json.workloads import CUSTOM, Workload, by_size
-from bakeoff.harness.common import InvalidArgument, Kind, WrongResult, off_the_clock
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import InvalidArgument, Kind, WrongResult, cached_file, off_the_clock
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.ops.reference.mistakes import random_state
 

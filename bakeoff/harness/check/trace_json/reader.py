@@ -13,17 +13,14 @@ from torch import Tensor
 
 from bakeoff.harness.check.kernelbench.inputs import CHANGES
 from bakeoff.harness.check.trace_json.calling import SolutionFunction
-from bakeoff.harness.check.trace_json.definition import read_definition, substituted
-from bakeoff.harness.check.trace_json.keys import ARGUMENTS, keys_of
+from bakeoff.harness.check.trace_json.definition import ARGUMENTS, as_axis, keys_of, read_definition
 from bakeoff.harness.check.trace_json.problem import ProblemFunction, TraceProblem
 from bakeoff.harness.check.trace_json.solution import files_beside, read_solution
 from bakeoff.harness.check.trace_json.workloads import read_workloads, within, workload_file
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.ops import BASELINE, REGISTRY, Case, variant
+from bakeoff.harness.ops import BASELINE, MAX_ELEMENTS, REGISTRY, Case, expression, variant
 from bakeoff.harness.ops.declaration import Input, reference
-from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.keys import MAX_ELEMENTS
 from bakeoff.harness.ops.registry import COMPILED
 
 PathLike = str | os.PathLike[str]
@@ -84,7 +81,7 @@ def _declare(op: str, problem: TraceProblem) -> None:
     forms = {name: definition.inputs[name] for name in problem.tensors}
     inputs = {
         keys[name]: Input(
-            " ".join(substituted(axis, keys) for axis in form.axes or ()),
+            " ".join(as_axis(axis, keys) for axis in form.axes or ()),
             dtype=form.dtype,
             inplace=name in problem.written,
             make=_Drawn(problem, name),
@@ -93,7 +90,7 @@ def _declare(op: str, problem: TraceProblem) -> None:
     }
     # The formats do not enforce constraints, so one that a workload breaks cannot be meant as it is written.
     where = [
-        substituted(text, keys)
+        as_axis(text, keys)
         for text in definition.constraints
         if all(expression(text).evaluate(one.sizes) for one in workloads.values())
     ]

@@ -10,7 +10,8 @@ from typing import Any
 from bakeoff.harness.check.trace_json.definition import Definition
 from bakeoff.harness.check.trace_json.fields import field, parse_object, read_lines
 from bakeoff.harness.common import InvalidArgument, located, unknown, whole_number
-from bakeoff.harness.ops.tensor_files import PREFIX, TensorFile
+from bakeoff.harness.ops import TensorFile
+from bakeoff.harness.ops.tensor_files import PREFIX
 
 RANDOM, SCALAR, SAFETENSORS, CUSTOM = "random", "scalar", "safetensors", "custom"
 

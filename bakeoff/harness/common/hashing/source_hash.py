@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -21,7 +22,6 @@ from bakeoff.harness.common.hashing.project_modules import (
     source_of,
     tree_of,
 )
-from bakeoff.harness.common.hashing.released_files import RELEASED_FILES
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl")
 LAUNCH = PACKAGE / "harness" / "launch"
@@ -75,8 +75,16 @@ def source_hash(
 
 def content_hash(function: Callable[..., Any], sources: Iterable[Path], *, salt: str) -> str:
     """The hash that older runs and tables hold for this code, which covers the files' bytes."""
-    parts = {RELEASED_FILES.get(file.behaviour, file.content) for file in files_of(function, sources)}
-    return _combined(salt, parts)
+    return _combined(salt, {file.content for file in files_of(function, sources)})
+
+
+@cache
+def earlier_hashes() -> dict[str, list[str]]:
+    """From the hash of a built-in variant to those that it had before edits that cannot change a time.
+
+    After such an edit, rename the variant's key in this file, and add the old key to its list.
+    """
+    return json.loads((PACKAGE / "variants" / "earlier_hashes.json").read_bytes())
 
 
 def files_of(function: object, sources: Iterable[Path]) -> list[Digests]:

@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.dtypes import STANDARD
-from bakeoff.harness.ops.expressions import ITEMSIZES, expression, names_in
+from bakeoff.harness.ops import expression
+from bakeoff.harness.ops.expressions import ITEMSIZES, names_in
 
 KEYWORDS = set(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class

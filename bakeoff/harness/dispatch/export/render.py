@@ -1,11 +1,9 @@
 """Picks the trees to export, and the writer for the format."""
 
-from bakeoff.harness.common import InvalidArgument, hardware_of
-from bakeoff.harness.common.outputs import OutputKind
+from bakeoff.harness.common import InvalidArgument, OutputKind, hardware_of
 from bakeoff.harness.dispatch.export import FORMATS, cpp, rules
-from bakeoff.harness.dispatch.tables import python_source
+from bakeoff.harness.dispatch.tables import Table, python_source
 from bakeoff.harness.dispatch.tables.program import functions
-from bakeoff.harness.dispatch.tables.table import Table
 
 EXPORT = OutputKind("an export", rules.holds_only_rules)
 

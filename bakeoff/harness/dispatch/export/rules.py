@@ -4,10 +4,11 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from bakeoff.harness.common.text import Style, TextTable, spreadsheet_text
+from bakeoff.harness.common import Style, TextTable
+from bakeoff.harness.common.text import spreadsheet_text
 from bakeoff.harness.dispatch.fitting.summary import open_ended_lines, quality_lines
+from bakeoff.harness.dispatch.tables import MODES, Tree
 from bakeoff.harness.dispatch.tables.program import MARK
-from bakeoff.harness.dispatch.tables.tree import MODES, Tree
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.ops.rules.conditions import all_of, negated
 

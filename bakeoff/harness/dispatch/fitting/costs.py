@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bakeoff.harness.common import Status
-from bakeoff.harness.dispatch.tables.tree import EAGER
+from bakeoff.harness.dispatch.tables import EAGER
 from bakeoff.harness.measure.timing.statistics import BEYOND_NOISE
 from bakeoff.harness.ops import Case, Signature
 from bakeoff.harness.ops.rules.conditions import Facts, holds

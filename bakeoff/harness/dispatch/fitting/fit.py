@@ -7,18 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.common import InvalidArgument, Status, hardware_of, unknown
-from bakeoff.harness.common.text import speaker
+from bakeoff.harness.common import InvalidArgument, Status, hardware_of, speaker, unknown
 from bakeoff.harness.dispatch.fitting import quality
 from bakeoff.harness.dispatch.fitting.costs import Costs, conclusive, eager_us
 from bakeoff.harness.dispatch.fitting.learning import Learner
 from bakeoff.harness.dispatch.fitting.routing import routed_from
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, EAGER, GRAPH, MOST_LEAVES, Entry, Tree
-from bakeoff.harness.ops import BASELINE, Signature
+from bakeoff.harness.dispatch.tables import EAGER, GRAPH, Table, Tree
+from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES, Entry
+from bakeoff.harness.ops import BASELINE, Signature, spellings
 from bakeoff.harness.ops.rules.conditions import all_of, one_of
 from bakeoff.harness.ops.rules.facts import call_facts
-from bakeoff.harness.ops.variants import spellings
 from bakeoff.harness.runs.frame import case_of
 from bakeoff.harness.runs.noise import is_noisy, noise_notice
 

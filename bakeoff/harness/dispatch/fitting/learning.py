@@ -10,7 +10,8 @@ from bakeoff.harness.dispatch.fitting.costs import FORBIDDEN, Array, Costs
 from bakeoff.harness.dispatch.fitting.features import Features
 from bakeoff.harness.dispatch.fitting.growth import Branch, Grower
 from bakeoff.harness.dispatch.fitting.reach import measured_range, with_open_ended_leaves
-from bakeoff.harness.dispatch.tables.tree import Entry, Leaf, Node, Split, Tree
+from bakeoff.harness.dispatch.tables import Leaf, Node, Split, Tree
+from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.ops import Signature
 
 _MOST_BACKUPS = 2

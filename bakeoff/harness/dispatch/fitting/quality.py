@@ -8,7 +8,7 @@ import pandas as pd
 
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
 from bakeoff.harness.dispatch.fitting.learning import Learner
-from bakeoff.harness.dispatch.tables.tree import Tree
+from bakeoff.harness.dispatch.tables import Tree
 from bakeoff.harness.ops import inputs_of
 
 FOLDS = 5

@@ -7,7 +7,7 @@ import numpy as np
 
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
 from bakeoff.harness.dispatch.fitting.features import LARGEST, REACH, seen, sizes_for_rules
-from bakeoff.harness.dispatch.tables.tree import Node, Split, Tree
+from bakeoff.harness.dispatch.tables import Node, Split, Tree
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, one_of
 from bakeoff.harness.ops.rules.facts import call_facts

@@ -7,8 +7,7 @@ import pandas as pd
 from bakeoff.harness.common import InvalidArgument, located
 from bakeoff.harness.dispatch.fitting import quality
 from bakeoff.harness.dispatch.fitting.costs import Costs
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Tree
+from bakeoff.harness.dispatch.tables import Table, Tree
 from bakeoff.harness.ops import sizes_of
 from bakeoff.harness.runs.frame import column_of
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
-from bakeoff.harness.dispatch.tables.tree import EAGER, Tree
+from bakeoff.harness.dispatch.tables import EAGER, Tree
 from bakeoff.harness.ops import BASELINE, Case, Signature
 
 # What the host spends on a call that reaches Python, and on the first call of a shape that a kernel takes.

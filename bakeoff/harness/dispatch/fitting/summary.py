@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bakeoff.harness.common.text import Style, TextTable
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Tree
+from bakeoff.harness.common import Style, TextTable
+from bakeoff.harness.dispatch.tables import Table, Tree
 from bakeoff.harness.ops import BASELINE
 
 # A held-out regret this much above the fitted one shows that the rules follow the cases, and not the variants.

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.axes import Values, matched, products, variadic_names
-from bakeoff.harness.ops.expressions import Expression, expression
-from bakeoff.harness.ops.keys import MAX_ELEMENTS
+from bakeoff.harness.ops import MAX_ELEMENTS, Signature, Values, expression, products
+from bakeoff.harness.ops.axes import matched, variadic_names
+from bakeoff.harness.ops.expressions import Expression
 from bakeoff.harness.ops.layouts import layout_of
 from bakeoff.harness.ops.rules.facts import call_facts, is_aligned, misalignment
 

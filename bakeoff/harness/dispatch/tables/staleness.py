@@ -8,8 +8,7 @@ from pathlib import Path
 
 import torch
 
-from bakeoff.harness.common import PACKAGE, StaleTable, hardware_of, warn
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import PACKAGE, StaleTable, cached_file, hardware_of, warn
 from bakeoff.harness.common.hashing import source_hash
 from bakeoff.harness.common.hashing.source_hash import LAUNCH, digest
 from bakeoff.harness.common.machine.environment import hardware_name

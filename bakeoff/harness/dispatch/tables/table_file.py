@@ -11,8 +11,7 @@ from bakeoff.harness.common import InvalidArgument, located, read_text, write_wh
 from bakeoff.harness.common.outputs import checksum
 from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
-from bakeoff.harness.ops import BASELINE, Signature
-from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops import BASELINE, Signature, expression
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.signature import is_free_name
 

@@ -8,8 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from bakeoff.harness.common import hardware_of
-from bakeoff.harness.ops import BASELINE, Case, Signature
-from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops import BASELINE, Case, Signature, expression
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, terms
 from bakeoff.harness.ops.rules.facts import CallFacts, call_facts
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from bakeoff.harness.dispatch.tables.table import Table
-from bakeoff.harness.dispatch.tables.tree import Tree
+from bakeoff.harness.dispatch.tables import Table, Tree
 from bakeoff.harness.ops import Case
 from bakeoff.harness.ops.rules.conditions import holds
 

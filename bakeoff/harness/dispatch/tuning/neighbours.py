@@ -6,12 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, Signature, inputs_of
-from bakeoff.harness.ops.case import with_setting
-from bakeoff.harness.ops.layouts import step_names
+from bakeoff.harness.ops import Case, Signature, inputs_of, is_file, nearest_sizes, step_names, with_setting
 from bakeoff.harness.ops.ranks import rank_of
-from bakeoff.harness.ops.solver import nearest_sizes
-from bakeoff.harness.ops.tensor_files import is_file
 from bakeoff.harness.runs.specs.sizes import SIZE_KINDS, draw_size
 
 # A new shape has each size within this factor of a spec's case.

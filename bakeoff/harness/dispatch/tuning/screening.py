@@ -14,9 +14,8 @@ from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.dispatch.fitting.features import SPECIALISED_MULTIPLE
 from bakeoff.harness.ops import Case, Outcome, sizes_of
 from bakeoff.harness.runs.sweep import Sweep
-from bakeoff.harness.workers import VariantInfo, Worker, WorkerLost
+from bakeoff.harness.workers import VariantInfo, Worker, WorkerLost, at_once
 from bakeoff.harness.workers.protocol import Screen
-from bakeoff.harness.workers.threads import at_once
 
 # After a first time of each setting, rounds of: how near the best a setting must be to stay, the most that stay, and
 # how many more times each gets.

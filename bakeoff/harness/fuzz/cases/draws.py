@@ -11,8 +11,7 @@ from bakeoff.harness.fuzz.cases import tensors
 from bakeoff.harness.fuzz.cases.limits import NO_LIMIT
 from bakeoff.harness.fuzz.cases.sizes import COUNT_CLASSES, Sizer, shuffled
 from bakeoff.harness.fuzz.cases.space import Space
-from bakeoff.harness.ops import Case, Trial, inputs_of
-from bakeoff.harness.ops.axes import Values
+from bakeoff.harness.ops import Case, Trial, Values, inputs_of
 from bakeoff.harness.ops.layouts import place
 from bakeoff.harness.ops.values import SPAN_PATTERNS
 

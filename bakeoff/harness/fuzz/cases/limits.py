@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from bakeoff.harness.ops.expressions import expression, names_in, parse, spelt, substituted
+from bakeoff.harness.ops import expression
+from bakeoff.harness.ops.expressions import names_in, parse, spelt, substituted
 from bakeoff.harness.ops.ranks import FixedRank
 from bakeoff.harness.ops.rules.conditions import all_of, any_of
 from bakeoff.harness.ops.rules.facts import call_facts

@@ -7,11 +7,9 @@ from typing import Any
 
 from bakeoff.harness.fuzz.cases.limits import comparisons, edges, on_sizes
 from bakeoff.harness.fuzz.cases.work import WorkModel
-from bakeoff.harness.ops.axes import Values
-from bakeoff.harness.ops.expressions import expression, spelt
-from bakeoff.harness.ops.keys import MAX_ELEMENTS
+from bakeoff.harness.ops import MAX_ELEMENTS, Values, expression, nearest_sizes
+from bakeoff.harness.ops.expressions import spelt
 from bakeoff.harness.ops.ranks import FixedRank
-from bakeoff.harness.ops.solver import nearest_sizes
 from bakeoff.harness.runs.specs.sizes import next_prime
 
 # Repeated entries are weights, and the plainest choice comes first.

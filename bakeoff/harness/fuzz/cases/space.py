@@ -13,10 +13,7 @@ from bakeoff.harness.fuzz.cases.limits import NO_LIMIT
 from bakeoff.harness.fuzz.cases.sizes import Sizer
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.cases.work import WorkModel
-from bakeoff.harness.ops import Case, Signature, Trial, sizes_of, values_of
-from bakeoff.harness.ops.case import setting_of
-from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.layouts import step_names
+from bakeoff.harness.ops import Case, Signature, Trial, expression, setting_of, sizes_of, step_names, values_of
 from bakeoff.harness.ops.ranks import fixed_rank
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.limits import Limits

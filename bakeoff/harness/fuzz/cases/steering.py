@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, located, unknown
-from bakeoff.harness.ops import Case, Signature
-from bakeoff.harness.ops.tensor_files import TensorFile, is_file
+from bakeoff.harness.ops import Case, Signature, TensorFile, is_file
 from bakeoff.harness.runs.specs import overrides_for, read_specs
 
 

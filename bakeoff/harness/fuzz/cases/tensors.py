@@ -5,10 +5,9 @@ import random
 from collections.abc import Iterator, Sequence
 
 from bakeoff.harness.common import DType
-from bakeoff.harness.ops import Case, Signature, inputs_of
+from bakeoff.harness.ops import Case, Signature, inputs_of, is_file
 from bakeoff.harness.ops.layouts import STEPS, overlaps, place
 from bakeoff.harness.ops.signature import GRAD_LAYOUTS
-from bakeoff.harness.ops.tensor_files import is_file
 from bakeoff.harness.ops.values import Pattern
 
 # Repeated entries are weights.

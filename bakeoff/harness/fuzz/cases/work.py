@@ -16,10 +16,8 @@ from typing import Any
 import numpy as np
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, Signature, values_of
-from bakeoff.harness.ops.axes import products
+from bakeoff.harness.ops import Case, Signature, nearest_sizes, products, values_of
 from bakeoff.harness.ops.ranks import FixedRank
-from bakeoff.harness.ops.solver import nearest_sizes
 from bakeoff.harness.workers import Worker, WorkerLost
 from bakeoff.harness.workers.protocol import EstimateWork
 

@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import InvalidArgument, cached_file
 from bakeoff.harness.common.hashing.project_modules import is_library, is_python, located
 from bakeoff.harness.common.hashing.source_hash import SourceFiles
 from bakeoff.harness.launch.cpu import threads

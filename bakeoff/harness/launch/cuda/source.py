@@ -7,8 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import ClassVar
 
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import InvalidArgument, cached_file
 from bakeoff.harness.common.hashing.source_hash import SourceFiles
 
 Defines = Mapping[str, int | str]

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import Unsupported
-from bakeoff.harness.common.build_cache import cached_file
+from bakeoff.harness.common import Unsupported, cached_file
 from bakeoff.harness.common.internals import dlpack_exchange_api, has_storage
 from bakeoff.harness.launch.plans import machine_code
 

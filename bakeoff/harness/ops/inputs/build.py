@@ -10,13 +10,21 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common import BadDeclaration, DType
-from bakeoff.harness.ops import GRAD, Case, Op, Operand, inputs_of, shape_text, values_of
-from bakeoff.harness.ops.axes import products
-from bakeoff.harness.ops.case import setting_of
-from bakeoff.harness.ops.expressions import expression
+from bakeoff.harness.ops import (
+    GRAD,
+    Case,
+    Op,
+    Operand,
+    expression,
+    inputs_of,
+    is_file,
+    products,
+    setting_of,
+    shape_text,
+    values_of,
+)
 from bakeoff.harness.ops.inputs.placing import placed
 from bakeoff.harness.ops.inputs.values import draw_indices, draw_values
-from bakeoff.harness.ops.tensor_files import is_file
 
 
 def build_inputs(op: Op, case: Case, device: torch.device, *, margin: int = 0) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from torch import Tensor
 
 from bakeoff.harness.common import BadDeclaration, InvalidArgument
+from bakeoff.harness.ops import TensorFile, is_file
 from bakeoff.harness.ops.inputs.patterns import DRAWS, Draw
-from bakeoff.harness.ops.tensor_files import TensorFile, is_file
 from bakeoff.harness.ops.values import SPAN_PATTERNS, Pattern
 
 # For uint8 these keep their small magnitudes. Every other pattern is int8's, moved up by 128.

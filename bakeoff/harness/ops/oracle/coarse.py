@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common import Kind, WrongResult
+from bakeoff.harness.common.bits import pieces
 from bakeoff.harness.common.errors import TooLargeToJudge
 from bakeoff.harness.common.machine.settings import cudnn_without_tf32
-from bakeoff.harness.common.pieces import pieces
 from bakeoff.harness.ops import Accuracy
 from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float, roundoff, underflow
 from bakeoff.harness.ops.oracle.tolerance import row_mean

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from bakeoff.harness.ops.expressions import expression, parse, spelt
+from bakeoff.harness.ops import expression
+from bakeoff.harness.ops.expressions import parse, spelt
 
 Facts = dict[str, Any]
 

@@ -13,19 +13,9 @@ from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Arg, Case, Signature, inputs_of, values_of
-from bakeoff.harness.ops.axes import products
+from bakeoff.harness.ops import Arg, Case, Signature, expression, inputs_of, products, values_of
 from bakeoff.harness.ops.case import ArgValue
-from bakeoff.harness.ops.expressions import (
-    GLOBALS,
-    ITEMSIZES,
-    expression,
-    names_in,
-    parse,
-    runnable,
-    spelt,
-    substituted,
-)
+from bakeoff.harness.ops.expressions import GLOBALS, ITEMSIZES, names_in, parse, runnable, spelt, substituted
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, one_of
 
 ALIGNMENT = 16

@@ -6,9 +6,8 @@ from operator import add, mul
 from typing import Any
 
 from bakeoff.harness.common import DType
-from bakeoff.harness.ops import Arg, Signature
+from bakeoff.harness.ops import Arg, Signature, expression
 from bakeoff.harness.ops.axes import is_variadic
-from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.keys import TensorSpec
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.symbols import RANKS, Branch, Factor, Number, Opaque, Word

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bakeoff.harness.common import unknown
-from bakeoff.harness.dispatch.tables.table_file import TableLike, as_table
+from bakeoff.harness.dispatch.tables import TableLike, as_table
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.plot.canvas import FAILURE, NOT_RUN, OTHERS, canvas, label, leading, legend, look
 from bakeoff.harness.report.plot.dispatch import shade_regions

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, Signature, values_of
-from bakeoff.harness.ops.axes import Values, products
-from bakeoff.harness.ops.solver import nearest_sizes
+from bakeoff.harness.ops import Case, Signature, Values, nearest_sizes, products, values_of
 
 # A point stays blank if the nearest valid sizes are further from it than this factor.
 _NEAR = 2

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.common.text import Style, TextTable, terminal_width
+from bakeoff.harness.common import Style, TextTable
+from bakeoff.harness.common.text import terminal_width
 from bakeoff.harness.report.profiling.timeline import OPERATOR
 from bakeoff.harness.runs.frame import case_of
 

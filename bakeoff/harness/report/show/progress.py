@@ -11,8 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
-from bakeoff.harness.common import FAULTS, Status
-from bakeoff.harness.common.text import Style
+from bakeoff.harness.common import FAULTS, Status, Style
 from bakeoff.harness.ops import Case, Result
 from bakeoff.harness.runs.sweep import Progress
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.common import Status
-from bakeoff.harness.common.text import Style, TextTable, spreadsheet_text
+from bakeoff.harness.common import Status, Style, TextTable
+from bakeoff.harness.common.text import spreadsheet_text
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.show.finding import finding
 from bakeoff.harness.report.show.labels import Labels

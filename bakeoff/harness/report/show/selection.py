@@ -5,8 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from bakeoff.harness.common import InvalidArgument, located, unknown
-from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.variants import spellings
+from bakeoff.harness.ops import expression, spellings
 
 
 def selected(frame: pd.DataFrame, variants: Collection[str] = (), where: str | None = None) -> pd.DataFrame:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, InvalidSizes, whole_number
-from bakeoff.harness.ops import Signature
-from bakeoff.harness.ops.keys import MAX_ELEMENTS
+from bakeoff.harness.ops import MAX_ELEMENTS, Signature
 from bakeoff.harness.runs.specs.choices import choices, is_axes, pop_option, singular
 
 Keys = dict[str, Any]

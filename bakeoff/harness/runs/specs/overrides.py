@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.common.files import parse_toml
-from bakeoff.harness.ops import Signature, settings
-from bakeoff.harness.ops.tensor_files import TensorFile, is_file
+from bakeoff.harness.common import InvalidArgument, parse_toml
+from bakeoff.harness.ops import Signature, TensorFile, is_file, settings
 from bakeoff.harness.runs.specs.spelling import as_choice, is_by_tensor, keys_of, respelt
 
 

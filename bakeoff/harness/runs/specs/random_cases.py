@@ -12,11 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, InvalidSizes, unknown, whole_number
-from bakeoff.harness.ops import Signature, settings
-from bakeoff.harness.ops.axes import products
-from bakeoff.harness.ops.keys import MAX_ELEMENTS, MAX_RANK, Size
-from bakeoff.harness.ops.solver import nearest_sizes
-from bakeoff.harness.ops.tensor_files import TensorFile, is_file
+from bakeoff.harness.ops import MAX_ELEMENTS, Signature, TensorFile, is_file, nearest_sizes, products, settings
+from bakeoff.harness.ops.keys import MAX_RANK, Size
 from bakeoff.harness.runs.specs.choices import choices, pop_option, singular
 from bakeoff.harness.runs.specs.sizes import SIZE_KINDS, draw_size, factors
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.common import PACKAGE, InvalidArgument, located, read_text, unknown
-from bakeoff.harness.common.files import parse_toml
+from bakeoff.harness.common import PACKAGE, InvalidArgument, located, parse_toml, read_text, unknown
 from bakeoff.harness.ops import Case, Signature
 from bakeoff.harness.ops.signature import find_op
 from bakeoff.harness.runs.specs import grid, random_cases

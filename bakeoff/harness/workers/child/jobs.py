@@ -291,7 +291,7 @@ class Jobs:
             has_known_faults=bool(variant.known_faults),
             dtypes=variant.dtypes,
             precision=variant.precision,
-            content_hash=variant.content_hash,
+            earlier_hashes=variant.earlier_hashes,
             accepts=variant.accepts,
             op_hash=self._dependencies.op_hash(variant),
         )

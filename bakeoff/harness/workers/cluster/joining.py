@@ -11,9 +11,8 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.workers import Setup, Worker, WorkerMoved
+from bakeoff.harness.workers import Setup, Worker, WorkerMoved, at_once
 from bakeoff.harness.workers.cluster.plugin_archive import PluginArchive
-from bakeoff.harness.workers.threads import at_once
 
 # Ray's own attempts to reach an address go on for minutes.
 _KNOCK_SECONDS = 5

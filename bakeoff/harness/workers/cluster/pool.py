@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.workers import at_once
 from bakeoff.harness.workers.client import Setup, Worker
 from bakeoff.harness.workers.sanitizer import under_sanitizer
-from bakeoff.harness.workers.threads import at_once
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.workers import Setup, Worker, WorkerLost, WorkerMoved
-from bakeoff.harness.workers.client import DEFAULT_TIMEOUT
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, Setup, Worker, WorkerLost, WorkerMoved
 from bakeoff.harness.workers.cluster.host import Heard, Host
 from bakeoff.harness.workers.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.workers.cluster.tensor_copies import TensorCopies

@@ -8,9 +8,7 @@ from typing import Any
 import msgspec
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, inputs_of
-from bakeoff.harness.ops.case import with_setting
-from bakeoff.harness.ops.tensor_files import TensorFile, is_file
+from bakeoff.harness.ops import Case, TensorFile, inputs_of, is_file, with_setting
 
 # Well within the smallest object store that Ray is given.
 _PIECE_BYTES = 2**24
