@@ -162,7 +162,7 @@ _fingerprint: Callable[..., bytes | None] = _load_the_fingerprint
 
 
 def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner | None:
-    if not REGISTRY.ops[op].is_built_in:  # a plugin's op has taken its name
+    if op in REGISTRY.ops and not REGISTRY.ops[op].is_built_in:  # a plugin's op has taken its name
         return None
     rules: list[Rules | None] = []
     for mode in MODES if device.type == "cuda" else [EAGER]:

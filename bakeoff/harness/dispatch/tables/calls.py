@@ -77,7 +77,8 @@ class Call:
 
     def _infer_sizes(self, known: Values) -> None:
         op, axes = self._op, []
-        for spec in sorted(op.inputs, key=lambda spec: len(variadic_names(spec.axes))):
+        unread = (spec for spec in op.inputs if not op.dim or spec.name != op.dim.tensor)
+        for spec in sorted(unread, key=lambda spec: len(variadic_names(spec.axes))):
             shape = tuple(self.tensors[spec.name].shape)
             if (pairs := matched(spec.axes, shape, known)) is None:
                 raise InvalidArgument(f"{spec.name} has the shape {list(shape)}, but the axes {list(spec.axes)}")
