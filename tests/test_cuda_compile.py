@@ -112,7 +112,7 @@ def test_several_threads_can_make_the_first_compile_of_a_process(write, tmp_path
     script = f"""if True:
         import time
         from concurrent.futures import ThreadPoolExecutor
-        from bakeoff.cuda import Program
+        from bakeoff.harness.launch.cuda import Program
 
         def build(number):
             time.sleep(0.02 * number)

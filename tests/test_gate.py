@@ -355,7 +355,7 @@ def test_a_killed_baseline_is_rerun_and_hard_values_are_tried(write):
     assert "the baseline was rerun after crash" in done.stdout and done.stdout.count("both sides fail with") == 1
     broken = [line for line in done.stdout.splitlines() if line.startswith("broken")]
     assert any("topk 1x4097" in line and "with values=" in line for line in broken)
-    assert any("softened" in line and "with values.x=normal*100, was ok, is wrong" in line for line in broken)
+    assert any("softened" in line and "with values=normal*100, was ok, is wrong" in line for line in broken)
 
 
 def test_two_tables_are_compared_by_what_they_pick(tmp_path, write):

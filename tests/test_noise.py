@@ -75,7 +75,7 @@ def test_a_quantity_has_one_value_in_the_terminal_the_report_and_the_plots(tmp_p
         times = {"torch": 100, "mine": draw.choice([2, 30, 80, 130]), "left_out": 90}
         rows += [ok(one, name, us, **(BUSY if draw.random() < 0.15 else {})) for name, us in times.items()]
     frame = bakeoff.load(store(tmp_path / "run.db", rows))
-    table = bakeoff.fit(frame, variants=["mine"])
+    table = bakeoff.fit(frame, variants=["mine"], leaves=4)
     (fitted,) = re.findall(r"\d+ fitted cases: (.*?worst [\d.]+)", summary(table))
     assert fitted in bakeoff.plot.regret(frame, table).axes[0].get_title() and "geomean 1.000" not in fitted
     shown = render(frame, "table", summary_only=True)

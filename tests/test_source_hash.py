@@ -101,7 +101,7 @@ def test_the_launcher_counts_and_comments_do_not(copy):
 def test_a_folder_can_move(copy, tmp_path):
     package = tmp_path / "bakeoff"
     (package / "harness/common").rename(package / "harness/moved")
-    for path in package.rglob("*.py"):
+    for path in package.rglob("*.py*"):
         path.write_text(path.read_text().replace("harness.common", "harness.moved"))
     assert copy(HASHES) == {" ".join(key): variant.source_hash for key, variant in built_in().items()}
 

@@ -51,7 +51,7 @@ def pool_of(where: Where) -> Pool:
 
 def op_name(op: Any) -> Any:
     """The name of an op that is given by its name or by its reference function."""
-    return next((name for name, one in REGISTRY.ops.items() if getattr(one, "function", one) is op), op)
+    return next((name for name, one in REGISTRY.ops.items() if one.function and one.function is op), op)
 
 
 def named(variants: Variants | None) -> tuple[list[str], dict[str, Callable[..., Any]]]:

@@ -66,9 +66,9 @@ class Sizer:
                 ones = dict.fromkeys(op.size_names, 1) | dict(self.pins) | chosen
                 # The solver looks near its target, so it may miss a limit that only large sizes meet.
                 targets = (ones, *(ones | {name: _HUGE} for name in self.free if name in self._decisive))
-                found = next(filter(None, map(self.nearest, targets)), None)
-                is_too_large = found and self._is_limited and not self.pins and op.elements(found) > _MOST_ELEMENTS
-                self._smallest[key] = None if is_too_large else found
+                most = _MOST_ELEMENTS if self._is_limited and not self.pins else None
+                solutions = (self.nearest(target, most_elements=most) for target in targets)
+                self._smallest[key] = next(filter(None, solutions), None)
             if found := self._smallest[key]:
                 return found | chosen
         return None
