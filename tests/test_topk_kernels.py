@@ -266,7 +266,7 @@ def test_cuda_variant_in_graphs_on_several_streams_at_once(name):
     torch.cuda.synchronize()
     for inputs, _, _, results in runs:
         for result in results:
-            inputs.check(*result)
+            inputs.judge(result)
 
 
 @pytest.mark.gpu

@@ -145,14 +145,19 @@ class Rules:
         self.tree, self._device, self._is_stale = tree, device, bool(problems)
         self._choose, self._keys = chooser(tree), [key for _, key in tree.op.call[1:]]
         self._dtypes = set(map(str, tree.op.dtypes))
+        self._usual = {arg.name: arg.default for arg in tree.op.args if not arg.on_request}
+        # Where the arguments are that `_choose` takes between the dtype and the alignment.
+        self._places = [self._keys.index(one.name) for one in tree.facts.parameters[4:-1]]
 
     def variant(self, shape: Any, strides: Any, dim: int, dtype: str, arguments: Any, aligned: bool) -> Variant | None:
         if dtype not in self._dtypes:
             return None
-        keys = dict(zip(self._keys, arguments, strict=True), shape=shape, dim=dim, dtype=dtype)
-        name = self._choose(**keys, strides=strides, aligned=aligned)
+        name = self._choose(shape, strides, dim, dtype, *map(arguments.__getitem__, self._places), aligned)
         if name != BASELINE and (self._is_stale or not self._variants[name].deterministic):
-            case = self.tree.op.case(keys | {"layout": layout_of(shape, strides, int(not aligned))})
+            # The call is known to be valid, and `Signature.case` would take longer than the plan.
+            keys = self._usual | dict(zip(self._keys, arguments, strict=True), shape=shape, dim=dim)
+            common = {"dtype": dtype, "layout": layout_of(shape, strides, int(not aligned)), "values": Case.values}
+            case = Case.from_data({"op": self.tree.op.name, **self.tree.op.as_keys(keys), **common, "seed": 0})
             if not self._takes(name, case):
                 name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
         return self._variants.get(name)
