@@ -157,7 +157,8 @@ class Rules:
             # The call is known to be valid, and `Signature.case` would take longer than the plan.
             keys = self._usual | dict(zip(self._keys, arguments, strict=True), shape=shape, dim=dim)
             common = {"dtype": dtype, "layout": layout_of(shape, strides, int(not aligned)), "values": Case.values}
-            case = Case.from_data({"op": self.tree.op.name, **self.tree.op.as_keys(keys), **common, "seed": 0})
+            own = {key: keys[key] for key in self.tree.op.own_keys if key in keys}
+            case = Case.from_data({"op": self.tree.op.name, **own, **common, "seed": 0})
             if not self._takes(name, case):
                 name = self.tree.decide(self.tree.facts.of_case(case), lambda other: self._takes(other, case))
         return self._variants.get(name)
