@@ -71,7 +71,9 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
 def layout_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:
     """The simplest layout that gives these strides, on every axis whose stride matters."""
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-    for layout in ("contiguous", "transposed", f"permuted:{','.join(map(str, order))}"):
+    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    may_be_dense = 0 in shape or reach + 1 == math.prod(shape)
+    for layout in ("contiguous", "transposed", f"permuted:{','.join(map(str, order))}") if may_be_dense else ():
         placed = place(layout, tuple(shape)).strides
         if all(size == 1 or ours == theirs for size, ours, theirs in zip(shape, placed, strides, strict=True)):
             break
