@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from bakeoff.harness.common import DType
@@ -85,13 +85,13 @@ class Case:
             return inputs_of(self)
         raise AttributeError(f"this case has no {name!r}; it has {', '.join(self._named)}")
 
-    @cached_property
+    @property
     def _axes(self) -> dict[str, tuple[str, ...]]:
-        return {name: tuple(form.partition(":")[0].split()) for name, form in self._forms}
+        return _read_forms(self._forms)[0]
 
-    @cached_property
+    @property
     def _dim(self) -> Dim | None:
-        return dim_of(tuple(self._axes.items()))
+        return _read_forms(self._forms)[1]
 
     @cached_property
     def _named(self) -> Values:
@@ -172,6 +172,12 @@ class Case:
         args = (f"{name}={_text(value)}".removeprefix("shape=") for name, value in said)
         unusual = (word for word in (self.layout, self.values) if word not in (Case.layout, Case.values))
         return " ".join([self.op, *args, self.dtype, *unusual])
+
+
+@lru_cache(maxsize=256)
+def _read_forms(forms: tuple[tuple[str, str], ...]) -> tuple[dict[str, tuple[str, ...]], Dim | None]:
+    axes = {name: tuple(form.partition(":")[0].split()) for name, form in forms}
+    return axes, dim_of(tuple(axes.items()))
 
 
 def inputs_of(case: Case) -> dict[str, Operand]:

@@ -70,16 +70,26 @@ def place(layout: str, shape: tuple[int, ...]) -> Placement:
 
 def layout_of(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:
     """The simplest layout that gives these strides, on every axis whose stride matters."""
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    may_be_dense = 0 in shape or reach + 1 == math.prod(shape)
-    for layout in ("contiguous", "transposed", f"permuted:{','.join(map(str, order))}") if may_be_dense else ():
-        placed = place(layout, tuple(shape)).strides
-        if all(size == 1 or ours == theirs for size, ours, theirs in zip(shape, placed, strides, strict=True)):
-            break
+    axes = list(range(len(shape)))
+    if _is_dense(shape, strides, axes):
+        layout = "contiguous"
+    elif _is_dense(shape, strides, axes[:-2] + axes[:-3:-1]):
+        layout = "transposed"
+    elif _is_dense(shape, strides, order := sorted(axes, key=lambda axis: -strides[axis])):
+        layout = f"permuted:{','.join(map(str, order))}"
     else:
         layout = f"strides:{','.join(map(str, strides))}"
     return f"{layout}+offset:{offset}".removeprefix("contiguous+") if offset else layout
+
+
+def _is_dense(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    """Whether the elements lie without gaps, with the axes in this order, outermost first."""
+    pitch = 1
+    for axis in reversed(order):
+        if shape[axis] != 1 and strides[axis] != pitch:
+            return False
+        pitch *= max(shape[axis], 1)
+    return True
 
 
 def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
