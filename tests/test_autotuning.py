@@ -180,6 +180,23 @@ def test_a_dispatcher_never_oversteps_a_changed_variants_limits(shifted):
     assert call(torch.ones(2, 3), torch.ones(3)) == "mine" and call(torch.ones(2, 99), torch.ones(99)).shape == (2, 99)
 
 
+def test_a_dispatcher_gives_the_baseline_an_unchecked_gradient_and_autocast(own_registry):
+    @bakeoff.reference(inputs={"a": "m k", "b": "k n"}, backward=["a"])
+    def product(a, b):
+        return a @ b
+
+    bakeoff.variant("product", name="mine")(lambda a, b: "mine")
+    call, a, b = bakeoff.dispatcher("product", forced({"product": "mine"})), torch.ones(2, 3), torch.ones(3, 4)
+    weight = b.clone().requires_grad_()
+    for _ in range(2):
+        assert call(a, b) == call(a.clone().requires_grad_(), b) == "mine"
+        assert torch.autograd.grad(call(a, weight).sum(), weight)[0].tolist() == [[2] * 4] * 3
+        with torch.no_grad():
+            assert call(a, weight) == "mine"
+        with torch.autocast("cpu", torch.bfloat16):
+            assert call(a, b).dtype == torch.bfloat16
+
+
 def test_a_dispatcher_of_a_built_in_op():
     x = torch.randn(4, 30)
     top, select = (

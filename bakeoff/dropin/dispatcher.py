@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from bakeoff.dropin.planning import is_capturing
 from bakeoff.harness.common import InvalidArgument, StaleTable, unknown
+from bakeoff.harness.common.internals import is_under_autocast
 from bakeoff.harness.dispatch.tables import Table, TableLike, as_table, staleness
 from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.dispatch.tables.table import REMEMBERED
@@ -28,6 +29,7 @@ def dispatcher(op: str | Callable[..., Any], table: TableLike) -> Callable[..., 
 
     The op and its variants must be registered in this process. A choice is remembered, so a call costs about a
     microsecond more than the variant's own. Under CUDA graph capture, the table's rules for graphs apply.
+    The baseline answers under autocast, and where an input needs a gradient that the op's `backward` does not list.
     """
     load_plugins()
     name = next((name for name, one in REGISTRY.ops.items() if one.function is op), op)
@@ -60,19 +62,17 @@ class Dispatcher:
         device = f"{tensors[0]}.get_device()"
         has_graphs = len({tree.mode for tree in self._trees}) > 1
         graph = f"{tensors[0]}.is_cuda and _is_capturing({device})" if has_graphs else "False"
-        backward = (
-            f"_is_grad_enabled() and ({' or '.join(f'{x}.requires_grad' for x in graded)})" if graded else "False"
-        )
+        backward = _needs_a_gradient(graded)
+        unchecked = f"_is_under_autocast() or {_needs_a_gradient([x for x in tensors if x not in graded])}"
 
         names = {"_calls": self._calls, "_choose": self._choose, "_is_capturing": is_capturing, "_getattr": getattr}
-        names |= {"_is_grad_enabled": torch.is_grad_enabled} | {
-            f"_default_{one.name}": one.default for one in parameters
-        }
+        names |= {"_is_grad_enabled": torch.is_grad_enabled, "_is_under_autocast": is_under_autocast}
+        names |= {f"_default_{one.name}": one.default for one in parameters}
         spelt = [one.replace(default=_EMPTY if one.default is _EMPTY else _Name(one.name)) for one in parameters]
         passed = ", ".join(f"{one.name}={one.name}" if one.kind == one.KEYWORD_ONLY else one.name for one in parameters)
         exec(
             f"def dispatched{inspect.Signature(spelt)}:\n"
-            f"    _key = {graph}, {backward}, {device}, {', '.join([*key, *seen])}\n"
+            f"    _key = {graph}, {backward}, {unchecked}, {device}, {', '.join([*key, *seen])}\n"
             f"    return (_calls.get(_key) or _choose(_key, {passed}))({passed})\n",
             names,
         )
@@ -100,7 +100,7 @@ class Dispatcher:
         ]
 
     def _choose(self, key: tuple[Any, ...], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
-        graph, backward = key[:2]
+        graph, backward, is_unchecked = key[:3]
         op = self._op.signature
         given = named | ({"backward": bool(backward)} if op.backward else {})
         name, call = (
@@ -108,7 +108,9 @@ class Dispatcher:
             Call(op, arguments, given),
         )
         variant = REGISTRY.variants.get((self._name, name))
-        if variant is None or variant.unavailable() or not variant.runs_on(call.device.type):
+        if is_unchecked:
+            variant = None
+        elif variant is None or variant.unavailable() or not variant.runs_on(call.device.type):
             message = f"{self._table.source} picks {name}, which is not available here, so {BASELINE} answers instead"
             warnings.warn(message, StaleTable, stacklevel=3)
             variant = None
@@ -139,6 +141,11 @@ class Dispatcher:
             return REGISTRY.takes(variant, self._op.signature.case(call.keys))
         except InvalidArgument:
             return False
+
+
+def _needs_a_gradient(tensors: Sequence[str]) -> str:
+    """The source of a test of these parameters."""
+    return f"({' or '.join(f'{x}.requires_grad' for x in tensors)}) and _is_grad_enabled()" if tensors else "False"
 
 
 class _Name:
