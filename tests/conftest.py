@@ -12,8 +12,8 @@ os.environ.setdefault("BAKEOFF_CACHE", str(Path(__file__).parents[1] / "build" /
 
 # What `make test-quick` runs: the modules that start few processes and compile few kernels.
 QUICK = """autotuning cliffs cost declarations export fit inputs launch_arguments layers limits long_sums machine
-    named_runs named_specs named_tables on_request oracle ordering pins plans profile reference_ops report runs show
-    solver specs statistics toml_limits topk_contract topk_varlen"""
+    named_runs named_specs named_tables on_request open_choices oracle ordering pins plans profile reference_ops report
+    runs show solver specs statistics toml_limits topk_contract topk_varlen"""
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -9,7 +9,8 @@ from bakeoff.harness.common import Status
 from bakeoff.harness.common.machine.environment import hardware_name
 from bakeoff.harness.dispatch.tables import Leaf, Table, Tree
 from bakeoff.harness.dispatch.tables.tree import Entry
-from bakeoff.harness.ops import REGISTRY, Result
+from bakeoff.harness.ops import MAX_ELEMENTS, NO_CONCESSIONS, REGISTRY, Result
+from bakeoff.harness.ops.rules.coverage import Record, rank_traits, size_traits
 from bakeoff.harness.ops.rules.limits import trace_limits
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import RunWriter
@@ -24,17 +25,33 @@ def ok(case, variant, time_us, code="1", **figures):
     return Result(case, variant, code, Status.OK, samples_us=[time_us], **figures)
 
 
-def store(path, results, supports=None, ops=SIGNATURES, **environment):
+def every_kind(op, key):
+    """The records of a variant that has passed every kind of call."""
+    kinds = {"dtype": [str(dtype) for dtype in op.with_all_dtypes().dtypes], "elements": [MAX_ELEMENTS]}
+    kinds |= {name: [1, MAX_ELEMENTS] for name in (*size_traits(op), *rank_traits(op))}
+    kinds |= {size.name: size.values for size in op.sizes if isinstance(size.values, tuple)}
+    for arg in op.args:
+        is_a_number = arg.any_value and not isinstance(arg.default, str)
+        kinds[arg.name] = [type(arg.default)(value) for value in (-1e9, 3, 1e9)] if is_a_number else arg.choices
+    for spec in op.inputs:
+        kinds |= {f"strides.{spec.name}": ["gaps", "other"], f"address.{spec.name}": ["misaligned"]}
+    return [Record(trait, value, key) for trait, values in kinds.items() for value in values]
+
+
+def store(path, results, supports=None, ops=SIGNATURES, coverage=every_kind, **environment):
     """`supports` maps a variant to its function. The others take every case."""
+    codes = {(result.case.op, result.variant, result.source_hash): result.case.key for result in results}
     limits = [
         (op, name, code, *trace_limits((supports or {}).get(name, lambda case: True), ops[op]))
-        for op, name, code in {(result.case.op, result.variant, result.source_hash) for result in results}
+        for op, name, code in codes
     ]
     with open_run(path, create=True) as connection:
         run = RunWriter(connection, ENVIRONMENT | environment, lambda: {"bytes_per_us": 1e4, "launch_us": 0})
         run.describe(ops.values(), limits)
         run.weigh({result.case for result in results})
         run.add(*results)
+        for code, key in codes.items():
+            run.cover(code, coverage(ops[code[0]], key))
     return path
 
 
@@ -69,4 +86,4 @@ def forced(names, device="cpu", modes=("eager", "graph"), **changes):
 
 def variant_info(op, name):
     """A variant that runs anywhere, as a worker would describe it."""
-    return VariantInfo(op, name, name.partition("[")[0], None, True, None, "1", False, None, None, "", (), "")
+    return VariantInfo(op, name, name.partition("[")[0], None, True, None, "1", False, None, NO_CONCESSIONS, (), (), "")

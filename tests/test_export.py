@@ -14,8 +14,10 @@ import torch
 
 import bakeoff
 from bakeoff.harness.dispatch.tables import Leaf, Split, Table, Tree
+from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.dispatch.tables.tree import Entry
 from bakeoff.harness.ops.rules.conditions import holds
+from bakeoff.harness.ops.rules.coverage import is_fuzzed
 from tests.helpers import ROOT, SIGNATURES, case, run
 from tests.made_up import ENVIRONMENT
 
@@ -80,7 +82,8 @@ def calls(table, op):
         tree = table.find(op, "graph" if graph else "eager") or trees[0]
         given = {"shape": shape, "strides": x.stride(), "dim": dim, "dtype": dtype, "aligned": not offset}
         answer = tree.decide(tree.facts.evaluate(given | args))
-        assert table.choose(x, op=op, graph=graph, dim=dim, **args) == answer
+        is_far = Call(signature, [x], {"dim": dim, **args}).has_far_strides and not is_fuzzed(op, answer)
+        assert table.choose(x, op=op, graph=graph, dim=dim, **args) == ("torch" if is_far else answer)
         yield (shape, list(x.stride()), dim, dtype, *args.values(), not offset, graph), answer
 
 

@@ -162,7 +162,7 @@ def test_a_case_on_which_the_reference_crawls_is_given_up_and_is_no_finding(writ
             hunt.runner.timeout = 0.5 if n == 40_000 else BUDGET
             hunt._try(Trial(op.case({"n": n})), None)
     assert said == ["the reference is too slow on crawls n=40000 float32, so such cases are left out"]
-    assert hunt.report()[0] == "torch: 2 ok, 1 unsupported, 1 left out as maybe too slow"
+    assert hunt.tally.report()[0] == "torch: 2 ok, 1 unsupported, 1 left out as maybe too slow"
 
 
 def test_the_thresholds_of_a_limit_are_drawn(write):

@@ -145,7 +145,7 @@ def test_a_fit_finds_rules_in_the_ops_own_sizes(tmp_path):
     table = fitted(tmp_path, modelled(list(cases), models))
     bakeoff.save_table(table, tmp_path / "table.json")
     table = bakeoff.load_table(tmp_path / "table.json")
-    assert json.loads((tmp_path / "table.json").read_text())["version"] == 4
+    assert json.loads((tmp_path / "table.json").read_text())["version"] == 5
     assert table.trees[0].quality["held_out"]["regret_geomean"] < 1.1 and "True é" in summary(table)
 
     x, w = meta(512, 1024), meta(512)
@@ -209,7 +209,8 @@ def test_an_inconclusive_result_wins_nothing(tmp_path):
 
 def test_a_table_says_that_it_may_lose_precision(tmp_path):
     results = [r for one in CASES[:9] for r in (ok(one, "torch", 1000), ok(one, "rough", 100, precision="tf32"))]
-    bakeoff.save_table(fitted(tmp_path, results), tmp_path / "table.json")
+    store(tmp_path / "run.db", results, ops={"gated": GATED})
+    bakeoff.save_table(bakeoff.fit(bakeoff.load(tmp_path / "run.db"), precision="tf32"), tmp_path / "table.json")
     table = bakeoff.load_table(tmp_path / "table.json")
     for text in (summary(table), *(bakeoff.export(table, format) for format in ("python", "cpp", "markdown"))):
         assert "only as accurate as tf32" in text
@@ -221,7 +222,7 @@ def test_what_a_table_holds_of_a_plain_variant(tmp_path):
     frame = bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(3), {"torch": lambda c: 9})))
     bakeoff.save_table(bakeoff.fit(frame), tmp_path / "table.json")
     data = json.loads((tmp_path / "table.json").read_text())
-    assert data["version"] == 4 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
+    assert data["version"] == 5 and data["trees"][0]["variants"] == {"torch": {"source_hash": "1", "limits": "True"}}
     assert "kInt32, kInt64, kOther, kInt8," in bakeoff.export(bakeoff.fit(frame), "cpp")
 
 

@@ -71,5 +71,5 @@ def test_a_fault_is_found(worker, op, name, words):
 @pytest.mark.parametrize("op", RIGHT)
 def test_other_rounding_is_no_fault(worker, op):
     hunt = hunt_for(worker, op, RIGHT[op], 60)
-    assert not hunt.findings, hunt.report()
-    assert all(hunt.runner.tally[name][Status.OK] >= 10 for name in RIGHT[op]), hunt.report()
+    assert not hunt.findings, hunt.tally.report()
+    assert all(hunt.runner.tally[name][Status.OK] >= 10 for name in RIGHT[op]), hunt.tally.report()

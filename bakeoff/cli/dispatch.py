@@ -21,6 +21,10 @@ _fallback = click.option(
 _leaves = click.option(
     "--leaves", type=click.IntRange(1, MOST_LEAVES), default=DEFAULT_LEAVES, show_default=True, help="At most."
 )
+_precision = click.option("--precision", metavar="P", help="Accept variants down to this precision: tf32, or a dtype.")
+_overwrites = click.option(
+    "--overwrites", multiple=True, metavar="INPUT", help="Accept variants that destroy it. Repeats."
+)
 
 
 def _announce(table: Table, out: Path) -> None:
@@ -34,13 +38,15 @@ def _announce(table: Table, out: Path) -> None:
 @options.variant
 @_fallback
 @_leaves
-def fit(runs: tuple[Path, ...], out: Path, variants: tuple[str, ...], fallback: str, leaves: int) -> None:
+@_precision
+@_overwrites
+def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
     """Learn a dispatch table from runs, by minimising regret."""
     from bakeoff.harness.dispatch.fitting.fit import fit
     from bakeoff.harness.runs.frame import load
 
     require_room_for_table(out)
-    table = fit(load(*runs), variants=variants, fallback=fallback, leaves=leaves, say=options.say)
+    table = fit(load(*runs), say=options.say, **rest)
     save_table(table, out)
     _announce(table, out)
 
@@ -53,6 +59,8 @@ def fit(runs: tuple[Path, ...], out: Path, variants: tuple[str, ...], fallback: 
 @options.variant
 @_fallback
 @_leaves
+@_precision
+@_overwrites
 @options.timer
 @options.timeout
 @options.settings

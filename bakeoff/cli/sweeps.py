@@ -24,6 +24,7 @@ _MOST_SEEDS = 100_000
     "--seeds", type=click.IntRange(1, _MOST_SEEDS), default=1, metavar="N", help="Report the slowest of N seeds."
 )
 @options.retake_noisy
+@click.option("--probe/--no-probe", default=True, help="Check the winners on the kinds of call that SPEC lacks.")
 @options.variant
 @options.seed
 @options.with_pool

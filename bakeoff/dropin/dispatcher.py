@@ -46,7 +46,7 @@ class Dispatcher:
         self._trees = [tree for tree in table.trees if tree.op.name == self._name]
         self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, *, minds_autocast: bool = True) -> Callable[..., Any]:
         """The dispatching function.
 
         Its source is generated, since a loop over the arguments would cost more than all the rest. Only identifiers go
@@ -63,7 +63,8 @@ class Dispatcher:
         has_graphs = len({tree.mode for tree in self._trees}) > 1
         graph = f"{tensors[0]}.is_cuda and _is_capturing({device})" if has_graphs else "False"
         backward = _needs_a_gradient(graded)
-        unchecked = f"_is_under_autocast() or {_needs_a_gradient([x for x in tensors if x not in graded])}"
+        undeclared = _needs_a_gradient([x for x in tensors if x not in graded])
+        unchecked = f"_is_under_autocast() or {undeclared}" if minds_autocast else undeclared
 
         names = {"_calls": self._calls, "_choose": self._choose, "_is_capturing": is_capturing, "_getattr": getattr}
         names |= {"_is_grad_enabled": torch.is_grad_enabled, "_is_under_autocast": is_under_autocast}
@@ -103,10 +104,8 @@ class Dispatcher:
         graph, backward, is_unchecked = key[:3]
         op = self._op.signature
         given = named | ({"backward": bool(backward)} if op.backward else {})
-        name, call = (
-            self._table.choose(*arguments, op=self._name, graph=bool(graph), **given),
-            Call(op, arguments, given),
-        )
+        call = Call(op, arguments, given)
+        name = self._table.pick(self._name, call, bool(graph))
         variant = REGISTRY.variants.get((self._name, name))
         if is_unchecked:
             variant = None

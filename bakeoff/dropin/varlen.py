@@ -51,8 +51,9 @@ def _kernel_for(x: Tensor, lengths: Tensor, k: int) -> Callable[..., Tensor] | N
             REGISTRY.ops[NAME],
             next((one for one in choices.tables() if one.find(NAME, EAGER, device.type)), None),
         )
-        is_ours = op.is_built_in
-        choices.functions[NAME, device] = Dispatcher(op, table).function() if table and is_ours else None
+        # Autocast does nothing to a top-k.
+        function = Dispatcher(op, table).function(minds_autocast=False) if table and op.is_built_in else None
+        choices.functions[NAME, device] = function
     return choices.functions[NAME, device]
 
 

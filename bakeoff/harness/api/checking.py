@@ -19,7 +19,7 @@ from bakeoff.harness.check.trace_json import pairing
 from bakeoff.harness.check.trace_json.judge import TraceJsonJudge
 from bakeoff.harness.check.verdicts import Judgement, Judgements
 from bakeoff.harness.common import InvalidArgument, make_folder, speaker
-from bakeoff.harness.ops.registry import parse_precision
+from bakeoff.harness.ops.concessions import parse_precision
 from bakeoff.harness.workers import DEFAULT_TIMEOUT, Worker, WorkerLost, WorkerMoved, merged
 
 

@@ -17,9 +17,9 @@ from bakeoff.harness.api.session import Session, pool_of, session, unregistered
 from bakeoff.harness.common import DType, InvalidArgument, located, unknown
 from bakeoff.harness.common.internals import set_grad_enabled
 from bakeoff.harness.ops import BASELINE, Case, Op, Variant
+from bakeoff.harness.ops.concessions import Concessions
 from bakeoff.harness.ops.declaration import Input, declared_op
 from bakeoff.harness.ops.layouts import layout_of, overlaps
-from bakeoff.harness.ops.registry import parse_precision
 from bakeoff.harness.ops.rules.facts import misalignment
 from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.report.show.results import Results
@@ -37,6 +37,7 @@ _OPTIONS: dict[str, Any] = {
     "timer": None,
     "timeout": DEFAULT_TIMEOUT,
     "precision": {},
+    "overwrites": {},
 }
 
 
@@ -50,6 +51,7 @@ def compare(functions: Mapping[str, Callable[..., Any]], /, *tensors: Any, **arg
 
     device:    by default the tensors' own
     precision: by name, "tf32" or a dtype for a function that computes at less than the tensors' precision
+    overwrites: by name, the arguments that a function may destroy, as the reference's parameters are called
     timer, timeout, threads, verbose and progress are as for `sweep`.
     """
     if not isinstance(functions, Mapping) or not functions or not all(map(callable, functions.values())):
@@ -60,8 +62,9 @@ def compare(functions: Mapping[str, Callable[..., Any]], /, *tensors: Any, **arg
         key: args.pop(key, value) if key not in own else value for key, value in _OPTIONS.items()
     }
     require_positive(timeout=options["timeout"])
-    for name in options["precision"].keys() - functions.keys():
-        raise unknown("function in precision", name, functions)
+    for option in ("precision", "overwrites"):
+        for name in options[option].keys() - functions.keys():
+            raise unknown(f"function in {option}", name, functions)
     call = _Call.of(tensors, args, own)
     devices = {str(x.device) for x in call.tensors.values()}
     if len(devices) > 1 and options["device"] is None:
@@ -70,10 +73,9 @@ def compare(functions: Mapping[str, Callable[..., Any]], /, *tensors: Any, **arg
 
     # Speed-ups are against the variant with the baseline's name, so the reference takes that while it is measured.
     inside = {name: BASELINE if name == first else f"{name} " if name == BASELINE else name for name in functions}
+    asked = {n: Concessions.parse(options["precision"].get(n), options["overwrites"].get(n, ())) for n in functions}
     variants = [
-        unregistered(
-            _OP, inside[name], call.bound(function, device), precision=parse_precision(options["precision"].get(name))
-        )
+        unregistered(_OP, inside[name], call.bound(function, device), **vars(asked[name]))
         for name, function in functions.items()
     ]
     pool = pool_of({"device": device, "threads": options["threads"], "verbose": options["verbose"]})

@@ -1,17 +1,25 @@
 """`fuzz`."""
 
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
+import msgspec
+
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, op_name, pool_of, session, unregistered
-from bakeoff.harness.common import InvalidArgument, Style, make_folder, speaker, unknown
+from bakeoff.harness.common import InvalidArgument, Style, located, make_folder, speaker, unknown
 from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.cliffs import CliffSearch
 from bakeoff.harness.fuzz.pool import FuzzerPool
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
+from bakeoff.harness.fuzz.tally import Tally
+from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.runs.writer import RunWriter
+from bakeoff.harness.workers import VariantInfo, Worker
 from bakeoff.harness.workers.sanitizer import TOOLS
 
 
@@ -20,14 +28,35 @@ class Findings(list[Any]):
 
     `unchecked` names the variants that no case could have shown a fault in. If `is_conclusive` is false, an empty list
     proves nothing: no case ran at all, or none for a variant that was asked for.
+    `data` has all of it as plain values, with the kinds of call that each variant passed.
     """
 
-    def __init__(self, found: Sequence[Any], report: list[str], unchecked: list[str], is_conclusive: bool) -> None:
-        super().__init__(found)
-        self.report, self.unchecked, self.is_conclusive = report, unchecked, is_conclusive
+    def __init__(
+        self, search: CliffSearch | Tally, chosen: Sequence[VariantInfo], names: Sequence[str], format: str = "table"
+    ) -> None:
+        self._format = format
+        super().__init__(search.faults if isinstance(search, Tally) else search.findings)
+        self.report, self.unchecked = search.report(), search.unchecked
+        # A family's name stands for all its settings, and one of those that ran is enough.
+        checked = {name for v in chosen if v.name not in self.unchecked for name in (v.name, v.family)}
+        self.is_conclusive = bool(checked) and checked.issuperset(names)
+        self.data = search.to_data() | {"is_conclusive": self.is_conclusive} if isinstance(search, Tally) else {}
 
     def __repr__(self) -> str:
+        if self._format == "json":
+            return msgspec.json.format(msgspec.json.encode(self.data)).decode()
         return "\n".join(map(Style().text, self.report))
+
+
+class Interrupted(KeyboardInterrupt):
+    """Has the `findings` so far, and prints as their report."""
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return f"\n{self.findings!r}"
 
 
 def fuzz(
@@ -37,6 +66,8 @@ def fuzz(
     budget: float = 60,
     cases: int | None = None,
     out: PathLike | None = None,
+    run: PathLike | None = None,
+    format: str = "table",
     set: Any = None,
     spec: Spec = None,
     large: bool = False,
@@ -53,14 +84,18 @@ def fuzz(
         findings = bakeoff.fuzz("sum", variants={"mine": my_sum}, budget=20)
 
     It stops after `budget` seconds, or `cases` cases. A finding has `variant`, `status`, `message` and `case`.
-    `out` is a folder for reproducers. The other options have the names of the command's flags.
+    `out` is a folder for reproducers, and `run` a run file that gets the evidence, for `fit`.
+    With `format="json"`, the result prints as JSON. The other options have the names of the command's flags.
     """
     pool, folder = pool_of(where), None if out is None else Path(out)
     require_positive(budget=budget, cases=cases, timeout=timeout, factor=factor)
+    deadline = time.monotonic() + budget
+    if format not in ("table", "json"):
+        raise unknown("format", format, ["table", "json"])
     if sanitize not in (None, *TOOLS):
         raise unknown("sanitizer", sanitize, TOOLS)
-    if cliffs and (large or sanitize or cases):
-        raise InvalidArgument("--cliffs goes with none of --large, --sanitize and --cases")
+    if cliffs and (large or sanitize or cases or run or format != "table"):
+        raise InvalidArgument("--cliffs goes with none of --large, --sanitize, --cases, --run and --format")
     if cliffs and pool.is_spread:
         raise InvalidArgument("--cliffs compares times, and so takes one --device and no --ray")
     if large and spec:
@@ -79,14 +114,36 @@ def fuzz(
         steering = Steering.read(signature, catalogue.ops, pins, specs, seed)
         make_folder(folder)
         say(f"fuzzing {len(chosen)} {signature.name} variants for up to {budget:g} s")
-        search: CliffSearch | FuzzerPool
         if cliffs:
             search = CliffSearch(at.workers[0], signature, chosen, factor, timeout, folder, say, steering)
             search.run(budget=budget, seed=seed)
-        else:
-            runners = [Runner(worker, timeout=timeout, sanitize=sanitize) for worker in at.workers]
-            search = FuzzerPool(runners, signature, [variant.name for variant in chosen], folder, say, steering)
-            search.run(budget=budget, most_trials=cases or math.inf, seed=seed, large=large)
-    # A family's name stands for all its settings, and one of those that ran is enough.
-    checked = {name for v in chosen if v.name not in search.unchecked for name in (v.name, v.family)}
-    return Findings(search.findings, search.report(), search.unchecked, bool(checked) and checked.issuperset(names))
+            return Findings(search, chosen, names)
+        runners = [Runner(worker, timeout=timeout, sanitize=sanitize) for worker in at.workers]
+        with _evidence_for(run, at.workers[0]) as writer:
+            hunts = FuzzerPool(runners, signature, [variant.name for variant in chosen], folder, say, steering)
+            try:
+                hunts.run(deadline=deadline, most_trials=cases or math.inf, seed=seed, large=large)
+            except KeyboardInterrupt:
+                raise Interrupted(Findings(hunts.tally, chosen, names, format)) from None
+            finally:
+                for variant in chosen if writer else ():
+                    writer.cover(variant.code, hunts.tally.records_of(variant.name))
+    return Findings(hunts.tally, chosen, names, format)
+
+
+@contextmanager
+def _evidence_for(run: PathLike | None, worker: Worker) -> Iterator[Any]:
+    """The writer of a run that was measured in this worker's environment, or None."""
+    if run is None:
+        yield None
+        return
+
+    def refuse() -> None:
+        raise InvalidArgument("holds no times yet; sweep into it first")
+
+    with open_run(Path(run)):  # which refuses a file that is not there
+        pass
+    with open_run(Path(run), create=True) as connection:
+        with located(run):
+            writer = RunWriter(connection, worker.catalogue().environment, refuse)
+        yield writer

@@ -10,12 +10,13 @@ import pandas as pd
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
 from bakeoff.harness.common import InvalidArgument, OutputKind
+from bakeoff.harness.ops import case_of
 from bakeoff.harness.report.profiling.bounds import bound
 from bakeoff.harness.report.profiling.ncu import find_ncu, ncu_report
 from bakeoff.harness.report.profiling.render import Profile
 from bakeoff.harness.report.profiling.timeline import Step, Timeline, timeline
 from bakeoff.harness.report.show.progress import progress_for
-from bakeoff.harness.runs.frame import case_of, load
+from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.runs.sweep import open_sweep
 from bakeoff.harness.workers import DEFAULT_TIMEOUT, Worker, WorkerLost

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -18,6 +19,10 @@ from bakeoff.harness.workers import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+# Probes take up to a quarter of a sweep's time, or this long.
+_PROBE_SECONDS = 30.0
 
 
 class Tally(NamedTuple):
@@ -38,7 +43,7 @@ def sweep(spec: Spec, *, out: PathLike | None = None, **options: Any) -> pd.Data
     out:      the run file, which resumes if it is there; by default none is kept
 
     The other options have the names of the command's flags: `device`, `plugin`, `threads`, `timer`, `timeout`, `set`,
-    `seed`, `seeds`, `shard`, `retake_noisy`, `python`, `ray` and `verbose`. `progress=False` keeps it silent.
+    `seed`, `seeds`, `shard`, `retake_noisy`, `probe`, `python`, `ray` and `verbose`. `progress=False` keeps it silent.
     """
     from bakeoff.harness.report.show.results import Results
     from bakeoff.harness.runs.frame import load
@@ -60,12 +65,16 @@ def measure(
     shard: tuple[int, int] | str = (1, 1),
     seeds: int = 1,
     retake_noisy: bool = False,
+    probe: bool = True,
     seed: int = 0,
     progress: bool = True,
     **where: Unpack[Where],
 ) -> Tally:
     """A sweep into a run file, which is not read back."""
+    from bakeoff.harness.fuzz.probes import probe_winners
+
     require_positive(timeout=timeout, seeds=seeds)
+    start = time.monotonic()
     specs, overrides, part, (names, functions) = specs_of(spec), overrides_of(set), _shard(shard), named(variants)
     with session(pool_of(where)) as at, progress_for(progress) as bar:
         everything = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
@@ -79,6 +88,10 @@ def measure(
             if retake_noisy:
                 run.measure(run.noisy_cases(cases), again=True)
             run.measure(cases)
+            if probe:
+                probe_winners(run, time.monotonic() + max(_PROBE_SECONDS, (time.monotonic() - start) / 4), bar.note)
+            for op in ops:
+                bar.note(f"{op}: " * (len(ops) > 1) + run.gaps(at.workers[0].catalogue().ops[op]))
             counts = len(cases), run.findings(cases), run.inconclusive(cases), len(run.noisy_cases(cases))
             return Tally(*counts, run.untried(cases, names))
 

@@ -1,5 +1,6 @@
 """The fuzzer, called from a user's own test."""
 
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def assert_correct(
     It stops after `cases` cases or `budget` seconds.
     """
     __tracebackhide__ = True
-    wanted, functions = named(variant)
+    (wanted, functions), deadline = named(variant), time.monotonic() + budget
     if supports is not None and not functions:
         raise InvalidArgument("a registered variant has its own `supports`; give it there")
     with session(pool_of({"device": device}), sanitize=sanitize) as at:
@@ -48,8 +49,8 @@ def assert_correct(
         runner = Runner(at.workers[0], timeout=timeout, sanitize=sanitize)
         steering = Steering.read(signature, catalogue.ops, set or {}, specs_of(spec) if spec else None, seed)
         hunt = Hunt(runner, signature, names, None, speaker(progress), steering=steering)
-        hunt.run(budget=budget, most_trials=cases, seed=seed, large=large)
-    if hunt.found:
-        raise AssertionError("\n".join(hunt.report()))
+        hunt.run(budget=max(deadline - time.monotonic(), 0), most_trials=cases, seed=seed, large=large)
+    if hunt.tally.faults:
+        raise AssertionError("\n".join(hunt.tally.report()))
     if not all(runner.tally[name][Status.OK] for name in names):
-        raise AssertionError("\n".join(["no case passed", *hunt.report()]))
+        raise AssertionError("\n".join(["no case passed", *hunt.tally.report()]))

@@ -2,12 +2,14 @@
 
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
 from bakeoff.harness.common import FAULTS, InvalidArgument, speaker
+from bakeoff.harness.dispatch.fitting.candidates import require_inputs
 from bakeoff.harness.dispatch.fitting.fit import fit
 from bakeoff.harness.dispatch.fitting.summary import summary
 from bakeoff.harness.dispatch.tables import Table, save_table
@@ -16,13 +18,18 @@ from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
 from bakeoff.harness.dispatch.tuning.coverage import with_missing_cases, with_the_spec_in_front
 from bakeoff.harness.dispatch.tuning.search import narrow_families
 from bakeoff.harness.dispatch.tuning.tune import Tuner
-from bakeoff.harness.ops import BASELINE
+from bakeoff.harness.fuzz.probes import probe_winners
+from bakeoff.harness.ops import BASELINE, Case, Concessions
+from bakeoff.harness.ops.rules.coverage import is_fuzzed
 from bakeoff.harness.report.show.progress import Findings
 from bakeoff.harness.report.show.results import Results
 from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.specs import read_specs
-from bakeoff.harness.runs.sweep import Progress, open_sweep
+from bakeoff.harness.runs.sweep import Progress, Sweep, open_sweep
 from bakeoff.harness.workers import DEFAULT_TIMEOUT
+
+# The share of the budget that is kept for probing the winners.
+_PROBE_SHARE = 0.1
 
 
 class Tuned(Table):
@@ -49,6 +56,8 @@ def tune(
     variants: Variants | None = None,
     fallback: str = BASELINE,
     leaves: int = DEFAULT_LEAVES,
+    precision: object = None,
+    overwrites: str | Iterable[str] = (),
     timer: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     set: Any = None,
@@ -72,6 +81,7 @@ def tune(
     if not 1 <= leaves <= MOST_LEAVES:
         raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
     specs, overrides, (names, functions) = specs_of(spec), overrides_of(set), named(variants)
+    accepted = Concessions.parse(precision, overwrites)
     with tempfile.TemporaryDirectory() as folder:
         times = Path(run or Path(out or Path(folder, "table")).with_suffix(".db"))
         if out is not None:
@@ -83,6 +93,7 @@ def tune(
             ops = list(dict.fromkeys(case.op for case in cases))
             at.send([unregistered(op, name, function) for op in ops for name, function in functions.items()])
             catalogue = at.workers[0].catalogue()
+            require_inputs(accepted, map(catalogue.signature, ops))
             for op in ops:
                 if [variant.name for variant in catalogue.select([op], [fallback])] != [fallback]:
                     raise InvalidArgument(f"--fallback {fallback} stands for several settings; name one in full")
@@ -90,18 +101,51 @@ def tune(
             with open_sweep(
                 at.workers, ops, times, names=wanted, timer=timer, timeout=timeout, progress=heard
             ) as sweep:
+                _leave_out_concessions(sweep, cases, accepted, fallback, say)
+                is_probed = any(v.name != BASELINE and not is_fuzzed(v.op, v.name) for v in sweep.variants)
+                end, deadline = deadline, deadline - _PROBE_SHARE * budget * is_probed
                 kept = narrow_families(sweep, cases, fallback, deadline, seed, say)
                 if retake_noisy:
                     sweep.measure(sweep.noisy_cases(), deadline=deadline, again=True)
                 Tuner(sweep, catalogue.ops, seed).run(cases, deadline)
+                probe_winners(sweep, end, say, [fallback])
                 measured = sweep.cases_held()
         frame = load(times)
     say(f"{times} holds {frame['case'].nunique()} cases" if out or run else f"{frame['case'].nunique()} cases measured")
     # The baseline was measured for the speed-ups, which does not make it a candidate.
     timed = (name for name in kept if name in frame["variant"].to_numpy())
     chosen = [name for name in timed if name != BASELINE or not names or BASELINE in names] or names
-    table = fit(with_the_spec_in_front(frame, cases), variants=chosen, fallback=fallback, leaves=leaves, say=say)
+    table = fit(
+        with_the_spec_in_front(frame, cases),
+        variants=chosen,
+        fallback=fallback,
+        leaves=leaves,
+        say=say,
+        **vars(accepted),
+    )
     table = with_missing_cases(table, cases, measured)
     if out is not None:
         save_table(table, out)
     return Tuned(table, Results.of(frame))
+
+
+def _leave_out_concessions(
+    sweep: Sweep, cases: Sequence[Case], accepted: Concessions, fallback: str, say: Callable[[str], None]
+) -> None:
+    """No time is spent on a variant that the table could not pick for any case."""
+    dtypes, kept, notes = {(case.op, case.dtype) for case in cases}, [], dict[str, None]()
+    for variant in sweep.variants:
+        needed = [variant.concessions.beyond(accepted, dtype) for op, dtype in sorted(dtypes) if op == variant.op]
+        if not all(needed):
+            kept.append(variant)
+        elif variant.name == fallback:
+            raise InvalidArgument(
+                f"{fallback!r} cannot be the fallback: it {needed[0]}; {needed[0].options} accepts that"
+            )
+        else:
+            notes[f"{variant.op}: {variant.family} is left out: it {needed[0]}; {needed[0].options} accepts that"] = (
+                None
+            )
+    for note in notes:
+        say(note)
+    sweep.narrow(kept)

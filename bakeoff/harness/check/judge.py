@@ -19,6 +19,7 @@ from bakeoff.harness.common.outputs import REPRODUCER
 from bakeoff.harness.fuzz.findings import FORMAT_VERSION
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import BASELINE, Case, Result, Signature, Trial
+from bakeoff.harness.ops.concessions import FRACTION_BITS
 from bakeoff.harness.ops.registry import COMPILED
 from bakeoff.harness.report.profiling.timeline import has_own_kernel
 from bakeoff.harness.runs.frame import load
@@ -27,7 +28,6 @@ from bakeoff.harness.runs.sweep import Progress, open_sweep
 from bakeoff.harness.workers import Worker, WorkerLost
 from bakeoff.harness.workers.protocol import Job, T, WriteTrace
 
-_FINEST_FIRST = ("float32", "tf32", "bfloat16")
 _REPRODUCER = '''"""Exits with 1 while the fault stands. As a --plugin, it gives other commands the op."""
 
 import sys
@@ -238,7 +238,9 @@ def _deciding(failures: Sequence[tuple[Trial, Failure]]) -> tuple[Trial, Failure
     if len(needed) < len(failures):
         return next(one for one in failures if not one[1].precision)
     trial, failure = next((one for one in failures if one[1].is_imprecision), failures[0])
-    return trial, failure.but(precision=max(needed, key=_FINEST_FIRST.index)) if failure.is_imprecision else failure
+    return trial, failure.but(
+        precision=min(needed, key=FRACTION_BITS.__getitem__)
+    ) if failure.is_imprecision else failure
 
 
 def _caveat(runner: Runner, name: str) -> str:

@@ -31,6 +31,12 @@ class TooLargeToJudge(Unsupported):
     kind = Kind.TOO_LARGE
 
 
+class NotMeant(Unsupported):
+    """The reference gives no answer on a case that its declaration does not promise one for."""
+
+    kind = Kind.NOT_MEANT
+
+
 class BuildError(Exception):
     """A solution cannot be imported or compiled."""
 

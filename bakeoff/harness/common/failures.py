@@ -52,6 +52,7 @@ class Kind(StrEnum):
     # It could not be tried or judged.
     UNSUPPORTED = "unsupported"
     TOO_LARGE = "too large"
+    NOT_MEANT = "not meant"
 
     @property
     def status(self) -> Status:
@@ -66,6 +67,7 @@ _STATUSES = {
     Kind.OUT_OF_MEMORY: Status.OOM,
     Kind.UNSUPPORTED: Status.UNSUPPORTED,
     Kind.TOO_LARGE: Status.UNSUPPORTED,
+    Kind.NOT_MEANT: Status.UNSUPPORTED,
 }
 
 
@@ -84,6 +86,7 @@ class Failure:
     count: int | None = None  # of the elements that are outside their tolerance
     precision: str | None = None  # the finest lower precision that would accept it
     doubt: str = ""  # why that precision may not be the explanation all the same
+    pattern: str = ""  # of the wrong elements, as in "rows 64 to 69"
     line: str = ""  # of the variant's own code
     occasion: str = ""  # if it did not show on the first call
     known: str = ""  # the reason, if the variant has it on record

@@ -41,6 +41,8 @@ class Finding:
     regions: list[Region]
     rate: tuple[int, int] | None = None  # for a flaky fault: failures, and calls made
     path: Path | None = field(default=None, compare=False)
+    is_shrunk: bool = True  # or else time ran out first
+    integers: dict[str, str] = field(default_factory=dict)  # the values of the small index tensors of `case`
 
     @property
     def failure(self) -> Failure:
@@ -92,8 +94,11 @@ class Finding:
         flaky = "flaky, in {} of {} calls: ".format(*self.rate) if self.rate else ""
         lines = [f"{self.variant}: {flaky}{self.failure.status}: {self.failure.message}"]
         lines += [f"  known fault: {self.failure.known}"] if self.failure.known else []
-        lines += [f"  smallest case: {self.trials[0]}"]
-        if causes := self.regions[0].causes:
+        lines += [f"  smallest case{'' if self.is_shrunk else ' so far'}: {self.trials[0]}"]
+        lines += [f"    {name} = {values}" for name, values in self.integers.items()]
+        if not self.is_shrunk:
+            lines += ["  time ran out while it was being shrunk, so it may not need all of that"]
+        elif causes := self.regions[0].causes:
             lines += [f"  depends on: {' and '.join(causes)}"]
         symptoms = {self.failure.symptom}
         for number, region in enumerate(self.regions[1:]):
@@ -103,6 +108,21 @@ class Finding:
                 lines += [f"  also: {region.smallest}"]
             symptoms.add(region.failure.symptom)
         return lines + ([f"  reproducer: {self.path}"] if self.path else [])
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "variant": self.variant,
+            "status": self.status,
+            "message": self.message,
+            "failure": self.failure.to_data(),
+            "case": self.case.to_data(),
+            "trials": [trial.to_data() for trial in self.trials],
+            "integers": self.integers,
+            "is_shrunk": self.is_shrunk,
+            "depends_on": self.regions[0].causes if self.is_shrunk else [],
+            "rate": self.rate,
+            "reproducer": self.path and str(self.path),
+        }
 
     def save(self, folder: Path, setup: Setup, device: str, timeout: float, sanitize: str | None) -> None:
         op = self.trials[0].case.op

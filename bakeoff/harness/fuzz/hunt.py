@@ -3,26 +3,30 @@
 import itertools
 import math
 import random
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bakeoff.harness.common import Failure, InvalidArgument, Status, counted
+from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.cases import draws
 from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.guesses import ask_reference, with_guesses
+from bakeoff.harness.fuzz.cases.opening import opening
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
-from bakeoff.harness.fuzz.coverage import Coverage
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
 from bakeoff.harness.fuzz.pace import WARM_UP, Pace
+from bakeoff.harness.fuzz.pairs import FeaturePairs
+from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.ops import Case, Signature, Trial
+from bakeoff.harness.fuzz.tally import Tally
+from bakeoff.harness.ops import Case, Meaning, Signature, Trial, is_file, setting_of
+from bakeoff.harness.ops.values import FINITE_PATTERNS, Pattern
+from bakeoff.harness.workers import OutOfTime
 
 _BATCH, _SMALL_BATCH = 150, 30
 _FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
@@ -30,11 +34,15 @@ _FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
 _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
-# A fault found in the last moment is still shrunk for this long.
-_GRACE_SECONDS = 5.0
+# The end of the budget is kept for shrinking a fault that is found in the last moment.
+_GRACE_SECONDS, _GRACE_SHARE = 5.0, 0.1
+# Past its budget, a search goes on for this long to find one case that some variant takes.
+_PATIENCE = 2.0
+# A size around an argument's value may be this many powers of two more work than any other case.
+_POWERS_FOR_A_WINDOW = 5
 # Once a variant has findings, further failures with their symptoms get at most this share of the time.
 _LOOKALIKE_SHARE = 0.4
-_LARGE_SHARE = 0.6
+_LARGE_SHARE, _LARGE_WORK = 0.6, 2**28
 # One in this many trials inside the region of a crash is run all the same. A GPU's worker is slower to start.
 _CPU_SAMPLING, _ACCELERATOR_SAMPLING = 8, 100
 # A variant skips a trial that might take more than this share of the timeout.
@@ -50,30 +58,53 @@ class Hunt:
     variants: Sequence[str]
     folder: Path | None
     say: Callable[[str], None]
-    findings: list[Finding] = field(default_factory=list)
-    lock: threading.Lock = field(default_factory=threading.Lock)  # for adding to `findings`, which may be shared
+    tally: Tally = field(default=None)  # type: ignore[assignment]  # by default its own; several hunts may share one
     steering: Steering = UNSTEERED
     trials: int = 0
-    large_trials: int = 0
-    too_slow: Counter[str] = field(default_factory=Counter)  # by variant, the trials that it skipped
+    _investigation: Investigation | None = None  # while one is under way
     _lookalike_seconds: float = 0
     _spared: int = 0
 
     def __post_init__(self) -> None:
-        self._device = self.runner.worker.catalogue().environment["device"]
+        worker = self.runner.worker
+        self._device = worker.catalogue().environment["device"]
         if self.runner.sanitize and self._device != "cuda":
             raise InvalidArgument(f"--sanitize needs a CUDA device, not {self._device}")
-        self.space = Space.of(self.runner.worker, self.op, self.variants, self.steering)
-        self.runner.work = self.space.work
+        self.space = Space.of(worker, self.op, self.variants, self.steering)
+        self.tally = self.tally or Tally(self.space.op, self.variants)
+        self.findings = self.tally.findings
+        self.space = with_guesses(worker, self.space, self._note_lack_of_an_answer)
+        self.runner.work, self.runner.is_a_guess = self.space.work, self.space.is_a_guess
         self._pace = Pace(self.space, _PACE_SHARE * self.runner.timeout)
 
     def run(self, *, budget: float, most_trials: float = math.inf, seed: int, large: bool = False) -> None:
-        self._start = time.monotonic()
-        self._deadline = self._start + budget
-        for batch, trial in self._trials(random.Random(seed), large):
-            if time.monotonic() > self._deadline or self.trials >= most_trials:
-                return
-            self._try(trial, batch)
+        """However short the budget, one case is checked. Whatever else is under way at its end is cut off."""
+        self._start, worker = time.monotonic(), self.runner.worker
+        self._end = self._start + budget
+        self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
+        try:
+            for batch, trial in self._trials(random.Random(seed), large):
+                if self._is_over or self.trials >= most_trials:
+                    return
+                self._try(trial, batch)
+        except OutOfTime:
+            self.stop()
+        finally:
+            worker.deadline = math.inf
+
+    def stop(self) -> None:
+        """Keep what is known of a failure that was being looked into."""
+        investigation, self._investigation = self._investigation, None
+        if investigation:
+            self._add(investigation.so_far())
+
+    @property
+    def _is_over(self) -> bool:
+        return time.monotonic() > self._deadline and (self._has_checked or time.monotonic() > self._end + _PATIENCE)
+
+    @property
+    def _has_checked(self) -> bool:
+        return any(map(self.runner.checked, self.variants))
 
     def replay(self) -> None:
         """Run the reproducers that are in the folder."""
@@ -97,11 +128,13 @@ class Hunt:
         """Each with the batch that drew it, or None for a planned one."""
         scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
-        coverage, size = Coverage(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
+        pairs, size = FeaturePairs(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
         rounds = draws.planned_rounds(self.space, random.Random(seeds.getrandbits(64)), power, unit)
+        if not self.runner.sanitize:  # which gets through too few cases, and copies whole buffers
+            yield from ((None, trial) for trial in opening(self.space, seeds, 2 ** (power + _POWERS_FOR_A_WINDOW)))
         for number in itertools.count():
-            if time.monotonic() > self._deadline:
+            if self._is_over:
                 return
             # Small cases first: most faults need no more, and they shrink fastest. A sanitizer gets through too few.
             small = number < len(_FIRST_BATCHES) and not self.runner.sanitize
@@ -114,7 +147,7 @@ class Hunt:
                 return
             # The least work comes first, to show the variants' pace before anything can be too slow.
             drawn = list(dict.fromkeys([*sorted(drawn, key=self.space.work)[:WARM_UP], *drawn]))
-            yield from ((batch, trial) for trial in coverage.choose(drawn))
+            yield from ((batch, trial) for trial in pairs.choose(drawn))
             if number and not self.runner.sanitize:
                 yield from ((None, trial) for trial in next(rounds, ()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
@@ -124,9 +157,9 @@ class Hunt:
                 large_seconds += time.monotonic() - now
 
     def _large_trials(self, seeds: random.Random) -> Iterator[Trial]:
-        coverage = Coverage(self.space, 2**29)
+        pairs = FeaturePairs(self.space, 2**29)
         while trials := Batch(partial(draws.large_trial, self.space), seeds.getrandbits(64), _SMALL_BATCH).draw():
-            yield from itertools.islice(coverage.choose(trials), 8)
+            yield from itertools.islice(pairs.choose(trials), 8)
         self.say("--large: these limits leave no case past 2^31 bytes")
 
     def _try(self, trial: Trial, batch: Batch | None) -> None:
@@ -140,17 +173,21 @@ class Hunt:
         if self._spared % (_CPU_SAMPLING if self._device == "cpu" else _ACCELERATOR_SAMPLING) == 0:
             spared = hung
         names = [name for name in self.variants if name not in spared]
-        is_large = draws.is_large(trial.case)
-        if not (is_large or self.steering.cases):
+        if not (trial.work > _LARGE_WORK or self.steering.cases):
             slow = [name for name in names if not self._pace.allows(name, trial)]
-            self.too_slow.update(slow)
+            self.tally.too_slow.update(slow)
             names = [name for name in names if name not in slow]
         if not names:
             return
-        self.trials += 1
-        self.large_trials += is_large
         history = self.runner.history()
         failures = self.runner.run_all(trial, names)
+        if outcomes := self.runner.outcomes:
+            self.trials += 1
+            self.tally.add(trial.case, outcomes)
+        if self._has_checked:
+            self.runner.worker.deadline = self._end
+        if any(outcome.lacks_an_answer for outcome in outcomes.values()) and self._has_finite_inputs(trial.case):
+            self._note_lack_of_an_answer(trial.case)
         if self.runner.reference_was_slow:
             self.say(f"the reference is too slow on {trial.case}, so such cases are left out")
             self._pace.record_slow_reference(trial)
@@ -160,6 +197,20 @@ class Hunt:
         for name, failure in failures.items():
             if self._is_new(name, trial, failure):
                 self._investigate(name, trial, failure, history, batch)
+
+    def _has_finite_inputs(self, case: Case) -> bool:
+        words = (setting_of(case, "values", name) for name in self.op.tensor_names)
+        return not any(is_file(word) or (word and Pattern.parse(word).name not in FINITE_PATTERNS) for word in words)
+
+    def _note_lack_of_an_answer(self, case: Case) -> None:
+        """The reference gives NaN here. That is said once, with the smallest such case, since it may be a fault too."""
+
+        def gives_nan(trial: Trial) -> bool:
+            return ask_reference(self.runner.worker, trial.case) == Meaning.NOT_FINITE
+
+        if self.tally.without_an_answer is None:
+            reducer = Reducer(self.space, None, Trial(case), gives_nan, time.monotonic() + 1)
+            self.tally.without_an_answer = reducer.reduce().case
 
     def _is_new(self, name: str, trial: Trial, failure: Failure) -> bool:
         return not any(finding.accounts_for(name, trial, failure) for finding in self.findings)
@@ -172,20 +223,22 @@ class Hunt:
         if lookalike and self._lookalike_seconds > _LOOKALIKE_SHARE * (start - self._start):
             return
         seconds = _COSTLY_SHRINK_SECONDS if failure.is_costly or self.runner.sanitize else _SHRINK_SECONDS
-        deadline = min(start + seconds, self._deadline + _GRACE_SECONDS)
+        deadline = min(start + seconds, (self._deadline + self._end) / 2)
 
         def is_new(other: Trial, its_failure: Failure) -> bool:
             return self._is_new(name, other, its_failure)
 
-        investigation = Investigation(self.runner, self.space, name, failure, is_new, deadline)
+        investigation = self._investigation = Investigation(
+            self.runner, self.space, name, failure, is_new, deadline, trial
+        )
         stateful = any(
             f.variant == name and f.is_stateful and f.failure.status == failure.status for f in self.findings
         )
-        finding = investigation.conclude(trial, history, None if lookalike else batch, stateless_only=stateful)
+        finding = investigation.conclude(history, None if lookalike else batch, stateless_only=stateful)
+        self._investigation = None
         self._lookalike_seconds += lookalike * (time.monotonic() - start)
         if finding and (investigation.repeated or not self._has_a_known_cause(finding)):
-            with self.lock:
-                self._add(finding)
+            self._add(finding)
 
     def _has_a_known_cause(self, once: Finding) -> bool:
         """Whether a failure that never came again can be put down to a fault that is flaky or corrupts memory."""
@@ -196,42 +249,23 @@ class Hunt:
         )
 
     def _add(self, new: Finding) -> None:
-        if not self._is_new(new.variant, new.trials[0], new.failure):
-            return
-        twin = next((finding for finding in self.findings if finding.absorbs(new)), None)
-        if twin is None:
-            twin = new
-            self.findings.append(new)
-            self.say(f"{time.monotonic() - self._start:.0f} s: {new.lines()[0]}")
-        else:
-            twin.regions += new.regions
-        if self.folder is not None:
-            runner = self.runner
-            twin.save(self.folder, runner.worker.setup, self._device, runner.timeout, runner.sanitize)
-
-    @property
-    def found(self) -> bool:
-        return any(not finding.failure.known for finding in self.findings)
-
-    @property
-    def unchecked(self) -> list[str]:
-        """The variants on which no trial could have shown a fault."""
-        return [name for name in self.variants if not self.runner.checked(name)]
-
-    def report(self) -> list[str]:
-        """The findings, and then each variant's count of outcomes."""
-        lines = [line for finding in self.findings for line in (*finding.lines(), "")]
-        for name in self.variants:
-            tally = self.runner.tally[name]
-            counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if status in tally)
-            spared = f", {self.too_slow[name]:,} left out as maybe too slow" if self.too_slow[name] else ""
-            lines.append(f"{name}: {counts or 'no case ran'}{spared}")
-            if name in self.unchecked:
-                reasons = (
-                    f"; {status}: {why.message}" for (of, status), why in self.runner.reasons.items() if of == name
-                )
-                lines.append(f"  no case was checked{''.join(reasons)}")
-        known = sum(bool(finding.failure.known) for finding in self.findings)
-        large = f" ({self.large_trials:,} past 2^31 bytes)" if self.large_trials else ""
-        found = f"{counted(len(self.findings) - known, 'finding')}, {counted(known, 'known fault')}"
-        return [*lines, f"{counted(self.trials, 'case')}{large}, {found}"]
+        with self.tally.lock:
+            if not self._is_new(new.variant, new.trials[0], new.failure):
+                return
+            # What a case that was not shrunk depends on is not known, so it cannot show that a fault is another one.
+            same = (f for f in self.findings if f.variant == new.variant and f.failure.symptom == new.failure.symptom)
+            twin = next((finding for finding in self.findings if finding.absorbs(new)), None)
+            twin = twin or next((finding for finding in same if not (new.is_shrunk and finding.is_shrunk)), None)
+            if twin is None:
+                twin = new
+                self.findings.append(new)
+                self.say(f"{time.monotonic() - self._start:.0f} s: {new.lines()[0]}")
+            else:
+                twin.regions += new.regions
+                # It may now explain a finding that came too early to be seen as the same fault.
+                for other in [other for other in self.findings if other is not twin and twin.absorbs(other)]:
+                    twin.regions += other.regions
+                    self.findings[:] = [finding for finding in self.findings if finding is not other]
+            if self.folder is not None:
+                runner = self.runner
+                twin.save(self.folder, runner.worker.setup, self._device, runner.timeout, runner.sanitize)

@@ -1,18 +1,23 @@
 """From one failure to a finding: confirm it in a fresh worker, measure its rate, and shrink it."""
 
 import math
+import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from bakeoff.harness.common import Failure, Status
 from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.draws import ordinary
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.ops import Case, Trial
+from bakeoff.harness.ops import Case, Trial, inputs_of
+from bakeoff.harness.workers import WorkerLost
+from bakeoff.harness.workers.protocol import ShowIntegers
 
 # To provoke a flaky fault: this many calls, or as many as this much work allows.
 _MOST_CALLS, _MOST_WORK = 400, 2**25
@@ -35,14 +40,15 @@ class Investigation:
     failure: Failure
     is_new: Callable[[Trial, Failure], bool]
     deadline: float
+    smallest: Trial  # that has failed so far
     repeated: bool = False
     _fresh: bool = False
+    _is_shrunk: bool = False
     _calls: int = 1
 
-    def conclude(
-        self, trial: Trial, history: tuple[Case, ...], batch: Batch | None, *, stateless_only: bool
-    ) -> Finding | None:
+    def conclude(self, history: tuple[Case, ...], batch: Batch | None, *, stateless_only: bool) -> Finding | None:
         """`history` is what the worker had run before. `batch`, if given, drew the trial."""
+        trial = self.smallest
         # A crash, or a sanitizer's report, may belong to the earlier call.
         trial = next((Trial(case) for case in trial.before if self._shows(Trial(case))), trial)
         if not self.is_new(trial, self.failure):
@@ -90,18 +96,20 @@ class Investigation:
         if not failures:  # perhaps it fails once in a process's life
             self._fresh, failure = True, self.runner.run(many, self.variant, fresh=True)
             return 1, failure.calls if failure else calls + many.calls
-        return failures, calls
+        return (failures, calls) if failures < calls else None
 
     def _shrink(self, trial: Trial, batch: Batch | None) -> Trial:
         if batch is not None and not self._fresh and not self.failure.is_costly:
             trial = batch.shrink(trial, lambda other: self._has_time() and self._fails(other))
-        return Reducer(self.space, self.variant, replace(trial, calls=1), self._fails, self.deadline).reduce()
+        trial = Reducer(self.space, self.variant, replace(trial, calls=1), self._fails, self.deadline).reduce()
+        self._is_shrunk = self._has_time()
+        return trial
 
     def _fails(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> bool:
         failure = self._shows(replace(trial, calls=self._calls), fresh=fresh, patience=patience)
         if failure is None or not self.is_new(trial, failure):
             return False
-        self.failure = failure
+        self.failure, self.smallest = failure, replace(trial, calls=self._calls)
         return True
 
     def _shows(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> Failure | None:
@@ -120,8 +128,26 @@ class Investigation:
             other = self.runner.run(trial, self.variant) if self._has_time() else failure
             return other is not None and (other.status, other.known) == (failure.status, failure.known)
 
-        region = Region.around(self.space, smallest, failure, fails if probe else None)
-        return Finding(self.variant, [region], rate)
+        region = Region.around(self.space, smallest, self._with_evidence(failure), fails if probe else None)
+        finding = Finding(self.variant, [region], rate, is_shrunk=self._is_shrunk or not self.repeated)
+        if not all(x.dtype.is_floating_point for x in inputs_of(smallest.case).values()):
+            with suppress(WorkerLost):
+                finding.integers = self.runner.worker.request(ShowIntegers(smallest.case))
+        return finding
+
+    def so_far(self) -> Finding:
+        """For a search that is stopped meanwhile."""
+        failure = self.failure.but(precision=None, doubt="")
+        return Finding(self.variant, [Region.around(self.space, self.smallest, failure, None)], is_shrunk=False)
+
+    def _with_evidence(self, failure: Failure) -> Failure:
+        """A lower precision is named only if an ordinary case shows it too. It would accept many a small fault."""
+        if not failure.precision:
+            return failure
+        limit, dtype = self.space.limits[self.variant][0], {"dtype": self.smallest.case.dtype}
+        case = ordinary(self.space, random.Random(0), limit, dtype)
+        usual = self.runner.run(Trial(case), self.variant) if case else None
+        return failure.but(precision=usual.precision if usual and usual.is_imprecision else None, doubt="")
 
     def _has_time(self) -> bool:
         return time.monotonic() < self.deadline

@@ -1,13 +1,11 @@
 """A hunt on each of several workers. They draw different cases, and share what they find."""
 
 import random
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
-from bakeoff.harness.fuzz.findings import Finding
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Signature
@@ -24,43 +22,33 @@ class FuzzerPool:
         say: Callable[[str], None],
         steering: Steering = UNSTEERED,
     ) -> None:
-        findings: list[Finding] = []
-        lock = threading.Lock()
-        self._hunts = [Hunt(runner, op, variants, folder, say, findings, lock, steering) for runner in runners]
+        first = Hunt(runners[0], op, variants, folder, say, steering=steering)
+        self.tally = first.tally
+        self._hunts = [first, *(Hunt(one, op, variants, folder, say, self.tally, steering) for one in runners[1:])]
 
-    def run(self, *, budget: float, most_trials: float, seed: int, large: bool) -> None:
-        deadline, count = time.monotonic() + budget, len(self._hunts)
+    def run(self, *, deadline: float, most_trials: float, seed: int, large: bool) -> None:
+        """`deadline` is a time of `time.monotonic`."""
+        count = len(self._hunts)
         self._hunts[0].replay()
 
         def go(place: int) -> None:
             hunt, seeds = self._hunts[place], random.Random(f"{seed} {place}")
             own_seed = seeds.getrandbits(62) if place else seed
             share = most_trials if most_trials == float("inf") else (most_trials + count - 1 - place) // count
-            while (left := deadline - time.monotonic()) > 0:
+            while True:
                 try:
-                    return hunt.run(budget=left, most_trials=share, seed=own_seed, large=large)
+                    return hunt.run(
+                        budget=max(deadline - time.monotonic(), 0), most_trials=share, seed=own_seed, large=large
+                    )
                 except WorkerMoved as moved:
                     hunt.say(f"a worker was lost: {moved}")
+                    if time.monotonic() > deadline:
+                        return None
                     own_seed = seeds.getrandbits(62)
-            return None
 
-        at_once(go, range(count))
-        first, *others = self._hunts
-        for other in others:
-            first.trials += other.trials
-            first.large_trials += other.large_trials
-            first.too_slow += other.too_slow
-            for name, tally in other.runner.tally.items():
-                first.runner.tally[name].update(tally)
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The findings of all workers, without the known faults."""
-        return [finding for finding in self._hunts[0].findings if not finding.failure.known]
-
-    @property
-    def unchecked(self) -> list[str]:
-        return self._hunts[0].unchecked
-
-    def report(self) -> list[str]:
-        return self._hunts[0].report()
+        try:
+            at_once(go, range(count))
+        except KeyboardInterrupt:
+            for hunt in self._hunts:
+                hunt.stop()
+            raise

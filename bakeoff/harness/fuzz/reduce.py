@@ -17,7 +17,7 @@ from bakeoff.harness.ops import Case, Trial, setting_of, values_of
 
 class Reducer:
     def __init__(
-        self, space: Space, variant: str, trial: Trial, fails: Callable[[Trial], bool], deadline: float
+        self, space: Space, variant: str | None, trial: Trial, fails: Callable[[Trial], bool], deadline: float
     ) -> None:
         self.space, self.variant, self.trial, self._fails, self.deadline = space, variant, trial, fails, deadline
         self._at = -1  # the case in hand: the trial's own for -1, and else one of those before it

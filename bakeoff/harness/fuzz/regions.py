@@ -8,7 +8,7 @@ from bakeoff.harness.common import DType, Failure
 from bakeoff.harness.fuzz.cases.space import Space, Traits
 from bakeoff.harness.ops import Case, Trial, setting_of, sizes_of
 from bakeoff.harness.ops.ranks import rank_of
-from bakeoff.harness.ops.values import SPECIAL_PATTERNS
+from bakeoff.harness.ops.values import GUESSED_PATTERNS, SPECIAL_PATTERNS
 
 # Size is a trigger of one smallest case, if that is larger than another by more than this factor.
 _SIMILAR_SIZE = 8
@@ -76,11 +76,15 @@ class Region:
 
     @property
     def causes(self) -> list[str]:
-        """What is unusual about the tensors of the smallest case."""
+        """What is unusual about the tensors and the numbers of the smallest case."""
         space, case = self.space, self.smallest.case
         unusual = (name.partition(".") for name in _unusual(self.smallest, space) if name not in space.steering.pins)
         words = ((key, name, setting_of(case, key, name)) for key, _, name in unusual if name)
-        return [f"the {key} of {name} ({word})" for key, name, word in words if word not in ("", Case.layout)]
+        return [f"the {key} of {name} ({word})" for key, name, word in words if word not in ("", Case.layout)] + [
+            f"{arg.name}={getattr(case, arg.name)}"
+            for arg in space.op.args
+            if arg.is_varied and arg.name not in space.steering.pins and getattr(case, arg.name) != arg.default
+        ]
 
     def holds(self, trial: Trial) -> bool:
         traits, sizes = _traits(trial, self.space), self.space.sizes(trial.case)
@@ -112,7 +116,7 @@ class Region:
         triggers: set[object] = set()
         for name, values in settings.items():
             if name.partition(".")[0] == "values":
-                triggers |= {_DATA, _SPECIAL_VALUES} if values <= set(SPECIAL_PATTERNS) else {_DATA}
+                triggers |= {_DATA, _SPECIAL_VALUES} if values <= {*SPECIAL_PATTERNS, *GUESSED_PATTERNS} else {_DATA}
             elif name == "dtype":
                 triggers |= {("floats", DType(str(dtype)).is_floating_point) for dtype in values}
             elif name.partition(".")[0] == "layout":  # expanding repeats the data

@@ -28,6 +28,8 @@ class Runner:
         self.tally: defaultdict[str, Counter[Status]] = defaultdict(Counter)
         # What the timeout grows with. A space knows of work that the inputs do not show.
         self.work: Callable[[Trial], int] = lambda trial: trial.work
+        self.is_a_guess: Callable[[Case], bool] = lambda case: False
+        self.outcomes: dict[str, Outcome] = {}  # of the latest `run_all`, unless the reference refused a guess
         self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
         self.reference_was_slow = False  # on the latest trial, which was then given up
         # The first outcome of each status that is no fault, and has a message.
@@ -46,7 +48,10 @@ class Runner:
         self.seconds, self.reference_was_slow = {}, False
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
-        for name, outcome in outcomes.items():
+        self.outcomes = {
+            n: one for n, one in outcomes.items() if not (one.failure and one.failure.kind == Kind.NOT_MEANT)
+        }
+        for name, outcome in self.outcomes.items():
             self.tally[name][outcome.status] += 1
             if outcome.message and not outcome.fault:
                 self.reasons.setdefault((name, outcome.status), outcome)
@@ -84,6 +89,7 @@ class Runner:
                 self.seconds[outcome.variant] = self._clock() - start
             start = self._clock()
 
+        is_a_guess = any(map(self.is_a_guess, (trial.case, *trial.before)))
         slowdown = _SANITIZER_SLOWDOWN if self.sanitize else 1
         timeout = slowdown * self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
@@ -93,7 +99,7 @@ class Runner:
             limit = slowdown * self._reference_limit(trial) if was_used else 0
             start = self._clock()
             try:
-                self.worker.request_each(Try(trial, pending, bool(self.sanitize), limit), collect, timeout)
+                self.worker.request_each(Try(trial, pending, bool(self.sanitize), limit, is_a_guess), collect, timeout)
             except WorkerLost as lost:
                 outcomes |= {
                     name: Outcome(name, own) for name, own in self._blame(lost, trial, pending, was_used).items()
@@ -119,6 +125,8 @@ class Runner:
         if failure.status == Status.TIMEOUT:
             self.reference_was_slow = True
             return dict.fromkeys(pending, Failure(Kind.UNSUPPORTED, f"the reference gave {failure.message}"))
+        if self.is_a_guess(trial.case) and failure.status != Status.OOM:
+            return dict.fromkeys(pending, Failure(Kind.NOT_MEANT, details=failure.message))
         if failure.status == Status.ERROR:
             raise InvalidArgument(f"the op cannot prepare {trial.case}: {failure.message}")
         # It died outside any variant's turn. With only one variant, the cause can only be something that this variant

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from bakeoff.harness.common import FAULTS, Status
-from bakeoff.harness.ops import Case
+from bakeoff.harness.ops import NO_CONCESSIONS, Case, Concessions
 
 
 class Verdict(StrEnum):
@@ -26,6 +26,8 @@ class Verdict(StrEnum):
 
 FAILING = (Verdict.BROKEN, Verdict.REGRESSED)
 UNSURE = (Verdict.UNDECIDED, Verdict.INCONCLUSIVE)
+# The candidate has no right result.
+NOT_PASSED = (Verdict.BROKEN, Verdict.ALREADY_FAILING, Verdict.SKIPPED)
 TIMED = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.SAME)
 # These say that the candidate is right, which an inconclusive check has not shown.
 _VOUCHING = (Verdict.FIXED, Verdict.IMPROVED, Verdict.NEW, Verdict.SAME)
@@ -65,6 +67,11 @@ class Comparison:
     is_noisy: bool = False  # whether noise is what left it undecided
     is_host_gated: bool = False
     slower_host: float = 0  # the ratio of the host times, if it is over the threshold
+
+    concessions: Concessions = NO_CONCESSIONS  # those of the candidate that the baseline does not need
+
+    def compare_concessions(self, before: Concessions, after: Concessions) -> None:
+        self.concessions = after.beyond(before, self.case.dtype)
 
     @property
     def variants(self) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.gate.comparison import Comparison, Verdict, is_shared_fault
+from bakeoff.harness.gate.comparison import NOT_PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.sides import as_declared
 from bakeoff.harness.ops import Case, Signature, Trial, inputs_of, with_setting
 from bakeoff.harness.workers import Worker
@@ -14,7 +14,6 @@ from bakeoff.harness.workers import Worker
 _SMALL = 2**17
 _HARDEST = ("integers", "ascending", "descending", "late", "ties", "negative", "special", "normal*100")
 _SCALED = ("normal*100", "normal+1000")
-_FAILED = (Verdict.BROKEN, Verdict.ALREADY_FAILING, Verdict.SKIPPED)
 
 
 def hard_cases(case: Case, op: Signature) -> Iterator[tuple[str, Case]]:
@@ -40,7 +39,7 @@ def try_hard_values(
     """Marks as broken each comparison whose candidate fails on a pattern where its baseline does not."""
     by_case: dict[Case, list[Comparison]] = {}
     for comparison in comparisons:
-        if comparison.verdict not in _FAILED:
+        if comparison.verdict not in NOT_PASSED:
             by_case.setdefault(comparison.case, []).append(comparison)
     if by_case:
         say(f"trying {len(by_case)} cases on hard value patterns")

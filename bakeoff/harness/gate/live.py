@@ -140,6 +140,10 @@ class LiveGate:
             pending = [entry for entry in pending if entry.wants_more]
         for entry in entries:
             entry.write_verdict(limit, self.timer)
+        for one in comparisons:
+            before, after = (own.get((one.case.op, name)) for own, name in zip(self.variants, one.names, strict=True))
+            if before and after:
+                one.compare_concessions(before.concessions, after.concessions)
         if pair is not None:
             try_hard_values(comparisons, pair, self.timeout, self.say)
 

@@ -1,6 +1,5 @@
 """Compares two stored runs. Each holds one process's times, so the spread between processes must be allowed for."""
 
-import json
 import math
 import re
 import statistics
@@ -13,7 +12,7 @@ from bakeoff.harness.common import InvalidArgument, Status, hardware_of
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
 from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, MeanEstimate, at_one_look
 from bakeoff.harness.gate.sides import Offer
-from bakeoff.harness.ops import BASELINE, Case, inputs_of, is_file, with_setting
+from bakeoff.harness.ops import BASELINE, Case, Concessions, case_of, inputs_of, is_file, with_setting
 from bakeoff.harness.runs.frame import load
 
 # The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.
@@ -35,7 +34,7 @@ class StoredRun:
         self.path, self.environments = path, frame.attrs["environments"]
         self.offer: Offer = frame.attrs["variants"]
         self.ops: dict[str, Any] = frame.attrs["ops"]
-        cases = {key: _identity(Case.from_data(json.loads(key))) for key in frame["case"].unique()}
+        cases = {key: _identity(case_of(key)) for key in frame["case"].unique()}
         self._rows = {(cases[row.case], row.variant): row for row in frame.itertuples()}
 
     def row(self, case: Case, variant: str) -> Any:
@@ -112,6 +111,7 @@ def _timed_rows(comparison: Comparison, runs: Sequence[StoredRun], relative: boo
         comparison.note = f"{runs[1].path} does not hold this case"
         return []
     if before and after:
+        comparison.compare_concessions(Concessions.of_row(before), Concessions.of_row(after))
         require_comparable(
             runs[0].environments[before.environment], runs[1].environments[after.environment], relative=relative
         )

@@ -13,7 +13,7 @@ from torch import Tensor
 from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResult
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine.memory import is_out_of_memory, total_bytes
-from bakeoff.harness.ops import Accuracy, Case, Op, Output, inputs_of, values_of
+from bakeoff.harness.ops import GRAD, NO_CONCESSIONS, Accuracy, Case, Concessions, Op, Output, inputs_of, values_of
 from bakeoff.harness.ops.axes import products
 from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.inputs.build import build_cotangent, build_inputs
@@ -22,9 +22,12 @@ from bakeoff.harness.ops.op import Check
 from bakeoff.harness.ops.oracle import Expectation
 from bakeoff.harness.ops.oracle.coarse import judge_coarsely
 from bakeoff.harness.ops.oracle.expectation import least_bytes
+from bakeoff.harness.ops.oracle.shapes import require_shapes
 from bakeoff.harness.ops.reference.cost import Work, trace_cost
 from bakeoff.harness.ops.reference.mistakes import first_run
 from bakeoff.harness.ops.reference.results import copy_with_strides, flattened, gradients, zeros_for_unused
+from bakeoff.harness.ops.reference.unread import poison_unread
+from bakeoff.harness.ops.values import POISONED
 
 Tensors = Mapping[str, Tensor]
 _HUGE_SHARE = 1 / 40  # of the device's memory
@@ -39,13 +42,14 @@ class Call:
     run: Callable[[], Any]
     # From what `run` returned to the tensors that are judged.
     collect: Callable[[Any], Sequence[Any]]
-    precision: str | None = None
-    restore: Callable[[], None] | None = None  # undoes what an earlier run did to in-place tensors
+    restore: Callable[[], None]  # undoes what an earlier run did to the tensors that it may write
+    concessions: Concessions = NO_CONCESSIONS
     forward: Callable[[], None] | None = None  # precedes a backward pass
 
     def prepare(self) -> None:
-        for step in filter(None, [self.restore, self.forward]):
-            step()
+        self.restore()
+        if self.forward:
+            self.forward()
 
     def __call__(self) -> Any:
         self.prepare()
@@ -65,8 +69,11 @@ class Arguments(Memory):
         if self._times_backward and not self._leaves:
             raise Unsupported(f"no input has a gradient in {case.dtype}")
 
+        self._left_alone: list[str] = []  # the in-place tensors that the reference does not write
         self._outputs = list(op.outputs(case)) if op.outputs else []
         results = self._first_results() if op.function else []
+        for name in (name for name, x in inputs_of(case).items() if x.values == POISONED and op.function):
+            poison_unread(tensors[name], partial(self.results_with, name))
         arriving = {at: result for at, result in enumerate(results) if result.requires_grad}
         self._cotangents = {at: build_cotangent(case, result, at, margin=margin) for at, result in arriving.items()}
         cotangents = {f"the gradient that arrives at {self._names[at]}": x for at, x in self._cotangents.items()}
@@ -81,9 +88,9 @@ class Arguments(Memory):
             _ = self._users_check  # so that its failure is not put down to a variant
         return super().protect()
 
-    def reseeded(self, seed: int, *, margin: int = 0) -> "Arguments":
+    def reseeded(self, seed: int) -> "Arguments":
         """The same case with other data, to be copied over these."""
-        return Arguments(self.op, self.case.replace(seed=seed), self.device, margin=margin).read_only()
+        return Arguments(self.op, self.case.replace(seed=seed), self.device).read_only()
 
     @property
     def is_huge(self) -> bool:
@@ -99,13 +106,21 @@ class Arguments(Memory):
         values = {**self._built, **(tensors or {})}
         return (tuple(values.values()), {}) if self.op.arguments else self.op.bind(self.case, values)
 
-    def call(self, function: Callable[..., Any], precision: str | None = None, *, backward: bool | None = None) -> Call:
+    def call(
+        self, function: Callable[..., Any], concessions: Concessions = NO_CONCESSIONS, *, backward: bool | None = None
+    ) -> Call:
         """By default the case says whether it is the backward pass that runs."""
+        restore = partial(self.restore_some, [*self._in_place, *self.scratch(concessions)])
         if self._times_backward if backward is None else backward:
-            return self._backward_call(function, precision)
+            return self._backward_call(function, restore, concessions)
         positional, keywords = self.bound()
         collect = partial(self._results, tensors=self.tensors)
-        return Call(partial(function, *positional, **keywords), collect, precision, self.restore_written)
+        return Call(partial(function, *positional, **keywords), collect, restore, concessions)
+
+    def scratch(self, concessions: Concessions) -> list[str]:
+        """The tensors that such a variant may destroy."""
+        cotangents = self._tensor_names[len(self.tensors) :] if GRAD in concessions.overwrites else []
+        return [*(name for name in concessions.overwrites if name in self.tensors), *cotangents]
 
     @cached_property
     def expected(self) -> list[Output]:
@@ -116,14 +131,19 @@ class Arguments(Memory):
             *(Output(name, tuple(self.tensors[x].shape), self.tensors[x].dtype) for name, x in named),
         ]
 
-    def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
+    def judge(self, outputs: Sequence[Tensor], concessions: Concessions = NO_CONCESSIONS) -> Accuracy:
         """Raises an AssertionError if the results are wrong."""
-        count = len(self._outputs) + len(self._in_place)
+        count, precision = len(self._outputs) + len(self._in_place), concessions.precision
+        outputs = list(outputs)
+        for name in set(concessions.overwrites).intersection(self._left_alone):
+            outputs[len(self._outputs) + self._in_place.index(name)] = self._own_tensors()[name]
+        if self.op.oracle or self.op.outputs:
+            self._require_shapes(outputs)
         if self.op.oracle is not None:
             self._users_check(*outputs[:count])
             if len(outputs) == count:
                 return Accuracy()
-            outputs = [*self._own_results(), *outputs[count:]]
+            outputs = [*self.own_results(), *outputs[count:]]
         try:
             return (self._judge_forward if len(outputs) == count else self._of_backward.judge)(outputs, precision)
         except RuntimeError as error:
@@ -135,7 +155,7 @@ class Arguments(Memory):
     def _judge_forward(self, outputs: Sequence[Tensor], precision: str | None) -> Accuracy:
         inputs, names = self.originals()[: len(self.tensors)], self._names[: len(outputs)]
         if self._fits_in_float64 and least_bytes(inputs, outputs) < total_bytes(self.device):
-            expectation = self._of_forward or Expectation(self._run_forward, inputs, names, self._own_results())
+            expectation = self._of_forward or Expectation(self._run_forward, inputs, names, self.own_results())
             self._of_forward = None if self._own is None else expectation
             try:
                 return expectation.judge(outputs, precision)
@@ -144,9 +164,27 @@ class Arguments(Memory):
                     raise
             del expectation
             self._of_forward, self._fits_in_float64 = None, False
+        self._require_shapes(outputs)
         return judge_coarsely(self._run_forward, inputs, names, outputs, precision)
 
-    def _own_results(self) -> list[Tensor]:
+    def _require_shapes(self, outputs: Sequence[Tensor]) -> None:
+        require_shapes(outputs, [output.shape for output in self.expected], self._names)
+
+    def results_with(self, name: str, x: Tensor) -> list[Tensor]:
+        """The reference's results with another tensor for one input."""
+        given = self._writable({**self.tensors, name: x})
+        return self._results(self._apply(self.op.function, given), given)
+
+    @cached_property
+    def lacks_an_answer(self) -> bool:
+        """Whether the reference gives NaN, or passes on an infinity of its inputs."""
+        results = [x.float() if x.itemsize == 1 else x for x in self._own or () if x.is_floating_point()]
+        if any(x.isnan().any() for x in results):
+            return True
+        inputs = (x for x in self.tensors.values() if x.is_floating_point() and x.itemsize > 1)
+        return any(x.isinf().any() for x in results) and any(x.isinf().any() for x in inputs)
+
+    def own_results(self) -> list[Tensor]:
         return self._own or self._run_forward(self.originals()[: len(self.tensors)])
 
     @cached_property
@@ -262,6 +300,7 @@ class Arguments(Memory):
             if writes_to(x) != versions[name] and name not in self._in_place:
                 raise BadDeclaration(f"the reference of {self.case.op} writes to {name}; declare it with inplace=True")
         written = [given[name] for name in self._in_place]
+        self._left_alone = [name for name in self._in_place if writes_to(given[name]) == versions[name]]
         for output in outputs:
             if not isinstance(output, Tensor):
                 raise BadDeclaration(
@@ -285,7 +324,7 @@ class Arguments(Memory):
             )
         return [*outputs, *(tensors[name] for name in self._in_place)]
 
-    def _backward_call(self, function: Callable[..., Any], precision: str | None) -> Call:
+    def _backward_call(self, function: Callable[..., Any], restore: Callable[[], None], asked: Concessions) -> Call:
         results: list[Any] = []
         leaves: list[Tensor] = []
 
@@ -299,14 +338,15 @@ class Arguments(Memory):
                         Kind.NO_GRADIENT,
                         tensor=self._names[at],
                     )
+            if any(results[at].shape != cotangent.shape for at, cotangent in self._cotangents.items()):
+                self.judge([result.detach() for result in results], asked)
+                raise Unsupported("its outputs have other valid shapes than the reference's, so no gradient fits both")
 
         def collect(found: Sequence[Tensor | None]) -> list[Any]:
             plain = (result.detach() if type(result) is Tensor else result for result in results)
             return [*plain, *zeros_for_unused(found, leaves)]
 
-        return Call(
-            partial(gradients, results, self._cotangents, leaves), collect, precision, self.restore_written, forward
-        )
+        return Call(partial(gradients, results, self._cotangents, leaves), collect, restore, asked, forward)
 
     @property
     def _names(self) -> list[str]:

@@ -14,7 +14,7 @@ from bakeoff.harness.common import DType
 from bakeoff.harness.ops import settings
 from bakeoff.harness.ops.axes import Dim, Values, default_axes, dim_of, products, shape_of
 from bakeoff.harness.ops.expressions import expression
-from bakeoff.harness.ops.layouts import Placement, place
+from bakeoff.harness.ops.layouts import Placement, is_sparse, place
 
 ArgValue = int | bool | str | float
 
@@ -45,6 +45,11 @@ class Operand:
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """The elements of memory that building it touches."""
+        return self.elements if is_sparse(self.shape, self.strides) else max(self.elements, self.placement.length)
 
     @property
     def bytes(self) -> int:
@@ -178,6 +183,12 @@ class Case:
 def _read_forms(forms: tuple[tuple[str, str], ...]) -> tuple[dict[str, tuple[str, ...]], Dim | None]:
     axes = {name: tuple(form.partition(":")[0].split()) for name, form in forms}
     return axes, dim_of(tuple(axes.items()))
+
+
+@lru_cache(maxsize=2**15)
+def case_of(key: str) -> Case:
+    """The case with this key, as in a cell of a run's `case` column."""
+    return Case.from_data(json.loads(key))
 
 
 def inputs_of(case: Case) -> dict[str, Operand]:

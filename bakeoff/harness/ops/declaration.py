@@ -36,6 +36,7 @@ class Input:
     dtype:   its own dtype, or a list of them; by default the case's, and int64 for an index
     values:  the value pattern or patterns that it may hold, such as "uniform+0.5"; the default first
     below:   the size that an index tensor points into
+    padding: a further value of such a tensor, which stands for no element, such as -1
     inplace: whether the call writes to it
     make:    builds it. Its parameters are filled by name: sizes, arguments, other inputs, `case`, `generator`,
              `shape`, `dtype` and `device`.
@@ -46,6 +47,7 @@ class Input:
     dtype: object = None
     values: str | Sequence[str] | None = None
     below: str | int | None = None
+    padding: str | int | None = None
     inplace: bool = False
     make: Callable[..., Any] | None = None
 
@@ -71,7 +73,8 @@ def reference(
         def rms_norm(x, weight, eps): ...
 
     inputs:   each tensor's axes, as a string or an `Input`
-    args:     the other arguments, each with its default or with a list of values, the default first
+    args:     the other arguments, each with its default or with a list of values, the default first.
+              Beside a single number, the fuzzer tries others that the function takes.
     sizes:    the values that a size may take, as a list or a range; by default any from 1 up
     where:    conditions on sizes, arguments and `dtype`, such as "heads % groups == 0"
     dtypes:   the dtypes of a case, the default first
@@ -249,12 +252,16 @@ def _tensor(name: str, declared: Input) -> TensorSpec:
         dtypes = (DType.INT64,) * bool(below) if declared.dtype is None else parse_dtypes(declared.dtype)
         if below and any(dtype.is_floating_point or dtype == DType.BOOL for dtype in dtypes):
             raise InvalidArgument("an index tensor needs an integer dtype")
+        padding = None if declared.padding is None else str(declared.padding)
+        if padding and not (below and re.fullmatch(r"-?[0-9]+|[A-Za-z_]\w*", padding)):
+            raise InvalidArgument("`padding` is a whole number or the name of a size, and goes with `below`")
         if declared.make and (declared.values or below):
             raise InvalidArgument("`make` builds its values, so it takes neither `values` nor `below`")
         words = [plain_word(word) for word in _listed(declared.values or (), "values")]
         words = [one for word in words for one in {"finite": FINITE_PATTERNS, "all": PATTERNS}.get(word, [word])]
         values = tuple(dict.fromkeys(str(parse_pattern(word, index=bool(below))) for word in words))
-    return TensorSpec(name, axes, dtypes, values, below, bool(declared.inplace), declared.make is not None)
+    is_made = declared.make is not None
+    return TensorSpec(name, axes, dtypes, values, below, bool(declared.inplace), is_made, padding=padding)
 
 
 def _arg(name: str, default: object) -> Arg:
@@ -268,7 +275,8 @@ def _arg(name: str, default: object) -> Arg:
         raise InvalidArgument(f"{name} must be finite")
     if isinstance(default, bool):
         return Arg.flag(name, default=default)
-    return Arg(name, tuple(dict.fromkeys(choices)), any_value=not is_list or isinstance(choices[0], float))
+    any_value, is_varied = not is_list or isinstance(choices[0], float), isinstance(default, int | float)
+    return Arg(name, tuple(dict.fromkeys(choices)), any_value, is_varied=is_varied)
 
 
 def _size(name: str, values: Sequence[int] | int) -> Size:
@@ -336,7 +344,7 @@ def _require_known_names(signature: Signature) -> None:
     for name in sorted(strangers):
         raise unknown("axis", name, known)
     sample = {size.name: max(size.least, 1) for size in signature.sizes} | signature.parse_settings({})
-    for text in (*signature.where, *([signature.flops] if signature.flops else [])):
+    for text in filter(None, [*signature.where, signature.flops, *(spec.padding for spec in signature.inputs)]):
         for name in sorted(expression(text).names - known - {"dtype"}):
             raise unknown(f"axis or argument in {text!r}:", name, known)
         try:

@@ -80,6 +80,7 @@ class Arg:
     choices: tuple[ArgValue, ...]  # the default first
     any_value: bool = False  # whether a case may give any value of the default's type
     on_request: bool = False  # whether only a variant that `accepts` it gets anything but the default
+    is_varied: bool = False  # whether it was declared by one number, so that the fuzzer tries others
 
     @staticmethod
     def count(name: str, *, at_most_n: bool = False, needs_elements: bool = False) -> Count:
@@ -136,6 +137,7 @@ class TensorSpec:
     made: bool = False
     # Whether it takes no other patterns. A case then names its pattern even if that is the default.
     is_strict: bool = False
+    padding: str | None = None  # the index that stands for no element
 
     @property
     def form(self) -> str:

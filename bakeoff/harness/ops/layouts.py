@@ -102,6 +102,12 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return False
 
 
+def is_sparse(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether a few elements lie so far apart that the memory between them is reserved, but never touched."""
+    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return reach >= max(2**27, 256 * math.prod(shape)) and all(shape) and not overlaps(shape, strides)
+
+
 def step_names(layout: str) -> list[str]:
     return [step.partition(":")[0] for step in layout.split("+")]
 

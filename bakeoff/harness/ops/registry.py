@@ -7,9 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bakeoff.harness.common import DType, InvalidArgument, located, parse_dtypes, unknown
+from bakeoff.harness.common import InvalidArgument, located, parse_dtypes, unknown
 from bakeoff.harness.common.hashing.project_modules import is_interactive
-from bakeoff.harness.ops.case import Case
+from bakeoff.harness.ops.case import GRAD, Case, inputs_of, setting_of
+from bakeoff.harness.ops.concessions import Concessions
+from bakeoff.harness.ops.layouts import overlaps, step_names
 from bakeoff.harness.ops.op import Op
 from bakeoff.harness.ops.params import Params, settings_of, with_setting
 from bakeoff.harness.ops.variants import KnownFault, Variant
@@ -76,9 +78,10 @@ class Registry:
         return bool(variant.supports(self.ops[variant.op].signature.with_defaults(case)))
 
     def not_asked_for(self, variant: Variant, case: Case) -> str:
-        """A message if the case has a dtype or an argument on request that the variant did not ask for, and else "".
+        """A message if the variant has not asked for a case like this one, and else "".
 
-        The baseline gets every case.
+        That is one with a dtype or an argument on request, or with no memory of its own for what the variant
+        overwrites. The baseline gets every case.
         """
         if variant.name == BASELINE:
             return ""
@@ -88,6 +91,9 @@ class Registry:
         for arg in signature.args:
             if arg.on_request and arg.name in dict(case.args) and arg.name not in variant.accepts:
                 return f"a variant gets another {arg.name} only if it lists {arg.name} in `accepts`"
+        for name in variant.overwrites:
+            if _has_overlapping_elements(case, name):
+                return f"the variant overwrites {name}, whose elements overlap here"
         return ""
 
     def validate(self) -> None:
@@ -101,6 +107,14 @@ class Registry:
                 on_request = [arg.name for arg in self.ops[variant.op].signature.args if arg.on_request]
                 for name in set(variant.accepts) - set(on_request):
                     raise unknown(f"argument on request of {variant.op}", name, on_request)
+                for name in set(variant.overwrites) - set(tensors := self.ops[variant.op].signature.tensor_names):
+                    raise unknown("input in overwrites:", name, tensors)
+
+
+def _has_overlapping_elements(case: Case, name: str) -> bool:
+    if x := inputs_of(case).get(name):
+        return overlaps(x.shape, x.strides)
+    return "expanded" in step_names(setting_of(case, "layout", GRAD))
 
 
 REGISTRY = Registry()
@@ -118,6 +132,7 @@ def variant(
     sources: Iterable[str | PathLike[str]] = (),
     dtypes: object = None,
     precision: object = None,
+    overwrites: str | Iterable[str] = (),
     accepts: str | Iterable[str] = (),
     deterministic: bool = True,
 ) -> Callable[[F], F]:
@@ -134,6 +149,7 @@ def variant(
     sources:      further files whose change makes its stored times stale
     dtypes:       the dtypes that it takes; by default those of its op, except any that the op has on request
     precision:    "tf32" or a dtype, if it computes at less than a case's precision and is to be judged at that
+    overwrites:   the inputs that it may destroy; "grad" is the gradient that arrives at its outputs
     accepts:      the op's arguments on request that it takes, such as "index_dtype" of index_select
     deterministic: False if two calls on one input may give other bits. The drop-ins then pass it over.
     """
@@ -142,7 +158,7 @@ def variant(
     device_types = None if devices is None else (devices,) if isinstance(devices, str) else tuple(devices)
     faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
     taken = None if dtypes is None else parse_dtypes(dtypes)
-    judged_at = parse_precision(precision)
+    asked = Concessions.parse(precision, overwrites)
     accepted = (accepts,) if isinstance(accepts, str) else tuple(accepts)
     for path in files:
         if not path.is_file():
@@ -159,24 +175,11 @@ def variant(
         for setting in settings_of(params, function):
             takes = with_setting(supports, setting)
             new = Variant(op, family, function, setting, takes, device_types, unavailable, faults, files)
-            REGISTRY.add_variant(
-                replace(new, dtypes=taken, precision=judged_at, accepts=accepted, deterministic=deterministic)
-            )
+            new = replace(new, dtypes=taken, accepts=accepted, deterministic=deterministic)
+            REGISTRY.add_variant(replace(new, precision=asked.precision, overwrites=asked.overwrites))
         return function
 
     return register
-
-
-def parse_precision(precision: object) -> str | None:
-    if precision is None:
-        return None
-    if str(precision).lower() == "tf32":
-        return "tf32"
-    with located('precision must be "tf32" or a floating-point dtype'):
-        dtype = DType.parse(precision)
-        if not dtype.is_floating_point:
-            raise InvalidArgument(f"{dtype} is neither")
-    return str(dtype)
 
 
 def is_redefinition(old: Any, new: Any) -> bool:

@@ -1,6 +1,7 @@
 """What a worker finds out about one variant on one case."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Self
 
 from bakeoff.harness.common import FAULTS, Failure, Status
@@ -28,6 +29,7 @@ class Result:
     error_ulps: float | None = None
     unjudged: float | None = None
     precision: str | None = None
+    overwrites: str | None = None  # names, with spaces between
     flops: float | None = None
     bytes_moved: int | None = None
     noisy: bool = False
@@ -44,6 +46,14 @@ class Result:
         return cls(case, variant, source_hash, failure.status, failure.message, failure=failure, **fields)
 
 
+class Meaning(StrEnum):
+    """What the reference makes of a case."""
+
+    MEANT = "meant"
+    NOT_FINITE = "not finite"
+    REFUSED = "refused"
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A trial, or a few unchecked calls."""
@@ -53,6 +63,8 @@ class Outcome:
     is_inconclusive: bool = False
     note: str = ""  # why it is inconclusive, or why its pass is weaker than usual
     samples_us: tuple[float, ...] = ()
+    is_partly_unjudged: bool = False
+    lacks_an_answer: bool = False  # whether the reference itself gave NaN
 
     @property
     def status(self) -> Status:

@@ -30,11 +30,11 @@ from bakeoff.harness.ops.keys import (
 )
 from bakeoff.harness.ops.layouts import overlaps, step_names
 from bakeoff.harness.ops.tensor_files import TensorFile, is_file
-from bakeoff.harness.ops.values import BOOL_PATTERNS, FINITE_PATTERNS, INDEX_PATTERNS, parse_pattern
+from bakeoff.harness.ops.values import BOOL_PATTERNS, FINITE_PATTERNS, INDEX_PATTERNS, PADDED, parse_pattern
 
 MAX_CALLS = 10**13
 # The outputs' ranks are not declared, so their gradients take the layouts that fit any rank.
-GRAD_LAYOUTS = ("contiguous", "transposed", "stepped", "offset", "expanded")
+GRAD_LAYOUTS = ("contiguous", "transposed", "stepped", "offset", "expanded", "padded", "sliced", "permuted")
 # Words that mean something else in a spec, in the rows of a run or in a dispatch rule.
 RESERVED = {*FIELDS, "shape", "args", "elements", "placement", "strides", "input_bytes", "resized", "replace", "key"}
 RESERVED |= {"to_data", "from_data", "to_toml", "status", "variant", "message", "contiguous", "aligned", "itemsize"}
@@ -179,7 +179,7 @@ class Signature:
         if spec.made:
             return (Case.values,)
         if spec.values or spec.below:
-            return spec.values or INDEX_PATTERNS
+            return tuple(dict.fromkeys([*(spec.values or INDEX_PATTERNS), *[PADDED] * bool(spec.padding)]))
         return BOOL_PATTERNS if (spec.dtypes or [dtype])[0] == DType.BOOL else FINITE_PATTERNS
 
     def default_values(self, spec: TensorSpec) -> str:

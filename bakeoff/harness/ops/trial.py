@@ -18,9 +18,7 @@ class Trial:
     @property
     def work(self) -> int:
         """Roughly the elements that it touches."""
-        sizes = [
-            max(x.elements, x.placement.length) for case in (self.case, *self.before) for x in inputs_of(case).values()
-        ]
+        sizes = [x.span for case in (self.case, *self.before) for x in inputs_of(case).values()]
         return sum(sizes) + self.case.elements * (self.calls - 1 + 2 * self.swap)
 
     def to_data(self) -> dict[str, Any]:

@@ -40,6 +40,9 @@ FINITE_PATTERNS = PATTERNS[: PATTERNS.index("tiny")]
 SPECIAL_PATTERNS = ("zeros", "tiny", "extremes", "masked", "infinite", "nan", "special", "bits")
 BOOL_PATTERNS = ("normal", "ones", "zeros", "late", "ascending", "descending")
 INDEX_PATTERNS = ("random", "sorted", "repeated", "first", "last", "distinct")
+# The fuzzer tries these on a tensor only if the reference shows that it takes them.
+MASKS, ZERO_BLOCKS, POISONED, PADDED = ("partmask", "rowmask"), "zeroblocks", "poisoned", "padded"
+GUESSED_PATTERNS = (*MASKS, ZERO_BLOCKS, POISONED, PADDED)
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _PATTERN = re.compile(rf"([a-z]+[0-9]*)(?:\*(-?{_NUMBER}))?([+-]{_NUMBER})?")
@@ -72,9 +75,11 @@ class Pattern(NamedTuple):
 
 
 def parse_pattern(word: str, *, index: bool) -> Pattern:
-    pattern, known = Pattern.parse(word), INDEX_PATTERNS if index else PATTERNS
+    pattern, known = Pattern.parse(word), (*INDEX_PATTERNS, PADDED) if index else (*PATTERNS, *GUESSED_PATTERNS[:-1])
     if pattern.name not in known:
         raise unknown("index pattern" if index else "value pattern", pattern.name, known)
-    if index and not pattern.is_plain:
-        raise InvalidArgument(f"the index pattern {pattern.name} cannot be scaled or shifted")
+    if pattern.name == PADDED and pattern.scale == 1 and float(pattern.offset).is_integer():
+        return pattern  # the offset is the index that pads
+    if (index or pattern.name == POISONED) and not pattern.is_plain:
+        raise InvalidArgument(f"the {'index ' * index}pattern {pattern.name} cannot be scaled or shifted")
     return pattern

@@ -12,6 +12,7 @@ from bakeoff.harness.common import DType
 from bakeoff.harness.common.hashing.project_modules import is_interactive
 from bakeoff.harness.common.hashing.source_hash import content_hash, earlier_hashes, source_hash
 from bakeoff.harness.ops.case import Case
+from bakeoff.harness.ops.concessions import Concessions
 from bakeoff.harness.ops.params import label
 
 # The package of the built-in ops and variants. It is loaded by name, as any plugin is.
@@ -50,6 +51,7 @@ class Variant:
     sources: tuple[Path, ...]
     dtypes: tuple[DType, ...] | None = None  # None means the dtypes of its op
     precision: str | None = None
+    overwrites: tuple[str, ...] = ()
     number: int = 1  # tells apart variants whose params differ but print alike, as two lambdas do
     accepts: tuple[str, ...] = ()  # of its op's arguments on request
     deterministic: bool = True
@@ -58,6 +60,10 @@ class Variant:
     @property
     def is_built_in(self) -> bool:
         return self.is_registered and is_built_in(self.function)
+
+    @property
+    def concessions(self) -> Concessions:
+        return Concessions(self.precision, self.overwrites)
 
     @cached_property
     def name(self) -> str:

@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from bakeoff.harness.common import FAULTS, OutputKind, Status, TextTable
 from bakeoff.harness.dispatch.tables import MODES
 from bakeoff.harness.dispatch.tables import Table as DispatchTable
+from bakeoff.harness.ops import case_of
 from bakeoff.harness.report import plot
 from bakeoff.harness.report.plot.canvas import MOST_DRAWN
 from bakeoff.harness.report.plot.params import families
 from bakeoff.harness.report.plot.sizes import placed, varying_sizes
 from bakeoff.harness.report.show.render import Section, case_table, sections, summary_tables
-from bakeoff.harness.runs.frame import case_of
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.

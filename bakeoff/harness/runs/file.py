@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common import InvalidArgument, Status
+from bakeoff.harness.ops.rules.coverage import Record
 
 APPLICATION_ID = int.from_bytes(b"BAKE")
 # A reader of a large run holds off the writer for about a second.
@@ -92,9 +93,31 @@ _VERSION_5 = (
 _VERSION_6 = ("ALTER TABLE results ADD COLUMN failure TEXT",)  # JSON: the fields of a Failure that are set
 # Only the JSON in `ops` has changed, to one form for all ops. `Signature.from_data` also reads the earlier ones.
 _VERSION_7 = ()
+_VERSION_8 = (
+    "ALTER TABLE results ADD COLUMN overwrites TEXT",
+    # The kinds of call that a variant's code was checked on without being timed.
+    """CREATE TABLE coverage (
+        environment INTEGER NOT NULL REFERENCES environments,
+        op TEXT NOT NULL,
+        variant TEXT NOT NULL,
+        source_hash TEXT NOT NULL,
+        trait TEXT NOT NULL,               -- such as "dtype", "strides.x", or the name of a size or an argument
+        value TEXT NOT NULL,               -- JSON
+        "case" TEXT NOT NULL,              -- one that has this value
+        status TEXT NOT NULL,
+        message TEXT NOT NULL,
+        PRIMARY KEY (environment, op, variant, source_hash, trait, value, "case")
+    )""",
+)
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7, _VERSION_8)
 FORMAT_VERSION = len(_STEPS)
+RECORD_COLUMNS = 'trait, value, "case", status, message'
+
+
+def record_of(trait: str, value: str, case: str, status: str, message: str) -> Record:
+    """From a row of the table `coverage`."""
+    return Record(trait, json.loads(value), case, Status(status), message)
 
 
 @contextmanager

@@ -9,9 +9,10 @@ import pandas as pd
 
 from bakeoff.harness.common import InvalidArgument, Status
 from bakeoff.harness.measure.timing.statistics import is_too_wide
-from bakeoff.harness.ops import BASELINE, Case, shape_text, sizes_of
+from bakeoff.harness.ops import BASELINE, Case, case_of, shape_text, sizes_of
 from bakeoff.harness.ops.params import params_of
-from bakeoff.harness.runs.file import open_run
+from bakeoff.harness.ops.rules.coverage import Record
+from bakeoff.harness.runs.file import RECORD_COLUMNS, open_run, record_of
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]
@@ -19,9 +20,9 @@ SETTING = ["hardware", "timer", "environment"]
 _COMMON = ["dtype", "layout", "values", "seed"]
 _TIMES = ["time_us", "low_us", "high_us", "host_us", "floor_us"]
 _FIGURES = [*_TIMES, "speedup", "floor_share", "gb_per_s", "tflop_per_s", "peak_bytes"]
-_ACCURACY = ["error_ulps", "unjudged", "precision"]
+_ACCURACY = ["error_ulps", "unjudged", "precision", "overwrites"]
 _NOISE = ["noisy", "noisy_baseline", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
-_OF_A_FAILURE = ["kind", "tensor", "place", "got", "expected", "tolerance", "count", "precision", "line"]
+_OF_A_FAILURE = ["kind", "tensor", "place", "got", "expected", "tolerance", "count", "precision", "line", "pattern"]
 _FAILURE = ["message", "known_fault", *(f"failure_{name}" for name in _OF_A_FAILURE)]
 _ORIGIN = [*SETTING, "case", "source_hash", "checksum", "samples_us"]
 _RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_ACCURACY, *_NOISE, *_FAILURE, *_ORIGIN]
@@ -31,13 +32,27 @@ _RESULTS = """
     ORDER BY id"""
 
 
+class StoredCoverage(dict[tuple[object, ...], list[Record]]):
+    """The records of each environment, op, variant and source hash."""
+
+    def __deepcopy__(self, _: object) -> "StoredCoverage":
+        return self  # pandas copies a frame's attributes for every selection
+
+    def records_of(self, rows: pd.DataFrame) -> dict[str, list[Record]]:
+        """By variant, those of the code and the environments that these rows of one op have."""
+        records: dict[str, list[Record]] = {}
+        for code in rows[["environment", "op", "variant", "source_hash"]].drop_duplicates().itertuples(index=False):
+            records.setdefault(code.variant, []).extend(self.get(tuple(code), ()))
+        return records
+
+
 def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     """The results of one or more runs. docs/runs.md lists the columns.
 
         slower = bakeoff.load("run.db").query("speedup < 1")
 
     `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
-    `frame.attrs["variants"]` each op to its variants. Its "ops" and "limits" are for `fit`.
+    `frame.attrs["variants"]` each op to its variants. Its "ops", "limits" and "coverage" are for `fit`.
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")
@@ -45,7 +60,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     ops: dict[str, object] = {}
     cases: dict[str, Case] = {}
     limits: dict[tuple[object, ...], tuple[str, str]] = {}
-    environments, parts = {}, []
+    environments, parts, coverage = {}, [], StoredCoverage()
     for run in runs:
         with open_run(Path(run)) as connection:
             cursor = connection.execute(_RESULTS)
@@ -53,6 +68,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
             stored = connection.execute("SELECT id, description, floor FROM environments").fetchall()
             ops |= {op: json.loads(signature) for op, signature in connection.execute("SELECT * FROM ops")}
             stored_limits = connection.execute("SELECT * FROM limits").fetchall()
+            query = f"SELECT environment, op, variant, source_hash, {RECORD_COLUMNS} FROM coverage"
+            records = [(row[:4], record_of(*row[4:])) for row in connection.execute(query)]
             # Inside, so that text which is not JSON counts as damage to this file.
             part["samples_us"] = [json.loads(text) if isinstance(text, str) else [] for text in part["samples_us"]]
             part["failure"] = [json.loads(text) if isinstance(text, str) else {} for text in part["failure"]]
@@ -62,6 +79,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
                 environments[number] = json.loads(description) | json.loads(floor)
         renumbered = {id: numbers[description] for id, description, _ in stored}
         limits |= {(renumbered[id], *variant): (rule, caveat) for id, *variant, rule, caveat in stored_limits}
+        for (id, *variant), record in records:
+            coverage.setdefault((renumbered[id], *variant), []).append(record)
         parts.append(part.assign(environment=part["environment"].map(renumbered)))
 
     frame = _latest(pd.concat(parts, ignore_index=True))
@@ -75,6 +94,7 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
         "variants": {op: sorted(set(names)) for op, names in frame.groupby("op")["variant"]},
         "ops": ops,
         "limits": limits,
+        "coverage": coverage,
     }
     return frame
 
@@ -84,11 +104,6 @@ def _latest(frame: pd.DataFrame) -> pd.DataFrame:
     newest = frame.groupby(["environment", "op", "variant"])["source_hash"].transform("last")
     frame = frame[frame["source_hash"] == newest]
     return frame.drop_duplicates(["environment", "case", "variant"], keep="last").reset_index(drop=True)
-
-
-def case_of(key: str) -> Case:
-    """The case in a cell of the `case` column."""
-    return Case.from_data(json.loads(key))
 
 
 def column_of(name: str) -> str:

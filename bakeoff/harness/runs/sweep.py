@@ -1,6 +1,5 @@
 """Plans a sweep, skips what the run file already holds, and shares the rest out among the workers."""
 
-import json
 import math
 import sqlite3
 import time
@@ -11,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.common import FAULTS, Failure, InvalidArgument, Kind, Status, located
-from bakeoff.harness.ops import Case, Result
+from bakeoff.harness.ops import Case, Result, Signature, case_of
+from bakeoff.harness.ops.rules.coverage import Coverage, gaps_line, untried
 from bakeoff.harness.runs.case_runner import CaseRunner
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import OP_KEY, RunWriter
@@ -77,13 +77,13 @@ class Sweep:
         self._identities = {(variant.op, variant.name) for variant in self.variants}
         self._run = self._enrol(self.workers[0])
         self._run.rehash((v.op, v.name, old, v.source_hash) for v in self.variants for old in v.earlier_hashes)
-        changed = self._run.adopt((variant.op, variant.name, variant.source_hash) for variant in self.variants)
+        changed = self._run.adopt(variant.code for variant in self.variants)
         for name in dict.fromkeys([*changed, *(v.name for v in self.variants if self._rests_on_other_code(v))]):
             self.progress.note(f"{name} has changed: its earlier results are set aside, and it is measured again")
 
     def _rests_on_other_code(self, variant: VariantInfo) -> bool:
         """If so, its results are set aside."""
-        code, now = (variant.op, variant.name, variant.source_hash), {OP_KEY: variant.op_hash}
+        code, now = variant.code, {OP_KEY: variant.op_hash}
         stored = self._run.dependencies(code)
         if keys := sorted(stored.keys() - {OP_KEY}):
             found = self.workers[0].request(DigestDependencies(variant.op, variant.name, keys))
@@ -105,6 +105,11 @@ class Sweep:
                 writer.add(*results)
                 for result in results:
                     self.progress.recorded(result)
+
+    def writers(self) -> list[tuple[Worker, RunWriter]]:
+        """A worker for each environment, with its writer."""
+        self._regroup()
+        return list({repr(w.catalogue().environment): (w, writer) for w, writer in self._writers.items()}.values())
 
     def passes(self, case: Case, variant: VariantInfo) -> bool:
         """Measure one variant on one case, into the run. Whether it turned out right, or at least not wrong."""
@@ -149,11 +154,20 @@ class Sweep:
         asked = names or ([] if tried else [variant.family for variant in self.variants])
         return [name for name in dict.fromkeys(asked) if cases and name not in spellings]
 
+    def gaps(self, op: Signature) -> str:
+        """What the run's checks of these variants leave out, in one line."""
+        query = 'SELECT "case", status, unjudged FROM current_results WHERE op = ? AND time_us NOT NULL'
+        rows = self.connection.execute(query, [op.name]).fetchall()
+        records = [record for v in self.variants if v.op == op.name for record in self._run.coverage(v.code)]
+        passed = Coverage(op, records, map(case_of, {key for key, status, _ in rows if status == Status.OK}))
+        unjudged = {key for key, status, share in rows if share or status != Status.OK}
+        return gaps_line([*untried(op, passed), "other data"], len(unjudged))
+
     def noisy_cases(self, cases: Sequence[Case] | None = None) -> list[Case]:
         """The cases with a noisy time of one of these variants: among `cases`, or else in the whole run."""
         keys = dict.fromkeys(key for op, key, name in self._run.noisy() if (op, name) in self._identities)
         if cases is None:
-            return [Case.from_data(json.loads(key)) for key in keys]
+            return [case_of(key) for key in keys]
         return [case for case in cases if case.key in keys]
 
     def _wanted(self, case: Case) -> list[VariantInfo]:
@@ -191,7 +205,7 @@ class Sweep:
         with located(self.out):
             environment = catalogue.environment | {"timer": self.timer}
             writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled)
-        limits = [(v.op, v.name, v.source_hash, *worker.limits(v.op, v.name, self.timeout)) for v in self.variants]
+        limits = [(*v.code, *worker.limits(v.op, v.name, self.timeout)) for v in self.variants]
         writer.describe(catalogue.ops.values(), limits)
         self._writers[worker] = writer
         return writer

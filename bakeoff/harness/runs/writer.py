@@ -5,9 +5,11 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from bakeoff.harness.common import FAULTS, InvalidArgument
+from bakeoff.harness.common import FAULTS, InvalidArgument, Status
 from bakeoff.harness.measure.timing.statistics import is_too_wide
 from bakeoff.harness.ops import Case, Result, Signature
+from bakeoff.harness.ops.rules.coverage import Record
+from bakeoff.harness.runs.file import RECORD_COLUMNS, record_of
 
 # A variant's code: its op, its name and its source hash.
 Code = tuple[str, str, str]
@@ -66,6 +68,20 @@ class RunWriter:
             self._connection.executemany("INSERT OR REPLACE INTO ops VALUES (?, ?)", signatures)
             self._connection.executemany("INSERT OR REPLACE INTO limits VALUES (?, ?, ?, ?, ?, ?)", rows)
 
+    def coverage(self, code: Code) -> list[Record]:
+        query = f"SELECT {RECORD_COLUMNS} FROM coverage WHERE environment = ? AND {_OF_THE_CODE}"
+        return [record_of(*row) for row in self._connection.execute(query, [self._environment, *code])]
+
+    def cover(self, code: Code, records: Iterable[Record]) -> None:
+        rows = [(self._environment, *code, trait, json.dumps(value), *rest) for trait, value, *rest in records]
+        with self._connection:
+            self._connection.executemany("INSERT OR REPLACE INTO coverage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def times(self) -> list[tuple[str, str, str, float]]:
+        """The op, case key, variant and time of each `ok` result in this environment."""
+        query = 'SELECT op, "case", variant, time_us FROM current_results WHERE environment = ? AND status = ?'
+        return self._connection.execute(query, [self._environment, Status.OK]).fetchall()
+
     def weigh(self, cases: Iterable[Case]) -> None:
         counts = [(case.key, case.calls) for case in cases]
         with self._connection:
@@ -76,7 +92,7 @@ class RunWriter:
         """Move stored results from an older hash to today's. Each entry is (op, name, older hash, source hash)."""
         rows = list(variants)
         with self._connection:
-            for table in ("results", "limits", "variants"):
+            for table in ("results", "limits", "coverage", "variants"):
                 update = (
                     f"UPDATE OR IGNORE {table} SET source_hash = ? WHERE op = ? AND variant = ? AND source_hash = ?"
                 )
@@ -105,6 +121,7 @@ class RunWriter:
             # Under a hash that no code has, they stay in the file, unseen.
             update = f"UPDATE results SET source_hash = source_hash || '/' || id WHERE {_OF_THE_CODE}"
             set_aside = self._connection.execute(update, code).rowcount
+            self._connection.execute(f"DELETE FROM coverage WHERE {_OF_THE_CODE}", code)
             self._connection.execute(f"DELETE FROM dependencies WHERE {_OF_THE_CODE} AND key != ?", [*code, OP_KEY])
         elif digests.items() <= stored.items():
             return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, unknown
-from bakeoff.harness.ops import Signature
+from bakeoff.harness.ops import Concessions, Signature
 from bakeoff.harness.ops.signature import find_op
 
 
@@ -22,10 +22,15 @@ class VariantInfo:
     source_hash: str
     has_known_faults: bool
     dtypes: Sequence[str] | None = field(hash=False)
-    precision: str | None
+    concessions: Concessions
     earlier_hashes: tuple[str, ...]  # what an older run may hold for this code
     accepts: Sequence[str] = field(hash=False)
     op_hash: str  # of its op's code, where `source_hash` does not cover that
+
+    @property
+    def code(self) -> tuple[str, str, str]:
+        """What a run stores its results under."""
+        return self.op, self.name, self.source_hash
 
     @property
     def obstacle(self) -> str | None:

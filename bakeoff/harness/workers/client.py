@@ -1,5 +1,6 @@
 """Sends jobs to a worker, watches the clock, and replaces a worker that is lost."""
 
+import math
 import os
 import signal
 import sys
@@ -55,6 +56,10 @@ class WorkerMoved(Exception):
     """The worker's machine was lost, through no known fault of a variant. It goes on elsewhere."""
 
 
+class OutOfTime(Exception):
+    """The worker's deadline passed during a request, and its process was ended."""
+
+
 class Worker:
     """Stands for a succession of processes: after one is lost or retired, the next request starts another."""
 
@@ -62,6 +67,7 @@ class Worker:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+        self.deadline = math.inf  # of every request, as a time of `time.monotonic`
         self.generation = 0  # counts the processes that have ended
         self.seconds_off_the_clock = 0.0  # in all variants' turns so far
         self._server: ForkServer | None = None
@@ -206,7 +212,8 @@ class Worker:
                 allowed = timeout if charged else own_limit
                 limit = allowed if allowed and not stops else max(timeout, _OFF_THE_CLOCK_SECONDS)
                 began = time.monotonic()
-                message = self._channel.receive(any_of(protocol.Report), limit, unless=self._server.control)
+                left = max(min(limit, self.deadline - began), 0)
+                message = self._channel.receive(any_of(protocol.Report), left, unless=self._server.control)
                 self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
                 match message:
                     case protocol.Charge(name):
@@ -226,6 +233,8 @@ class Worker:
                         raise WorkerLost(with_clue(failure, self._end(0)[1]), charged)
         except TimeoutError:
             self._end(0)
+            if left < limit:
+                raise OutOfTime from None
             raise WorkerLost(Failure(Kind.TIMEOUT, f"no answer within {limit:g} s"), charged) from None
         except (EOFError, ConnectionError):
             code, output = self._end(_EXIT_GRACE_SECONDS)

@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar, get_args
 from msgspec import Struct
 
 from bakeoff.harness.common import Failure
-from bakeoff.harness.ops import Case, Outcome, Result, Trial
+from bakeoff.harness.ops import Case, Meaning, Outcome, Result, Trial
 from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.workers.catalogue import VariantInfo
 
 # Raise it with any change to this file.
-VERSION = 7
+VERSION = 8
 
 T = TypeVar("T")
 Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them
@@ -122,6 +122,17 @@ class Try(Job[Outcome]):
     variants: list[str]
     is_sanitized: bool = False
     reference_seconds: float = 0
+    is_a_guess: bool = False  # whether the reference may refuse it
+
+
+class AskReference(Job[Meaning]):
+    case: Case
+
+
+class ShowIntegers(Job[dict[str, str]]):
+    """The values of the small inputs that are not floats."""
+
+    case: Case
 
 
 class Screen(Job[Outcome]):

@@ -37,6 +37,8 @@ _HEAD = f"""\
 //   *_rank          the number of axes that a variadic axis stands for, whose own name takes their product
 //   aligned         whether every input starts on a 16-byte boundary
 //   graph           whether only device time counts, as in a CUDA graph
+//   needs_grad      whether the call needs the gradient of an input that the op's `backward` does not list
+//   autocast        whether it is made under autocast
 #pragma once
 #include <cstdint>
 #include <limits>

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from bakeoff.harness.common import Status
 from bakeoff.harness.dispatch.tables import EAGER
 from bakeoff.harness.measure.timing.statistics import BEYOND_NOISE
-from bakeoff.harness.ops import Case, Signature
+from bakeoff.harness.ops import Case, Signature, case_of
 from bakeoff.harness.ops.rules.conditions import Facts, holds
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.runs.noise import is_noisy, unsettled_cases
@@ -91,7 +90,7 @@ class Costs:
         handicapped = np.where(within_noise, np.maximum(handicapped, us[:, :1] * _LEAST_GAIN), handicapped)
         handicapped[:, 0] = us[:, 0]
 
-        cases = [Case.from_data(json.loads(key)) for key in firsts["case"]]
+        cases = [case_of(key) for key in firsts["case"]]
         facts = call_facts(op)
         known = list(map(facts.of_case, cases))
         by_rule = {rule: [bool(holds(rule, one)) for one in known] for rule in set(limits.values())}

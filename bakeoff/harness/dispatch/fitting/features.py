@@ -10,6 +10,7 @@ import numpy as np
 from bakeoff.harness.dispatch.fitting.costs import Array
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.ops.rules.conditions import Facts, holds, negated, one_of
+from bakeoff.harness.ops.rules.coverage import size_traits
 from bakeoff.harness.ops.rules.facts import call_facts
 
 # A size more than this many times beyond the measured ones is far outside the range.
@@ -26,7 +27,7 @@ class Features:
     def __init__(self, op: Signature, known: Sequence[Facts]) -> None:
         self._amounts, conditions = _candidates(op, known)
         self._floats = {one.name for one in call_facts(op).parameters if one.kind == "float"}
-        self._sizes = sizes_for_rules(op)
+        self._sizes = size_traits(op)
         self.names = [*self._amounts, *conditions, "aligned", *(one_of("dtype", [str(d)]) for d in op.dtypes)]
         self.values = self.of(known)
 
@@ -55,18 +56,12 @@ class Features:
         return f"{name} <= {int(threshold) if threshold.is_integer() else threshold}"
 
 
-def sizes_for_rules(op: Signature) -> list[str]:
-    """The sizes that a fit splits on and bounds. The axes around a dim count together, as `rows`."""
-    around = (op.dim.outer, op.dim.inner) if op.dim else ()
-    return [name for name in call_facts(op).sizes if name not in (*around, "elements")]
-
-
 def _candidates(op: Signature, known: Sequence[Facts]) -> tuple[list[str], list[str]]:
     """The numeric features and the conditions.
 
     Only sizes that vary are multiplied and divided, since a product with a fixed size would say nothing new.
     """
-    facts, sizes = call_facts(op), sizes_for_rules(op)
+    facts, sizes = call_facts(op), size_traits(op)
     kinds = {one.name: one.kind for one in facts.parameters if one.name in op.defaults}
     most = {name: seen(name, known)[-1] * REACH for name in sizes if len(seen(name, known)) > 1}
     of_inputs = (tuple(name for name in most if name in spec.factors) for spec in op.inputs)

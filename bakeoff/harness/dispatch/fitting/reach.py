@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from bakeoff.harness.dispatch.fitting.costs import Array, Costs
-from bakeoff.harness.dispatch.fitting.features import LARGEST, REACH, seen, sizes_for_rules
+from bakeoff.harness.dispatch.fitting.features import LARGEST, REACH, seen
 from bakeoff.harness.dispatch.tables import Node, Split, Tree
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, one_of
+from bakeoff.harness.ops.rules.coverage import size_traits
 from bakeoff.harness.ops.rules.facts import call_facts
 
 # A leaf carries on past the range of a size if it has this many cases within this factor of the largest one measured,
@@ -52,7 +53,7 @@ def _is_clear(gains: Array) -> bool:
 def _sizes(op: Signature) -> list[str]:
     """A whole number that may have any value counts as a size."""
     free = (arg.name for arg in op.args if arg.any_value and isinstance(arg.default, int))
-    return [*sizes_for_rules(op), *free, "elements"]
+    return [*size_traits(op), *free, "elements"]
 
 
 def _bounds(op: Signature, known: Sequence[Facts]) -> Iterator[str]:

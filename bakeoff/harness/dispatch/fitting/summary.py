@@ -20,9 +20,15 @@ def summary(table: Table) -> str:
         ]
         heading = f"{tree.title}: {len(rules)} {'leaves' if rules[1:] else 'leaf'}, {tree.environment['timer']} timer"
         reach = f"Calls get {tree.fallback} outside the measured range, which is {tree.measured}."
-        parts.append("\n".join(map(style.text, [heading, *quality_lines(tree), reach, *open_ended_lines(tree)])))
+        lines = [heading, *quality_lines(tree), reach, *open_ended_lines(tree), *_narrowed(tree)]
+        parts.append("\n".join(map(style.text, lines)))
         parts.append(style.table(TextTable(["variant", "cases", "when"], rules, {0, 2})))
     return "\n\n".join(parts) + "\n"
+
+
+def _narrowed(tree: Tree) -> Iterator[str]:
+    for name, condition in tree.quality.get("checked", {}).items():
+        yield f"{name} gets only calls like those that it was checked on: {condition}."
 
 
 def open_ended_lines(tree: Tree) -> Iterator[str]:
@@ -48,8 +54,8 @@ def quality_lines(tree: Tree) -> Iterator[str]:
     yield from filter(None, [quality.get("missing"), quality.get("noise")])
     if quality.get("never_needed"):
         yield f"Never needed: {', '.join(quality['never_needed'])}."
-    for name, precision in tree.reduced_precisions.items():
-        yield f"It may pick {name}, which is only as accurate as {precision}."
+    for name, concessions in tree.concessions.items():
+        yield f"It may pick {name}, which {concessions}."
 
 
 def regret_text(kind: str, found: Mapping[str, Any]) -> str:

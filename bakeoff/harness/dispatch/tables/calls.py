@@ -10,6 +10,7 @@ from bakeoff.harness.ops import MAX_ELEMENTS, Signature, Values, expression, pro
 from bakeoff.harness.ops.axes import matched, variadic_names
 from bakeoff.harness.ops.expressions import Expression
 from bakeoff.harness.ops.layouts import layout_of
+from bakeoff.harness.ops.rules.coverage import FAR
 from bakeoff.harness.ops.rules.facts import call_facts, is_aligned, misalignment
 
 _TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": int, "word": str}
@@ -45,6 +46,12 @@ class Call:
         if dim := self._op.dim:
             known |= dim.keys(self.values) | {"strides": self.tensors[dim.tensor].stride()}
         return {one.name: known[one.name] for one in self._facts.parameters}
+
+    @property
+    def has_far_strides(self) -> bool:
+        """Whether an input's offsets overflow 32 bits although its elements are fewer, which no rule can see."""
+        strided = (x for x in self.tensors.values() if not x.is_contiguous() and x.numel() < FAR)
+        return any(sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)) >= FAR for x in strided)
 
     @property
     def keys(self) -> Values:

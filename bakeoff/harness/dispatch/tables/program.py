@@ -12,7 +12,7 @@ from bakeoff.harness.common import InvalidArgument, hardware_of
 from bakeoff.harness.dispatch.tables.tree import GRAPH, Leaf, Node, Tree
 from bakeoff.harness.ops import BASELINE, Signature
 from bakeoff.harness.ops.params import params_of
-from bakeoff.harness.ops.rules.conditions import negated, terms
+from bakeoff.harness.ops.rules.conditions import any_of, negated, terms
 from bakeoff.harness.ops.rules.facts import CallFacts, Parameter
 
 MARK = "Written by `bakeoff export`"
@@ -55,7 +55,12 @@ class Function:
 
     @property
     def parameters(self) -> list[Parameter]:
-        return [*self.facts.parameters, Parameter("graph", "bool", False)]
+        return [*self.facts.parameters, *(Parameter(name, "bool", False) for name in ("graph", *self._unchecked))]
+
+    @property
+    def _unchecked(self) -> list[str]:
+        """The parameters that say that no check covers a call."""
+        return [name + "_" * (name in self.op.keys) for name in ("needs_grad", "autocast")]
 
     @cached_property
     def definitions(self) -> dict[str, str]:
@@ -75,7 +80,7 @@ class Function:
     @property
     def guard(self) -> If:
         """The first statement. Only the baseline takes a call that the op does not declare."""
-        return If(negated(self.facts.guard), [Return(BASELINE)])
+        return If(any_of(*self._unchecked, negated(self.facts.guard)), [Return(BASELINE)])
 
     @cached_property
     def body(self) -> list[Statement]:
@@ -88,8 +93,7 @@ class Function:
         lines = [f"{tree.title}, by the {tree.environment['timer']} timer." for tree in self.trees]
         hashes = {n: tree.variants[n].source_hash for tree in self.trees for n in tree.names if n in tree.variants}
         lines += [f"  {name}: source {code}" for name, code in hashes.items()]
-        reduced = {name: precision for tree in self.trees for name, precision in tree.reduced_precisions.items()}
-        lines += [f"  {name}: only as accurate as {precision}" for name, precision in reduced.items()]
+        lines += dict.fromkeys(f"  {name} {asked}" for tree in self.trees for name, asked in tree.concessions.items())
         return [re.sub(r"[^A-Za-z0-9 _.,:=()\[\]@+-]", "_", line) for line in lines]
 
 

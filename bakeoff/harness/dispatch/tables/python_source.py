@@ -18,6 +18,8 @@ dtype           a name such as "float32", or a torch dtype
 *_rank          the number of axes that a variadic axis stands for, whose own name takes their product
 aligned         whether every input starts on a 16-byte boundary
 graph           whether the call is captured in a CUDA graph, where only device time counts
+needs_grad      whether it needs the gradient of an input that the op's `backward` does not list
+autocast        whether it is made under autocast
 """
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from bakeoff.harness.common import InvalidArgument, hardware_of, unknown
@@ -11,6 +12,7 @@ from bakeoff.harness.dispatch.tables.python_source import chooser
 from bakeoff.harness.dispatch.tables.tree import EAGER, GRAPH, Tree
 from bakeoff.harness.ops import BASELINE, Signature
 from bakeoff.harness.ops.params import params_of
+from bakeoff.harness.ops.rules.coverage import is_fuzzed
 from bakeoff.harness.ops.rules.facts import is_aligned
 
 if TYPE_CHECKING:
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
 
 # How many distinct calls have their choice remembered.
 REMEMBERED = 4096
+
+
+@cache
+def _modes() -> tuple[Callable[[], bool], Callable[[], bool]]:
+    """Whether autograd records, and whether autocast is on. Loading a table must not import torch."""
+    import torch
+
+    from bakeoff.harness.common.internals import is_under_autocast
+
+    return torch.is_grad_enabled, is_under_autocast
 
 
 class Table:
@@ -33,17 +45,35 @@ class Table:
         """The name of the variant for a call, which is given as to a variant: `choose(x, k, dim)` for top-k.
 
         `op` is needed if the table has several. `graph` asks for a call under CUDA graph capture.
-        A tensor on the meta device asks about the table's own hardware.
+        A tensor on the meta device asks about the table's own hardware. Under autocast, or if an input needs a gradient
+        that the op does not declare, the answer is the baseline.
         """
-        key = op, graph, *named, *map(self._seen, (*arguments, *named.values()) if named else arguments)
+        is_grad_enabled, is_under_autocast = _modes()
+        key = (
+            op,
+            graph,
+            is_grad_enabled(),
+            is_under_autocast(),
+            *named,
+            *map(self._seen, (*arguments, *named.values()) if named else arguments),
+        )
         if (name := self._choices.get(key)) is None:
             if len(self._choices) >= REMEMBERED:
                 self._choices.clear()
             signature = self.signature(op)
             call = Call(signature, arguments, named)
-            tree = self._checked_tree(signature.name, graph, call.device)
-            name = self._choices[key] = chooser(tree)(**call.parameters) if tree and call.values else BASELINE
+            graded = {name for name, x in call.tensors.items() if x.requires_grad and is_grad_enabled()}
+            if call.values and graded and signature.backward:
+                call.values["backward"] = named.get("backward", True)
+            is_unchecked = is_under_autocast() or not graded <= set(signature.backward)
+            name = self._choices[key] = BASELINE if is_unchecked else self.pick(signature.name, call, graph)
         return name
+
+    def pick(self, op: str, call: Call, graph: bool) -> str:
+        """By the rules alone. The caller has seen to gradients and autocast."""
+        tree = self._checked_tree(op, graph, call.device)
+        name = chooser(tree)(**call.parameters) if tree and call.values else BASELINE
+        return BASELINE if call.has_far_strides and not is_fuzzed(op, name) else name
 
     def choose_params(self, /, *arguments: Any, **named: Any) -> tuple[str, dict[str, Any]]:
         """As `choose`, with the variant given as its family and its params: ("tiles", {"block": 64})."""
@@ -53,7 +83,8 @@ class Table:
     def _seen(self, value: Any) -> Any:
         """All of an argument that a choice can depend on."""
         if hasattr(value, "stride"):
-            return value.shape, value.stride(), value.dtype, value.device, self._minds_alignment and is_aligned(value)
+            aligned = self._minds_alignment and is_aligned(value)
+            return value.shape, value.stride(), value.dtype, value.device, value.requires_grad, aligned
         return None if type(value).__hash__ is None else value
 
     def _checked_tree(self, op: str, graph: bool, device: torch.device) -> Tree | None:

@@ -11,12 +11,14 @@ from bakeoff.harness.common import InvalidArgument, located, read_text, write_wh
 from bakeoff.harness.common.outputs import checksum
 from bakeoff.harness.dispatch.tables.table import Table
 from bakeoff.harness.dispatch.tables.tree import MODES, MOST_DEPTH, Entry, Leaf, Node, Split, Tree
-from bakeoff.harness.ops import BASELINE, Signature, expression
+from bakeoff.harness.dispatch.tables.unrecorded import within_its_evidence
+from bakeoff.harness.ops import BASELINE, Concessions, Signature, expression
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.signature import is_free_name
 
-# Version 2 adds ops from references, 3 open-ended leaves, and 4 one form of signature for all ops.
-FORMAT, FORMAT_VERSION = "bakeoff table", 4
+# Version 2 adds ops from references, 3 open-ended leaves, 4 one form of signature for all ops, and 5 limits that keep
+# a variant to the calls that it was checked on.
+FORMAT, FORMAT_VERSION = "bakeoff table", 5
 _MOST_BYTES, _MOST_ELEMENTS = 2**26, 2**62
 
 TableLike = Table | str | PathLike[str]
@@ -48,6 +50,7 @@ def load_table(path: str | PathLike[str]) -> Table:
                     f"has format version {data['version']}, and this bakeoff reads up to {FORMAT_VERSION}; upgrade it"
                 )
             trees = list(map(_tree, data["trees"]))
+            trees = trees if data["version"] >= 5 else list(map(within_its_evidence, trees))
         except InvalidArgument:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -99,8 +102,8 @@ def _tree_data(tree: Tree) -> dict[str, Any]:
         return {"if": node.condition, "then": node_data(node.yes), "else": node_data(node.no)}
 
     variants = {
-        name: {key: value for key, value in entry._asdict().items() if value is not None}
-        for name, entry in tree.variants.items()
+        name: {"source_hash": code, "limits": limits} | {key: value for key, value in vars(asked).items() if value}
+        for name, (code, limits, asked) in tree.variants.items()
     }
     fields = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     fields["understudies"] = fields.pop("backups")
@@ -137,7 +140,7 @@ def _tree(data: dict[str, Any]) -> Tree:
         name: Entry(
             _typed(entry["source_hash"], str),
             facts.checked(entry["limits"]),
-            _typed(entry.get("precision"), str | None),
+            Concessions.parse(entry.get("precision"), entry.get("overwrites", ())),
         )
         for name, entry in data["variants"].items()
     }

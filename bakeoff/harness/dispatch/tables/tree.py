@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from bakeoff.harness.common import hardware_of
-from bakeoff.harness.ops import BASELINE, Case, Signature, expression
+from bakeoff.harness.ops import BASELINE, NO_CONCESSIONS, Case, Concessions, Signature, expression
 from bakeoff.harness.ops.rules.conditions import Facts, all_of, holds, negated, terms
 from bakeoff.harness.ops.rules.facts import CallFacts, call_facts
 
@@ -39,8 +39,8 @@ class Entry(NamedTuple):
     """A variant, as it was measured."""
 
     source_hash: str
-    limits: str
-    precision: str | None = None  # if it asked to be judged at less than a case's dtype
+    limits: str  # the calls that it supports, and that it was checked on
+    concessions: Concessions = NO_CONCESSIONS  # those that the table's maker has accepted
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +125,10 @@ class Tree:
         return list(dict.fromkeys([self.fallback, BASELINE, *leaves, *self.backups]))
 
     @property
-    def reduced_precisions(self) -> dict[str, str]:
-        """The reduced precisions of the variants that the tree can pick."""
+    def concessions(self) -> dict[str, Concessions]:
+        """Those of the variants that the tree can pick."""
         entries = ((name, self.variants.get(name)) for name in self.names)
-        return {name: entry.precision for name, entry in entries if entry and entry.precision}
+        return {name: entry.concessions for name, entry in entries if entry and entry.concessions}
 
     @cached_property
     def minds_alignment(self) -> bool:

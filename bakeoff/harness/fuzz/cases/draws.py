@@ -29,6 +29,9 @@ _LENGTH_STYLES = ("just above",) * 4 + ("any",) * 4 + ("power", "below")
 _OCTAVES, _HEADROOM = 2, 3
 _ATTEMPTS, _LAYOUT_ATTEMPTS = 64, 4
 _LARGE = 2**31
+_ORDINARY_SIZES, _ORDINARY_LENGTHS, _ORDINARY_WORK = (3, 4, 5, 6, 7, 9, 10), (20, 24, 37, 40), 2**15
+# The share of the drawn cases in which one tensor has a guessed pattern.
+_GUESS_SHARE = 0.2
 
 
 class Dice(NamedTuple):
@@ -41,7 +44,7 @@ class Dice(NamedTuple):
 
 
 def trial(space: Space, most_work: int, dice: Dice) -> Trial | None:
-    limit, rng = _some_limit(space, dice.settings), dice.sizes
+    limit, rng = some_limit(space, dice.settings), dice.sizes
 
     def sizes(sizer: Sizer, smallest: Values) -> Values:
         values = sizer.draw(rng, smallest, most_work)
@@ -95,7 +98,7 @@ def planned_rounds(space: Space, rng: random.Random, power: int, spare_work: int
 
 def large_trial(space: Space, dice: Dice) -> Trial | None:
     """One input reaches past 2**31 bytes or 2**31 elements: through its sizes, or more cheaply through one stride."""
-    limit, rng = _some_limit(space, dice.settings), dice.sizes
+    limit, rng = some_limit(space, dice.settings), dice.sizes
 
     def sizes(sizer: Sizer, smallest: Values) -> Values:
         """The counts are small, or the outputs and their checks would seldom fit beside the input."""
@@ -122,6 +125,29 @@ def large_trial(space: Space, dice: Dice) -> Trial | None:
         return None
     large = space.changed(case, changes)
     return Trial(large) if large and is_large(large) and space.is_inside(limit, large) else None
+
+
+def ordinary(
+    space: Space, rng: random.Random, limit: str, keys: Mapping[str, Any] = {}, sizes: Mapping[str, int] = {}
+) -> Case | None:
+    """A cheap case with these keys, and otherwise the defaults. Its sizes all differ, and its rows are not short.
+
+    If some `sizes` are given, the others are tiny.
+    """
+    with suppress(InvalidArgument):  # a pinned key does not fit
+        sizer = space.sizer(rng, limit, plain=True)
+        if smallest := sizer.smallest(rng, {**keys, **space.steering.pins}, plain=True):
+            given = {name: value for name, value in (dict(keys) | dict(sizes)).items() if name in sizer.free}
+            lengths = sizer.lengths_of(space.op.inputs[0].name)
+            usual = dict(zip(sizer.free, itertools.cycle(shuffled(_ORDINARY_SIZES, rng))))
+            usual |= {name: rng.choice(_ORDINARY_LENGTHS) for name in lengths if name in usual}
+            target = (dict.fromkeys(sizer.free, 2) if sizes else usual) | given
+            most_work = sizer.work(smallest | target) if sizes else _ORDINARY_WORK
+            values = sizer.fitted(rng, smallest, target, most_work, given)
+            settings = {key: word for key, word in keys.items() if "." in key}
+            case = space.case(sizer.fixed.keys(values) | settings | {"seed": rng.randrange(256)})
+            return case if space.is_inside(limit, case) else None
+    return None
 
 
 def is_large(case: Case) -> bool:
@@ -152,7 +178,7 @@ def inside(
     return None
 
 
-def _some_limit(space: Space, rng: random.Random) -> str:
+def some_limit(space: Space, rng: random.Random) -> str:
     return rng.choice(rng.choice(list(dict.fromkeys(space.limits.values()))))
 
 
@@ -165,6 +191,9 @@ def _varied(space: Space, rng: random.Random, keys: Values, limit: str, given: M
         return case if case and space.is_inside(limit, case) else None
 
     drawn = {"values": given.get("values") or tensors.draw_values(rng, space.op, plain), "seed": rng.randrange(256)}
+    guesses = [(name, word) for name, words in space.guesses.items() for word in words]
+    if guesses and not given and rng.random() < _GUESS_SHARE:
+        drawn["values"] = dict([rng.choice(guesses)])
     for _ in range(_LAYOUT_ATTEMPTS):
         layouts = {} if given and rng.random() < 0.6 else tensors.draw_layouts(rng, space.op, plain)
         if case := laid_out(layouts) or laid_out(
@@ -221,7 +250,7 @@ def _planned(space: Space, rng: random.Random, plan: _Plan, spare_work: int, mos
     yield case if is_taken else None
     if taken := rng.choice([[], *space.taken.values()]):
         yield space.changed(rng.choice(taken), {"values": given["values"], "seed": rng.randrange(256)})
-    if (not is_taken or rng.random() < 2 * _EDGE_SHARE) and (limit := _some_limit(space, rng)) != NO_LIMIT:
+    if (not is_taken or rng.random() < 2 * _EDGE_SHARE) and (limit := some_limit(space, rng)) != NO_LIMIT:
         yield within(limit)
 
 

@@ -28,6 +28,7 @@ _ROOM_ABOVE_SMALLEST, _HUGE = 64, 2**24
 _MOST_ELEMENTS = 2**27
 _ATTEMPTS = 6
 _FEW = 12
+_SHARE_AROUND_A_NUMBER = 0.2
 # Kernels mostly tile the dim or the last two axes of a tensor, so those are this much likelier to be picked for tiles.
 _INNER_ODDS = 4
 
@@ -45,6 +46,13 @@ class Sizer:
         groups = (expression(text).names & set(self.free) for text in self.op.where)
         self._tied = {name for names in groups if len(names) > 1 for name in names}
         self._decisive = {name for text in (self.limit, *self.op.conditions) for name in expression(text).names}
+        # The values of each argument that is a whole number, and of each count with few, such as a window.
+        self.whole_numbers: dict[str, Sequence[Any]] = {
+            a.name: a.choices for a in self.op.args if type(a.default) is int
+        }
+        self.whole_numbers |= {
+            s.name: s.values for s in self.op.sizes if s.name in self.op.counts and len(s.values) <= _FEW
+        }
         self._smallest: dict[tuple[object, ...], Values | None] = {}
 
     def lengths_of(self, tensor: str) -> list[str]:
@@ -85,6 +93,10 @@ class Sizer:
             ranged = [name for name in self.free if name not in (*listed, *related)]
             ranged.sort(key=lambda name: rng.expovariate(_INNER_ODDS if name in self._inner else 1))
             target, kept = _target(rng, style, ranged, most_work.bit_length() - 1) if ranged else ({}, [])
+            if ranged and self.whole_numbers and rng.random() < _SHARE_AROUND_A_NUMBER:
+                number, kept = (smallest | listed)[rng.choice(list(self.whole_numbers))], ranged[: rng.choice((1, 2))]
+                near = (number - 1, number, number + 1, number + 1, number + 2, 2 * number, 2 * number + 1)
+                target = {name: max(rng.choice(near if name in kept else _TINY), 1) for name in ranged}
             # Sizes that constrain each other need room for a proper divisor, as 2 is of 6.
             target |= {name: rng.choice(_TIED) for name in ranged if name in self._tied and target[name] <= max(_TINY)}
             # Tiles that are too much work lose a size, so that the others stay past their edge.

@@ -1,5 +1,6 @@
 """The cases that one search may try, and what tells one of them from another."""
 
+import copy
 import dataclasses
 import random
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from bakeoff.harness.ops import Case, Signature, Trial, expression, setting_of, 
 from bakeoff.harness.ops.ranks import fixed_rank
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.limits import Limits
+from bakeoff.harness.ops.values import GUESSED_PATTERNS
 from bakeoff.harness.workers import Worker
 
 # A case's settings by name. A layout can have several at once.
@@ -25,6 +27,8 @@ Traits = dict[str, set[object]]
 # The number of axes that the variadic ones stand for together. Repeated entries are weights.
 _RANKS = (1, 1, 1, 1, 1, 0, 0, 2, 2, 2, 3, 3, 4, 5)
 _ATTEMPTS = 200
+# Below where a running maximum may start, if that is not -inf.
+DEEP_SHIFTS = ("normal-30000", "normal-30000000")
 
 
 class Space:
@@ -38,6 +42,8 @@ class Space:
         }
         # The cases taken by each variant whose limits could not be traced in full.
         self.taken: dict[str, list[Case]] = {name: [] for name, own in self.limits.items() if len(own) > 1}
+        self.declared = op
+        self.guesses: Mapping[str, Sequence[str]] = {}  # by tensor, value patterns that its declaration lacks
         self._sizers: dict[tuple[object, ...], Sizer] = {}
         self.defaults = {"dtype": op.dtypes[0], **op.defaults}
         for spec in map(op.spec_of, op.tensor_names):
@@ -60,6 +66,22 @@ class Space:
             with located("--set"):
                 space._require_cases()
         return space
+
+    def widened(self, op: Signature, guesses: Mapping[str, Sequence[str]]) -> "Space":
+        """`op` has further choices of its arguments."""
+        wider = copy.copy(self)
+        wider.op, wider.guesses, wider._sizers = op, guesses, {}
+        return wider
+
+    def is_a_guess(self, case: Case) -> bool:
+        """Whether it has something that neither the declaration nor the user has asked for."""
+        op, pins = self.declared, self.steering.pins
+        varied = (arg for arg in op.args if arg.is_varied and arg.name not in pins and not self.steering.cases)
+        words = ((name, setting_of(case, "values", name)) for name in op.tensor_names if f"values.{name}" not in pins)
+        return any(getattr(case, arg.name) != arg.default for arg in varied) or any(
+            word.startswith((*GUESSED_PATTERNS, *DEEP_SHIFTS)) and word not in op.patterns_of(name, case.dtype)
+            for name, word in words
+        )
 
     def case(self, keys: Mapping[str, Any]) -> Case:
         """Pinned keys keep their values."""

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from bakeoff.harness.common import DType
 from bakeoff.harness.ops import Case, Signature, inputs_of, is_file
 from bakeoff.harness.ops.layouts import STEPS, overlaps, place
+from bakeoff.harness.ops.rules.coverage import FAR
 from bakeoff.harness.ops.signature import GRAD_LAYOUTS
-from bakeoff.harness.ops.values import Pattern
+from bakeoff.harness.ops.values import PADDED, Pattern
 
 # Repeated entries are weights.
 _VARIED = ("none",) * 3 + ("one",) * 4 + ("each",) * 3
@@ -29,6 +30,16 @@ def draw_layouts(rng: random.Random, op: Signature, case: Case) -> dict[str, str
     return {name: _layout(rng, op, case, name) for name in _varied(rng, op)}
 
 
+def with_a_wide_stride(case: Case, tensor: str, axis: int) -> dict[str, str]:
+    """The layout in which the last index of this axis lies past 2^31 elements, by a stride that fits in 32 bits."""
+    shape = inputs_of(case)[tensor].shape
+    if len(shape) < 2 or shape[axis] < 3:
+        return {}
+    strides = list(place(Case.layout, shape).strides)
+    strides[axis] = (FAR // (shape[axis] - 1) // 256 + 1) * 256
+    return {f"layout.{tensor}": f"strides:{','.join(map(str, strides))}"}
+
+
 def draw_values(rng: random.Random, op: Signature, case: Case) -> dict[str, str]:
     wide = [name for name in op.tensor_names if _is_scalable(op, case, name) and _dtype(case, name).itemsize > 1]
     if wide and rng.random() < 0.15:  # a sum or a product is only tiny, or huge, if all its terms are
@@ -41,7 +52,7 @@ def kind_of_values(word: str) -> str:
     if not word or is_file(word):
         return word or Case.values
     pattern = Pattern.parse(word)
-    if pattern.is_plain:
+    if pattern.is_plain or pattern.name == PADDED:
         return pattern.name
     return "shifted" if pattern.offset else "large" if abs(pattern.scale) > 1 else "small"
 
@@ -51,8 +62,7 @@ def plainer_layouts(layout: str) -> Iterator[str]:
     yield from (step for step in steps if len(steps) > 1)
     if layout.startswith("permuted"):
         yield "transposed"
-    if not layout.startswith("strides"):
-        yield "+".join(step.partition(":")[0] for step in steps)
+    yield "padded" if layout.startswith("strides") else "+".join(step.partition(":")[0] for step in steps)
 
 
 def plainer_values(word: str) -> Iterator[str]:

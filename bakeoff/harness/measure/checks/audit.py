@@ -25,7 +25,7 @@ def audit(call: Call, inputs: Arguments, second: Arguments, device: Device, dela
     inputs.overwrite(second)
     returned = Returned(call(), call, device)
     try:
-        require_unchanged(inputs)
+        require_unchanged(inputs, call.concessions)
         returned.verify(second)
     except WrongResult as error:
         raise WrongResult(_diagnosis(error.failure, returned, call, inputs, second, device)) from None

@@ -11,7 +11,7 @@ from torch import Tensor
 from bakeoff.harness.common import Failure, Kind, WrongResult, off_the_clock
 from bakeoff.harness.common.bits import bits
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.ops import REGISTRY, Accuracy, Output, Variant, shape_text
+from bakeoff.harness.ops import REGISTRY, Accuracy, Concessions, Output, Variant
 from bakeoff.harness.ops.arguments import Arguments, Call
 
 # While other threads are alive, a wrong output is watched this long, to tell unfinished work from a bad answer.
@@ -29,7 +29,7 @@ class Returned:
     """A call's outputs, with a copy queued straight after it: what a caller who reads them at once gets."""
 
     def __init__(self, result: Any, call: Call, device: Device) -> None:
-        self.device, self.precision = device, call.precision
+        self.device, self.concessions = device, call.concessions
         self.live = _plain_tensors(call.collect(result))
         self.snapshot = tuple(output.detach().clone() for output in self.live)
         self.accuracy = Accuracy()
@@ -43,7 +43,7 @@ class Returned:
     def problem(self, inputs: Arguments) -> Failure | None:
         try:
             _require_forms(self.snapshot, inputs.expected, inputs.device)
-            self.accuracy = inputs.judge(self.snapshot, self.precision)
+            self.accuracy = inputs.judge(self.snapshot, self.concessions)
         except AssertionError as error:
             return (error if isinstance(error, WrongResult) else WrongResult(error)).failure
         return None
@@ -57,6 +57,8 @@ class Returned:
         return all(torch.equal(bits(a), bits(b)) for a, b in zip(self.snapshot, other, strict=True))
 
     def _still_changing(self) -> bool:
+        if self.concessions.overwrites:  # its outputs may lie in an input, which has been restored since
+            return False
         deadline = time.monotonic() + _WATCH_SECONDS
         while self.same_bits_as(self.live):
             if threading.active_count() == 1 or time.monotonic() > deadline:
@@ -71,10 +73,12 @@ def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
     return inputs.has_gradients and not case.backward and REGISTRY.takes(variant, case.replace(backward=True))
 
 
-def require_unchanged(inputs: Arguments) -> None:
+def require_unchanged(inputs: Arguments, concessions: Concessions) -> None:
+    """What the variant may overwrite is then restored, for the next one."""
     with off_the_clock():
-        if change := inputs.changed():
+        if change := inputs.changed(scratch := inputs.scratch(concessions)):
             raise WrongResult(f"the call changed its input: {change}", Kind.INPUT_CHANGED)
+        inputs.restore_some(scratch)
 
 
 def require_own_memory(inputs: Arguments, earlier: Sequence[Tensor], later: Sequence[Any]) -> None:
@@ -106,7 +110,7 @@ def _plain_tensors(results: Sequence[Any]) -> Outputs:
 
 
 def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.device) -> None:
-    for output, (name, shape, dtype) in zip(outputs, expected, strict=False):
+    for output, (name, _, dtype) in zip(outputs, expected, strict=False):
         if output.device != device:
             raise WrongResult(
                 f"an output is on the wrong device: {name} is on {output.device}", Kind.DEVICE, tensor=name
@@ -114,9 +118,4 @@ def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.d
         if output.dtype != dtype:
             raise WrongResult(
                 f"an output has the wrong dtype: {name} is {output.dtype}, not {dtype}", Kind.DTYPE, tensor=name
-            )
-        if output.shape != shape:
-            found, wanted = shape_text(output.shape), shape_text(shape)
-            raise WrongResult(
-                f"an output has the wrong shape: {name} is {found}, not {wanted}", Kind.SHAPE, tensor=name
             )

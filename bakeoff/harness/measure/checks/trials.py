@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import Unsupported, WrongResult, off_the_clock
+from bakeoff.harness.common import BadDeclaration, Unsupported, WrongResult, off_the_clock
 from bakeoff.harness.common.bits import bits
+from bakeoff.harness.common.errors import NotMeant
 from bakeoff.harness.common.internals import tree_map_only
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.checks.audit import audit
@@ -21,7 +22,7 @@ from bakeoff.harness.measure.checks.judge import (
     require_same_bits,
     require_unchanged,
 )
-from bakeoff.harness.ops import REGISTRY, Accuracy, Trial, Variant
+from bakeoff.harness.ops import REGISTRY, Accuracy, Case, Trial, Variant
 from bakeoff.harness.ops.arguments import Arguments, Call
 
 _MOST_POISONED_BYTES = 2**26
@@ -30,9 +31,9 @@ _MOST_POISONED_BYTES = 2**26
 class TrialRun:
     """Holds the trial's inputs, which all variants share. `calls` counts the last variant's checked calls."""
 
-    def __init__(self, trial: Trial, device: Device) -> None:
-        self.trial, self.device, self.op = trial, device, REGISTRY.ops[trial.case.op]
-        self.inputs = Arguments(self.op, trial.case, device.torch, margin=GUARD_BYTES).protect()
+    def __init__(self, trial: Trial, device: Device, is_a_guess: bool = False) -> None:
+        self.trial, self.device, self.op, self._is_a_guess = trial, device, REGISTRY.ops[trial.case.op], is_a_guess
+        self.inputs = self._arguments(trial.case).protect()
         self.calls = 0
 
     def run(self, variant: Variant) -> Accuracy:
@@ -41,11 +42,11 @@ class TrialRun:
         for case in filter(partial(REGISTRY.takes, variant), self.trial.before):
             with suppress(Unsupported):
                 with off_the_clock():
-                    earlier = Arguments(self.op, case, self.device.torch, margin=GUARD_BYTES)
+                    earlier = self._arguments(case)
                 earlier.protect().call(function)()
                 self.device.synchronize()
 
-        call = self.inputs.call(function, variant.precision)
+        call = self.inputs.call(function, variant.concessions)
         first = self._checked(call)
         for _ in range(self.trial.calls - 1):
             require_same_bits(self.inputs, first.snapshot, self._checked(call))
@@ -54,8 +55,17 @@ class TrialRun:
             if first.was_overwritten(self.inputs):
                 raise WrongResult(OVERWRITTEN)
         if checks_gradients(variant, self.inputs):
-            self._verify(self._called(self.inputs.call(function, variant.precision, backward=True)))
+            self._verify(self._called(self.inputs.call(function, variant.concessions, backward=True)))
         return first.accuracy
+
+    def _arguments(self, case: Case) -> Arguments:
+        try:
+            inputs = Arguments(self.op, case, self.device.torch, margin=GUARD_BYTES)
+        except BadDeclaration as error:
+            raise NotMeant(str(error)) if self._is_a_guess else error from None
+        if self._is_a_guess and inputs.lacks_an_answer:
+            raise NotMeant("the reference gives no finite result")
+        return inputs
 
     def _function(self, variant: Variant) -> Callable[..., Any]:
         return variant.call
@@ -67,7 +77,7 @@ class TrialRun:
 
     def _verify(self, returned: Returned) -> Returned:
         self.device.reset_settings()
-        require_unchanged(self.inputs)
+        require_unchanged(self.inputs, returned.concessions)
         returned.verify(self.inputs)
         return returned
 
@@ -88,7 +98,7 @@ class TrialRun:
     @cached_property
     def _second(self) -> Arguments:
         with off_the_clock():
-            return self.inputs.reseeded(self.trial.case.seed + 1, margin=GUARD_BYTES)
+            return self._arguments(self.trial.case.replace(seed=self.trial.case.seed + 1)).read_only()
 
     @cached_property
     def _likely_sizes(self) -> list[int]:
@@ -100,8 +110,8 @@ class TrialRun:
 class SanitizedTrialRun(TrialRun):
     """Builds and checks on the CPU, so that every kernel which the sanitizer sees is the variant's."""
 
-    def __init__(self, trial: Trial, device: Device) -> None:
-        super().__init__(trial, Device("cpu"))
+    def __init__(self, trial: Trial, device: Device, is_a_guess: bool) -> None:
+        super().__init__(trial, Device("cpu"), is_a_guess)
         self._gpu = device
 
     def _function(self, variant: Variant) -> Callable[..., Any]:

@@ -100,12 +100,12 @@ class Measurement:
         return False
 
     def _admit(self, variant: Variant) -> None:
-        call = self.inputs.call(variant.call, variant.precision)
+        call = self.inputs.call(variant.call, variant.concessions)
         first = self._checked(variant, call)
         kept, accuracy, held = first.snapshot if self.op.deterministic else (), first.accuracy, first.live
         del first
         if checks_gradients(variant, self.inputs):
-            self._checked(variant, self.inputs.call(variant.call, variant.precision, backward=True))
+            self._checked(variant, self.inputs.call(variant.call, variant.concessions, backward=True))
         results = []
         with self.charge(variant.name):  # restarts the clock
             call.prepare()
@@ -127,7 +127,7 @@ class Measurement:
         """Undo what a variant's calls have changed, before their results are used."""
         require_own_clocks()
         self._changed.setdefault(variant.name, set()).update(self.device.reset_settings())
-        require_unchanged(self.inputs)
+        require_unchanged(self.inputs, variant.concessions)
 
     def _take_turn(self, timed: _TimedVariant) -> None:
         sampler = timed.sampler
@@ -264,7 +264,8 @@ class Measurement:
     def _finish(self, variant: Variant, status: Status, message: str, **fields: Any) -> None:
         with off_the_clock():
             code = variant.source_hash
-        self.report(Result(self.case, variant.name, code, status, message, precision=variant.precision, **fields))
+        fields |= {"precision": variant.precision, "overwrites": " ".join(variant.overwrites) or None}
+        self.report(Result(self.case, variant.name, code, status, message, **fields))
 
 
 def _product_dtype(case: Case) -> DType:

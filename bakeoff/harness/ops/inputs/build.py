@@ -24,7 +24,8 @@ from bakeoff.harness.ops import (
     values_of,
 )
 from bakeoff.harness.ops.inputs.placing import placed
-from bakeoff.harness.ops.inputs.values import draw_indices, draw_values
+from bakeoff.harness.ops.inputs.values import draw_indices, draw_values, with_padding
+from bakeoff.harness.ops.values import PADDED, POISONED, Pattern
 
 
 def build_inputs(op: Op, case: Case, device: torch.device, *, margin: int = 0) -> dict[str, Any]:
@@ -39,8 +40,15 @@ def build_inputs(op: Op, case: Case, device: torch.device, *, margin: int = 0) -
     for spec in sorted(signature.inputs, key=lambda spec: spec.made):
         operand, generator = operands[spec.name], shared or _generator(case, spec.name, device)
         word = operand.values
+        # Poison and padding are added to the default values.
+        default = signature.patterns_of(spec.name, case.dtype)[0]
         if word == Case.values and not spec.is_strict:
-            word = signature.patterns_of(spec.name, case.dtype)[0]
+            word = default
+        padding = int(expression(spec.padding or "-1").evaluate(numbers))
+        if is_padded := word.startswith(PADDED):
+            padding = int(Pattern.parse(word).offset) or padding
+        if is_padded or word == POISONED:
+            word = default if not default.startswith((PADDED, POISONED)) else "random" if spec.below else Case.values
         below = spec.below and int(expression(spec.below).evaluate(numbers))
         draw: Callable[[Sequence[int]], Tensor]
         if spec.made and not is_file(word):
@@ -49,9 +57,11 @@ def build_inputs(op: Op, case: Case, device: torch.device, *, margin: int = 0) -
             draw = partial(draw_indices, word, below, dtype=operand.dtype.torch, generator=generator)
         else:
             draw = partial(draw_values, word, dtype=operand.dtype.torch, generator=generator)
+        if is_padded:
+            draw = partial(_padded, draw, padding, generator)
         dim = case.dim if signature.has_the_dim(spec) and not (spec.made or is_file(word)) else -1
         x = tensors[spec.name] = placed(operand, draw, device, margin=margin, dim=dim, written=spec.inplace)
-        if below and is_file(word) and x.numel() and not 0 <= int(x.min()) <= int(x.max()) < below:
+        if below and is_file(word) and not ((x >= 0) & (x.long() < below) | (x == padding) & bool(spec.padding)).all():
             raise BadDeclaration(f"{spec.name} must hold indices from 0 to {below - 1}, and {word} has others")
     if op.arguments is None:
         return {name: tensors[name] for name in operands}
@@ -68,6 +78,15 @@ def build_cotangent(case: Case, output: Tensor, number: int, *, margin: int = 0)
     return placed(
         operand, partial(draw_values, word, dtype=output.dtype, generator=generator), output.device, margin=margin
     )
+
+
+def _padded(
+    draw: Callable[[Sequence[int]], Tensor], padding: int, generator: torch.Generator, shape: Sequence[int]
+) -> Tensor:
+    indices = draw(shape)
+    if not torch.iinfo(indices.dtype).min <= padding <= torch.iinfo(indices.dtype).max:
+        raise BadDeclaration(f"{indices.dtype} cannot hold the padding index {padding}")
+    return with_padding(indices, padding, generator)
 
 
 def _generator(case: Case, tensor: str, device: torch.device) -> torch.Generator:

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common.bits import INTEGER_OF_WIDTH, bits
+from bakeoff.harness.ops.layouts import is_sparse
 
 
 class Memory:
@@ -40,21 +41,22 @@ class Memory:
         self._original = self._memory
         return self
 
-    def changed(self) -> str:
-        """What differs from what was put there, apart from the elements of in-place tensors; "" if nothing does."""
+    def changed(self, scratch: Collection[str] = ()) -> str:
+        """What differs from what was put there, or "". The elements of in-place tensors and of `scratch` may."""
+        written = {*self._written, *scratch}
         for at, (memory, wanted) in enumerate(zip(self._memory, self._borrowed or self._original, strict=True)):
             name, view = self._tensor_names[at], self._views[at]
             if _geometry(self._tensors[at]) != _geometry(view):
                 return f"it gave {name} another shape, other strides or other memory"
-            if name in self._written:
+            if name in written:
                 wanted = wanted.clone()
                 bits(_laid_like(view, wanted)).copy_(bits(view))
             if not torch.equal(memory, wanted):
-                return f"it wrote to {'' if name in self._written else f'{name}, or to '}the memory around {name}"
+                return f"it wrote to {'' if name in written else f'{name}, or to '}the memory around {name}"
         return ""
 
-    def restore_written(self) -> None:
-        for at in map(self._tensor_names.index, self._written):
+    def restore_some(self, names: Iterable[str]) -> None:
+        for at in map(self._tensor_names.index, names):
             _copy(self._memory[at], (self._borrowed or self._original)[at])
 
     def restore(self) -> None:
@@ -72,7 +74,7 @@ class Memory:
             _copy(memory, source)
 
     def shares_memory_with(self, tensor: Tensor) -> bool:
-        return any(tensor.untyped_storage().data_ptr() == memory.data_ptr() for memory in self._memory)
+        return any(tensor.untyped_storage().data_ptr() == x.untyped_storage().data_ptr() for x in self._memory)
 
     def checksum(self) -> str:
         """A digest of the data, which shows if two builds of torch draw different values from one seed."""
@@ -93,11 +95,18 @@ def _geometry(x: Tensor) -> tuple[Any, ...]:
 
 
 def _whole_storage(x: Tensor) -> Tensor:
-    """All the memory under `x`, as the widest integers that fit: they compare and copy fastest."""
+    """All the memory under `x`, as the widest integers that fit: they compare and copy fastest.
+
+    Of a sparse tensor it is only the elements.
+    """
+    if is_sparse(x.shape, x.stride()):
+        return bits(x.detach())
     storage = x.untyped_storage()
     integer = INTEGER_OF_WIDTH[math.gcd(storage.nbytes(), 8)]
     return torch.empty(0, dtype=integer, device=x.device).set_(storage)
 
 
 def _laid_like(x: Tensor, memory: Tensor) -> Tensor:
+    if is_sparse(x.shape, x.stride()):
+        return memory.view(x.dtype)
     return x.new_empty(0).set_(memory.untyped_storage(), x.storage_offset(), x.shape, x.stride())

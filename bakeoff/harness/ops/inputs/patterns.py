@@ -200,6 +200,33 @@ def rowwise(draw: Draw) -> Tensor:
     return draw.cast(draw.reals().normal_(generator=draw.generator).add_(means))
 
 
+def partmask(draw: Draw) -> Tensor:
+    """-inf at the start of a row, at its end, or here and there. Each row keeps a finite element."""
+    style, lot, at = draw.uniform()[..., :1], draw.uniform(), draw.positions()
+    kept = (draw.uniform(0, 1.5)[..., :1] * draw.n).long().clamp_(max=draw.n - 1)
+    is_masked = torch.where(style < 0.5, at < kept, torch.where(style < 0.75, at > kept, (lot < 0.5) & (at != kept)))
+    return normal(draw).masked_fill_(is_masked, draw.lowest)
+
+
+def rowmask(draw: Draw) -> Tensor:
+    return partmask(draw).masked_fill_(_some_rows(draw), draw.lowest)
+
+
+def zeroblocks(draw: Draw) -> Tensor:
+    """Whole rows of zeros, and in the others some aligned blocks."""
+    block = 2 ** draw.settings.randrange(draw.n.bit_length() // 2, draw.n.bit_length())
+    is_zero = draw.uniform()[..., draw.positions() // block] < 0.4
+    is_lone_row = math.prod(draw.shape) == draw.n and draw.settings.random() < 0.5
+    return normal(draw).masked_fill_(is_zero if is_lone_row else is_zero | _some_rows(draw), 0)
+
+
+def _some_rows(draw: Draw) -> Tensor:
+    """The first ones, enough to fill a tile, and a few of the others."""
+    lot = draw.uniform()[..., :1]
+    leading = 2 ** max(lot.numel().bit_length() - 2, 0)
+    return (lot < 0.1) | (torch.arange(lot.numel(), device=draw.device).view(lot.shape) < leading)
+
+
 def span(width: int, draw: Draw) -> Tensor:
     """Whole numbers whose range just crosses `width` bits, or just fits. Every row holds both ends of the range."""
     reach = 2**width + draw.settings.choice([0, 0, 0, 1, -1])
@@ -216,5 +243,6 @@ DRAWS: dict[str, Callable[[Draw], Tensor]] = {
     for pattern in (
         *(normal, uniform, negative, ties, equal, ones, integers, ascending, descending, sawtooth, late),
         *(narrow, adjacent, zeros, tiny, extremes, masked, infinite, nan, special, bits, rowwise),
+        *(partmask, rowmask, zeroblocks),
     )
 } | {f"span{width}": partial(span, width) for width in (8, 16, 32)}

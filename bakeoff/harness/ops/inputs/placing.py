@@ -1,6 +1,7 @@
 """Puts a tensor's values where its layout says, with values that would be noticed in all other places."""
 
 import math
+import mmap
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from bakeoff.harness.common.bits import bits
 from bakeoff.harness.ops import Operand
-from bakeoff.harness.ops.layouts import overlaps
+from bakeoff.harness.ops.layouts import is_sparse, overlaps
 
 _FLOAT8_NAN = 0x7F
+_MAP_NORESERVE = 0x4000  # from sys/mman.h
 # Around a tensor that is written. NaN would hide a stray addition, and torch's atomic add of one half-precision
 # element adds zero to its neighbour, which changes the bits of a NaN.
 _AROUND_WRITTEN = 3
@@ -27,11 +29,14 @@ def placed(
 ) -> Tensor:
     """`draw(shape)` gives dense values, whose last axis is laid along `dim`. `margin` is in bytes, on both sides."""
     placement, margin = operand.placement, margin // operand.dtype.itemsize
-    buffer = torch.empty(placement.length + 2 * margin, dtype=operand.dtype.torch, device=device)
+    is_spread = is_sparse(operand.shape, placement.strides)
+    buffer = (reserved if is_spread else torch.empty)(
+        placement.length + 2 * margin, dtype=operand.dtype.torch, device=device
+    )
     x = buffer.as_strided(operand.shape, placement.strides, placement.offset + margin)
-    if written:
+    if written and not is_spread:
         buffer.fill_(_AROUND_WRITTEN)
-    elif buffer.nbytes > operand.bytes:
+    elif buffer.nbytes > operand.bytes and not is_spread:
         _fill_with_winners(buffer)
     if not operand.elements:
         return x
@@ -40,6 +45,16 @@ def placed(
     target = buffer if overlaps(distinct.shape, distinct.stride()) else distinct.movedim(dim, -1)
     bits(target).copy_(bits(draw(target.shape)))
     return x
+
+
+def reserved(length: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A buffer that is not filled. On a CPU, only the pages that are touched count against any limit."""
+    if device.type != "cpu":
+        return torch.empty(length, dtype=dtype, device=device)
+    try:
+        return torch.frombuffer(mmap.mmap(-1, length * dtype.itemsize, mmap.MAP_SHARED | _MAP_NORESERVE), dtype=dtype)
+    except OSError as error:
+        raise MemoryError(f"cannot reserve {length * dtype.itemsize:,} bytes: {error}") from None
 
 
 def _fill_with_winners(buffer: Tensor) -> None:

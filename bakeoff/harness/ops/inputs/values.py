@@ -55,6 +55,12 @@ def draw_indices(word: str, below: int, shape: Sequence[int], dtype: torch.dtype
     return (indices.sort(-1).values if word == "sorted" else indices).to(dtype)
 
 
+def with_padding(indices: Tensor, padding: int, generator: torch.Generator) -> Tensor:
+    """About a third of the indices, and at least one, give way to `padding`."""
+    lot = Draw(indices.shape, torch.int64, generator).uniform()
+    return indices.masked_fill(lot <= lot.min().clamp(min=0.3), padding)
+
+
 def _saturated(reals: Tensor, dtype: torch.dtype) -> Tensor:
     """Cast, with what is too large for `dtype` at its largest finite value."""
     if not dtype.is_floating_point:

@@ -12,6 +12,8 @@ from bakeoff.harness.common.internals import Operator
 from bakeoff.harness.ops.oracle.operators import Kind, name_of
 
 LONGEST_SERIAL_SUM = 2**14  # a longer sum must be split into lanes or blocks
+FLOAT8_ROUNDOFF = 2.0**-14
+_BLOCKS = 4  # the sums of so many parts of a product stand for all its partial sums
 
 
 def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
@@ -30,6 +32,22 @@ def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float)
     steps = values.diff(dim=max(axes, key=values.size)).abs()
     alike = (steps <= values.abs().mean() * (serial * roundoff / 4)).double().mean().item()
     return math.sqrt(terms) / 4 + terms / 512 + serial * alike / 6
+
+
+def float8_error(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """How far tensor cores may be off in a product of these matrices, if both are given to them as float8.
+
+    Hopper's cut each term, and the sum after every 32 terms, to 13 bits below the leading bit of the largest of them.
+    The cuts go toward zero, so they add up as a random walk, and linearly as far as the terms share a sign.
+    The tolerance is about five times this.
+    """
+    terms = left.shape[-1]
+    blocks = zip(left.chunk(_BLOCKS, -1), right.chunk(_BLOCKS, -2), strict=True)
+    largest, in_step = (left.square() @ right.square()).sqrt(), left.new_zeros(())
+    for one, other in blocks:
+        largest, in_step = largest + (one @ other).abs(), in_step + (one.sign() @ other.sign()).abs()
+    error = FLOAT8_ROUNDOFF * largest * (math.sqrt(terms) / 8 + terms / 512 + in_step / 8)
+    return error.minimum(left.abs() @ right.abs()).nan_to_num_(0, 0)
 
 
 def terms_of(operator: Operator, args: Sequence[Any]) -> int:

@@ -1,32 +1,21 @@
-"""Judges results against a reference. It gathers more evidence before it calls a result wrong."""
+"""Judges results against a reference. It accepts what a valid order of roundings and of ties could give."""
 
-from __future__ import annotations
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from torch import Tensor
 
-import torch
-
-from bakeoff.harness.common import WrongResult
-from bakeoff.harness.common.errors import MissingInTorch
-from bakeoff.harness.common.machine.memory import is_out_of_memory
+from bakeoff.harness.common import Kind, WrongResult
 from bakeoff.harness.ops import Accuracy
-from bakeoff.harness.ops.oracle.noise import Noise, Recipe
-from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float
-from bakeoff.harness.ops.oracle.tolerance import Comparison, Tolerance, Truth, row_mean
+from bakeoff.harness.ops.oracle.bounds import STAGES, Bounds, attempted
+from bakeoff.harness.ops.oracle.choices import Choices, ties_by_index
+from bakeoff.harness.ops.oracle.noise import Noise
+from bakeoff.harness.ops.oracle.precision import Precision
+from bakeoff.harness.ops.oracle.shapes import judge_among, require_shapes
 from bakeoff.harness.ops.oracle.widening import Reference, Widening
 
-# Each stage widens the tolerance of the one before, and runs only for a result that would otherwise be called wrong.
-STAGES = (
-    [Recipe(0)],
-    [Recipe(1 + i, thorough=True, blockwise=i % 2 == 1, decomposed=i < 2, underflows=i == 0) for i in range(3)],
-    [Recipe(4 + i, thorough=True, blockwise=i % 2 == 0, decomposed=i < 6, underflows=i == 1) for i in range(9)],
-    # These look for discontinuities. Each runs twice, with opposite noise.
-    [Recipe(13 + i, thorough=True, blockwise=i == 3, gain=4.0) for i in range(4)],
-)
-LOWER_PRECISIONS = {torch.float64: ("float32",), torch.float32: ("tf32", "bfloat16"), torch.float16: ("bfloat16",)}
-
-Tolerances = dict[int, Tolerance]  # by the position of the output; an empty output has none
+_RESTS_ON_NAN = "it is not judged, since the reference makes a NaN here, and then ranks it or casts it to an integer"
 
 
 class Expectation:
@@ -39,163 +28,73 @@ class Expectation:
     def __init__(
         self,
         run: Reference,
-        inputs: Sequence[torch.Tensor],
+        inputs: Sequence[Tensor],
         names: Sequence[str],
-        own: Sequence[torch.Tensor],
+        own: Sequence[Tensor],
         gradients: Collection[str] = (),
     ) -> None:
-        self._run, self._inputs, self._names, self._own, self._gradients = run, inputs, names, own, gradients
-        self._stages: dict[Precision, list[Tolerances]] = {}
-        self._spreads: dict[Precision, dict[int, torch.Tensor]] = {}
-        self._rounds = True
-        self._float64_failure = ""
-        self._noise_failure = ""
+        self._run, self._inputs, self._names, self._own = run, inputs, names, own
+        self._bounds_of = partial(Bounds, inputs=inputs, names=names, gradients=gradients)
+        self._bounds = self._bounds_of(run, own=own)
 
-    def judge(self, outputs: Sequence[torch.Tensor], precision: str | None = None) -> Accuracy:
-        """Raises WrongResult. The outputs have the shapes and dtypes of `own`, and may end before the gradients."""
+    def judge(self, outputs: Sequence[Tensor], precision: str | None = None) -> Accuracy:
+        """Raises WrongResult. The outputs have the dtypes of `own`, and may end before the gradients."""
         held_to = Precision.of(self._inputs, self._own, precision)
-        for tolerances in self._widening(held_to):
-            compared = _compare(tolerances, outputs)
-            wrong = [i for i, comparison in compared.items() if comparison.outside]
-            if not wrong:
-                return self._accuracy(tolerances, compared)
-        first = wrong[0]
-        lower, doubt = self._explanation(outputs, held_to, first, tolerances[first])
-        worst = tolerances[first].worst(outputs[first], self._names[first])
-        raise WrongResult(worst.but(details="; ".join([worst.details, *self._doubts()]), precision=lower, doubt=doubt))
-
-    @cached_property
-    def _truths(self) -> dict[int, Truth]:
-        mode = Widening(Precision.of(self._inputs, self._own, None).dtype)
         try:
-            exact = self._run_in(mode)
-            self._rounds = mode.rounds
-        except Exception as error:
-            if is_out_of_memory(error) or isinstance(error, MissingInTorch):
+            require_shapes(outputs, [own.shape for own in self._own], self._names)
+            return self._judge_values(outputs, precision, held_to)
+        except WrongResult as error:
+            if error.failure.kind != Kind.SHAPE and self._bounds.rests_on_nan:
+                return Accuracy(unjudged=1.0, inconclusive=True, note=_RESTS_ON_NAN)
+            if error.failure.kind != Kind.SHAPE and not self._bounds.shapes_vary:
                 raise
-            exact, self._rounds = list(self._own), False
-            self._float64_failure = _first_line(error)
-        holds_nan: torch.Tensor | bool = False
-        for tensor in self._inputs:
-            if tensor.is_floating_point():
-                holds_nan = (tensor if is_wide_float(tensor.dtype) else tensor.float()).isnan().any() | holds_nan
-        return {i: Truth(exact[i], own, holds_nan) for i, own in enumerate(self._own) if own.numel()}
+            runs = self._valid_runs(held_to)
+            if len({tuple(result.shape for result in run) for run in runs}) == 1:
+                raise
+        with suppress(WrongResult):
+            require_shapes(outputs, [exact.shape for exact in runs[1]], self._names)
+            return self._bounds_of(self._run, own=runs[1]).judge(outputs, precision)
+        return judge_among(runs, outputs, self._names)
 
-    def _run_in(self, mode: Widening) -> list[torch.Tensor]:
-        results = mode.run(self._run, self._inputs)
-        if [result.shape for result in results] != [own.shape for own in self._own]:
-            raise ValueError("its results have other shapes")
-        return results
-
-    def _noisy(self, precision: Precision, recipe: Recipe) -> list[torch.Tensor] | None:
-        """One noisy run. None if the reference fails under noise, as when a shape depends on the values."""
+    def _judge_values(self, outputs: Sequence[Tensor], precision: str | None, held_to: Precision) -> Accuracy:
+        """Indices among the outputs show what the variant chose. If that is valid, the reference follows it."""
+        bounds, choices = self._bounds, None
+        if bounds.selects and bounds.has_other_integers(outputs):
+            choices = Choices(self._run, self._inputs, held_to)
+            if given := choices.selections.given_by(choices.exact, outputs):
+                choices = Choices(self._run, self._inputs, held_to, given)
+                if failure := choices.invalid():
+                    raise WrongResult(failure)
+                bounds = self._following(choices.steered())
         try:
-            return self._run_in(Noise(precision, recipe))
-        except Exception as error:
-            if is_out_of_memory(error) or isinstance(error, MissingInTorch):
+            return bounds.judge(outputs, precision)
+        except WrongResult:
+            choices = choices or (Choices(self._run, self._inputs, held_to) if bounds.selects else None)
+            if not (choices and (moved := bounds.moved_in(choices.other_results))):
                 raise
-            self._noise_failure = self._noise_failure or _first_line(error)
-            return None
+        # The outputs do not show what it chose.
+        for descending in (False, True):
+            with suppress(WrongResult):
+                bounds_by_index = self._following(choices.steered(partial(ties_by_index, descending)))
+                require_shapes(outputs, [own.shape for own in bounds_by_index.own], self._names)
+                return bounds_by_index.judge(outputs, precision)
+        return bounds.judge(outputs, precision, moved)
 
-    def _widening(self, precision: Precision) -> Iterator[Tolerances]:
-        """The tolerances of each stage. All are kept, so that no verdict depends on what was judged before."""
-        truths, stages = self._truths, self._stages.setdefault(precision, [])
-        for number, recipes in enumerate(STAGES if self._rounds else [[]]):
-            if number == len(stages):
-                spreads = self._spreads[precision] if number else self._own_spreads(precision)
-                for recipe in recipes:
-                    for i, errors in self._errors(precision, recipe).items():
-                        torch.maximum(spreads[i], errors, out=spreads[i])
-                self._spreads[precision] = spreads
-                is_gradient = [name in self._gradients for name in self._names]
-                stages.append({i: Tolerance(truths[i], spreads[i], precision, is_gradient[i]) for i in truths})
-            yield stages[number]
+    def _following(self, run: Reference) -> Bounds:
+        return self._bounds_of(run, own=run(self._inputs))
 
-    def _own_spreads(self, precision: Precision) -> dict[int, torch.Tensor]:
-        spreads = {i: truth.distance(self._own[i]) for i, truth in self._truths.items()}
-        return spreads | self._rough_errors(precision) if self._float64_failure else spreads
-
-    def _rough_errors(self, precision: Precision) -> dict[int, torch.Tensor]:
-        """Stands in for a run that failed: a rounding of each element, and one of its neighbours."""
-        sizes = {i: truth.values.abs().nan_to_num_(0, 0) for i, truth in self._truths.items() if truth.is_float}
-        return {i: precision.stored * (size + row_mean(size)) for i, size in sizes.items()}
-
-    def _errors(self, precision: Precision, recipe: Recipe) -> dict[int, torch.Tensor]:
-        results = self._noisy(precision, recipe)
-        if results is None:
-            return self._rough_errors(precision)
-        if recipe.gain != 1:
-            opposite = self._noisy(precision, recipe._replace(gain=-recipe.gain))
-            return {i: truth.jump(results[i], opposite[i]) for i, truth in self._truths.items()} if opposite else {}
-        errors = {i: truth.distance(results[i]) for i, truth in self._truths.items()}
-        # A kernel may lose bits to underflow, but may not go on to divide by zero.
-        return {i: error.nan_to_num_(0, 0) for i, error in errors.items()} if recipe.underflows else errors
-
-    def _explanation(
-        self, outputs: Sequence[torch.Tensor], held_to: Precision, wrong: int, missed: Tolerance
-    ) -> tuple[str | None, str]:
-        """The finest of the lower precisions that accepts the outputs, and any doubt that it explains their errors."""
-        for name in LOWER_PRECISIONS.get(held_to.dtype, ()):
-            lower = Precision.of(self._inputs, self._own, name)
-            if lower.stored > held_to.stored and (accepting := self._accepting(outputs, lower)):
-                if not all(tolerance.is_telling for tolerance in accepting):
-                    return name, "would accept zeros too"
-                if not (missed.is_widespread(outputs[wrong]) or self._is_hidden(outputs[wrong], wrong, held_to)):
-                    return name, "rounding would show in more elements"
-                return name, ""
-        return None, ""
-
-    def _is_hidden(self, output: torch.Tensor, position: int, held_to: Precision) -> bool:
-        """Whether the output lost precision nearly everywhere, which does not show since the reference did so too.
-
-        cuDNN's convolutions use TF32 by default, and their errors widen the tolerance.
-        """
-        if (noise := self._errors(held_to, STAGES[0][0]).get(position)) is None:
-            return False
-        by_noise_alone = Tolerance(self._truths[position], noise, held_to, self._names[position] in self._gradients)
-        return all(4 * by_noise_alone.compare(one).outside >= one.numel() for one in (self._own[position], output))
-
-    def _accepting(self, outputs: Sequence[torch.Tensor], precision: Precision) -> list[Tolerance]:
-        """The tolerances of the first stage that the outputs pass. There are none if their errors are too large."""
-        for number, tolerances in enumerate(self._widening(precision)):
-            compared = _compare(tolerances, outputs)
-            if number == 0 and not all(tolerances[i].may_be_rounding(outputs[i]) for i in compared):
-                break
-            if not any(comparison.outside for comparison in compared.values()):
-                return [tolerances[i] for i in compared]
-        return []
-
-    def _doubts(self) -> list[str]:
-        if self._float64_failure:
-            return [f"the tolerance is rough, since the reference does not run in float64 ({self._float64_failure})"]
-        if self._noise_failure:
-            return [f"the tolerance is rough, since the reference fails with noise ({self._noise_failure})"]
-        return []
-
-    def _accuracy(self, tolerances: Tolerances, compared: dict[int, Comparison]) -> Accuracy:
-        judged = {self._names[i]: tolerances[i] for i in compared}
-        notes = self._doubts()
-        for name, tolerance in judged.items():
-            notes.extend(f"{name}: {remark}" for remark in tolerance.remarks())
-        elements = sum(tolerance.width.numel() for tolerance in judged.values())
-        ulps = [compared[i].error_ulps for i in compared if tolerances[i].truth.is_float]
-        return Accuracy(
-            error_ulps=max(ulps, default=None),
-            unjudged=sum(sum(tolerance.unjudged) for tolerance in judged.values()) / max(1, elements),
-            inconclusive=not any(t.zeros_fail for t in judged.values()) and not all(t.is_zero for t in judged.values()),
-            note="; ".join(notes),
-            caveat="".join(self._doubts()),
-        )
+    def _valid_runs(self, held_to: Precision) -> list[Sequence[Tensor]]:
+        """The reference's own results, the exact ones, and those with noise or other ties, all in its own dtypes."""
+        recipes = [recipe for stage in STAGES for recipe in stage]
+        recipes += (recipe._replace(gain=-recipe.gain) for recipe in STAGES[-1])
+        exact = Widening(held_to.dtype)
+        modes = [exact, *(Noise(held_to, recipe) for recipe in recipes)]
+        runs = [self._own, *(attempted(partial(mode.run, self._run), self._inputs) or self._own for mode in modes)]
+        if exact.selects and runs[1] is not self._own:
+            runs += Choices(self._run, self._inputs, held_to).other_results
+        return [[result.to(own.dtype) for result, own in zip(run, self._own, strict=True)] for run in runs]
 
 
-def least_bytes(inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> int:
+def least_bytes(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int:
     """What judging takes at least: a few float64 copies of each tensor, beside those that the case itself has."""
     return sum(8 * copies * x.numel() for copies, tensors in [(2, inputs), (8, outputs)] for x in tensors)
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
-
-
-def _compare(tolerances: Tolerances, outputs: Sequence[torch.Tensor]) -> dict[int, Comparison]:
-    return {i: tolerance.compare(outputs[i]) for i, tolerance in tolerances.items() if i < len(outputs)}

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import torch
 
 from bakeoff.harness.common.internals import Operator, decomposition_of
-from bakeoff.harness.ops.oracle.accumulation import growth, terms_of
+from bakeoff.harness.ops.oracle.accumulation import float8_error, growth, terms_of
 from bakeoff.harness.ops.oracle.operators import Kind, name_of
 from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float, underflow
 from bakeoff.harness.ops.oracle.widening import Widening, floats_in, map_floats, map_operands, widened
 
 POOL = 262_147  # a prime, so that the rows of a larger tensor do not repeat each other's noise
 BLOCKS = 4
+_MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 
 
 class Recipe(NamedTuple):
@@ -42,6 +43,10 @@ def _storage(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def _is_float8(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1
+
+
 class Noise(Widening):
     def __init__(self, precision: Precision, recipe: Recipe) -> None:
         super().__init__(precision.dtype)
@@ -49,12 +54,16 @@ class Noise(Widening):
         self.random = random.Random(recipe.seed)
         # The storages of tensors that depend on no float input: masks, counts, tables of angles.
         self.constants: set[int] = set()
+        # The storages of values that were float8, and have at most been moved or scaled since.
+        self.from_float8: set[int] = set()
         # For the storage of a matrix product, or of a tensor made from one: the usual size of its partial sums.
         self.partial_sums: dict[int, torch.Tensor] = {}
 
     def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = [] if kind is Kind.FACTORY else floats_in([*args, *kwargs.values()])
-        is_constant = all(_storage(tensor) in self.constants for tensor in operands)
+        reads_float8 = kind is not Kind.FACTORY and any(map(_is_float8, args))
+        is_constant = not reads_float8 and all(_storage(tensor) in self.constants for tensor in operands)
+        were_float8 = [_storage(tensor) in self.from_float8 for tensor in operands]
         if kind in (Kind.EXACT, Kind.FACTORY):
             result = self._move(operator, kind, args, kwargs)
         elif is_constant:
@@ -65,8 +74,12 @@ class Noise(Widening):
             result = self._compute(operator, kind, args, kwargs)
         if self.recipe.thorough:
             self._recompute_attention(operator, kind, args, operands, result)
+            if name_of(operator) in _MATRIX_PRODUCTS and were_float8[-2:] == [True, True]:
+                result.add_(float8_error(*map(widened, operands[-2:])) * self._draw(result, self.recipe.gain))
+        is_from_float8 = kind in (Kind.EXACT, Kind.POINTWISE) and (reads_float8 or any(were_float8))
         for tensor in floats_in([result]):
             (self.constants.add if is_constant else self.constants.discard)(_storage(tensor))
+            (self.from_float8.add if is_from_float8 else self.from_float8.discard)(_storage(tensor))
         return result
 
     def _recompute_attention(

@@ -50,6 +50,9 @@ _NAMES = {
     Kind.FUSED: "addcdiv addcmul celu elu gelu hardsigmoid hardswish lerp logit mish silu softplus",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+_SELECTIONS = ("argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "sort", "topk")
+# Parts of the names of fused operators that multiply matrices.
+_HOLD_PRODUCTS = ("attention", "cdist", "convolution", "gru", "trilinear", "lstm", "_mm", "rnn")
 # The operators that add into their target only if an argument says so: its position, and the value.
 _MAY_SCATTER = {
     "index_put": (3, True),
@@ -86,6 +89,20 @@ def _usual_kind(operator: Operator) -> Kind:
         return _KINDS[name]
     is_pointwise = torch.Tag.pointwise in operator.tags or operator.namespace == "prims"
     return Kind.POINTWISE if is_pointwise and not name.endswith("_backward") else Kind.FUSED
+
+
+@cache
+def is_selection(operator: Operator) -> bool:
+    """Whether it ranks the values of each row, and returns indices of some of them."""
+    has_a_dim = any(argument.name == "dim" for argument in parameters_of(operator))
+    return name_of(operator) in _SELECTIONS and has_a_dim and not written_by(operator)
+
+
+@cache
+def multiplies_matrices(operator: Operator) -> bool:
+    """Whether a GPU may use its tensor cores for it."""
+    name = name_of(operator)
+    return (_KINDS.get(name) is Kind.PRODUCT and "prod" not in name) or any(part in name for part in _HOLD_PRODUCTS)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from bakeoff.harness.common import Failure, Kind
+from bakeoff.harness.ops.oracle.error_patterns import pattern_of
 from bakeoff.harness.ops.oracle.precision import Precision, roundoff, underflow
 
 # How many times the largest error of the reference's own runs a result may be off.
@@ -22,7 +24,10 @@ UNJUDGED = (
     "the exact result is not finite",
     "the result may overflow its dtype",
     "rounding can give NaN or inf",
+    "they depend on the order of ties",
 )
+# Reordering a float64 sum moves it by less than this share.
+_FLOAT64_NOISE = 2.0**-40
 
 
 def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
@@ -42,6 +47,7 @@ def row_mean(sizes: torch.Tensor) -> torch.Tensor:
 class Comparison(NamedTuple):
     outside: float  # how many elements are outside their tolerance
     error_ulps: float
+    excused: int = 0  # the integers that are inside it, yet not even next to the exact ones
 
 
 class Truth:
@@ -61,6 +67,11 @@ class Truth:
             return (other.double() - self.values.double()).abs_().clamp_(min=1).mul_(other != self.values)
         is_same = (other == self.values) | (other.isnan() & self.values.isnan())
         return (other - self.values).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(is_same, 0)
+
+    def moved(self, other: torch.Tensor) -> torch.Tensor:
+        """Where another float64 run differs by more than its own rounding."""
+        size = self.values.abs().nan_to_num(0, 0).double() * self.is_float
+        return self.distance(other) > _FLOAT64_NOISE * (size + row_mean(size))
 
     def jump(self, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
         """The size of a discontinuity, from two runs with opposite noise.
@@ -96,10 +107,20 @@ class Tolerance:
             overflows = torch.maximum(size, self.width) > torch.finfo(truth.dtype).max
             reasons = [~is_finite & ~is_required, overflows, is_finite & ~is_stable & ~overflows]
             self.width.masked_fill_(reasons[0] | reasons[1] | reasons[2], math.inf)
-        is_judged = self.width.isfinite()
+        self._count([*reasons, torch.zeros_like(is_stable)])
+
+    def without(self, is_open: torch.Tensor) -> Tolerance:
+        """The same, with these elements left unjudged."""
+        other = copy.copy(self)
+        other.width = self.width.masked_fill(is_open, math.inf)
+        other._count([*map(self.width.new_tensor, self.unjudged[:-1]), is_open & self.width.isfinite()])
+        return other
+
+    def _count(self, reasons: list[torch.Tensor]) -> None:
+        values, is_judged = self.truth.values, self.width.isfinite()
         zeros_fail = (~(values.double().abs() <= self.width) & is_judged).any()
         is_constant = (values == values[(0,) * values.ndim]).all()
-        counts = [*(reason.sum() for reason in reasons), zeros_fail, is_constant, (values == 0).all()]
+        counts = [*(reason.sum().long() for reason in reasons), zeros_fail, is_constant, (values == 0).all()]
         *self.unjudged, self.zeros_fail, self.is_constant, self.is_zero = torch.stack(counts).tolist()
 
     @property
@@ -130,7 +151,7 @@ class Tolerance:
         errors, truth = self.errors(result), self.truth
         outside = (errors > self.width).sum().double()
         if not truth.is_float:
-            return Comparison(outside.item(), 0.0)
+            return Comparison(outside.item(), 0.0, int(((errors > 1) & self.width.isfinite()).sum()))
         # An element that cancels to nearly zero is measured against the rest of its row.
         size = truth.values.abs().nan_to_num_(0, 0)
         size = torch.maximum(size, row_mean(size)).clamp_(min=torch.finfo(truth.dtype).smallest_normal)
@@ -161,7 +182,7 @@ class Tolerance:
         slack = f" +- {width:.2g}" if width and math.isfinite(expected) else " exactly"
         count = int(is_outside.sum())
         details = f"at {list(place)} got {got:{form}}, expected {expected:{form}}{slack}"
-        details += f"; {count} of {errors.numel()} elements"
-        return Failure(
-            Kind.NUMBERS, f"{name} is outside its tolerance", details, name, place, got, expected, width, count
-        )
+        pattern = pattern_of(as_numbers(result), self.truth.values, self.width, is_outside)
+        details += f"; {count} of {errors.numel()} elements" + f" ({pattern})" * bool(pattern)
+        rule = f"{name} is outside its tolerance"
+        return Failure(Kind.NUMBERS, rule, details, name, place, got, expected, width, count, pattern=pattern)

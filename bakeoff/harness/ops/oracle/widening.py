@@ -13,7 +13,15 @@ from torch.overrides import TorchFunctionMode
 
 from bakeoff.harness.common.internals import Operator
 from bakeoff.harness.common.machine.memory import is_out_of_memory
-from bakeoff.harness.ops.oracle.operators import Kind, is_composite, kind_of, name_of, written_by
+from bakeoff.harness.ops.oracle.operators import (
+    Kind,
+    is_composite,
+    is_selection,
+    kind_of,
+    multiplies_matrices,
+    name_of,
+    written_by,
+)
 from bakeoff.harness.ops.oracle.precision import is_wide_float
 from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 
@@ -89,6 +97,11 @@ def _writes(function: Any, kwargs: dict[str, Any]) -> bool:
     return "out" in kwargs or name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
+def _is_cast_to_integers(operator: Operator, kwargs: dict[str, Any]) -> bool:
+    target = kwargs.get("dtype") if name_of(operator) == "_to_copy" else None
+    return target is not None and not (target.is_floating_point or target.is_complex)
+
+
 class Widening(OperatorMode):
     """Makes every float a float64. A cast to an integer or a float8 is part of the function, and still rounds."""
 
@@ -96,6 +109,8 @@ class Widening(OperatorMode):
         super().__init__()
         self.dtype = dtype  # what the float64 tensors stand for
         self.rounds = False  # whether any operator so far could have rounded
+        self.selects = self.multiplies_matrices = False  # whether any did
+        self.loses_nan: torch.Tensor | bool = False  # whether any ranked a NaN, or cast one to an integer
 
     def run(self, run: Reference, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
@@ -111,6 +126,10 @@ class Widening(OperatorMode):
                 return operator.decompose(*args, **kwargs)
         if operator.is_view and name_of(operator) != "lift_fresh":
             return operator(*args, **kwargs)
+        self.selects |= is_selection(operator)
+        self.multiplies_matrices |= multiplies_matrices(operator)
+        if (is_selection(operator) or _is_cast_to_integers(operator, kwargs)) and floats_in(args[:1]):
+            self.loses_nan = args[0].isnan().any() | self.loses_nan
         return self.apply(operator, kind_of(operator, args, kwargs), args, kwargs)
 
     def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

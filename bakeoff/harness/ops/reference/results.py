@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
+from bakeoff.harness.ops.layouts import is_sparse
+
 
 def flattened(result: Any) -> list[Any]:
     """The leaves of nested tuples, lists and dicts, without None, and with complex numbers as pairs of reals."""
@@ -26,6 +28,9 @@ def items(sequence: Any) -> list[Any]:
 
 
 def copy_with_strides(x: Tensor) -> Tensor:
+    """A sparse tensor's copy is dense."""
+    if is_sparse(x.shape, x.stride()):
+        return x.clone()
     return x.new_empty_strided(x.shape, x.stride()).copy_(x)
 
 

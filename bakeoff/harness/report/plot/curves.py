@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bakeoff.harness.ops import sizes_of
+from bakeoff.harness.ops import case_of, sizes_of
 from bakeoff.harness.report.plot.canvas import FAILURE, NOT_RUN, canvas, label, leading, legend, look
 from bakeoff.harness.report.plot.sizes import placed
-from bakeoff.harness.runs.frame import case_of
 
 
 def time_against_n(frame: pd.DataFrame, *, x: str | None = None) -> Figure:

@@ -13,9 +13,9 @@ from bakeoff.harness.dispatch.fitting.quality import spread_of
 from bakeoff.harness.dispatch.fitting.regrets import regrets, tree_for
 from bakeoff.harness.dispatch.fitting.summary import regret_text
 from bakeoff.harness.dispatch.tables import Table, TableLike, as_table
+from bakeoff.harness.ops import case_of
 from bakeoff.harness.report.plot.canvas import FAILURE, NOT_RUN, as_text, canvas, legend, look, plain_ticks
 from bakeoff.harness.report.plot.planes import Plane
-from bakeoff.harness.runs.frame import case_of
 
 _SHADE = 0.17
 

@@ -3,8 +3,7 @@
 import pandas as pd
 
 from bakeoff.harness.common import unknown
-from bakeoff.harness.ops import Case, sizes_of
-from bakeoff.harness.runs.frame import case_of
+from bakeoff.harness.ops import Case, case_of, sizes_of
 
 # Stands in where an op has too few sizes of its own. No size can have this name.
 ELEMENTS = "input elements"

@@ -7,8 +7,8 @@ import pandas as pd
 
 from bakeoff.harness.common import Style, TextTable
 from bakeoff.harness.common.text import terminal_width
+from bakeoff.harness.ops import case_of
 from bakeoff.harness.report.profiling.timeline import OPERATOR
-from bakeoff.harness.runs.frame import case_of
 
 _MOST_STEPS = 40
 _LONGEST_NAME = 160

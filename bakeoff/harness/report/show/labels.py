@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bakeoff.harness.runs.frame import case_of
+from bakeoff.harness.ops import case_of
 
 
 class Labels:

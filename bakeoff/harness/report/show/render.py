@@ -11,11 +11,12 @@ import pandas as pd
 
 from bakeoff.harness.common import Status, Style, TextTable
 from bakeoff.harness.common.text import spreadsheet_text
-from bakeoff.harness.ops import BASELINE
+from bakeoff.harness.ops import BASELINE, case_of
+from bakeoff.harness.report.show.coverage import coverage_lines
 from bakeoff.harness.report.show.finding import finding
 from bakeoff.harness.report.show.labels import Labels
 from bakeoff.harness.report.show.summary import summarise
-from bakeoff.harness.runs.frame import case_of, column_of
+from bakeoff.harness.runs.frame import column_of
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 
 # A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
@@ -69,6 +70,7 @@ class Section:
     environment: dict[str, Any]
     rows: pd.DataFrame
     baseline: str = BASELINE
+    coverage: tuple[str, ...] = ()  # the probes that failed, and what went untried
 
     @property
     def title(self) -> str:
@@ -94,7 +96,7 @@ class Section:
     @property
     def notices(self) -> list[str]:
         """What the summary's table would hide."""
-        return [*filter(None, [noise_notice(self.rows)]), *_slowest_seeds(self.rows, self.labels)]
+        return [*filter(None, [noise_notice(self.rows)]), *_slowest_seeds(self.rows, self.labels), *self.coverage]
 
 
 def _slowest_seeds(rows: pd.DataFrame, labels: Labels) -> Iterator[str]:
@@ -108,12 +110,15 @@ def _slowest_seeds(rows: pd.DataFrame, labels: Labels) -> Iterator[str]:
 
 
 def sections(frame: pd.DataFrame) -> list[Section]:
-    environments, baseline = frame.attrs["environments"], frame.attrs.get("baseline", BASELINE)
+    attrs, baseline = frame.attrs, frame.attrs.get("baseline", BASELINE)
     frame = frame.copy(deep=False)
     frame.attrs = {}  # pandas would copy them for every group
     frame = with_steady_speedups(frame)
     groups = frame.groupby(["environment", "op"])
-    return [Section(op, environments[number], rows, baseline) for (number, op), rows in groups]
+    return [
+        Section(op, attrs["environments"][number], rows, baseline, tuple(coverage_lines(op, rows, attrs)))
+        for (number, op), rows in groups
+    ]
 
 
 def _paragraphs(parts: list[Section], style: Style, summary_only: bool, whole: bool) -> Iterator[str]:
@@ -217,10 +222,8 @@ def _over_seeds(frame: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def _accuracy(frame: pd.DataFrame, prefix: str = "") -> dict[str, list[str]]:
-    precisions = [name if isinstance(name, str) else "" for name in frame["precision"]]
-    return _figures(frame, {"error_ulps": "error ulps"}, prefix) | (
-        {"precision": precisions} if any(precisions) else {}
-    )
+    words = {key: [one if isinstance(one, str) else "" for one in frame[key]] for key in ("precision", "overwrites")}
+    return _figures(frame, {"error_ulps": "error ulps"}, prefix) | {key: own for key, own in words.items() if any(own)}
 
 
 def _figures(frame: pd.DataFrame, units: dict[str, str], prefix: str = "") -> dict[str, list[str]]:

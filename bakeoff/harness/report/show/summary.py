@@ -63,7 +63,8 @@ def summarise(frame: pd.DataFrame) -> pd.DataFrame:
 def _accuracy_and_rates(own: pd.DataFrame) -> dict[str, object]:
     """The largest error and the best rates over the `ok` cases."""
     judged = own.loc[own["status"] == Status.OK, ["error_ulps", "gb_per_s", "tflop_per_s"]]
-    return {"precision": precision_of(own), **judged.astype(float).max()}
+    overwrites = " ".join(own["overwrites"].dropna().unique())
+    return {"precision": precision_of(own), "overwrites": overwrites, **judged.astype(float).max()}
 
 
 def _tally(statuses: pd.Series) -> str:

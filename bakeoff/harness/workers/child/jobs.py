@@ -19,6 +19,7 @@ from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
 from bakeoff.harness.common.machine.memory import limit_memory
 from bakeoff.harness.measure.checks.failures import WorkerUnusable, classify
+from bakeoff.harness.measure.checks.meaning import meaning_of, small_integers
 from bakeoff.harness.measure.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.measure.timing.clocks import remember_clocks, require_own_clocks, restore_clocks
 from bakeoff.harness.measure.timing.datasets import Datasets
@@ -28,7 +29,7 @@ from bakeoff.harness.measure.timing.measurement import Measurement
 from bakeoff.harness.measure.timing.streams import settle_on_a_quick_stream
 from bakeoff.harness.measure.timing.timers import TIMER_CLASSES, WallTimer, choose_timer
 from bakeoff.harness.measure.timing.tracing import run_for_ncu, write_trace
-from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Outcome, Result, Variant, pickled_plugin
+from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Meaning, Outcome, Result, Variant, pickled_plugin
 from bakeoff.harness.ops.arguments import Arguments, Call
 from bakeoff.harness.ops.inputs.build import build_inputs
 from bakeoff.harness.ops.plugins import load_plugins
@@ -201,7 +202,20 @@ class Jobs:
             elif failure is None:
                 failure = Failure(Kind.UNSUPPORTED, details=REGISTRY.not_asked_for(variant, case))
             note = "" if accuracy is None else accuracy.note if accuracy.inconclusive else accuracy.caveat
-            self._answer(Outcome(name, failure, bool(accuracy and accuracy.inconclusive), note))
+            found = Outcome(name, failure, bool(accuracy and accuracy.inconclusive), note)
+            if accuracy and accuracy.unjudged and run:
+                found = dataclasses.replace(found, is_partly_unjudged=True, lacks_an_answer=run.inputs.lacks_an_answer)
+            self._answer(found)
+
+    @do.register
+    def _ask_reference(self, job: protocol.AskReference) -> Meaning:
+        with self.own_work():
+            return meaning_of(REGISTRY.ops[job.case.op], job.case, self.device.torch)
+
+    @do.register
+    def _show_integers(self, job: protocol.ShowIntegers) -> dict[str, str]:
+        with self.own_work():
+            return small_integers(REGISTRY.ops[job.case.op], job.case, self.device.torch)
 
     @do.register
     def _screen(self, job: protocol.Screen) -> None:
@@ -211,7 +225,10 @@ class Jobs:
             call = self._call(job.case, name)[1]
             call()
             self.device.synchronize()
-            return TIMER_CLASSES[job.timer](call.run, self.device, lambda timed: None, call.forward).sample(job.count)
+            timer = TIMER_CLASSES[job.timer](call.run, self.device, lambda timed: call.restore(), call.forward)
+            samples = timer.sample(job.count)
+            call.restore()
+            return samples
 
         with self.own_work():
             settle_on_a_quick_stream(self.device)
@@ -251,13 +268,14 @@ class Jobs:
             inputs = Arguments(REGISTRY.ops[case.op], case, self.device.torch)
             self._held = {case: Datasets(inputs.protect())}
         datasets = self._held[case]
-        return datasets, datasets.inputs.call(REGISTRY.variants[case.op, variant].call)
+        chosen = REGISTRY.variants[case.op, variant]
+        return datasets, datasets.inputs.call(chosen.call, chosen.concessions)
 
     def _prepared(self, job: protocol.Try) -> TrialRun:
         if job.reference_seconds:
             self._channel.send(protocol.OwnLimit(job.reference_seconds))
         try:
-            run = (SanitizedTrialRun if job.is_sanitized else TrialRun)(job.trial, self.device)
+            run = (SanitizedTrialRun if job.is_sanitized else TrialRun)(job.trial, self.device, job.is_a_guess)
             self.device.synchronize()
             return run
         finally:
@@ -290,7 +308,7 @@ class Jobs:
             source_hash=variant.source_hash,
             has_known_faults=bool(variant.known_faults),
             dtypes=variant.dtypes,
-            precision=variant.precision,
+            concessions=variant.concessions,
             earlier_hashes=variant.earlier_hashes,
             accepts=variant.accepts,
             op_hash=self._dependencies.op_hash(variant),

@@ -29,7 +29,7 @@ def features(trial: Trial, space: Space) -> list[str]:
     return found
 
 
-class Coverage:
+class FeaturePairs:
     """`unit` is the work that takes as long as the fixed cost of a trial."""
 
     def __init__(self, space: Space, unit: int) -> None:
