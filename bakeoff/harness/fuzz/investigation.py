@@ -28,6 +28,7 @@ _EXPECTED_FAILURES = 7
 # While shrinking a hang, this share of the timeout is long enough to wait. The smallest case is then confirmed with the
 # whole timeout.
 _HANG_PATIENCE = 0.03
+_ORDINARY_DATA = ("normal", "uniform", "ascending", "normal*4")
 
 
 @dataclass
@@ -141,13 +142,20 @@ class Investigation:
         return Finding(self.variant, [Region.around(self.space, self.smallest, failure, None)], is_shrunk=False)
 
     def _with_evidence(self, failure: Failure) -> Failure:
-        """A lower precision is named only if an ordinary case shows it too. It would accept many a small fault."""
+        """A lower precision would accept many a small fault on a small case.
+
+        So it is named only if ordinary data has the look of its rounding, and it accepts some other data too.
+        """
         if not failure.precision:
             return failure
-        limit, dtype = self.space.limits[self.variant][0], {"dtype": self.smallest.case.dtype}
-        case = ordinary(self.space, random.Random(0), limit, dtype)
-        usual = self.runner.run(Trial(case), self.variant) if case else None
-        return failure.but(precision=usual.precision if usual and usual.is_imprecision else None, doubt="")
+        op, limit, rng = self.space.op, self.space.limits[self.variant][0], random.Random(0)
+        settings = (
+            {f"values.{name}": word for name in op.tensor_names if op.scalable(name)} for word in _ORDINARY_DATA
+        )
+        cases = (ordinary(self.space, rng, limit, keys | {"dtype": self.smallest.case.dtype}) for keys in settings)
+        usual, *others = (self.runner.run(Trial(case), self.variant) if case else None for case in cases)
+        is_explained = usual and usual.is_imprecision and all(other.precision for other in others if other)
+        return failure.but(precision=usual.precision if usual and is_explained else None, doubt="")
 
     def _has_time(self) -> bool:
         return time.monotonic() < self.deadline

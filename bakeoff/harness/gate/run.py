@@ -5,7 +5,7 @@ import math
 import random
 import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.gate import live, stored
 from bakeoff.harness.gate.accepted import Acceptance, accept, read_acceptances
-from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison
+from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison, Verdict
 from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
 from bakeoff.harness.ops import BASELINE, Case, Signature
+from bakeoff.harness.ops.rules.coverage import Coverage, gaps_line, untried
 from bakeoff.harness.runs.sweep import Progress, open_sweep
 from bakeoff.harness.workers import Catalogue, Setup, Worker
 from bakeoff.harness.workers.protocol import ChooseTimer
@@ -90,6 +91,7 @@ class Gate:
             self._notes.append(_NOISE_ADVICE.format(count=noisy))
         if not self.gates_host and (slower := sum(bool(one.slower_host) for one in comparisons)):
             self._notes.append(f"The host's time rose by more than the threshold in {slower}; --host-time gates on it.")
+        self._notes += _gaps(comparisons, self._ops)
         conditions = f"{self._conditions['hardware']}, {self._conditions['timer']} timer"
         conditions += f", threshold {100 * self.threshold:g}%" + (", as ratios to torch" if self.relative else "")
         conditions += ", host time too" if self.gates_host else ""
@@ -174,6 +176,17 @@ class Gate:
         self.say(f"measuring {len(cases)} cases")
         with open_sweep([worker], ops, out, names=names, timer=timer, timeout=self.timeout, progress=Progress()) as run:
             run.measure(cases)
+
+
+def _gaps(comparisons: Sequence[Comparison], ops: Mapping[str, Signature]) -> Iterator[str]:
+    """For each op, the line on what the gate does not speak for."""
+    names = dict.fromkeys(one.case.op for one in comparisons)
+    for op in map(ops.__getitem__, names):
+        own = [one for one in comparisons if one.case.op == op.name and one.verdict != Verdict.SKIPPED]
+        words = untried(op, Coverage(op, timed={one.case for one in own}))
+        yield f"{op.name}: " * (len(names) > 1) + gaps_line(
+            words, len({one.case for one in own if one.is_inconclusive})
+        )
 
 
 def _offer(catalogue: Catalogue) -> Offer:

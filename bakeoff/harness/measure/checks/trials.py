@@ -65,6 +65,11 @@ class TrialRun:
             raise NotMeant(str(error)) if self._is_a_guess else error from None
         if self._is_a_guess and inputs.lacks_an_answer:
             raise NotMeant("the reference gives no finite result")
+        if self._is_a_guess and self.op.function and self.op.oracle:
+            try:
+                inputs.judge(inputs.own_results())
+            except AssertionError as error:
+                raise NotMeant(f"the op's oracle refuses the reference's own result: {error}") from None
         return inputs
 
     def _function(self, variant: Variant) -> Callable[..., Any]:

@@ -194,7 +194,7 @@ def untried(op: Signature, coverage: Coverage) -> list[str]:
 def gaps_line(untried: Iterable[str], unjudged_cases: int) -> str:
     """The line with which every summary ends."""
     unjudged = f" Unjudged: some or all elements of {counted(unjudged_cases, 'case')}." if unjudged_cases else ""
-    return f"Untried: {'; '.join(untried)}.{unjudged}"
+    return f"Untried: {'; '.join(untried) or 'other sizes'}.{unjudged}"
 
 
 def _extent(values: Collection[Any]) -> tuple[Any, Any, int]:
