@@ -23,7 +23,7 @@ done
 
 for example in "${examples[@]}"; do
     stem=$out/h100-${example//_/-}
-    bakeoff fit "$stem.db" --out "$stem.json" >"$out/fit-$example.txt" 2>&1
+    bakeoff fit "$stem.db" --precision tf32 --out "$stem.json" >"$out/fit-$example.txt" 2>&1
     bakeoff report "$stem.db" --table "$stem.json" --out "$stem.html"
 done
 wait

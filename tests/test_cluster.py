@@ -67,7 +67,7 @@ def require_every_row_once(folder):
 
 
 def test_repeated_devices_share_the_cases_and_keep_each_whole(arguments, tmp_path):
-    run(*arguments, "--device", "cpu", "--device", "cpu", "--threads", 1)
+    run(*arguments, "--device", "cpu", "--device", "cpu", "--threads", 1, "--no-probe")
     require_every_row_once(tmp_path)
     found = notes(tmp_path)
     assert len({(n, process) for n, _, process, _, _ in found}) == 12

@@ -42,7 +42,10 @@ def test_the_cuda_sum(gpu, monkeypatch):
 
 def test_the_new_op(tmp_path):
     options = ["--plugin", EXAMPLES / "cumsum_op.py", "--device", "cpu"]
-    assert "200 cases, 0 findings" in run("fuzz", "cumsum", *options, "--out", tmp_path, "--cases", 200).stdout
+    assert (
+        "200 cases (1 past 2^31 bytes), 0 findings"
+        in run("fuzz", "cumsum", *options, "--out", tmp_path, "--cases", 200).stdout
+    )
     run("sweep", EXAMPLES / "cumsum.toml", *options, "--out", tmp_path / "run.db")
     assert [row["status"] for row in shown(tmp_path / "run.db")] == ["ok"] * 8
 

@@ -77,7 +77,7 @@ def test_hypothesis_shrinks_a_drawn_trial():
 
 def test_other_ways_of_breaking_ties_are_no_finding(worker):
     search = hunt(worker, "prefers_first", "prefers_last")
-    assert search.report()[-1] == "400 cases, 0 findings, 0 known faults"
+    assert search.tally.cases == 400 and not search.findings
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_a_hang_is_shrunk(worker):
 
 def test_a_known_fault_is_reported_and_is_no_finding(worker):
     search = hunt(worker, "unordered_on_record", cases=60)
-    assert not search.found and "  known fault: it is on record" in search.report()
+    assert not search.tally.faults and "  known fault: it is on record" in search.tally.report()
 
 
 def test_a_reproducer_fails_until_the_fault_is_fixed_and_is_replayed_first(tmp_path, write):

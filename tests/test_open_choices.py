@@ -156,3 +156,13 @@ def test_the_pattern_of_the_errors(spoil, pattern):
     expected = torch.randn(70, 16, generator=torch.Generator().manual_seed(0))
     spoil(got := expected.clone())
     assert pattern_of(got, expected, torch.full_like(got, 1e-6), got != expected) == pattern
+
+
+def test_a_small_error_to_one_side_is_not_put_down_to_rounding():
+    x = torch.randn(64, 2048, generator=torch.Generator().manual_seed(0))
+    expectation, failures = expect(lambda x: x.logsumexp(-1), x), []
+    for result in (x[:, 1:].logsumexp(-1), x.logsumexp(-1).half().float()):
+        with pytest.raises(WrongResult) as caught:
+            expectation.judge([result])
+        failures.append(caught.value.failure)
+    assert [(one.precision, one.is_imprecision) for one in failures] == [("float16", False), ("float16", True)]

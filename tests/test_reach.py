@@ -26,7 +26,7 @@ PLUGIN = str(ROOT / "tests" / "plugins" / "unhinted.py")
 WRONG = {
     ("scaled_softmax", "ignores_scale"): "depends on: scale=",
     ("scaled_softmax", "first_tile_masked"): "the values of x (partmask)",
-    ("scaled_softmax", "finite_start"): "normal-30000000",
+    ("scaled_softmax", "finite_start"): "-30000000",
     ("scaled_softmax", "offsets_in_32_bits"): "the layout of x (strides:",
     ("tail_sum", "one_more"): "n=4097",
     ("prefix_sum", "times_zero"): "the values of cache (poisoned)",
@@ -160,10 +160,16 @@ def test_the_budget_ends_a_shrink_and_the_finding_says_so(write):
 
 def test_an_interrupt_prints_the_summary(write, tmp_path):
     words = ["fuzz", "copied", "--plugin", write("slow.py", SLOW), "--variant", "stalls", "--timeout", "3000"]
-    with subprocess.Popen([*COMMAND, *words, "--budget", "3000"], stdout=subprocess.PIPE, text=True, cwd=ROOT) as fuzz:
-        wait_until((tmp_path / "stalled").exists)
-        fuzz.send_signal(signal.SIGINT)
-        text = fuzz.communicate(timeout=120)[0]
+    fuzz = subprocess.Popen(
+        [*COMMAND, *words, "--budget", "300"],
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=ROOT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until((tmp_path / "stalled").exists)
+    fuzz.send_signal(signal.SIGINT)
+    text = fuzz.communicate(timeout=120)[0]
     assert fuzz.returncode == 130
     assert "smallest case so far" in text and "flaky" not in text and "1 case, 1 finding" in text
 

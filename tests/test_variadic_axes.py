@@ -138,7 +138,7 @@ def test_a_run_of_format_7_and_a_table_of_format_4_open():
     assert rows[["op", "batch", "d", "variant", "time_us"]].iloc[1].tolist() == ["scaled", "2x1", 64, "flat", 10]
     for table in bakeoff.load_table(FIXTURES / "table-format-4.json"), bakeoff.fit(rows):
         x, weight = torch.ones(1024, 64), torch.ones(64)
-        assert [table.choose(x[:count].view(2, 2, -1, 64), weight, op="scaled") for count in (8, 1024)] == [
+        assert [table.choose(x[:count].view(2, -1, 64), weight, op="scaled") for count in (8, 1024)] == [
             "flat",
             "torch",
         ]

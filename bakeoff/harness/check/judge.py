@@ -238,9 +238,8 @@ def _deciding(failures: Sequence[tuple[Trial, Failure]]) -> tuple[Trial, Failure
     if len(needed) < len(failures):
         return next(one for one in failures if not one[1].precision)
     trial, failure = next((one for one in failures if one[1].is_imprecision), failures[0])
-    return trial, failure.but(
-        precision=min(needed, key=FRACTION_BITS.__getitem__)
-    ) if failure.is_imprecision else failure
+    coarsest = min(needed, key=FRACTION_BITS.__getitem__)
+    return trial, failure.but(precision=coarsest) if failure.is_imprecision else failure
 
 
 def _caveat(runner: Runner, name: str) -> str:

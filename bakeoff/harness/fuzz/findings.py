@@ -79,6 +79,17 @@ class Finding:
             return True
         return any(region.resembles(later.regions[0]) for region in self.regions)
 
+    def take_in(self, other: "Finding") -> None:
+        """Add another's cases. The plainer of the two smallest ones leads, since it says most of the cause."""
+        is_plainer = other._complexity < self._complexity and not (other.rate or self.rate or self.is_stateful)
+        self.regions = other.regions + self.regions if is_plainer else self.regions + other.regions
+        if is_plainer:
+            self.is_shrunk, self.integers = other.is_shrunk, other.integers
+
+    @property
+    def _complexity(self) -> tuple[bool, int, int]:
+        return not self.is_shrunk, len(self.regions[0].causes), self.case.elements
+
     @property
     def trials(self) -> list[Trial]:
         return [region.smallest for region in self.regions]

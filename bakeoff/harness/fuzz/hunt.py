@@ -64,6 +64,7 @@ class Hunt:
     _investigation: Investigation | None = None  # while one is under way
     _lookalike_seconds: float = 0
     _spared: int = 0
+    _end: float = math.inf  # of the budget
 
     def __post_init__(self) -> None:
         worker = self.runner.worker
@@ -261,11 +262,12 @@ class Hunt:
                 self.findings.append(new)
                 self.say(f"{time.monotonic() - self._start:.0f} s: {new.lines()[0]}")
             else:
-                twin.regions += new.regions
-                # It may now explain a finding that came too early to be seen as the same fault.
+                twin.take_in(new)
+                # It may now resemble a finding that it seemed apart from. The earlier of the two stays.
                 for other in [other for other in self.findings if other is not twin and twin.absorbs(other)]:
-                    twin.regions += other.regions
-                    self.findings[:] = [finding for finding in self.findings if finding is not other]
+                    twin, later = (finding for finding in self.findings if finding is twin or finding is other)
+                    twin.take_in(later)
+                    self.findings[:] = [finding for finding in self.findings if finding is not later]
             if self.folder is not None:
                 runner = self.runner
                 twin.save(self.folder, runner.worker.setup, self._device, runner.timeout, runner.sanitize)

@@ -27,8 +27,8 @@ Traits = dict[str, set[object]]
 # The number of axes that the variadic ones stand for together. Repeated entries are weights.
 _RANKS = (1, 1, 1, 1, 1, 0, 0, 2, 2, 2, 3, 3, 4, 5)
 _ATTEMPTS = 200
-# Below where a running maximum may start, if that is not -inf.
-DEEP_SHIFTS = ("normal-30000", "normal-30000000")
+# Below where a running maximum may start, if that is not -inf. The spread grows too, or rounding would hide it.
+DEEP_SHIFTS = ("normal*30-30000", "normal*30000-30000000")
 
 
 class Space:

@@ -167,6 +167,9 @@ class Bounds:
                     return name, "would accept zeros too"
                 if not (missed.is_widespread(outputs[wrong]) or self._is_hidden(outputs[wrong], wrong, held_to)):
                     return name, "rounding would show in more elements"
+                # Tensor cores cut bits off, and all else rounds to the nearest value.
+                if not self._exact.multiplies_matrices and missed.is_one_sided(outputs[wrong]):
+                    return name, "rounding would err in both directions"
                 return name, ""
         return None, ""
 

@@ -26,6 +26,7 @@ UNJUDGED = (
     "rounding can give NaN or inf",
     "they depend on the order of ties",
 )
+_MANY = 16
 # Reordering a float64 sum moves it by less than this share.
 _FLOAT64_NOISE = 2.0**-40
 
@@ -166,6 +167,11 @@ class Tolerance:
         shares = (self.errors(result) / self.width).nan_to_num_(0)
         affected = (shares > (shares.max() / SAME_ORDER).clamp(max=1)).sum()
         return bool(4 * affected >= (self._movable or self.truth.values.count_nonzero()))
+
+    def is_one_sided(self, result: torch.Tensor) -> bool:
+        """Whether many different elements are outside, and all on the same side."""
+        errors = (as_numbers(result) - self.truth.values)[self.errors(result) > self.width].unique()
+        return len(errors) >= _MANY and bool((errors > 0).all() or (errors < 0).all())
 
     def may_be_rounding(self, result: torch.Tensor) -> bool:
         """Whether the errors are as small as real roundings on average, and none dwarfs the widest tolerance."""
