@@ -118,7 +118,7 @@ def test_each_solution_gets_its_verdict_beside_the_formats_own(judged):
 def test_a_verdict_says_what_was_done(judged):
     folder, found = judged
     assert "data=centred" in found["no relu"].case and "weights=random" in found["no_bias"].case
-    assert "by order and shape" in found["renamed"].weights and "holds transposed" in found["folded"].weights
+    assert found["renamed"].weights == found["folded"].weights == "as initialised, then random"
     assert "SyntaxError" in found["typo"].reason and found["dies"].reason.startswith("crash")
     assert "batch_size=15" in found["torch"].at_other_sizes and not found["renamed"].at_other_sizes
     assert "x eager torch" in str(found["renamed"]) and found["no relu"].speedup is None

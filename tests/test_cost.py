@@ -72,7 +72,7 @@ def test_attention_counts_only_the_scores_that_its_mask_leaves(backend, causal, 
 
 def test_the_floor_is_the_slower_of_bytes_and_flops_at_the_best_arithmetic(monkeypatch):
     peaks, asked = {"float64": 10, "float32": 20, "tf32": 300, "float16": 600, "bfloat16": 1}, []
-    monkeypatch.setattr(peak, "_measure", lambda name, device: asked.append(name) or peaks.get(name, 0))
+    monkeypatch.setattr(peak, "_peak", lambda name, device: asked.append(name) or peaks.get(name, 0))
     floor, device = Floor(bytes_per_us=100, launch_us=2), Device("cpu")
     assert floor.least_us(500, 0, DType.FLOAT32, None, device) == 7 and not asked
     assert floor.least_us(500, 10, DType.FLOAT64, None, device) == 7

@@ -90,7 +90,7 @@ def test_other_ways_of_breaking_ties_are_no_finding(worker):
             "topk 3 dim=0 k=3 largest=true sorted=true float32 seed=0",
         ),
         ("trusts_empty_to_be_zero", "ind", "topk 513 dim=0 k=513 largest=true sorted=true float32 seed=0"),
-        ("crashes_on_a_misaligned_vector", "SIGSEGV (Segmentation fault) (faulty.py", "topk 64 dim=0 k=1 "),
+        ("crashes_on_a_misaligned_vector", "SIGSEGV (Segmentation fault) (faulty.py", "topk 64 dim=0 "),
         ("reuses_its_outputs", "an earlier result was overwritten", "on new data at the same address"),
         ("keeps_the_tail_of_a_longer_call", "out of range", "after a call on topk "),
         ("assumes_dense_rows", "not the input at its index", "topk 2x1 dim=1 k=1 "),

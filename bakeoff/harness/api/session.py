@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from bakeoff.harness.common import InvalidArgument, unknown
 from bakeoff.harness.ops import REGISTRY, Variant, pickled_plugin
-from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers import Setup, Worker, worker_for
 from bakeoff.harness.workers.cluster.pool import Pool
 from bakeoff.harness.workers.process import inheritance
 
@@ -82,10 +82,13 @@ def unregistered(op: str, name: str, function: Callable[..., Any], **fields: Any
 
 
 class Session:
-    """`workers` know this process's ops and variants. `send` sends them more, for this session only."""
+    """`workers` know this process's ops and variants. `send` sends them more, for this session only.
 
-    def __init__(self, workers: Sequence[Worker], folder: Path) -> None:
-        self.workers, self._folder = workers, folder
+    `folder` and `kept` last as long as the workers do.
+    """
+
+    def __init__(self, workers: Sequence[Worker], folder: Path, kept: dict[object, Any]) -> None:
+        self.workers, self.folder, self.kept = workers, folder, kept
 
     def send(self, variants: Sequence[Variant], ops: Mapping[str, Any] | None = None) -> None:
         if not (variants or ops):
@@ -93,7 +96,7 @@ class Session:
         if self.workers[0].is_remote:
             raise InvalidArgument("with ray, register each function with @bakeoff.variant")
         own_ops, own_variants = pickled_plugin.registered_here()
-        plugin = pickled_plugin.pack(self._folder, {**own_ops, **(ops or {})}, [*own_variants, *variants])
+        plugin = pickled_plugin.pack(self.folder, {**own_ops, **(ops or {})}, [*own_variants, *variants])
         for worker in self.workers:
             worker.send(plugin)
 
@@ -107,6 +110,7 @@ class _Warm:
     files: dict[str, int] = {}  # noqa: RUF012 - replaced, never changed
     stack = ExitStack()
     folder = Path()
+    kept: dict[object, Any] = {}  # noqa: RUF012 - belongs to the worker
 
     @classmethod
     def close(cls) -> None:
@@ -131,13 +135,13 @@ def session(pool: Pool, *, sanitize: str | None = None, folder: Path | None = No
             with_pickled_plugin(pool.setup, folder) as (setup, folder),
             dataclasses.replace(pool, setup=setup).workers(sanitize) as workers,
         ):
-            yield Session(workers, folder)
+            yield Session(workers, folder, {})
         return
     is_sound = False
     try:
         worker = _warm_worker(dataclasses.replace(pool.setup, device=next(iter(pool.devices), None)))
         try:
-            yield Session([worker], _Warm.folder)
+            yield Session([worker], _Warm.folder, _Warm.kept)
         except InvalidArgument:
             is_sound = True
             raise
@@ -167,12 +171,15 @@ def _warm_worker(setup: Setup) -> Worker:
         _Warm.close()
     if _Warm.worker is None:
         _Warm.folder = Path(_Warm.stack.enter_context(tempfile.TemporaryDirectory(prefix="bakeoff-")))
-        _Warm.worker, _Warm.key = _Warm.stack.enter_context(Worker(setup)), key
+        _Warm.worker, _Warm.key, _Warm.kept = _Warm.stack.enter_context(worker_for(setup)), key, {}
     elif setup.plugins:  # they may read any file as they load, and any may have been edited
         _Warm.worker.restart(setup.plugins)
+        _Warm.kept = {}
     elif not setup.python:
         _Warm.worker.retire_if_outdated()
     _Warm.files = files
+    if setup.is_refereed:  # it judges files, and has no use for what this process has defined
+        return _Warm.worker
     _Warm.worker.rest()  # which also finds out if it has died
     ops, variants = pickled_plugin.registered_here()
     if ops or variants or _Warm.worker.setup.plugins != setup.plugins:

@@ -67,7 +67,7 @@ class Ledger:
             for line in [*lines, rest]:
                 try:
                     judgement = msgspec.convert(json.loads(line), Judgement)
-                    if judgement.is_final or judgement.verdict != INCONCLUSIVE:
+                    if (judgement.is_final or judgement.verdict != INCONCLUSIVE) and judgement.is_current:
                         self.held[judgement.key] = judgement
                 except (ValueError, msgspec.ValidationError):
                     if line.strip() and not '{"problem": "'.startswith(line[:13]):

@@ -4,14 +4,25 @@ from functools import partial
 from typing import Any
 
 from bakeoff.harness.check.kernelbench import questions
+from bakeoff.harness.check.kernelbench.reader import ADD_SOLUTION, MODELS
 from bakeoff.harness.check.trace_json.own_check import their_check
 from bakeoff.harness.check.trace_json.reader import PROBLEMS
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.machine.settings import tf32_settings
+from bakeoff.harness.ops import BASELINE, REGISTRY
+from bakeoff.harness.ops.registry import COMPILED
 from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.child.jobs import Jobs
 
 _job = vars(Jobs)["do"].register
+
+
+@_job(protocol.Admit)
+def _admit(jobs: Jobs, job: protocol.Admit) -> None:
+    for earlier in REGISTRY.variants_of(job.op):
+        if earlier.name not in (BASELINE, COMPILED):
+            del REGISTRY.variants[job.op, earlier.name]
+    ADD_SOLUTION[job.op](job.variant, job.path)
 
 
 @_job(protocol.SizeKernelBench)
@@ -25,17 +36,30 @@ def _about_kernelbench(jobs: Jobs, job: protocol.AboutKernelBench) -> protocol.A
     with jobs.own_work(unless=(InvalidArgument,)):
         obstacle, can_be_tried = questions.obstacle_of(job.op)
         mode = questions.mode_of(job.op)
-    return protocol.About(obstacle, can_be_tried, tf32_settings(jobs.device.torch), mode)
+    return protocol.About(
+        obstacle, can_be_tried, tf32_settings(jobs.device.torch), mode, not MODELS[job.op].is_training
+    )
 
 
 @_job(protocol.DescribeWeights)
-def _describe_weights(jobs: Jobs, job: protocol.DescribeWeights) -> str | None:
+def _describe_weights(jobs: Jobs, job: protocol.DescribeWeights) -> tuple[str, bool] | None:
     return jobs.attempt(job.variant, partial(questions.weights, job.op, job.variant))[0]
 
 
 @_job(protocol.CheckAsKernelBench)
-def _check_as_kernelbench(jobs: Jobs, job: protocol.CheckAsKernelBench) -> bool | None:
-    return jobs.attempt(job.variant, partial(questions.passes_their_check, job.op, job.variant))[0]
+def _check_as_kernelbench(jobs: Jobs, job: protocol.CheckAsKernelBench) -> tuple[bool, str, int | None] | None:
+    return jobs.attempt(job.variant, partial(questions.their_check, job.op, job.variant))[0]
+
+
+@_job(protocol.RunUnderDropout)
+def _run_under_dropout(jobs: Jobs, job: protocol.RunUnderDropout) -> list[list[float]] | None:
+    return jobs.attempt(job.variant, partial(questions.under_dropout, job.op, job.variant))[0]
+
+
+@_job(protocol.FindLayouts)
+def _find_layouts(jobs: Jobs, job: protocol.FindLayouts) -> dict[str, str]:
+    with jobs.own_work():
+        return PROBLEMS[job.op].layouts(job.workload, job.sizes)
 
 
 @_job(protocol.AboutDefinition)

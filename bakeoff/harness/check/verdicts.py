@@ -1,16 +1,25 @@
 """What is said of one solution."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bakeoff.harness.common import Failure, Style
+from bakeoff.harness.common import Failure, Kind, Style
 from bakeoff.harness.common.text import terminal_width
 
 RIGHT, IMPRECISE, WRONG, INCONCLUSIVE = "right", "imprecise", "wrong", "inconclusive"
+_FAULTS = dict.fromkeys([Kind.NUMBERS, Kind.FORM, Kind.SHAPE, Kind.DTYPE, Kind.DEVICE], "numbers")
+_FAULTS |= dict.fromkeys([Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.OUT_OF_MEMORY], "crash") | {
+    Kind.BUILD: "build"
+}
+
+
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 @dataclass
@@ -41,18 +50,30 @@ class Judgement:
     failure: Failure | None = None  # the same call's
     is_final: bool = False  # or else a resumed batch judges it again, since a missing library may be there by then
     workloads: list[dict[str, Any]] = field(default_factory=list)
+    least_speedup: float | None = None  # at the near ends of both intervals, less what two processes differ by
+    why_own_check_differs: str = ""
+    imports: dict[str, str] = field(default_factory=dict)  # the digest of each file of the project that it loaded
+
+    @property
+    def fault(self) -> str:
+        """What kind of failure it has: "numbers", "rule", "build", "crash", or "" for none."""
+        return _FAULTS.get(self.failure.kind, "rule") if self.failure else ""
+
+    @property
+    def is_current(self) -> bool:
+        return all(Path(path).is_file() and digest_of(Path(path)) == digest for path, digest in self.imports.items())
 
     @property
     def is_right_and_faster(self) -> bool:
-        return self.verdict == RIGHT and not self.noisy and (self.speedup or 0) > 1
+        return self.verdict == RIGHT and not self.noisy and (self.least_speedup or self.speedup or 0) > 1
 
     def to_line(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(dataclasses.asdict(self) | {"fault": self.fault})
 
     def __str__(self) -> str:
         problem = Path(self.problem)
         named = problem.parent.name if problem.name == "definition.json" else problem.name
-        head = f"{Path(self.solution).name} for {named}: {self.verdict}"
+        head = f"{Path(self.solution).name} for {named}: {self.verdict}" + " (a broken rule)" * (self.fault == "rule")
         style = Style(width=terminal_width() - 2)
         lines = [line for detail in self._details() for line in style.paragraph(detail).splitlines()]
         return "\n  ".join([style.text(head), *lines])
@@ -64,7 +85,10 @@ class Judgement:
             compiled = f", {self.speedup_over_compile:.2f}x torch.compile" if self.speedup_over_compile else ""
             tf32 = "".join(f", TF32 {'on' if on else 'off'} for {what}" for what, on in (self.tf32 or {}).items())
             form = ".2f" if self.speedup >= 0.1 else ".2g"
-            yield f"{self.time_us:,.1f} us: {self.speedup:{form}}x eager torch{compiled}{' (noisy)' * self.noisy}{tf32}"
+            doubt = (
+                " (noisy)" if self.noisy else " (within noise)" * (self.speedup > 1 and not self.is_right_and_faster)
+            )
+            yield f"{self.time_us:,.1f} us: {self.speedup:{form}}x eager torch{compiled}{doubt}{tf32}"
         if self.launches_own_kernel is False:
             yield "it launches no kernel of its own"
         named = {
@@ -75,6 +99,7 @@ class Judgement:
             "mode": self.mode,
             "weights": self.weights * (self.weights != "none"),
             f"{self.format}'s own check": {True: "passes", False: "fails", None: ""}[self.passes_own_check],
+            "the two differ since": self.why_own_check_differs,
         }
         yield from (f"{name}: {text}" for name, text in named.items() if text)
 

@@ -1,13 +1,14 @@
 """Runs a stored finding again."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 from bakeoff.harness.common import FAULTS, InvalidArgument, Status, Style
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.findings import require_current, trials_of
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.workers import Setup, Worker, WorkerLost
+from bakeoff.harness.workers import Setup, WorkerLost, worker_for
 from bakeoff.harness.workers.sanitizer import under_sanitizer
 
 
@@ -26,7 +27,8 @@ def replay(finding: dict[str, Any]) -> int:
 def _replay(finding: dict[str, Any]) -> int:
     name, tool = finding["variant"], finding["sanitize"]
     setup = Setup(finding["device"], tuple(finding["plugins"]), finding["python"], finding["threads"])
-    with Worker(under_sanitizer(setup, tool) if tool else setup) as worker:
+    setup = replace(setup, is_refereed=finding.get("refereed", False))
+    with worker_for(under_sanitizer(setup, tool) if tool else setup) as worker:
         worker.catalogue().select([finding["op"]], [name])
         runner = Runner(worker, timeout=finding["timeout"], sanitize=tool)
         op, trials = worker.catalogue().signature(finding["op"]), trials_of(finding)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -59,6 +59,9 @@ class Call:
 class Arguments(Memory):
     """The results of a call are its outputs, then its in-place tensors, and after a backward pass the gradients."""
 
+    # In a process that cannot be trusted to judge, this does it instead.
+    referee: ClassVar[Callable[["Arguments", list[Tensor], Concessions], Accuracy] | None] = None
+
     def __init__(self, op: Op, case: Case, device: torch.device, *, margin: int = 0) -> None:
         self.op, self.case, self.device = op, case, device
         self._built = build_inputs(op, case, device, margin=margin)
@@ -93,9 +96,14 @@ class Arguments(Memory):
         return Arguments(self.op, self.case.replace(seed=seed), self.device).read_only()
 
     @property
+    def bytes(self) -> int:
+        """Of the inputs and the results."""
+        return self.case.input_bytes + _bytes_of(self.expected)
+
+    @property
     def is_huge(self) -> bool:
         """Whether the case leaves room for only the copies that the harness cannot do without."""
-        return self.case.input_bytes + _bytes_of(self.expected) > _HUGE_SHARE * total_bytes(self.device)
+        return self.bytes > _HUGE_SHARE * total_bytes(self.device)
 
     @property
     def has_gradients(self) -> bool:
@@ -133,6 +141,8 @@ class Arguments(Memory):
 
     def judge(self, outputs: Sequence[Tensor], concessions: Concessions = NO_CONCESSIONS) -> Accuracy:
         """Raises an AssertionError if the results are wrong."""
+        if Arguments.referee:
+            return Arguments.referee(self, list(outputs), concessions)
         count, precision = len(self._outputs) + len(self._in_place), concessions.precision
         outputs = list(outputs)
         for name in set(concessions.overwrites).intersection(self._left_alone):

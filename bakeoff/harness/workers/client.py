@@ -42,6 +42,7 @@ class Setup:
     cores: tuple[int, ...] = ()  # the cores to keep to; by default all
     wrapper: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    is_refereed: bool = False  # whether its variants are untrusted; see isolation.py
 
 
 class WorkerLost(Exception):
@@ -70,6 +71,7 @@ class Worker:
         self.deadline = math.inf  # of every request, as a time of `time.monotonic`
         self.generation = 0  # counts the processes that have ended
         self.seconds_off_the_clock = 0.0  # in all variants' turns so far
+        self.referee: Callable[[protocol.Referee], protocol.Ruling] | None = None
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
@@ -135,6 +137,10 @@ class Worker:
         """Have this process and its successors load one more. One that fails to load is not kept."""
         self.request(protocol.LoadPlugin(plugin))
         self.setup, self._catalogue = replace(self.setup, plugins=(*self.setup.plugins, plugin)), None
+
+    def admit(self, job: protocol.Admit) -> None:
+        self.request(job)
+        self._catalogue = None
 
     def restart(self, plugins: tuple[str, ...]) -> None:
         """The next request gets a new process, with only these plugins."""
@@ -218,6 +224,8 @@ class Worker:
                 match message:
                     case protocol.Charge(name):
                         charged, stops = name, 0
+                    case protocol.Appeal(question) if self.referee:
+                        self._channel.send(self.referee(question))
                     case protocol.OwnLimit(seconds):
                         own_limit = seconds
                     case protocol.Clock(is_stopped):
@@ -247,22 +255,29 @@ class Worker:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stop the worker's process meanwhile.
+        """Stop the worker's process meanwhile, with those that it has started.
 
         Its idle OpenMP threads would spin on the cores where another worker is being timed.
         """
-        process = self.pid
         try:
-            if process:
-                os.kill(process, signal.SIGSTOP)
-        except ProcessLookupError:  # the next request finds out why
-            process = None
-        try:
+            self._signal(signal.SIGSTOP)
             yield
         finally:
-            if process:
-                with suppress(ProcessLookupError):
-                    os.kill(process, signal.SIGCONT)
+            self._signal(signal.SIGCONT)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Interrupts a pause."""
+        try:
+            self._signal(signal.SIGCONT)
+            yield
+        finally:
+            self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        if self.pid:
+            with suppress(ProcessLookupError):  # the next request finds out why
+                os.killpg(self.pid, number)
 
     def retire(self) -> None:
         """End the process, so that the next request meets a fresh one."""
@@ -281,7 +296,7 @@ class Worker:
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:
-            self.request(protocol.Start(setup.device, setup.threads, setup.plugins))
+            self.request(protocol.Start(setup.device, setup.threads, setup.plugins, setup.is_refereed))
         except WorkerLost as lost:
             loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
             raise InvalidArgument(f"a worker could not start{loading}: {lost}") from None

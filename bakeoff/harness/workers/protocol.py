@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar, get_args
 from msgspec import Struct
 
 from bakeoff.harness.common import Failure
-from bakeoff.harness.ops import Case, Meaning, Outcome, Result, Trial
+from bakeoff.harness.ops import Accuracy, Case, Concessions, Meaning, Outcome, Result, Trial
 from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.workers.catalogue import VariantInfo
 
 # Raise it with any change to this file.
-VERSION = 8
+VERSION = 9
 
 T = TypeVar("T")
 Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them
@@ -31,6 +31,7 @@ class Start(Job[None]):
     device: str | None
     threads: int | None
     plugins: tuple[str, ...]
+    is_refereed: bool = False
 
 
 class LoadPlugin(Job[None]):
@@ -65,6 +66,38 @@ class Linger(Job[None]):
 
 class IsOutdated(Job[bool]):
     """Whether a file has changed since the process loaded it."""
+
+
+class ListFiles(Job[list[str]]):
+    """The files of the user's project that the variant's process has loaded."""
+
+    variant: str
+
+
+class Admit(Job[None]):
+    """Register a solution's file as the one untrusted variant of an op that `check` has read."""
+
+    op: str
+    variant: str
+    path: str
+    is_new: bool  # or else it has been admitted to another op, and keeps its process
+
+
+class Ruling(Struct):
+    accuracy: Accuracy | None = None
+    failure: Failure | None = None
+    pid: int = 0  # of the referee
+    peaks: dict[str, float] = {}  # those that it has measured, which spares each guest the time
+
+
+class Referee(Job[Ruling]):
+    """Judge the outputs that another worker has stored at `path`. `checksum` is that of its inputs."""
+
+    case: Case
+    concessions: Concessions
+    path: str
+    checksum: str
+    pid: int
 
 
 class ChooseTimer(Job[str]):
@@ -186,20 +219,34 @@ class About(Struct):
     can_be_tried: bool  # even a constant output shows some solutions to be wrong
     tf32: dict[str, bool] | None
     mode: str = ""
+    has_dropout: bool = False
 
 
 class AboutKernelBench(Job[About]):
     op: str
 
 
-class DescribeWeights(Job[str | None]):
+class DescribeWeights(Job[tuple[str, bool] | None]):
     op: str
     variant: str
 
 
-class CheckAsKernelBench(Job[bool | None]):
+class CheckAsKernelBench(Job[tuple[bool, str, int | None] | None]):
     op: str
     variant: str
+
+
+class RunUnderDropout(Job[list[list[float]] | None]):
+    op: str
+    variant: str
+
+
+class FindLayouts(Job[dict[str, str]]):
+    """Of a workload's inputs that are not contiguous."""
+
+    op: str
+    workload: int
+    sizes: dict[str, int]
 
 
 class AboutDefinition(Job[About]):
@@ -223,6 +270,12 @@ class Charge(Report):
     """Whose turn it is. None stands for the harness's own work."""
 
     variant: str | None
+
+
+class Appeal(Report):
+    """Is answered with a `Ruling`."""
+
+    job: Referee
 
 
 class OwnLimit(Report):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bakeoff.harness.check.kernelbench import SMALLER_BY
 from bakeoff.harness.common.bits import pieces
 
 GIVEN = "given"
@@ -14,9 +15,10 @@ CHANGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     GIVEN: lambda x, mean: x,
     "centred": lambda x, mean: (x - mean) * 4,
     "large": lambda x, mean: (x - mean) * 64,
-    "small": lambda x, mean: (x - mean) / 16,
+    "small": lambda x, mean: (x - mean) / SMALLER_BY,
     "negated": lambda x, mean: -x,
     "offset": lambda x, mean: x + 4,
+    "huge": lambda x, mean: (x - mean) * 512,  # past where an exp overflows
 }
 
 

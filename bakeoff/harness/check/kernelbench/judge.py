@@ -1,55 +1,109 @@
 """Judges the solutions of a KernelBench problem."""
 
 import ast
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from bakeoff.harness.check.judge import Judge, Options
-from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.ops import Case, Signature, Trial
+from bakeoff.harness.check.verdicts import INCONCLUSIVE, WRONG
+from bakeoff.harness.common import Failure, InvalidArgument, Kind, Status
+from bakeoff.harness.ops import BASELINE, Case, Signature, Trial
 from bakeoff.harness.workers import WorkerLost
 from bakeoff.harness.workers.protocol import (
     AboutKernelBench,
     CheckAsKernelBench,
     DescribeWeights,
+    RunUnderDropout,
     SizeKernelBench,
     Sizes,
 )
+
+_STATISTICS = ("the share of its output in eval mode", "its squared distance from that output")
+_STANDARD_ERRORS, _LEAST_SHARE = 12, 0.05
 
 
 class KernelBenchJudge(Judge):
     reader = "kernelbench"
 
+    def _prepare(self) -> None:
+        options, problem = self._options, str(self._shared[self._problem])
+        self._sizes = self._ask(SizeKernelBench(problem, dict(options.set), options.max_elements, options.other_sizes))
+        self._op = op = self._read_with(self._sizes.settings, "Model", options.compile and options.timed)
+        self._about = about = self._ask(AboutKernelBench(op.name))
+        self._trials = self._trials_of(op)
+        self._odd: Signature | None = None
+        has_dropout = about.has_dropout and not about.obstacle
+        self._dropout = self._ask(RunUnderDropout(op.name, BASELINE)) if has_dropout else None
+
     def _judge(self) -> None:
-        options = self._options
-        problem = str(self._shared[self._problem])
-        sizes = self._ask(SizeKernelBench(problem, dict(options.set), options.max_elements, options.other_sizes))
-        op = self._read_with(sizes.settings, "Model", list(self._by_name), options.compile and options.timed)
-        about = self._ask(AboutKernelBench(op.name))
-        for judgement in self._by_name.values():
-            judgement.mode, judgement.tf32, judgement.sizes = about.mode, about.tf32, _sizes(sizes, options)
-            judgement.reason = about.obstacle
+        judgement, op, about, excuse = self._judgement, self._op, self._about, ""
+        judgement.mode, judgement.tf32, judgement.reason = about.mode, about.tf32, about.obstacle
+        judgement.sizes = _sizes(self._sizes, self._options)
+        self._admit(op.name)
         if about.can_be_tried:
-            self._try(self._trials(op), can_tell=not about.obstacle)
-        for name, judgement in self._by_name.items():
-            judgement.passes_own_check = False
+            self._try(self._trials, can_tell=not about.obstacle)
+        judgement.passes_own_check = False if judgement.failure else None
+        if not self._cannot_run:
             with suppress(WorkerLost):
-                judgement.weights = self._ask(DescribeWeights(op.name, name)) or ""
-                judgement.passes_own_check = bool(self._ask(CheckAsKernelBench(op.name, name)))
-        if options.timed and self._right():
-            self._time([op.case({"seed": options.seed})])
-        if sizes.odd and self._right():
-            self._try_other_sizes(sizes.odd)
+                self._weigh_weights()
+                excuse = self._repeat_their_check()
+        if self._is_right and self._dropout:
+            self._try_dropout(self._dropout)
+        if self._is_right and self._options.timed:
+            self._time([op.case({"seed": self._options.seed})])
+        self._explain_their_check(excuse)
+        if self._is_right and self._sizes.odd:
+            self._try_odd_sizes(self._sizes.odd)
+
+    def _repeat_their_check(self) -> str:
+        """Returns why its failing may be no fault."""
+        if (answer := self._ask(CheckAsKernelBench(self._op.name, self._name))) is None:
+            self._judgement.passes_own_check = None if self._judgement.verdict == INCONCLUSIVE else False
+            return "it raised an error there"
+        self._judgement.passes_own_check, excuse, seed = answer
+        if self._is_right and seed is not None:  # that instance may compute otherwise than ours did
+            self._try([Trial(self._op.case({"seed": seed})), *self._trials[:2]])
+        return excuse
+
+    def _weigh_weights(self) -> None:
+        """A failure under weights that the solution could not be given shows no fault."""
+        judgement, case = self._judgement, self._failing_case
+        judgement.weights, is_doubtful = self._ask(DescribeWeights(self._op.name, self._name)) or ("", False)
+        if is_doubtful and case and case.weights != "initial":
+            reason = "it passes under the initial weights, but holds some in a form that cannot be given other values"
+            judgement.verdict, judgement.reason, judgement.failure = INCONCLUSIVE, reason, None
+            judgement.case = judgement.status = judgement.reproducer = ""
+
+    def _try_dropout(self, expected: Sequence[Sequence[float]]) -> None:
+        judgement, found = self._judgement, None
+        with suppress(WorkerLost):
+            found = self._ask(RunUnderDropout(self._op.name, self._name))
+        if difference := _difference(expected, found) if found else "the call fails":
+            rule = "in train mode, it is not distributed as the model is"
+            judgement.failure = Failure(Kind.NUMBERS, rule, difference)
+            judgement.verdict, judgement.status, judgement.reason = WRONG, str(Status.WRONG), judgement.failure.message
+
+    def _try_odd_sizes(self, settings: str) -> None:
+        try:
+            self._odd = self._odd or self._read_with(settings, "odd")
+            self._admit(self._odd.name, is_new=False)
+            self._try_at_other_sizes(self._trials_of(self._odd)[1], f"with {_settings(settings)}")
+        except (InvalidArgument, WorkerLost):
+            if self._odd is None:  # the problem itself does not run at those sizes
+                self._sizes.odd = None
 
     def _described(self, case: Case) -> str:
         return f"weights={case.weights} data={case.data} seed={case.seed}"
 
-    def _read_with(self, settings: str, suffix: str, names: Sequence[str], compile: bool = False) -> Signature:
+    def _read_with(self, settings: str, suffix: str, compile: bool = False) -> Signature:
         level = f"{self._problem.parent.name}." if re.fullmatch(r"level_?\d+", self._problem.parent.name) else ""
-        return self._read(f"{level}{self._problem.stem}.{suffix}", names, compile, set=ast.literal_eval(settings))
+        return self._read(f"{level}{self._problem.stem}.{suffix}", compile, set=ast.literal_eval(settings))
 
-    def _trials(self, op: Signature) -> list[Trial]:
+    def _trials_of(self, op: Signature) -> list[Trial]:
         """The inputs of `get_inputs` come first, so that a fault is shown on the plainest case that has it."""
         weights, data = (arg.choices for arg in op.args)
         initial, random, amplified = weights if len(weights) > 1 else [weights[0]] * 3
@@ -58,11 +112,14 @@ class KernelBenchJudge(Judge):
         cases = [op.case({"weights": own, "data": how, "seed": seed}) for seed, (own, how) in seeds]
         return [Trial(case, swap=case is cases[1]) for case in cases]
 
-    def _try_other_sizes(self, settings: str) -> None:
-        with suppress(InvalidArgument, WorkerLost):  # the problem itself does not run at those sizes
-            op = self._read_with(settings, "odd", self._right())
-            for name, message in self._failures_at_other_sizes(self._trials(op)[1]).items():
-                self._by_name[name].at_other_sizes = f"with {_settings(settings)}: {message}"
+
+def _difference(expected: Sequence[Sequence[float]], found: Sequence[Sequence[float]]) -> str:
+    """The first statistic whose means lie far apart, both for their spread and for their size."""
+    for what, ours, theirs in zip(_STATISTICS, np.transpose(expected), np.transpose(found), strict=True):
+        gap, error = abs(ours.mean() - theirs.mean()), math.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / len(ours))
+        if np.isfinite(ours).all() and not gap <= max(_STANDARD_ERRORS * error, _LEAST_SHARE * abs(ours.mean()), 1e-6):
+            return f"{what} is {theirs.mean():.3g}, and the model's {ours.mean():.3g}"
+    return ""
 
 
 def _settings(source: str) -> str:

@@ -1,8 +1,9 @@
 """A problem's model and its solutions, as functions of the input tensors."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 
 from bakeoff.harness.check.kernelbench.inputs import GIVEN, changed
 from bakeoff.harness.check.kernelbench.problem import SEED, KernelBenchProblem
-from bakeoff.harness.check.kernelbench.source import blaming
-from bakeoff.harness.check.kernelbench.weights import Matching, copy_weights, match, randomise
+from bakeoff.harness.check.kernelbench.source import blaming, seed_all
+from bakeoff.harness.check.kernelbench.weights import Construction, Matching, randomised, weights_of
+from bakeoff.harness.check.lacking import what_is_lacking
 from bakeoff.harness.common import InvalidArgument, Unsupported, off_the_clock
 from bakeoff.harness.common.bits import pieces
 from bakeoff.harness.common.internals import (
@@ -24,11 +26,15 @@ from bakeoff.harness.common.internals import (
     without_function_modes,
     writes_to,
 )
+from bakeoff.harness.common.machine.memory import is_out_of_memory
+from bakeoff.harness.ops.layouts import overlaps
 from bakeoff.harness.ops.reference.mistakes import random_state
 
 INITIAL, RANDOM, AMPLIFIED = "initial", "random", "amplified"
 # KernelBench's own check: this many draws of the inputs, and this for both `atol` and `rtol` in float32.
 _THEIR_TRIALS, _THEIR_TOLERANCE = 5, 1e-4
+_DROPOUT_CALLS = 8
+_MOST_SWAPS, _FITS = 30, 1e-4
 
 
 class Models:
@@ -37,22 +43,28 @@ class Models:
     def __init__(self, problem: KernelBenchProblem, device: torch.device) -> None:
         self.problem, self.device, self.is_training = problem, device, True
         self._held: dict[str, tuple[nn.Module, nn.Module]] = {}
+        self._casts = True  # whether every input and weight becomes float32, as under KernelBench
         self._drawn: tuple[object, dict[int, Tensor]] = None, {}
         with blaming(problem.path):
-            leaves, self._structure = tree_flatten(self._seeded_inputs(SEED))
-            self._constants = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
-            tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-            if not tensors:
-                raise InvalidArgument(f"{problem.path}: get_inputs gives no tensor")
-            self.forms = [(tuple(x.shape), x.dtype) for x in tensors]
-            self._try_out(tensors)
+            try:
+                self._try_out()
+            except RuntimeError as error:  # it needs its labels as integers, and so does not run under KernelBench
+                if is_out_of_memory(error):
+                    raise
+                self._casts = False
+                self._try_out()
 
-    def _try_out(self, tensors: Sequence[Tensor]) -> None:
-        """KernelBench leaves a model in train mode. That is kept, unless its dropout makes it random there."""
-        model = self.new(INITIAL)
-        self.has_weights = any(True for _ in model.parameters())
+    def _try_out(self) -> None:
+        """KernelBench leaves a model in the mode that it was built in. That is kept, unless dropout makes it random."""
+        leaves, self._structure = tree_flatten(self._seeded_inputs(SEED))
+        self._constants = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if not tensors:
+            raise InvalidArgument(f"{self.problem.path}: get_inputs gives no tensor")
+        self.forms = [(tuple(x.shape), x.dtype) for x in tensors]
+        self.has_weights = bool(self.initial)
         for self.is_training in (True, False):
-            model.train(self.is_training)
+            model = self.new(INITIAL)
             given, before = [x.clone() for x in tensors], random_state(self.device)
             versions, first = [writes_to(x) for x in given], self._outputs(model, given)
             self.is_random = random_state(self.device) != before
@@ -60,13 +72,28 @@ class Models:
                 break
         self.written = [writes_to(x) != version for x, version in zip(given, versions, strict=True)]
         del given
-        second = self._outputs(model, tensors)
-        self.has_state = not self.is_random and not _are_close(first, second)
+        second = tree_leaves(self.forward(model, tensors))
+        self._writes_out = [_is_written_out(x, tensors) for x in second]
+        self.has_state = not self.is_random and not _are_close(first, [x for x in second if isinstance(x, Tensor)])
+
+    def written_out(self, result: Any, inputs: Sequence[Tensor]) -> Any:
+        """A solution's result, with a copy of each view that spares it the writing which the model does."""
+        leaves, structure = tree_flatten(result)
+        pairs = zip(leaves, self._writes_out, strict=False)
+        spared = [
+            at
+            for at, (x, writes) in enumerate(pairs)
+            if writes and type(x) is Tensor and not _is_written_out(x, inputs)
+        ]
+        for at in spared:
+            leaves[at] = leaves[at].clone(memory_format=torch.contiguous_format)
+        return tree_unflatten(leaves, structure) if spared else result
 
     def _seeded_inputs(self, seed: int) -> list[Any]:
-        torch.manual_seed(seed)
+        seed_all(seed)
         with self.device:
-            return tree_map_only(Tensor, lambda x: x.to(self.device), self.problem.inputs())
+            inputs = self.problem.inputs()
+        return tree_map_only(Tensor, lambda x: x.to(self.device, torch.float32 if self._casts else x.dtype), inputs)
 
     def _all_drawn(self, seed: int, how: str = GIVEN) -> list[Tensor]:
         """A `get_inputs` may return tensors that it keeps, so those that the model writes to are copies."""
@@ -91,17 +118,69 @@ class Models:
         return [x.clone() for x in tree_leaves(self.forward(model, tensors)) if isinstance(x, Tensor)]
 
     @cached_property
+    def _first(self) -> nn.Module:
+        return self.problem.model(self.device)
+
+    @cached_property
+    def initial(self) -> dict[str, Tensor]:
+        return {name: x.cpu().contiguous() for name, x in weights_of(self._first).items()}
+
+    @cached_property
+    def matching(self) -> Matching:
+        return self.matched(None)
+
+    @cached_property
     def _template(self) -> nn.Module | None:
         """A model to make copies of, since initialising a large one takes seconds. None if it cannot be copied."""
-        model = self.problem.model(self.device)
-        return None if _holds_a_closure(model) else model
+        return None if _holds_a_closure(self._first) else self._first
+
+    def matched(self, kind: Any) -> Matching:
+        construction = Construction(self.initial, {}, {})
+        self.problem.model(self.device, kind, construction)
+        return construction.matching()
+
+    def built(self, kind: Any, matching: Matching, weights: Mapping[str, Tensor]) -> nn.Module:
+        """A model or a solution with these weights, as the benchmark would call it."""
+        model = self.problem.model(self.device, kind, Construction(self.initial, weights, matching.constants))
+        own = dict(model.named_parameters())
+        for name, theirs in matching.copied.items():
+            own[name].detach().copy_(weights[theirs])
+        return self.prepared(model)
+
+    def best_fitting(self, kind: Any, matching: Matching) -> Matching:
+        """Weights that start alike under other names may stand for each other. The output shows which is which."""
+        if not matching.alike:
+            return matching
+        model, tensors = self.new(RANDOM), self._all_drawn(SEED)
+        expected = self._outputs(model, [x.clone() for x in tensors])
+
+        def error(one: Matching) -> float:
+            found = self._outputs(self.built(kind, one, weights_of(model)), [x.clone() for x in tensors])
+            pairs = zip(found, expected, strict=False)
+            return sum(float((a - b).float().norm() / b.float().norm()) for a, b in pairs if a.shape == b.shape)
+
+        least = error(matching)
+        for pair in islice(chain(matching.alike, matching.alike), _MOST_SWAPS):
+            if least > _FITS and (own := error(other := matching.swapped(*pair))) < least:
+                least, matching = own, other
+        return matching
+
+    def prepared(self, model: nn.Module) -> nn.Module:
+        model = model.float() if self._casts else model
+        return model if self.is_training else model.eval()
 
     def new(self, weights: str) -> nn.Module:
-        model = self.problem.model(self.device) if self._template is None else copy.deepcopy(self._template)
-        model.train(self.is_training)
-        if weights != INITIAL:
-            randomise(model, amplified=weights == AMPLIFIED)
-        return model
+        if weights == INITIAL:
+            return self.prepared(
+                copy.deepcopy(self._template) if self._template is not None else self.problem.model(self.device)
+            )
+        values = randomised(self.initial, amplified=weights == AMPLIFIED)
+        if self._template is None or self.matching.derives:
+            return self.built(None, self.matching, values)
+        model = copy.deepcopy(self._template)
+        for name, x in weights_of(model).items():
+            x.copy_(values[name])
+        return self.prepared(model)
 
     def reference(self, *tensors: Tensor, weights: str, data: str) -> Any:
         """The oracle runs it in float64, where a norm's statistics have to be float64 too."""
@@ -129,9 +208,13 @@ class Models:
         first = next(outputs)
         return all(_are_close(first, other) for other in outputs)
 
-    def passes_their_check(self, kind: Any) -> bool:
-        """Repeat KernelBench's own check, in which each side has its own seeded weights and is in train mode."""
-        model, solution = self.new(INITIAL).train(), self.problem.model(self.device, kind)
+    def fails_their_check(self, solution: nn.Module) -> int | None:
+        """Repeat KernelBench's own check, in which each side has its own seeded weights and its own mode.
+
+        Returns the seed of the first inputs on which that fails.
+        """
+        model = self.problem.model(self.device)
+        model, solution = (one.float() if self._casts else one for one in (model, solution))
 
         def passes(tensors: Sequence[Tensor]) -> bool:
             expected, found = self._outputs(model, tensors), self._outputs(solution, tensors)
@@ -140,7 +223,31 @@ class Models:
             pairs = (pair for whole in zip(expected, found, strict=True) for pair in pieces(*whole))
             return all(torch.allclose(a, b, _THEIR_TOLERANCE, _THEIR_TOLERANCE) for a, b in pairs)
 
-        return all(passes([x.clone() for x in self._all_drawn(seed)]) for seed in range(_THEIR_TRIALS))
+        seeds = range(_THEIR_TRIALS)
+        return next((seed for seed in seeds if not passes([x.clone() for x in self._all_drawn(seed)])), None)
+
+    def under_dropout(self, model: nn.Module) -> list[list[float]]:
+        """For each of several calls in train mode: how much of the output in eval mode it has, and how much else."""
+        tensors = self._all_drawn(SEED)
+
+        def output() -> Tensor:
+            return torch.cat([x.flatten().double() for x in self._outputs(model, [x.clone() for x in tensors])])
+
+        modes, usual = {one: one.training for one in model.modules()}, (model.eval(), output())[1]
+        for one, was_training in modes.items():
+            one.training = was_training
+        outputs, size = (output() for _ in range(_DROPOUT_CALLS)), usual.square().sum()
+        return [[float(x @ usual / size), float((x - usual).square().sum() / size)] for x in outputs]
+
+
+def _is_written_out(x: Any, inputs: Sequence[Tensor]) -> bool:
+    """Whether each of its elements has memory of its own."""
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        return False
+    if not x.is_contiguous() and overlaps(x.shape, x.stride()):
+        return False
+    address = x.untyped_storage().data_ptr()
+    return all(address != one.untyped_storage().data_ptr() for one in inputs)
 
 
 def _holds_a_closure(model: nn.Module) -> bool:
@@ -175,24 +282,39 @@ class Solution:
 
     @cached_property
     def matching(self) -> Matching:
-        problem, device = self._models.problem, self._models.device
-        return match(self._models.new(INITIAL), problem.model(device, self.kind))
+        return self._models.matched(self.kind)
+
+    @cached_property
+    def _fitting(self) -> Matching:
+        return self._models.best_fitting(self.kind, self.matching)
+
+    def as_built(self) -> nn.Module:
+        """An instance that nothing was done to."""
+        return self._models.problem.model(self._models.device, self.kind)
+
+    def adopt(self, instance: nn.Module) -> None:
+        """The next calls under the initial weights go to this instance, which may have made choices of its own."""
+        self._held = {INITIAL: self._models.prepared(instance)}
 
     def _new(self, weights: str) -> Callable[..., Any]:
-        models, pairs = self._models, self.matching.pairs
-        if pairs is None and weights != INITIAL:
-            raise Unsupported(f"its weights cannot be matched: {self.matching.account}")
-        solution = models.problem.model(models.device, self.kind).train(models.is_training)
-        if pairs:
-            copy_weights(models.new(weights), solution, pairs)
-        return solution
+        models = self._models
+        if not models.has_weights or (weights == INITIAL and not self.matching.copied):
+            return models.prepared(self.as_built())
+        return models.built(self.kind, self._fitting, weights_of(models.new(weights)))
 
     def __call__(self, *tensors: Tensor, weights: str, data: str) -> Any:
-        if weights not in self._held:
-            with without_function_modes():  # weights get no guard bands
-                self._held = {}
-                self._held = {weights: self._new(weights)}
-        return self._models.forward(self._held[weights], tensors)
+        try:
+            if weights not in self._held:
+                with without_function_modes():  # weights get no guard bands
+                    self._held = {}
+                    self._held = {weights: self._new(weights)}
+            return self._models.written_out(self._models.forward(self._held[weights], tensors), tensors)
+        except SyntaxError:
+            raise
+        except Exception as error:
+            if lacking := what_is_lacking(error, self._path.read_bytes(), self._models.device):
+                raise Unsupported(lacking) from None
+            raise
 
 
 class Compiled(Solution):

@@ -1,13 +1,15 @@
 """A problem at one set of sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bakeoff.harness.check.kernelbench.source import Source, blaming
+from bakeoff.harness.check.kernelbench.source import Source, blaming, own_generators, seed_all
 from bakeoff.harness.common import InvalidArgument, unknown
 from bakeoff.harness.common.internals import tree_map_only
 
@@ -30,13 +32,13 @@ class KernelBenchProblem:
     def inputs(self) -> list[Any]:
         return list(self.globals["get_inputs"]())
 
-    def model(self, device: torch.device, kind: Any = None) -> nn.Module:
-        """A newly initialised `Model`, or solution of class `kind`. The random generators are left as they were."""
-        with torch.random.fork_rng([]), torch.no_grad():
-            torch.default_generator.manual_seed(SEED)
+    def model(self, device: torch.device, kind: Any = None, watch: Callable[..., nn.Module] = call) -> nn.Module:
+        """A newly initialised `Model`, or solution of class `kind`. `watch` gets the function that constructs it."""
+        with own_generators(), torch.no_grad():
+            seed_all(SEED, torch.default_generator.manual_seed)
             arguments = tree_map_only(Tensor, lambda x: x.to(device), self.globals["get_init_inputs"]())
-            torch.default_generator.manual_seed(SEED)
-            return (kind or self.globals["Model"])(*arguments).to(device)
+            seed_all(SEED, torch.default_generator.manual_seed)
+            return watch(partial(kind or self.globals["Model"], *arguments)).to(device)
 
     def solution_class(self, path: Path) -> Any:
         """A solution sees the problem's globals, as under KernelBench. It gets its own copy of them."""

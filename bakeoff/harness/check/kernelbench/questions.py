@@ -8,7 +8,7 @@ from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.check.kernelbench.reader import MODELS
 from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
 from bakeoff.harness.check.kernelbench.source import blaming
-from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.ops import BASELINE, REGISTRY
 
 
 def sizes(
@@ -40,18 +40,44 @@ def obstacle_of(op: str) -> tuple[str, bool]:
 
 
 def mode_of(op: str) -> str:
-    return "train, as under KernelBench" if MODELS[op].is_training else "eval, since dropout makes train mode random"
+    return (
+        "train, as under KernelBench"
+        if MODELS[op].is_training
+        else "eval, since dropout makes train mode random; that is checked by its statistics"
+    )
 
 
-def weights(op: str, variant: str) -> str:
-    pairs, account = _solution(op, variant).matching
-    if not MODELS[op].has_weights:
-        return "none"
-    return f"as initialised, then random; {account}" if pairs is not None else f"only as initialised, since {account}"
+def weights(op: str, variant: str) -> tuple[str, bool]:
+    """What was done, in words, and whether the solution may hold a weight in a form that was not recognised."""
+    if not (models := MODELS[op]).has_weights:
+        return "none", False
+    own = _solution(op, variant).matching
+    lacking = [name for name in models.initial if name in models.matching.found - own.found]
+    remarks = ["as initialised, then random", *["copied in, since it draws other initial values"] * bool(own.copied)]
+    remarks += [f"it lacks {', '.join(lacking[:3])}"] * bool(lacking)
+    return "; ".join(remarks), any(models.initial[name].numel() in own.spare_sizes for name in lacking)
 
 
-def passes_their_check(op: str, variant: str) -> bool:
-    return MODELS[op].passes_their_check(_solution(op, variant).kind)
+def their_check(op: str, variant: str) -> tuple[bool, str, int | None]:
+    """Whether KernelBench's check passes. If not, why that may be no fault, or else the seed that it failed on."""
+    models, solution = MODELS[op], _solution(op, variant)
+    if (seed := models.fails_their_check(instance := solution.as_built())) is None:
+        return True, "", None
+    if not models.is_training:
+        return False, "in train mode, the two sides draw other dropout masks", None
+    if models.has_weights and solution.matching.copied:
+        return False, "the solution draws other initial weights, and that check copies none", None
+    solution.adopt(instance)
+    return False, "", seed
+
+
+def under_dropout(op: str, variant: str) -> list[list[float]]:
+    models = MODELS[op]
+    model = models.problem.model(models.device) if variant == BASELINE else _solution(op, variant).as_built()
+    if variant != BASELINE:
+        for name, theirs in _solution(op, variant).matching.copied.items():
+            model.get_parameter(name).detach().copy_(models.initial[theirs])
+    return models.under_dropout(model)
 
 
 def _solution(op: str, variant: str) -> Solution:

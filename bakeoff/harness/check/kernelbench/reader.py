@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ PathLike = str | os.PathLike[str]
 
 # The models of each op that has been read.
 MODELS: dict[str, Models] = {}
+# For each op of any format, what registers a solution under a name.
+ADD_SOLUTION: dict[str, Callable[[str, PathLike], None]] = {}
 
 
 def kernelbench(
@@ -66,10 +68,15 @@ def kernelbench(
 
     # KernelBench promises contiguous inputs.
     common: dict[str, Any] = {"supports": lambda case: case.layout == "contiguous"}
-    variant(op, name=BASELINE, sources=[path], **common)(models.reference)
-    for own, file in named.items():
+
+    def add_solution(own: str, file: PathLike) -> None:
         solution = Solution(models, Path(file).resolve())
         variant(op, name=own, sources=[path, file], precision=precision, **common)(solution)
+
+    variant(op, name=BASELINE, sources=[path], **common)(models.reference)
+    ADD_SOLUTION[op] = add_solution
+    for own, file in named.items():
+        add_solution(own, file)
     if compile:
         variant(op, name=COMPILED, sources=[path], **common)(Compiled(models, path))
     return op

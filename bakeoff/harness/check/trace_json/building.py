@@ -102,6 +102,8 @@ def _compile(solution: Solution) -> Any:
         )
         if lacking:
             raise Unsupported(f"it needs {lacking[lacking.lastindex or 0]}, which was not found") from None
+        if "not supported on .target" in cause and "LOCAL" not in solution.targets:
+            raise Unsupported(f"it is written for another GPU: {cause.rpartition(':')[2].strip()}") from None
         raise BuildError(cause.replace(f"{folder}/", "")) from None
 
 
@@ -110,16 +112,23 @@ def _torch_extension(solution: Solution, sources: list[str], built: Path) -> Any
 
     (built / "lock").unlink(missing_ok=True)  # torch would wait for ever on the lock of a build that was killed
     named = re.search(r"PYBIND11_MODULE\(\s*(?!TORCH_EXTENSION_NAME)(\w+)", "".join(solution.sources.values()))
-    includes, link_flags = _libraries(solution)
+    with_cuda, cuda_flags, link_flags = (
+        not set(solution.languages) <= _ON_ANY_DEVICE,
+        list[str](),
+        solution.flags["ld_flags"],
+    )
+    if with_cuda:
+        cuda_flags, link_flags = solution.cuda_flags(torch.cuda.get_device_capability())
+    includes, link_flags = _libraries(solution, link_flags)
     return cpp_extension.load(
         named[1] if named else built.stem,
         sources,
         extra_cflags=solution.flags["cflags"],
-        extra_cuda_cflags=solution.flags["cuda_cflags"],
+        extra_cuda_cflags=cuda_flags,
         extra_ldflags=link_flags,
         extra_include_paths=includes,
         build_directory=str(built),
-        with_cuda=not set(solution.languages) <= _ON_ANY_DEVICE,
+        with_cuda=with_cuda,
     )
 
 
@@ -127,7 +136,7 @@ def _tvm_ffi_module(solution: Solution, sources: list[str], built: Path) -> Any:
     if importlib.util.find_spec("tvm_ffi") is None:
         raise Unsupported("it needs apache-tvm-ffi, which is not installed")
     tvm_ffi, cpp = map(importlib.import_module, ("tvm_ffi", "tvm_ffi.cpp"))
-    includes, link_flags = _libraries(solution)
+    includes, link_flags = _libraries(solution, solution.flags["ld_flags"])
     cuda_files = [source for source in sources if source.endswith(".cu")]
     library = cpp.build(
         name=built.stem,
@@ -140,11 +149,11 @@ def _tvm_ffi_module(solution: Solution, sources: list[str], built: Path) -> Any:
     return tvm_ffi.load_module(library)
 
 
-def _libraries(solution: Solution) -> tuple[list[str], list[str]]:
+def _libraries(solution: Solution, link_flags: list[str]) -> tuple[list[str], list[str]]:
     """The folders of headers, and the linker's flags."""
     cutlass = Path(os.environ.get("CUTLASS_DIR", "/usr/local/cutlass"))
     includes = [folder_of(solution), cutlass / "include", cutlass / "tools" / "util" / "include"]
-    link_flags, nvidia = solution.flags["ld_flags"], importlib.util.find_spec("nvidia")
+    nvidia = importlib.util.find_spec("nvidia")
     wanted = [name for name in _WHEELS if name in (*solution.languages, *solution.dependencies)]
     for root in (nvidia and nvidia.submodule_search_locations) or ():
         for name in wanted:

@@ -36,12 +36,12 @@ class SolutionFunction:
             return self._run(entry, arguments, factory, forms)
 
     def _run(self, entry: Any, arguments: list[Any], factory: Any, forms: Sequence[Any]) -> list[Any]:
-        with torch.no_grad():
+        with self._problem.autograd():
             if not self._solution.takes_outputs:
                 return self._problem.outputs_of(entry(*arguments))
             outputs = [factory(shape, dtype=dtype, device=self._problem.device) for shape, dtype in forms]
             entry(*arguments, *outputs)
-            return outputs
+            return self._problem.outputs_of(outputs)
 
     def _relies_on_zeros(self, entry: Any, arguments: list[Any], forms: Sequence[Any]) -> bool:
         """SOL-ExecBench clears the outputs that it passes in. Only a solution that needs that pays for it here."""

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,9 +73,31 @@ def read_definition(path: Path) -> Definition:
 
 
 def as_axis(text: str, meanings: Mapping[str, str]) -> str:
-    """An expression with other expressions for its names, whole division, and no spaces around its arithmetic."""
-    tree = parse(substituted(re.sub(r"/+", "//", expression(text).text), meanings))
+    """An expression with other expressions for its names, and no spaces around its arithmetic."""
+    tree = parse(substituted(expression(text).text, meanings))
     return ast.unparse(tree).replace(" ", "") if isinstance(tree, ast.BinOp) else ast.unparse(tree)
+
+
+def _in_whole_numbers(text: str) -> str:
+    """SOL-ExecBench divides exactly, takes floats, and needs only the result to be whole: n / 2 * 4 is 10 for n = 5."""
+
+    def fraction(node: ast.expr) -> tuple[str, str]:
+        match node:
+            case ast.Constant(float(value)):
+                return str(Fraction(str(value)).numerator), str(Fraction(str(value)).denominator)
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.FloorDiv() as operator, right):
+                (a, b), (c, d) = fraction(left), fraction(right)
+                if isinstance(operator, ast.Add | ast.Sub):
+                    return f"({a})*({d}){'+' if isinstance(operator, ast.Add) else '-'}({c})*({b})", f"({b})*({d})"
+                if isinstance(operator, ast.Mult):
+                    return f"({a})*({c})", f"({b})*({d})"
+                above, below = f"({a})*({d})", f"({b})*({c})"
+                return (above, below) if isinstance(operator, ast.Div) else (f"({above})//({below})", "1")
+        return re.sub(r"/+", "//", ast.unparse(node)), "1"
+
+    if not re.search(r"(?<!/)/(?!/)|\.", text):
+        return text
+    return "({})//({})".format(*fraction(expression(text).tree))
 
 
 def _resolved(name: str, declared: Mapping[str, Any], within: tuple[str, ...]) -> str:
@@ -91,7 +114,7 @@ def _resolved(name: str, declared: Mapping[str, Any], within: tuple[str, ...]) -
             case "expr":
                 text = field(declared[name], "expression", str)
                 used = {other: _resolved(other, declared, (*within, name)) for other in expression(text).names}
-                return as_axis(text, used)
+                return as_axis(_in_whole_numbers(text), used)
             case other:
                 raise unknown("type of axis", other, ["const", "var", "expr"])
 

@@ -13,7 +13,7 @@ from bakeoff.harness.check.trace_json.workloads import Workload
 from bakeoff.harness.ops import REGISTRY
 
 # The formats' own check: this for both `atol` and `rtol`, on this many draws of the inputs.
-_THEIR_TOLERANCE, _THEIR_TRIALS = 1e-2, 3
+_THEIR_TOLERANCE, _FLASHINFER_TRIALS, _SOL_TRIALS = 1e-2, 3, 10
 
 
 def their_check(op: str, variant: str, number: int) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def their_check(op: str, variant: str, number: int) -> dict[str, Any]:
     problem, bound = PROBLEMS[op], REGISTRY.variants[op, variant].function
     assert isinstance(bound, Bound)
     workload, comparisons = problem.workloads[number], list[tuple[bool, float, float]]()
-    for seed in range(_THEIR_TRIALS):
+    for seed in range(_FLASHINFER_TRIALS if workload.is_flashinfers else _SOL_TRIALS):
         inputs = problem.drawn(number, workload.sizes, seed)
         expected, found = (
             function([inputs[name].clone() for name in problem.tensors], number, workload.sizes)

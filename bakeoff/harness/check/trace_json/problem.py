@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.check.kernelbench.inputs import GIVEN
-from bakeoff.harness.check.kernelbench.source import Source, blaming
+from bakeoff.harness.check.kernelbench.source import Source, blaming, seed_all
 from bakeoff.harness.check.trace_json.definition import Definition
 from bakeoff.harness.check.trace_json.inputs import draw_inputs
 from bakeoff.harness.check.trace_json.workloads import CUSTOM, Workload, by_size
 from bakeoff.harness.common import InvalidArgument, Kind, WrongResult, cached_file, off_the_clock
 from bakeoff.harness.common.internals import writes_to
+from bakeoff.harness.ops.layouts import layout_of, overlaps
 from bakeoff.harness.ops.reference.mistakes import random_state
 
 Sizes = Mapping[str, int]
@@ -41,19 +42,18 @@ class TraceProblem:
         workload = self.workloads[number]
         first, second = (self._draw(number, workload.sizes, seed, GIVEN) for seed in (0, 1))
         self.tensors = [name for name, value in first.items() if isinstance(value, Tensor)]
-        if not self.tensors:
-            raise InvalidArgument(f"{self.definition.path}: none of its inputs is a tensor")
+        self.is_strided = not all(first[name].is_contiguous() for name in self.tensors)
         # A call cannot tell the seed, so its scalars are those of one draw. Custom tensors must then fit those.
         custom = [name for name in first if name not in self.tensors and workload.kinds[name] == CUSTOM]
         self._has_fixed_draw = any(first[name] != second[name] for name in custom)
         versions, before = {name: writes_to(first[name]) for name in self.tensors}, random_state(self.device)
-        with torch.no_grad():
+        with self.autograd():
             self.outputs_of(self.reference(*first.values()))
         self.is_random = random_state(self.device) != before
         self.written = {name for name, version in versions.items() if writes_to(first[name]) != version}
 
     def _draw(self, number: int, sizes: Sizes, seed: int, how: str) -> dict[str, Any]:
-        torch.manual_seed(seed)
+        seed_all(seed)
         custom = self._globals.get(self.definition.custom_inputs or "")
         return draw_inputs(self.definition, self.workloads[number], sizes, how, custom, self.device)
 
@@ -67,12 +67,22 @@ class TraceProblem:
             self._drawn = (key, seed, how), self._draw(number, sizes, 0 if self._has_fixed_draw else seed, how)
         return self._drawn[1]
 
+    def autograd(self) -> torch.set_grad_enabled:
+        """FlashInfer calls a function with autograd off. SOL-ExecBench leaves it on, and some functions use it."""
+        return torch.set_grad_enabled(not next(iter(self.workloads.values())).is_flashinfers)
+
+    def layouts(self, number: int, sizes: Sizes) -> dict[str, str]:
+        """Of the custom inputs that are not contiguous. Those whose elements overlap are passed as dense copies."""
+        inputs = self.drawn(number, sizes, 0) if self.is_strided else {}
+        strided = ((name, x) for name, x in inputs.items() if name in self.tensors and not x.is_contiguous())
+        return {name: layout_of(x.shape, x.stride(), 0) for name, x in strided if not overlaps(x.shape, x.stride())}
+
     def arguments(self, tensors: Sequence[Tensor], number: int, sizes: Sizes) -> list[Any]:
         """A call's arguments, in the definition's order."""
         if (key := (number, *sizes.values())) not in self._scalars:
             with off_the_clock():
                 self.drawn(number, sizes, 0)
-        inputs = self._scalars[key] | dict(zip(self.tensors, tensors, strict=True))
+        inputs = self._scalars[key] | dict(zip(self.tensors, tensors, strict=False))
         return [inputs[name] for name in self.definition.inputs]
 
     def outputs_of(self, returned: Any) -> list[Any]:
@@ -85,6 +95,7 @@ class TraceProblem:
             raise WrongResult(
                 f"the return value has the wrong form: it has {len(values)} outputs, not {len(forms)}", Kind.FORM
             )
+        values = [value.detach() if type(value) is Tensor and value.requires_grad else value for value in values]
         return [
             torch.tensor(value, dtype=form.dtype.torch, device=self.device) if isinstance(value, int | float) else value
             for value, form in zip(values, forms.values(), strict=True)
@@ -94,7 +105,7 @@ class TraceProblem:
         """The reference, or another function that returns its outputs, as a function of the problem's tensors."""
 
         def function(tensors: Sequence[Tensor], number: int, sizes: Sizes) -> list[Any]:
-            with torch.no_grad():
+            with self.autograd():
                 return self.outputs_of((run or self.reference)(*self.arguments(tensors, number, sizes)))
 
         return function

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.check.kernelbench.inputs import CHANGES
+from bakeoff.harness.check.kernelbench.reader import ADD_SOLUTION
 from bakeoff.harness.check.trace_json.calling import SolutionFunction
 from bakeoff.harness.check.trace_json.definition import ARGUMENTS, as_axis, keys_of, read_definition
 from bakeoff.harness.check.trace_json.problem import ProblemFunction, TraceProblem
@@ -25,6 +26,8 @@ from bakeoff.harness.ops.registry import COMPILED
 
 PathLike = str | os.PathLike[str]
 
+# An op has at least one input, and a definition need not.
+_PLACEHOLDER = "no_input"
 # The problem of each op that has been read.
 PROBLEMS: dict[str, TraceProblem] = {}
 
@@ -57,20 +60,29 @@ def trace_json(
     _declare(op, problem)
     PROBLEMS[op] = problem
 
+    def is_laid_out(case: Case) -> bool:
+        """Both formats promise contiguous inputs, unless the definition makes them itself."""
+        if not problem.is_strided:
+            return case.layout == "contiguous"
+        keys, given = keys_of(read), dict(case.args)
+        sizes: dict[str, Any] = {axis: given[keys[axis]] for axis in read.variables}
+        layouts = problem.layouts(case.workload, sizes)
+        return all(case.inputs[keys[name]].layout == layouts.get(name, "contiguous") for name in problem.tensors)
+
     def register(name: str, function: ProblemFunction, *files: PathLike, **options: Any) -> None:
-        """Both formats promise contiguous inputs."""
         sources = [read.path, *filter(None, [file]), *files]
-        variant(op, name=name, sources=sources, supports=lambda case: case.layout == "contiguous", **options)(
-            Bound(problem, function)
-        )
+        variant(op, name=name, sources=sources, supports=is_laid_out, **options)(Bound(problem, function))
+
+    def add_solution(own: str, path: PathLike) -> None:
+        solution = read_solution(Path(path))
+        files = files_beside(Path(path), solution)
+        register(own, SolutionFunction(problem, solution), path, *files, precision=precision)
 
     register(BASELINE, problem.as_function())
+    ADD_SOLUTION[op] = add_solution
     listed = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
     for own, path in (listed if isinstance(listed, Mapping) else {Path(one).stem: one for one in listed}).items():
-        solution = read_solution(Path(path))
-        register(
-            own, SolutionFunction(problem, solution), path, *files_beside(Path(path), solution), precision=precision
-        )
+        add_solution(own, path)
     if compile:
         register(COMPILED, problem.as_function(torch.compile(problem.reference, dynamic=False)))
     return op
@@ -87,7 +99,7 @@ def _declare(op: str, problem: TraceProblem) -> None:
             make=_Drawn(problem, name),
         )
         for name, form in forms.items()
-    }
+    } or {_PLACEHOLDER: Input("", make=_Drawn(problem, _PLACEHOLDER))}
     # The formats do not enforce constraints, so one that a workload breaks cannot be meant as it is written.
     where = [
         as_axis(text, keys)
@@ -101,7 +113,7 @@ def _declare(op: str, problem: TraceProblem) -> None:
         keys[axis]: range(min(1, *(one.sizes[axis] for one in workloads.values())), MAX_ELEMENTS + 1)
         for axis in definition.variables
     }
-    dtypes = [form.dtype for form in forms.values()]
+    dtypes = [form.dtype for form in (forms or definition.outputs).values()]
     main = next((dtype for dtype in dtypes if dtype.is_floating_point), dtypes[0])
     args = {"workload": list(workloads), "data": list(CHANGES)}
     declare = reference(inputs=inputs, args=args, sizes=sizes, where=where, dtypes=[main], name=op)
@@ -115,7 +127,8 @@ class Bound:
     def __init__(self, problem: TraceProblem, function: ProblemFunction) -> None:
         keys, self.function = keys_of(problem.definition), function
         self._axes = {axis: keys[axis] for axis in problem.definition.variables}
-        tensors = (inspect.Parameter(keys[name], inspect.Parameter.POSITIONAL_ONLY) for name in problem.tensors)
+        names = [keys[name] for name in problem.tensors] or [_PLACEHOLDER]
+        tensors = (inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names)
         named = (inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in [*self._axes.values(), *ARGUMENTS])
         self.__signature__ = inspect.Signature([*tensors, *named])
 
@@ -131,4 +144,4 @@ class _Drawn:
     def __call__(self, case: Case, workload: int, data: str) -> Tensor:
         keys, given = keys_of(self.problem.definition), dict(case.args)
         sizes: dict[str, Any] = {axis: given[keys[axis]] for axis in self.problem.definition.variables}
-        return self.problem.drawn(workload, sizes, case.seed, data)[self.name].clone()
+        return self.problem.drawn(workload, sizes, case.seed, data).get(self.name, torch.zeros(())).clone()

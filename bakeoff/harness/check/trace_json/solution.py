@@ -26,6 +26,20 @@ class Solution:
     dependencies: tuple[str, ...]
     flags: dict[str, list[str]]  # cflags, cuda_cflags and ld_flags
     sources: dict[str, str]
+    targets: tuple[str, ...] = ()  # the hardware that it is written for
+
+    def cuda_flags(self, capability: tuple[int, int]) -> tuple[list[str], list[str]]:
+        """The flags for nvcc and for the linker, on a GPU of this compute capability.
+
+        Unless a solution names an architecture, SOL-ExecBench compiles for sm_100a if it targets a B200, and for the
+        local GPU if it targets that. It then links the driver too.
+        """
+        own, link = self.flags["cuda_cflags"], self.flags["ld_flags"]
+        is_named = any("-gencode" in flag or "-arch" in flag for flag in own)
+        if self.is_flashinfers or is_named or not {"B200", "LOCAL"} & set(self.targets):
+            return own, link
+        local = "100a" if "B200" in self.targets and capability == (10, 0) else "{}{}".format(*capability)
+        return [f"-gencode=arch=compute_{local},code=sm_{local}", *own], link or ["-lcuda"]
 
     @property
     def digest(self) -> str:
@@ -67,6 +81,7 @@ def read_solution(path: Path) -> Solution:
             tuple(strings(spec, "dependencies")),
             {kind: strings(defaults | options, kind) for kind in ("cflags", "cuda_cflags", "ld_flags")},
             sources,
+            tuple(name.upper() for name in strings(spec, "target_hardware")),
         )
 
 

@@ -60,7 +60,10 @@ def read_workloads(definition: Definition, path: Path | None, settings: Mapping[
     with located(path):
         for number, line in read_lines(path):
             with located(f"line {number}"):
-                if (data := parse_object(line)).get("definition", definition.name) == definition.name:
+                named = (data := parse_object(line)).get("definition") or definition.name
+                if named != definition.name and str(named).strip().casefold() == definition.name.casefold():
+                    raise InvalidArgument(f"it is for {named!r}, and the definition is spelt {definition.name!r}")
+                if named == definition.name:
                     workload = _workload(definition, data, path, settings)
                     workloads.setdefault(repr((workload.uuid, workload.sizes)), workload)
         if not workloads:

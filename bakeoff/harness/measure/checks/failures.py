@@ -45,7 +45,7 @@ def classify(error: BaseException, device: Device) -> Failure:
         raise WorkerUnusable(Failure(Kind.OUT_OF_MEMORY, *named))
     if isinstance(error, WrongResult):
         return error.failure
-    is_of_a_build = isinstance(error, BuildError | CompileError) or hasattr(error, "src")
+    is_of_a_build = isinstance(error, BuildError | CompileError | SyntaxError) or hasattr(error, "src")
     return Failure(Kind.BUILD if is_of_a_build else Kind.EXCEPTION, *named, line=_encodable(_own_line(causes)))
 
 
@@ -65,6 +65,7 @@ def _own_line(causes: Sequence[BaseException]) -> str:
         if not _is_of(frame.f_globals.get("__name__", ""), *_LIBRARIES)
     ]
     for one in causes:
+        own += [(one.filename, one.lineno)] if isinstance(one, SyntaxError) and one.filename and one.lineno else []
         # A Triton kernel that does not compile has no frame. The error has its source, and the line within that.
         source, line = getattr(one, "src", None), getattr(getattr(one, "node", None), "lineno", None)
         if isinstance(source, str) and line:

@@ -42,7 +42,7 @@ class Returned:
 
     def problem(self, inputs: Arguments) -> Failure | None:
         try:
-            _require_forms(self.snapshot, inputs.expected, inputs.device)
+            require_forms(self.snapshot, inputs.expected, inputs.device)
             self.accuracy = inputs.judge(self.snapshot, self.concessions)
         except AssertionError as error:
             return (error if isinstance(error, WrongResult) else WrongResult(error)).failure
@@ -109,7 +109,7 @@ def _plain_tensors(results: Sequence[Any]) -> Outputs:
     return tuple(results)
 
 
-def _require_forms(outputs: Outputs, expected: Sequence[Output], device: torch.device) -> None:
+def require_forms(outputs: Sequence[Tensor], expected: Sequence[Output], device: torch.device) -> None:
     for output, (name, _, dtype) in zip(outputs, expected, strict=False):
         if output.device != device:
             raise WrongResult(

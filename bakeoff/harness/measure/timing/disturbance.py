@@ -35,13 +35,15 @@ class Conditions(NamedTuple):
 
 class Monitor:
     def __init__(self, device: Device) -> None:
-        self._load = CpuLoad(device.threads if device.is_cpu else 1)
+        self.helpers: list[int] = []  # the processes that work for this one, and rest while it takes a sample
+        self._load = CpuLoad(device.threads if device.is_cpu else 1, lambda: self.helpers)
         self._gpu = GpuMonitor(str(device.properties.uuid)) if device.type == "cuda" else None
 
     def conditions(self, *, times_the_host: bool) -> Conditions:
         """The CPU's load matters only to a timer that includes the host."""
         contention = self._load.contention() if times_the_host else ""
-        return Conditions(contention, self._gpu.state() if self._gpu else GpuState())
+        gpu = self._gpu.state() if self._gpu else GpuState()
+        return Conditions(contention, gpu._replace(other_processes=max(gpu.other_processes - len(self.helpers), 0)))
 
 
 @cache

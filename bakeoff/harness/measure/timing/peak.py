@@ -1,6 +1,5 @@
 """The most FLOPs that a device does in a microsecond, at each precision, as measured by a large matmul."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,14 +37,21 @@ _ARITHMETIC = {
 # Three TF32 products give float32's accuracy, which is how float32 attention runs on tensor cores.
 _TF32_PASSES = 3
 
+MEASURED: dict[str, float] = {}
+
 
 def peak_flops_per_us(precision: str, device: Device) -> float:
     """`precision` is a dtype's name or "tf32". 0 if the device multiplies no matrices that could stand in for it."""
-    peaks = [_measure(arithmetic, device) for arithmetic in _ARITHMETIC[precision]]
-    return max(*peaks, _measure("tf32", device) / _TF32_PASSES) if precision == "float32" else max(peaks)
+    peaks = [_peak(arithmetic, device) for arithmetic in _ARITHMETIC[precision]]
+    return max(*peaks, _peak("tf32", device) / _TF32_PASSES) if precision == "float32" else max(peaks)
 
 
-@functools.cache
+def _peak(arithmetic: str, device: Device) -> float:
+    if (key := f"{arithmetic} on {device.torch}") not in MEASURED:
+        MEASURED[key] = _measure(arithmetic, device)
+    return MEASURED[key]
+
+
 def _measure(arithmetic: str, device: Device) -> float:
     if arithmetic in ("tf32", "float8_e4m3fn") and device.type != "cuda":
         return 0.0

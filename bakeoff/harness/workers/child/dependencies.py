@@ -82,6 +82,9 @@ class Dependencies:
         files = self._files(self._modules(), Source.declared)
         return any(self._digest(name, path) != _file_digest(path) for path, name in files.items())
 
+    def files(self) -> list[Path]:
+        return list(self._files(self._modules(), Source.declared))
+
     def _files_of(self, variant: Variant) -> dict[Path, str]:
         """Its own files and its op's, and those that nobody's import statements account for."""
         loaded, own = self._modules(), _modules_of([variant.function, *REGISTRY.ops[variant.op].functions])

@@ -40,6 +40,7 @@ from bakeoff.harness.workers.catalogue import VariantInfo
 from bakeoff.harness.workers.channel import Channel, any_of
 from bakeoff.harness.workers.child.compilers import watch_compilers
 from bakeoff.harness.workers.child.dependencies import Dependencies
+from bakeoff.harness.workers.child.refereeing import Referee, appeal
 
 T = TypeVar("T")
 
@@ -89,6 +90,17 @@ class Jobs:
         self.device.keep_settings()
         monitor_of(self.device)  # its first reading of the load
         limit_memory(self.device)
+        self._referee = Referee(self.device)
+        Arguments.referee = partial(appeal, self._channel, self.device) if job.is_refereed else None
+
+    @do.register
+    def _rule(self, job: protocol.Referee) -> protocol.Ruling:
+        with self.own_work():
+            return self._referee.rule(job)
+
+    @do.register
+    def _list_files(self, job: protocol.ListFiles) -> list[str]:
+        return list(map(str, self._dependencies.files()))
 
     @do.register
     def _load(self, job: protocol.LoadPlugin) -> None:

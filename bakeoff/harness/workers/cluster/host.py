@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from bakeoff.harness.common import Failure, InvalidArgument
-from bakeoff.harness.workers import Setup, Worker, WorkerLost
+from bakeoff.harness.workers import Setup, Worker, WorkerLost, worker_for
 from bakeoff.harness.workers.cluster.plugin_archive import PluginArchive
 from bakeoff.harness.workers.protocol import Job, LoadPlugin
 from bakeoff.harness.workers.sanitizer import under_sanitizer
@@ -51,7 +51,7 @@ class Host:
     def request(self, job: Job[Any], timeout: float) -> Heard:
         heard = Heard()
         try:
-            self._worker = worker = self._worker or Worker(
+            self._worker = worker = self._worker or worker_for(
                 under_sanitizer(self._setup, self._sanitize) if self._sanitize else self._setup
             )
             before = worker.generation

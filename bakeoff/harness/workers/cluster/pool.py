@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from bakeoff.harness.common import InvalidArgument
-from bakeoff.harness.workers import at_once
+from bakeoff.harness.workers import at_once, worker_for
 from bakeoff.harness.workers.client import Setup, Worker
 from bakeoff.harness.workers.sanitizer import under_sanitizer
 
@@ -29,7 +29,7 @@ class Pool:
         with ExitStack() as stack:
             if self.ray is None:
                 setups = [under_sanitizer(setup, sanitize) if sanitize else setup for setup in self._setups()]
-                workers: Sequence[Worker] = [stack.enter_context(Worker(setup)) for setup in setups]
+                workers: Sequence[Worker] = [stack.enter_context(worker_for(setup)) for setup in setups]
             elif importlib.util.find_spec("ray") is None:
                 raise InvalidArgument("--ray needs Ray; install the extra [ray]")
             else:

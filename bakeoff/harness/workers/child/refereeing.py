@@ -1,0 +1,84 @@
+"""Both sides of an appeal: the guest sends its outputs, and the referee judges them. See ../isolation.py."""
+
+import os
+import tempfile
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from bakeoff.harness.common import Failure, Kind, Status, Unsupported, WrongResult, off_the_clock
+from bakeoff.harness.common.bits import bits, pieces
+from bakeoff.harness.common.errors import TooLargeToJudge
+from bakeoff.harness.common.machine import Device
+from bakeoff.harness.common.machine.memory import total_bytes
+from bakeoff.harness.measure.checks.judge import require_forms
+from bakeoff.harness.measure.timing import peak
+from bakeoff.harness.measure.timing.disturbance import monitor_of
+from bakeoff.harness.ops import REGISTRY, Accuracy, Case, Concessions
+from bakeoff.harness.ops.arguments import Arguments
+from bakeoff.harness.workers import protocol
+from bakeoff.harness.workers.channel import Channel
+
+# The inputs and outputs of the cases whose expected values are kept may take this share of the device's memory.
+# With their float64 copies and tolerances, that comes to about a quarter of it.
+_KEPT_SHARE = 1 / 100
+
+
+def appeal(channel: Channel, device: Device, inputs: Arguments, outputs: list[Tensor], asked: Concessions) -> Accuracy:
+    """Stands in for `inputs.judge`."""
+    with off_the_clock(), tempfile.NamedTemporaryFile(prefix="bakeoff-", suffix=".safetensors") as file:
+        save_file({str(at): x.detach().cpu().contiguous() for at, x in enumerate(outputs)}, file.name)
+        channel.send(protocol.Appeal(protocol.Referee(inputs.case, asked, file.name, _checksum(inputs), os.getpid())))
+        ruling: protocol.Ruling = channel.receive(protocol.Ruling)
+    monitor_of(device).helpers[:] = filter(None, [ruling.pid])
+    peak.MEASURED.update(ruling.peaks)
+    if (failure := ruling.failure) is None:
+        return ruling.accuracy or Accuracy()
+    if failure.status == Status.WRONG:
+        raise WrongResult(failure)
+    if failure.status == Status.OOM:
+        raise MemoryError(failure.message)
+    raise (TooLargeToJudge if failure.kind == Kind.TOO_LARGE else Unsupported)(failure.message)
+
+
+def _checksum(inputs: Arguments) -> str:
+    """Of the elements alone, since only one of the two processes has guard bands around them."""
+    return str(sum(int(piece.sum()) for x in inputs.originals() for (piece,) in pieces(bits(x))))
+
+
+class Referee:
+    """It keeps the expected values of the latest cases, for the next solution."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._kept = device, dict[Case, Arguments]()
+
+    def rule(self, job: protocol.Referee) -> protocol.Ruling:
+        monitor_of(self._device).helpers[:] = [job.pid]
+        try:
+            return protocol.Ruling(self._judge(job), pid=os.getpid(), peaks=peak.MEASURED)
+        except AssertionError as error:
+            failure = (error if isinstance(error, WrongResult) else WrongResult(error)).failure
+        except Unsupported as reason:
+            failure = Failure(reason.kind, details=str(reason))
+        finally:
+            self._make_room()
+        return protocol.Ruling(failure=failure, pid=os.getpid())
+
+    def _judge(self, job: protocol.Referee) -> Accuracy:
+        inputs = self._kept.pop(job.case, None) or Arguments(REGISTRY.ops[job.case.op], job.case, self._device.torch)
+        self._kept[job.case] = inputs
+        if _checksum(inputs.read_only()) != job.checksum:
+            raise Unsupported("two processes drew different inputs from one seed")
+        stored = load_file(job.path)
+        outputs = [stored.pop(str(at)).to(self._device.torch) for at in range(len(stored))]
+        if len(outputs) != len(inputs.expected):
+            raise WrongResult(f"the return value has the wrong form: it has {len(outputs)} outputs", Kind.FORM)
+        require_forms(outputs, inputs.expected, inputs.device)
+        return inputs.judge(outputs, job.concessions)
+
+    def _make_room(self) -> None:
+        while sum(one.bytes for one in self._kept.values()) > _KEPT_SHARE * total_bytes(self._device.torch):
+            del self._kept[next(iter(self._kept))]
+        if not self._device.is_cpu:  # the other worker needs the memory
+            torch.accelerator.empty_cache()
