@@ -1,7 +1,8 @@
 """Fuzzes the right variants of tests/plugins/right_variants.py, which round differently and must give no finding.
 
-    python benchmarks/false_findings.py [--cases 50000] [--jobs 2] [--seed 0] [--seconds S] [OP]...
+    python benchmarks/false_findings.py [--cases 50000] [--jobs 2] [--seed 0] [--seconds S] [--random] [OP]...
 
+With --random they are those of tests/plugins/random_ops.py, which draw their random numbers differently.
 The cases are split evenly over the ops, in shards with a seed and a one-thread worker each. A case counts once,
 however many variants ran it, and only if it was checked: `inconclusive` and `unsupported` do not count.
 It exits with 1 after a finding, and with 3 if the time ran out first.
@@ -24,7 +25,7 @@ from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.workers import Setup, Worker
 
-PLUGIN = str(Path(__file__).parents[1] / "tests" / "plugins" / "right_variants.py")
+PLUGINS = Path(__file__).parents[1] / "tests" / "plugins"
 SHARD_CASES = 1200
 
 
@@ -34,12 +35,12 @@ class Shard(NamedTuple):
     findings: list[str]
 
 
-def fuzz(op: str, names: list[str], cases: int, seed: str, deadline: float) -> Shard:
+def fuzz(plugin: str, op: str, names: list[str], cases: int, seed: str, deadline: float) -> Shard:
     """Stops after `cases` checked cases, or at `deadline` on the clock of time.time()."""
     if time.time() >= deadline:
         return Shard(0, {}, [])
     seeds, checked = random.Random(seed), 0
-    with Worker(Setup("cpu", (PLUGIN,), threads=1)) as worker:
+    with Worker(Setup("cpu", (plugin,), threads=1)) as worker:
         runner = Runner(worker)
         hunt = Hunt(runner, worker.catalogue().signature(op), names, None, lambda line: None)
         while checked < cases and (seconds := deadline - time.time()) > 0:
@@ -55,8 +56,10 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=86_400, help="stop after this long")
+    parser.add_argument("--random", action="store_true")
     options = parser.parse_args()
-    right = runpy.run_path(PLUGIN)["RIGHT"]
+    plugin = str(PLUGINS / ("random_ops.py" if options.random else "right_variants.py"))
+    right = runpy.run_path(plugin)["RIGHT"]
     if strangers := set(options.ops) - set(right):
         parser.error(f"no op is named {', '.join(sorted(strangers))}")
     ops, start = options.ops or list(right), time.time()
@@ -65,7 +68,7 @@ def main() -> int:
     checked, findings, tally = 0, 0, defaultdict(Counter)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         futures = [
-            (op, pool.submit(fuzz, op, right[op], each, f"{options.seed} {op} {number}", deadline))
+            (op, pool.submit(fuzz, plugin, op, right[op], each, f"{options.seed} {op} {number}", deadline))
             for number in range(rounds)
             for op in ops
         ]
@@ -77,7 +80,7 @@ def main() -> int:
             for finding in shard.findings:
                 print(finding, flush=True)
     for (op, name), counts in tally.items():
-        print(f"{op:<14} {name:<20} " + ", ".join(f"{counts[one]:,} {one}" for one in Status if counts[one]))
+        print(f"{op:<18} {name:<22} " + ", ".join(f"{counts[one]:,} {one}" for one in Status if counts[one]))
     print(f"{checked:,} checked cases, {findings} findings, {time.time() - start:.0f} s")
     return 1 if findings else 3 if checked < options.cases else 0
 

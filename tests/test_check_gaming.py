@@ -265,3 +265,9 @@ def test_a_workload_for_a_misspelt_definition_is_not_dropped(tmp_path):
     mine = solution(tmp_path / "s.json", definition, {"k.py": "run = lambda x: -x"})
     with pytest.raises(bakeoff.InvalidArgument, match="line 2: it is for 'Neg'"):
         bakeoff.check(save(tmp_path / "d.json", definition), mine, **QUICK)
+
+
+def test_a_wrong_solution_is_judged_on_cases_that_an_earlier_one_left(judge):
+    """The model with those weights is gone by then, and is built again in the middle of the oracle's run."""
+    found = judge((LAYERS, AFFINE), {"right": (LAYERS, AFFINE), "wrong": (LAYERS, "return self.fc(x) * self.scale")})
+    assert verdicts(found) == as_named(found) and "rough" not in found["wrong"].reason

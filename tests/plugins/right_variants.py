@@ -36,7 +36,10 @@ def softmax(x):
 @right("softmax")
 def online_softmax(x):
     wide = x.float()
-    top, total = wide.new_full((len(x), 1), -math.inf), 0.0
+    top, total = (
+        wide.new_full((len(x), 1), torch.finfo(wide.dtype).min),
+        0.0,
+    )  # finite, since a whole tile may be masked
     for tile in tiles(x.shape[1]):
         new_top = torch.maximum(top, wide[:, tile].amax(-1, keepdim=True))
         total = total * (top - new_top).exp() + (wide[:, tile] - new_top).exp().sum(-1, keepdim=True)

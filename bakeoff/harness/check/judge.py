@@ -205,7 +205,7 @@ class Judge(ABC):
         if self._is_right and judgement.passes_own_check is False:
             judgement.why_own_check_differs = if_it_fails or "its tolerance is fixed, and rounding exceeds that here"
         elif judgement.passes_own_check and judgement.failure and case:
-            if judgement.failure.kind != Kind.NUMBERS:
+            if judgement.fault != "numbers":
                 judgement.why_own_check_differs = "it has no such rule"
             elif getattr(case, "weights", "initial") != "initial":
                 judgement.why_own_check_differs = "it tries only the initial weights"

@@ -12,7 +12,7 @@ from bakeoff.harness.common import Failure, Kind, Style
 from bakeoff.harness.common.text import terminal_width
 
 RIGHT, IMPRECISE, WRONG, INCONCLUSIVE = "right", "imprecise", "wrong", "inconclusive"
-_FAULTS = dict.fromkeys([Kind.NUMBERS, Kind.FORM, Kind.SHAPE, Kind.DTYPE, Kind.DEVICE], "numbers")
+_FAULTS = dict.fromkeys([Kind.NUMBERS, Kind.DISTRIBUTION, Kind.FORM, Kind.SHAPE, Kind.DTYPE, Kind.DEVICE], "numbers")
 _FAULTS |= dict.fromkeys([Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.OUT_OF_MEMORY], "crash") | {
     Kind.BUILD: "build"
 }

@@ -26,6 +26,7 @@ class Kind(StrEnum):
 
     # The result is wrong.
     NUMBERS = "numbers"
+    DISTRIBUTION = "distribution"
     CONTRACT = "contract"
     FORM = "form"
     SHAPE = "shape"

@@ -104,6 +104,7 @@ class _NoDispatchMode:
 
 TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode", _NoDispatchMode)
 without_function_modes = _find("torch._C:DisableTorchFunction")
+without_dispatch_modes = _find("torch.utils._python_dispatch:_disable_current_modes")
 tree_flatten = _find("torch.utils._pytree:tree_flatten")
 tree_unflatten = _find("torch.utils._pytree:tree_unflatten")
 tree_leaves = _find("torch.utils._pytree:tree_leaves")

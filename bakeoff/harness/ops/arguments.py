@@ -5,12 +5,13 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
 
 from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResult
+from bakeoff.harness.common.generators import random_state
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine.memory import is_out_of_memory, total_bytes
 from bakeoff.harness.ops import GRAD, NO_CONCESSIONS, Accuracy, Case, Concessions, Op, Output, inputs_of, values_of
@@ -20,10 +21,12 @@ from bakeoff.harness.ops.inputs.build import build_cotangent, build_inputs
 from bakeoff.harness.ops.inputs.memory import Memory
 from bakeoff.harness.ops.op import Check
 from bakeoff.harness.ops.oracle import Expectation
+from bakeoff.harness.ops.oracle.chance import RandomExpectation
 from bakeoff.harness.ops.oracle.coarse import judge_coarsely
 from bakeoff.harness.ops.oracle.expectation import least_bytes
 from bakeoff.harness.ops.oracle.shapes import require_shapes
 from bakeoff.harness.ops.reference.cost import Work, trace_cost
+from bakeoff.harness.ops.reference.growth import FLOPS_PER_ELEMENT
 from bakeoff.harness.ops.reference.mistakes import first_run
 from bakeoff.harness.ops.reference.results import copy_with_strides, flattened, gradients, zeros_for_unused
 from bakeoff.harness.ops.reference.unread import poison_unread
@@ -56,14 +59,22 @@ class Call:
         return self.run()
 
 
+class Judge(Protocol):
+    def judge(self, inputs: "Arguments", outputs: Sequence[Tensor], concessions: Concessions) -> Accuracy: ...
+
+    def weigh(self, inputs: "Arguments", draws: Sequence[Tensor], concessions: Concessions) -> int: ...
+
+
 class Arguments(Memory):
     """The results of a call are its outputs, then its in-place tensors, and after a backward pass the gradients."""
 
     # In a process that cannot be trusted to judge, this does it instead.
-    referee: ClassVar[Callable[["Arguments", list[Tensor], Concessions], Accuracy] | None] = None
+    referee: ClassVar["Judge | None"] = None
 
-    def __init__(self, op: Op, case: Case, device: torch.device, *, margin: int = 0) -> None:
-        self.op, self.case, self.device = op, case, device
+    def __init__(self, op: Op, case: Case, device: torch.device, *, margin: int = 0, is_quick: bool = False) -> None:
+        """With `is_quick`, a distribution is judged on fewer calls."""
+        self.op, self.case, self.device, self._is_quick = op, case, device, is_quick
+        self.is_random = False  # whether the reference's forward pass draws random numbers
         self._built = build_inputs(op, case, device, margin=margin)
         self.tensors = tensors = {name: x for name, x in self._built.items() if isinstance(x, Tensor)}
         self._in_place = [spec.name for spec in op.signature.inputs if spec.inplace]
@@ -76,7 +87,8 @@ class Arguments(Memory):
         self._outputs = list(op.outputs(case)) if op.outputs else []
         results = self._first_results() if op.function else []
         for name in (name for name, x in inputs_of(case).items() if x.values == POISONED and op.function):
-            poison_unread(tensors[name], partial(self.results_with, name))
+            if not self.is_random:
+                poison_unread(tensors[name], partial(self.results_with, name))
         arriving = {at: result for at, result in enumerate(results) if result.requires_grad}
         self._cotangents = {at: build_cotangent(case, result, at, margin=margin) for at, result in arriving.items()}
         cotangents = {f"the gradient that arrives at {self._names[at]}": x for at, x in self._cotangents.items()}
@@ -142,7 +154,7 @@ class Arguments(Memory):
     def judge(self, outputs: Sequence[Tensor], concessions: Concessions = NO_CONCESSIONS) -> Accuracy:
         """Raises an AssertionError if the results are wrong."""
         if Arguments.referee:
-            return Arguments.referee(self, list(outputs), concessions)
+            return Arguments.referee.judge(self, outputs, concessions)
         count, precision = len(self._outputs) + len(self._in_place), concessions.precision
         outputs = list(outputs)
         for name in set(concessions.overwrites).intersection(self._left_alone):
@@ -153,7 +165,7 @@ class Arguments(Memory):
             self._users_check(*outputs[:count])
             if len(outputs) == count:
                 return Accuracy()
-            outputs = [*self.own_results(), *outputs[count:]]
+            outputs = outputs if self.is_random else [*self.own_results(), *outputs[count:]]
         try:
             return (self._judge_forward if len(outputs) == count else self._of_backward.judge)(outputs, precision)
         except RuntimeError as error:
@@ -162,7 +174,38 @@ class Arguments(Memory):
             cause = str(error).strip().partition("\n")[0]
             raise Unsupported(f"it cannot be judged, since the reference does not run in float64: {cause}") from None
 
+    def chance(self, *, backward: bool) -> RandomExpectation | None:
+        """The oracle of a call's distribution, if it has one and the op has no oracle of its own."""
+        if backward:
+            return self._of_backward if isinstance(self._of_backward, RandomExpectation) else None
+        return self._of_random_forward if self.is_random and self.op.oracle is None else None
+
+    def weigh(self, draws: Sequence[Tensor], concessions: Concessions, *, backward: bool = False) -> int:
+        """Returns how many more calls the test of a distribution needs. No `draws` start it. Raises WrongResult."""
+        if Arguments.referee:
+            return Arguments.referee.weigh(self, draws, concessions)
+        if not draws and (chance := self.chance(backward=backward)):
+            self._test = chance.test(concessions.precision)
+        try:
+            return self._test.send(list(draws)) if draws else next(self._test)
+        except StopIteration:
+            return 0
+
+    @cached_property
+    def _of_random_forward(self) -> RandomExpectation:
+        own = self.own_results()
+        return self._random(self._run_forward, self.originals()[: len(self.tensors)], own, {})
+
+    def _random(
+        self, run: Any, inputs: list[Tensor], own: list[Tensor], partners: dict[int, Tensor]
+    ) -> RandomExpectation:
+        names, work = self._names[: len(own)], max(self.case.elements, (self.work.flops or 0) // FLOPS_PER_ELEMENT)
+        how: dict[str, Any] = {"partners": partners, "seed": self.case.seed, "work": work, "is_quick": self._is_quick}
+        return RandomExpectation(run, inputs, names, own, names[len(self._outputs) + len(self._in_place) :], **how)
+
     def _judge_forward(self, outputs: Sequence[Tensor], precision: str | None) -> Accuracy:
+        if self.is_random:
+            return self._of_random_forward.judge(outputs, precision)
         inputs, names = self.originals()[: len(self.tensors)], self._names[: len(outputs)]
         if self._fits_in_float64 and least_bytes(inputs, outputs) < total_bytes(self.device):
             expectation = self._of_forward or Expectation(self._run_forward, inputs, names, self.own_results())
@@ -212,7 +255,7 @@ class Arguments(Memory):
     @cached_property
     def proven_bytes_read(self) -> int:
         """What every right variant reads. The reference may read more than it needs, as it does under a mask."""
-        if self._times_backward:
+        if self._times_backward or self.is_random:
             return 0
         if self.op.reads:
             return self.work.bytes_read
@@ -291,8 +334,10 @@ class Arguments(Memory):
     def _first_results(self) -> list[Tensor]:
         """Run the reference, to learn what its outputs are."""
         tensors, case = self.tensors, self.case
+        before = random_state(self.device)
         with first_run(case, self.device, lambda: self._first_forward({n: x.contiguous() for n, x in tensors.items()})):
             results = self._first_forward(tensors)
+        self.is_random = random_state(self.device) != before
         outputs = results[: len(results) - len(self._in_place)]
         found = [Output(f"output {at}", tuple(x.shape), x.dtype) for at, x in enumerate(outputs)]
         if self.op.outputs and [(tuple(one.shape), one.dtype) for one in self._outputs] != [one[1:] for one in found]:
@@ -377,10 +422,14 @@ class Arguments(Memory):
         return [result.detach() for result in (*results, *found)]
 
     @cached_property
-    def _of_backward(self) -> Expectation:
-        inputs = self.originals()
+    def _of_backward(self) -> Expectation | RandomExpectation:
+        inputs, before = self.originals(), random_state(self.device)
         with first_run(self.case, self.device, lambda: self._run_backward([x.contiguous() for x in inputs])):
             own = self._run_backward(inputs)
+        if random_state(self.device) != before:
+            partners = dict(zip(self._cotangents, inputs[len(self.tensors) :], strict=True))
+            partners |= enumerate(map(self._own_tensors().__getitem__, self._leaves), len(own) - len(self._leaves))
+            return self._random(self._run_backward, inputs, own, partners)
         return Expectation(self._run_backward, inputs, self._names, own, self._names[-len(self._leaves) :])
 
     @cached_property

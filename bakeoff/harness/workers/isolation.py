@@ -140,5 +140,5 @@ class IsolatingWorker(Worker):
             ruling = protocol.Ruling(failure=lost.failure)
         except InvalidArgument as error:  # the guest still waits for an answer
             ruling = protocol.Ruling(failure=Failure(Kind.UNSUPPORTED, details=str(error)))
-        self._passed |= set() if ruling.failure else {question.case}
+        self._passed |= set() if ruling.failure or ruling.wanted else {question.case}
         return ruling

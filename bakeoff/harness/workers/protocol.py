@@ -88,6 +88,7 @@ class Ruling(Struct):
     failure: Failure | None = None
     pid: int = 0  # of the referee
     peaks: dict[str, float] = {}  # those that it has measured, which spares each guest the time
+    wanted: int = 0  # the calls that it still needs to judge a distribution
 
 
 class Referee(Job[Ruling]):
@@ -98,6 +99,7 @@ class Referee(Job[Ruling]):
     path: str
     checksum: str
     pid: int
+    are_draws: bool  # or else one call's results
 
 
 class ChooseTimer(Job[str]):

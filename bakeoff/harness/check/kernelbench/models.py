@@ -13,22 +13,23 @@ from torch import Tensor, nn
 
 from bakeoff.harness.check.kernelbench.inputs import GIVEN, changed
 from bakeoff.harness.check.kernelbench.problem import SEED, KernelBenchProblem
-from bakeoff.harness.check.kernelbench.source import blaming, seed_all
+from bakeoff.harness.check.kernelbench.source import blaming
 from bakeoff.harness.check.kernelbench.weights import Construction, Matching, randomised, weights_of
 from bakeoff.harness.check.lacking import what_is_lacking
 from bakeoff.harness.common import InvalidArgument, Unsupported, off_the_clock
 from bakeoff.harness.common.bits import pieces
+from bakeoff.harness.common.generators import random_state, seed_all
 from bakeoff.harness.common.internals import (
     tree_flatten,
     tree_leaves,
     tree_map_only,
     tree_unflatten,
+    without_dispatch_modes,
     without_function_modes,
     writes_to,
 )
 from bakeoff.harness.common.machine.memory import is_out_of_memory
 from bakeoff.harness.ops.layouts import overlaps
-from bakeoff.harness.ops.reference.mistakes import random_state
 
 INITIAL, RANDOM, AMPLIFIED = "initial", "random", "amplified"
 # KernelBench's own check: this many draws of the inputs, and this for both `atol` and `rtol` in float32.
@@ -90,7 +91,7 @@ class Models:
         return tree_unflatten(leaves, structure) if spared else result
 
     def _seeded_inputs(self, seed: int) -> list[Any]:
-        seed_all(seed)
+        seed_all(seed, self.device)
         with self.device:
             inputs = self.problem.inputs()
         return tree_map_only(Tensor, lambda x: x.to(self.device, torch.float32 if self._casts else x.dtype), inputs)
@@ -185,7 +186,7 @@ class Models:
     def reference(self, *tensors: Tensor, weights: str, data: str) -> Any:
         """The oracle runs it in float64, where a norm's statistics have to be float64 too."""
         if weights not in self._held:
-            with off_the_clock(), without_function_modes():
+            with off_the_clock(), without_function_modes(), without_dispatch_modes():  # it may be the oracle that asks
                 self._held = {}
                 self._held = {weights: (model := self.new(weights), self._with_wide_buffers(model, weights))}
         model, wide = self._held[weights]

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bakeoff.harness.check.kernelbench.source import Source, blaming, own_generators, seed_all
+from bakeoff.harness.check.kernelbench.source import Source, blaming
 from bakeoff.harness.common import InvalidArgument, unknown
+from bakeoff.harness.common.generators import own_generators, seed_all
 from bakeoff.harness.common.internals import tree_map_only
 
 # KernelBench's own, under which a solution that builds its layers in the same order gets the same weights.
@@ -34,10 +35,9 @@ class KernelBenchProblem:
 
     def model(self, device: torch.device, kind: Any = None, watch: Callable[..., nn.Module] = call) -> nn.Module:
         """A newly initialised `Model`, or solution of class `kind`. `watch` gets the function that constructs it."""
-        with own_generators(), torch.no_grad():
-            seed_all(SEED, torch.default_generator.manual_seed)
+        with own_generators(device, SEED), torch.no_grad():
             arguments = tree_map_only(Tensor, lambda x: x.to(device), self.globals["get_init_inputs"]())
-            seed_all(SEED, torch.default_generator.manual_seed)
+            seed_all(SEED, device)
             return watch(partial(kind or self.globals["Model"], *arguments)).to(device)
 
     def solution_class(self, path: Path) -> Any:

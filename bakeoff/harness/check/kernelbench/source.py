@@ -2,17 +2,13 @@
 
 import ast
 import itertools
-import random
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-import numpy as np
-import torch
 
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.machine.memory import is_out_of_memory
@@ -65,25 +61,6 @@ def _assigned(statement: ast.stmt) -> set[str]:
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     nodes = (node for target in targets for node in ast.walk(target))
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-def seed_all(seed: int, seed_torch: Callable[[int], object] = torch.manual_seed) -> None:
-    """Two processes must draw the same values, whichever generator a problem's code uses."""
-    seed_torch(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-
-
-@contextmanager
-def own_generators() -> Iterator[None]:
-    """Leaves the generators of the CPU as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([]):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 @contextmanager

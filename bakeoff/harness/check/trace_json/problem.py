@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.check.kernelbench.inputs import GIVEN
-from bakeoff.harness.check.kernelbench.source import Source, blaming, seed_all
+from bakeoff.harness.check.kernelbench.source import Source, blaming
 from bakeoff.harness.check.trace_json.definition import Definition
 from bakeoff.harness.check.trace_json.inputs import draw_inputs
 from bakeoff.harness.check.trace_json.workloads import CUSTOM, Workload, by_size
 from bakeoff.harness.common import InvalidArgument, Kind, WrongResult, cached_file, off_the_clock
+from bakeoff.harness.common.generators import random_state, seed_all
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.ops.layouts import layout_of, overlaps
-from bakeoff.harness.ops.reference.mistakes import random_state
 
 Sizes = Mapping[str, int]
 # From the tensors, the number of the workload and the sizes, to the outputs.
@@ -53,7 +53,7 @@ class TraceProblem:
         self.written = {name for name, version in versions.items() if writes_to(first[name]) != version}
 
     def _draw(self, number: int, sizes: Sizes, seed: int, how: str) -> dict[str, Any]:
-        seed_all(seed)
+        seed_all(seed, self.device)
         custom = self._globals.get(self.definition.custom_inputs or "")
         return draw_inputs(self.definition, self.workloads[number], sizes, how, custom, self.device)
 

@@ -30,7 +30,7 @@ class Returned:
 
     def __init__(self, result: Any, call: Call, device: Device) -> None:
         self.device, self.concessions = device, call.concessions
-        self.live = _plain_tensors(call.collect(result))
+        self.live = plain_tensors(call.collect(result))
         self.snapshot = tuple(output.detach().clone() for output in self.live)
         self.accuracy = Accuracy()
         device.synchronize()
@@ -95,7 +95,7 @@ def require_same_bits(inputs: Arguments, first: Outputs, later: Returned) -> Non
         )
 
 
-def _plain_tensors(results: Sequence[Any]) -> Outputs:
+def plain_tensors(results: Sequence[Any]) -> Outputs:
     """The outputs as plain tensors, so that using them runs no more code of the variant's."""
     for at, output in enumerate(results):
         if not isinstance(output, Tensor):

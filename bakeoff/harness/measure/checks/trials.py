@@ -14,6 +14,7 @@ from bakeoff.harness.common.errors import NotMeant
 from bakeoff.harness.common.internals import tree_map_only
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.checks.audit import audit
+from bakeoff.harness.measure.checks.distribution import require_distribution
 from bakeoff.harness.measure.checks.guards import GUARD_BYTES, POISONS, Guards, poisoned_free_memory
 from bakeoff.harness.measure.checks.judge import (
     OVERWRITTEN,
@@ -50,17 +51,19 @@ class TrialRun:
         first = self._checked(call)
         for _ in range(self.trial.calls - 1):
             require_same_bits(self.inputs, first.snapshot, self._checked(call))
+        self._require_distribution(call)
         if self.trial.swap:
             audit(call, self.inputs, self._second, self.device)
             if first.was_overwritten(self.inputs):
                 raise WrongResult(OVERWRITTEN)
         if checks_gradients(variant, self.inputs):
-            self._verify(self._called(self.inputs.call(function, variant.concessions, backward=True)))
+            self._verify(self._called(call := self.inputs.call(function, variant.concessions, backward=True)))
+            self._require_distribution(call)
         return first.accuracy
 
     def _arguments(self, case: Case) -> Arguments:
         try:
-            inputs = Arguments(self.op, case, self.device.torch, margin=GUARD_BYTES)
+            inputs = Arguments(self.op, case, self.device.torch, margin=GUARD_BYTES, is_quick=True)
         except BadDeclaration as error:
             raise NotMeant(str(error)) if self._is_a_guess else error from None
         if self._is_a_guess and inputs.lacks_an_answer:
@@ -74,6 +77,9 @@ class TrialRun:
 
     def _function(self, variant: Variant) -> Callable[..., Any]:
         return variant.call
+
+    def _require_distribution(self, call: Call) -> None:
+        require_distribution(call, self.inputs, self.inputs, self.device)
 
     def _checked(self, call: Call) -> Returned:
         self.calls += 1
@@ -132,6 +138,9 @@ class SanitizedTrialRun(TrialRun):
             return tree_map_only(Tensor, Tensor.cpu, result)
 
         return on_the_gpu
+
+    def _require_distribution(self, call: Call) -> None:
+        """Hundreds of calls would show the sanitizer no more than one."""
 
     def _called(self, call: Call) -> Returned:
         """Call with no guard band or poison, which would hide from the sanitizer what it looks for."""

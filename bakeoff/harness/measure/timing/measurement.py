@@ -12,6 +12,7 @@ from bakeoff.harness.common import DType, Failure, Kind, Status, Unsupported, Wr
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.memory import peak_bytes
 from bakeoff.harness.measure.checks.audit import CACHED, audit, names_a_cause
+from bakeoff.harness.measure.checks.distribution import require_distribution
 from bakeoff.harness.measure.checks.failures import classify
 from bakeoff.harness.measure.checks.judge import (
     Outputs,
@@ -105,7 +106,8 @@ class Measurement:
         kept, accuracy, held = first.snapshot if self.op.deterministic else (), first.accuracy, first.live
         del first
         if checks_gradients(variant, self.inputs):
-            self._checked(variant, self.inputs.call(variant.call, variant.concessions, backward=True))
+            self._checked(variant, backward := self.inputs.call(variant.call, variant.concessions, backward=True))
+            require_distribution(backward, self.inputs, self.inputs, self.device)
         results = []
         with self.charge(variant.name):  # restarts the clock
             call.prepare()
@@ -159,6 +161,11 @@ class Measurement:
         require_same_bits(self.inputs, timed.first, again)
         del again
         self._audit(timed)
+        if (other := self.datasets.rotated[1]).chance(backward=sampler.call.forward is not None):
+            # As the timer calls it, since a graph may replay one draw, and on data for which it has no stored answers.
+            self.inputs.overwrite(other)
+            require_distribution(sampler.call, self.inputs, other, self.device)
+            self.inputs.restore()
         least_for = partial(self.floor.least_read_us, device=self.device, cold=self.timer == "cold")
         if not is_a_view and least_us < least_for(self._work.bytes_read):  # the proof is costly, and seldom needed
             with off_the_clock():

@@ -1,12 +1,10 @@
 """Tells a mistake in a declaration from a case that the reference merely cannot run on this device."""
 
-import random
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from bakeoff.harness.common import BadDeclaration, Unsupported
@@ -19,7 +17,6 @@ _MISSING_KERNEL = re.compile(r"not implemented for|[Pp]romotion for \w+ [Tt]ypes
 @contextmanager
 def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], Any]) -> Iterator[None]:
     """Surrounds the reference's first run on a case."""
-    before = random_state(device)
     try:
         yield
     except (BadDeclaration, Unsupported):
@@ -36,11 +33,6 @@ def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], An
             f"the reference of {case.op} fails on a case that its declaration allows, {case}: {cause}. "
             "Correct the axes, or narrow the cases with where, sizes, dtypes or an Input's values"
         ) from None
-    if random_state(device) != before:
-        raise BadDeclaration(
-            f"the reference of {case.op} draws random numbers, so no result can be compared with it. "
-            "Make the random values an input, such as a mask or uniform noise"
-        )
 
 
 def _succeeds(call: Callable[[], Any]) -> bool:
@@ -49,11 +41,3 @@ def _succeeds(call: Callable[[], Any]) -> bool:
     except Exception:
         return False
     return True
-
-
-def random_state(device: torch.device) -> list[Any]:
-    states = [torch.get_rng_state()]
-    if device.type != "cpu":
-        states.append(torch.get_device_module(device.type).get_rng_state(device))
-    _, key, *position = np.random.get_state()
-    return [*(state.numpy().tobytes() for state in states), random.getstate(), bytes(key), position]  # type: ignore[arg-type]

@@ -40,7 +40,7 @@ from bakeoff.harness.workers.catalogue import VariantInfo
 from bakeoff.harness.workers.channel import Channel, any_of
 from bakeoff.harness.workers.child.compilers import watch_compilers
 from bakeoff.harness.workers.child.dependencies import Dependencies
-from bakeoff.harness.workers.child.refereeing import Referee, appeal
+from bakeoff.harness.workers.child.refereeing import Appeals, Referee
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class Jobs:
         monitor_of(self.device)  # its first reading of the load
         limit_memory(self.device)
         self._referee = Referee(self.device)
-        Arguments.referee = partial(appeal, self._channel, self.device) if job.is_refereed else None
+        Arguments.referee = Appeals(self._channel, self.device) if job.is_refereed else None
 
     @do.register
     def _rule(self, job: protocol.Referee) -> protocol.Ruling:

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -25,21 +27,36 @@ from bakeoff.harness.workers.channel import Channel
 _KEPT_SHARE = 1 / 100
 
 
-def appeal(channel: Channel, device: Device, inputs: Arguments, outputs: list[Tensor], asked: Concessions) -> Accuracy:
-    """Stands in for `inputs.judge`."""
-    with off_the_clock(), tempfile.NamedTemporaryFile(prefix="bakeoff-", suffix=".safetensors") as file:
-        save_file({str(at): x.detach().cpu().contiguous() for at, x in enumerate(outputs)}, file.name)
-        channel.send(protocol.Appeal(protocol.Referee(inputs.case, asked, file.name, _checksum(inputs), os.getpid())))
-        ruling: protocol.Ruling = channel.receive(protocol.Ruling)
-    monitor_of(device).helpers[:] = filter(None, [ruling.pid])
-    peak.MEASURED.update(ruling.peaks)
-    if (failure := ruling.failure) is None:
-        return ruling.accuracy or Accuracy()
-    if failure.status == Status.WRONG:
-        raise WrongResult(failure)
-    if failure.status == Status.OOM:
-        raise MemoryError(failure.message)
-    raise (TooLargeToJudge if failure.kind == Kind.TOO_LARGE else Unsupported)(failure.message)
+@dataclass(frozen=True)
+class Appeals:
+    """Stands in for the methods of `Arguments` that judge."""
+
+    channel: Channel
+    device: Device
+
+    def judge(self, inputs: Arguments, outputs: Sequence[Tensor], concessions: Concessions) -> Accuracy:
+        return self._ruling(inputs, outputs, concessions, are_draws=False).accuracy or Accuracy()
+
+    def weigh(self, inputs: Arguments, draws: Sequence[Tensor], concessions: Concessions) -> int:
+        return self._ruling(inputs, draws, concessions, are_draws=True).wanted
+
+    def _ruling(
+        self, inputs: Arguments, tensors: Sequence[Tensor], asked: Concessions, are_draws: bool
+    ) -> protocol.Ruling:
+        with off_the_clock(), tempfile.NamedTemporaryFile(prefix="bakeoff-", suffix=".safetensors") as file:
+            save_file({str(at): x.detach().cpu().contiguous() for at, x in enumerate(tensors)}, file.name)
+            job = protocol.Referee(inputs.case, asked, file.name, _checksum(inputs), os.getpid(), are_draws)
+            self.channel.send(protocol.Appeal(job))
+            ruling: protocol.Ruling = self.channel.receive(protocol.Ruling)
+        monitor_of(self.device).helpers[:] = filter(None, [ruling.pid])
+        peak.MEASURED.update(ruling.peaks)
+        if (failure := ruling.failure) is None:
+            return ruling
+        if failure.status == Status.WRONG:
+            raise WrongResult(failure)
+        if failure.status == Status.OOM:
+            raise MemoryError(failure.message)
+        raise (TooLargeToJudge if failure.kind == Kind.TOO_LARGE else Unsupported)(failure.message)
 
 
 def _checksum(inputs: Arguments) -> str:
@@ -55,8 +72,11 @@ class Referee:
 
     def rule(self, job: protocol.Referee) -> protocol.Ruling:
         monitor_of(self._device).helpers[:] = [job.pid]
+        self._is_testing = False  # the latest case is kept while its distribution is being tested
         try:
-            return protocol.Ruling(self._judge(job), pid=os.getpid(), peaks=peak.MEASURED)
+            accuracy, wanted = self._judge(job)
+            self._is_testing = wanted > 0
+            return protocol.Ruling(accuracy, pid=os.getpid(), peaks=peak.MEASURED, wanted=wanted)
         except AssertionError as error:
             failure = (error if isinstance(error, WrongResult) else WrongResult(error)).failure
         except Unsupported as reason:
@@ -65,20 +85,24 @@ class Referee:
             self._make_room()
         return protocol.Ruling(failure=failure, pid=os.getpid())
 
-    def _judge(self, job: protocol.Referee) -> Accuracy:
+    def _judge(self, job: protocol.Referee) -> tuple[Accuracy | None, int]:
         inputs = self._kept.pop(job.case, None) or Arguments(REGISTRY.ops[job.case.op], job.case, self._device.torch)
         self._kept[job.case] = inputs
         if _checksum(inputs.read_only()) != job.checksum:
             raise Unsupported("two processes drew different inputs from one seed")
         stored = load_file(job.path)
         outputs = [stored.pop(str(at)).to(self._device.torch) for at in range(len(stored))]
+        if job.are_draws:
+            return None, inputs.weigh(outputs, job.concessions)
         if len(outputs) != len(inputs.expected):
             raise WrongResult(f"the return value has the wrong form: it has {len(outputs)} outputs", Kind.FORM)
         require_forms(outputs, inputs.expected, inputs.device)
-        return inputs.judge(outputs, job.concessions)
+        return inputs.judge(outputs, job.concessions), int(inputs.is_random)
 
     def _make_room(self) -> None:
-        while sum(one.bytes for one in self._kept.values()) > _KEPT_SHARE * total_bytes(self._device.torch):
+        while len(self._kept) > self._is_testing and sum(
+            one.bytes for one in self._kept.values()
+        ) > _KEPT_SHARE * total_bytes(self._device.torch):
             del self._kept[next(iter(self._kept))]
         if not self._device.is_cpu:  # the other worker needs the memory
             torch.accelerator.empty_cache()
