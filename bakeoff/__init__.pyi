@@ -27,6 +27,8 @@ from .harness.common.errors import InvalidArgument as InvalidArgument
 from .harness.common.errors import StaleTable as StaleTable
 from .harness.common.errors import WrongResult as WrongResult
 from .harness.common.failures import Failure as Failure
+from .harness.common.packed import pack_float4 as pack_float4
+from .harness.common.packed import unpack_float4 as unpack_float4
 from .harness.dispatch.export.render import export as export
 from .harness.dispatch.fitting.fit import fit as fit
 from .harness.dispatch.fitting.regrets import regrets as regrets

@@ -1,6 +1,6 @@
 """How often the test of a distribution finds a rate or a temperature that is off, on one case.
 
-    python benchmarks/random_power.py [--seeds 20] [--quick] [--device cpu]
+    python benchmarks/random_power.py [--seeds 10] [--quick] [--device cpu]
 
 It makes as many calls as a sweep allows, or with --quick as many as the fuzzer does. An error of 0% is the control.
 """
@@ -17,7 +17,7 @@ from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.arguments import Arguments
 
 OPS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "plugins" / "random_ops.py"))
-ERRORS = (0, 0.02, 0.05, 0.1, 0.2)
+ERRORS = (0, 0.05, 0.1, 0.2)
 VARIANTS = {
     "dropout": lambda off: lambda x, p: OPS["dropped"](x, p, OPS["uniform"](x.shape, x) / (1 + off)),
     "sample": lambda off: lambda logits, temperature: OPS["walks_backwards"](logits, temperature * (1 + off)),
@@ -29,7 +29,7 @@ CASES = [
     ("dropout", {"rows": 256, "d": 1024, "p": 0.5}),
     ("sample", {"rows": 1, "vocabulary": 1000, "temperature": 1.0}),
     ("sample", {"rows": 64, "vocabulary": 1000, "temperature": 1.0}),
-    ("sample", {"rows": 8, "vocabulary": 32000, "temperature": 1.0}),
+    ("sample", {"rows": 32, "vocabulary": 32000, "temperature": 1.0}),
 ]
 
 
@@ -45,7 +45,7 @@ def is_found(name: str, keys: dict, off: float, device: Device, is_quick: bool) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()

@@ -101,7 +101,6 @@ def unpicklable(lock=sys.stdin):
         (lambda: bakeoff.compare([torch.relu], torch.ones(2)), "functions by name"),
         (lambda: bakeoff.compare({"a": torch.relu}, 3), "at least one tensor"),
         (lambda: bakeoff.compare({"a": torch.relu}, torch.ones(2).to_sparse()), "dense tensor"),
-        (lambda: bakeoff.compare({"a": torch.rand_like}, torch.ones(2)), "draws random numbers"),
         (
             lambda: bakeoff.compare({"a": torch.relu, "b": unpicklable(iter(x for x in ()))}, torch.ones(2)),
             "b cannot be sent",

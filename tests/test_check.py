@@ -156,15 +156,15 @@ def test_a_batch_goes_on_past_problems_that_cannot_tell_and_resumes(tmp_path):
     lines = tmp_path / "verdicts.jsonl"
     command = ["check", tmp_path / "problems", tmp_path / "solutions", "--jsonl", lines, "--device", "cpu"]
     command += ["--untimed", "--no-other-sizes", "--precision", "bfloat16"]
-    assert "3 right, 4 inconclusive; none was timed" in run(*command, expect=3).stdout
+    assert "4 right, 3 inconclusive; none was timed" in run(*command, expect=3).stdout
     found = {one["problem"].rpartition("/")[2][:-3]: one for one in map(json.loads, lines.read_text().splitlines())}
-    reasons = {"constant": "the same for all", "random": "random numbers", "stateful": "earlier", "broken": "line 7"}
+    reasons = {"constant": "the same for all", "stateful": "earlier", "broken": "line 7"}
     assert all(words in found[name]["reason"] for name, words in reasons.items())
     assert found["dropout"]["mode"].startswith("eval") and found["in_place"]["mode"].startswith("train")
 
     lines.write_text(lines.read_text()[:-20])
     (tmp_path / "solutions" / "dropout.py").write_text("")
-    assert "2 right, 1 wrong, 4 inconclusive" in run(*command, expect=1).stdout
+    assert "3 right, 1 wrong, 3 inconclusive" in run(*command, expect=1).stdout
     assert len(lines.read_text().splitlines()) == len(problems) + 3  # the cut one, the changed one, the broken one
 
 

@@ -259,7 +259,7 @@ def test_custom_inputs_a_reference_that_writes_and_one_that_is_random(tmp_path):
     assert "right.json for clear.json: right" in said and "leaves_state.json for clear.json: wrong" in said
     assert "n=100" in said
     save(problem, definition | {"reference": definition["reference"].replace("= 0", "= torch.rand([])")})
-    assert "random numbers" in run("check", problem, files[0], "--workload", workloads, expect=3).stdout
+    assert "wrong" in run("check", problem, files[0], "--workload", workloads, expect=1).stdout
 
 
 def test_a_definition_is_an_ordinary_op(dataset, write):
@@ -297,7 +297,7 @@ def test_a_source_cannot_leave_its_folder(path, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"inputs": {"x": {"shape": ["tokens"], "dtype": "float4_e2m1"}}}, "float4_e2m1 is not supported"),
+        ({"inputs": {"x": {"shape": ["tokens"], "dtype": "int4"}}}, "int4 is not supported"),
         ({"inputs": {"x": {"shape": ["tokns"], "dtype": "float32"}}}, "tokens"),
         ({"axes": {"a": {"type": "expr", "expression": "a + 1"}}}, "derived from itself"),
         ({"axes": {"a": {"type": "const"}}}, "axis a: the field 'value' is missing"),

@@ -1,6 +1,5 @@
 """Ops from references, as a worker runs them: their tensors, their checks and their timing."""
 
-import random
 import time
 from contextlib import nullcontext
 
@@ -241,8 +240,6 @@ def test_an_oracle_replaces_the_comparison():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: torch.dropout(x, 0.5, True), "draws random numbers"),
-        (lambda x: x * random.random(), "draws random numbers"),
         (lambda x: x @ x, "fails on a case that its declaration allows, tried rows=5 d=3 float32: RuntimeError"),
         (lambda x: x.relu_(), "writes to x; declare it with inplace=True"),
         (lambda x: x.sum().item(), "must return tensors, not float"),

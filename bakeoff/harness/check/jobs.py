@@ -36,9 +36,8 @@ def _about_kernelbench(jobs: Jobs, job: protocol.AboutKernelBench) -> protocol.A
     with jobs.own_work(unless=(InvalidArgument,)):
         obstacle, can_be_tried = questions.obstacle_of(job.op)
         mode = questions.mode_of(job.op)
-    return protocol.About(
-        obstacle, can_be_tried, tf32_settings(jobs.device.torch), mode, not MODELS[job.op].is_training
-    )
+    models, tf32 = MODELS[job.op], tf32_settings(jobs.device.torch)
+    return protocol.About(obstacle, can_be_tried, tf32, mode, not models.is_training, models.is_random)
 
 
 @_job(protocol.DescribeWeights)
@@ -51,11 +50,6 @@ def _check_as_kernelbench(jobs: Jobs, job: protocol.CheckAsKernelBench) -> tuple
     return jobs.attempt(job.variant, partial(questions.their_check, job.op, job.variant))[0]
 
 
-@_job(protocol.RunUnderDropout)
-def _run_under_dropout(jobs: Jobs, job: protocol.RunUnderDropout) -> list[list[float]] | None:
-    return jobs.attempt(job.variant, partial(questions.under_dropout, job.op, job.variant))[0]
-
-
 @_job(protocol.FindLayouts)
 def _find_layouts(jobs: Jobs, job: protocol.FindLayouts) -> dict[str, str]:
     with jobs.own_work():
@@ -64,8 +58,7 @@ def _find_layouts(jobs: Jobs, job: protocol.FindLayouts) -> dict[str, str]:
 
 @_job(protocol.AboutDefinition)
 def _about_definition(jobs: Jobs, job: protocol.AboutDefinition) -> protocol.About:
-    obstacle = "the reference draws random numbers" if PROBLEMS[job.op].is_random else ""
-    return protocol.About(obstacle, not obstacle, tf32_settings(jobs.device.torch))
+    return protocol.About("", True, tf32_settings(jobs.device.torch), is_random=PROBLEMS[job.op].is_random)
 
 
 @_job(protocol.CheckAsTheirDriver)

@@ -30,6 +30,9 @@ _ALIASES = {
     "i16": "int16",
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
+    "e8m0": "float8_e8m0fnu",
+    "e2m1": "float4_e2m1fn_x2",
+    "float4_e2m1": "float4_e2m1fn_x2",
 }
 
 
@@ -48,6 +51,10 @@ class DType(StrEnum):
     BOOL = "bool"
     FLOAT8_E4M3FN = "float8_e4m3fn"
     FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
+    FLOAT4_E2M1FN_X2 = "float4_e2m1fn_x2"  # an element is a byte, which holds two values
 
     @classmethod
     def parse(cls, spelling: object) -> DType:

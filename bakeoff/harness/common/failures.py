@@ -38,6 +38,7 @@ class Kind(StrEnum):
     OUT_OF_BOUNDS = "out of bounds"
     SANITIZER = "sanitizer"
     OUTPUT_REUSED = "output reused"
+    REGISTRATION = "registration"
     NOT_REPRODUCIBLE = "not reproducible"
     CACHED_ANSWER = "cached answer"
     OTHER_STREAM = "other stream"

@@ -119,6 +119,9 @@ _has_kernel = _find("torch._C:_dispatch_has_kernel")
 _has_kernel_for = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _HigherOrderOperator = _find("torch._ops:HigherOrderOperator", ())
 
+_OpOverload, _OpOverloadPacket = _find("torch._ops:OpOverload", ()), _find("torch._ops:OpOverloadPacket", ())
+_custom_overload = _reader("torch:library.CustomOpDef", lambda op: op._opoverload)
+
 Operator = Any  # one overload of an operator, such as `torch.ops.aten.add.Tensor`
 
 
@@ -128,6 +131,15 @@ def has_composite_kernel(name: str) -> bool:
 
 def is_higher_order(operator: object) -> bool:
     return isinstance(operator, _HigherOrderOperator)
+
+
+def library_operator(function: Any) -> Operator | None:
+    """The one overload that it stands for, if it is an operator of `torch.library`."""
+    if isinstance(function, torch.library.CustomOpDef):
+        return _custom_overload(function)
+    if isinstance(function, _OpOverloadPacket) and len(overloads := function.overloads()) == 1:
+        return getattr(function, overloads[0])
+    return function if isinstance(function, _OpOverload) else None
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc, valid-type]

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol, Self
@@ -14,6 +14,7 @@ from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResul
 from bakeoff.harness.common.generators import random_state
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine.memory import is_out_of_memory, total_bytes
+from bakeoff.harness.common.packed import FLOAT4, comparable
 from bakeoff.harness.ops import GRAD, NO_CONCESSIONS, Accuracy, Case, Concessions, Op, Output, inputs_of, values_of
 from bakeoff.harness.ops.axes import products
 from bakeoff.harness.ops.expressions import expression
@@ -137,6 +138,11 @@ class Arguments(Memory):
         collect = partial(self._results, tensors=self.tensors)
         return Call(partial(function, *positional, **keywords), collect, restore, concessions)
 
+    def private(self, *, differentiable: bool) -> dict[str, Tensor]:
+        """Copies of the inputs, for a call that is not judged."""
+        copies = {name: copy_with_strides(x) for name, x in self._own_tensors().items()}
+        return self._differentiable(copies)[0] if differentiable else copies
+
     def scratch(self, concessions: Concessions) -> list[str]:
         """The tensors that such a variant may destroy."""
         cotangents = self._tensor_names[len(self.tensors) :] if GRAD in concessions.overwrites else []
@@ -159,7 +165,7 @@ class Arguments(Memory):
         outputs = list(outputs)
         for name in set(concessions.overwrites).intersection(self._left_alone):
             outputs[len(self._outputs) + self._in_place.index(name)] = self._own_tensors()[name]
-        if self.op.oracle or self.op.outputs:
+        if self.op.oracle or self.op.outputs or any(x.dtype == FLOAT4 for x in outputs):
             self._require_shapes(outputs)
         if self.op.oracle is not None:
             self._users_check(*outputs[:count])
@@ -167,7 +173,8 @@ class Arguments(Memory):
                 return Accuracy()
             outputs = outputs if self.is_random else [*self.own_results(), *outputs[count:]]
         try:
-            return (self._judge_forward if len(outputs) == count else self._of_backward.judge)(outputs, precision)
+            judge = self._judge_forward if len(outputs) == count else self._of_backward.judge
+            return judge(_comparable(outputs), precision)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
@@ -193,8 +200,8 @@ class Arguments(Memory):
 
     @cached_property
     def _of_random_forward(self) -> RandomExpectation:
-        own = self.own_results()
-        return self._random(self._run_forward, self.originals()[: len(self.tensors)], own, {})
+        own = _comparable(self.own_results())
+        return self._random(self._run_comparably, self.originals()[: len(self.tensors)], own, {})
 
     def _random(
         self, run: Any, inputs: list[Tensor], own: list[Tensor], partners: dict[int, Tensor]
@@ -208,7 +215,9 @@ class Arguments(Memory):
             return self._of_random_forward.judge(outputs, precision)
         inputs, names = self.originals()[: len(self.tensors)], self._names[: len(outputs)]
         if self._fits_in_float64 and least_bytes(inputs, outputs) < total_bytes(self.device):
-            expectation = self._of_forward or Expectation(self._run_forward, inputs, names, self.own_results())
+            expectation = self._of_forward or Expectation(
+                self._run_comparably, inputs, names, _comparable(self.own_results())
+            )
             self._of_forward = None if self._own is None else expectation
             try:
                 return expectation.judge(outputs, precision)
@@ -217,8 +226,8 @@ class Arguments(Memory):
                     raise
             del expectation
             self._of_forward, self._fits_in_float64 = None, False
-        self._require_shapes(outputs)
-        return judge_coarsely(self._run_forward, inputs, names, outputs, precision)
+        require_shapes(outputs, [_comparable_shape(output) for output in self.expected], self._names)
+        return judge_coarsely(self._run_comparably, inputs, names, outputs, precision)
 
     def _require_shapes(self, outputs: Sequence[Tensor]) -> None:
         require_shapes(outputs, [output.shape for output in self.expected], self._names)
@@ -231,7 +240,7 @@ class Arguments(Memory):
     @cached_property
     def lacks_an_answer(self) -> bool:
         """Whether the reference gives NaN, or passes on an infinity of its inputs."""
-        results = [x.float() if x.itemsize == 1 else x for x in self._own or () if x.is_floating_point()]
+        results = [x.float() if x.itemsize == 1 else x for x in _comparable(self._own or ()) if x.is_floating_point()]
         if any(x.isnan().any() for x in results):
             return True
         inputs = (x for x in self.tensors.values() if x.is_floating_point() and x.itemsize > 1)
@@ -415,11 +424,14 @@ class Arguments(Memory):
         given = self._writable(dict(zip(self.tensors, tensors, strict=True)))
         return [result.detach() for result in self._results(self._apply(self.op.function, given), given)]
 
+    def _run_comparably(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return _comparable(self._run_forward(tensors))
+
     def _run_backward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         results, leaves = self._forward(self.op.function, dict(zip(self.tensors, tensors, strict=False)))
         cotangents = dict(zip(self._cotangents, tensors[len(self.tensors) :], strict=True))
         found = zeros_for_unused(gradients(results, cotangents, leaves), leaves)
-        return [result.detach() for result in (*results, *found)]
+        return _comparable(result.detach() for result in (*results, *found))
 
     @cached_property
     def _of_backward(self) -> Expectation | RandomExpectation:
@@ -447,6 +459,14 @@ class Arguments(Memory):
                 f"the oracle of {self.case.op} must take the case and the arguments, and return check(*outputs){cause}"
             )
         return check
+
+
+def _comparable(results: Iterable[Tensor]) -> list[Tensor]:
+    return list(map(comparable, results))
+
+
+def _comparable_shape(output: Output) -> Sequence[int]:
+    return comparable(torch.empty(output.shape, dtype=output.dtype, device="meta")).shape
 
 
 def _bytes_of(outputs: Sequence[Output]) -> int:

@@ -8,7 +8,7 @@ from bakeoff.harness.common import DType, InvalidArgument, located
 
 # The bits of each precision's fraction.
 FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "tf32": 10, "bfloat16": 7}
-FRACTION_BITS |= {"float8_e4m3fn": 3, "float8_e5m2": 2}
+FRACTION_BITS |= {"float8_e4m3fn": 3, "float8_e5m2": 2, "float8_e4m3fnuz": 3, "float8_e5m2fnuz": 2}
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,6 @@ def parse_precision(precision: object) -> str | None:
         return "tf32"
     with located('precision must be "tf32" or a floating-point dtype'):
         dtype = DType.parse(precision)
-        if not dtype.is_floating_point:
-            raise InvalidArgument(f"{dtype} is neither")
+        if dtype not in FRACTION_BITS:
+            raise InvalidArgument(f"{dtype} is {'too coarse to compute in' if dtype.is_floating_point else 'neither'}")
     return str(dtype)

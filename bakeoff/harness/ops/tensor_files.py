@@ -17,6 +17,10 @@ _SAFETENSORS_DTYPES = {
     "I16": "int16",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
 }
 
 
@@ -49,6 +53,7 @@ class TensorFile:
             if key not in tensors:
                 raise unknown("tensor (name it as in file:data.safetensors#logits)", key, tensors)
             shape, dtype = tensors[key]
+            shape = (*shape[:-1], shape[-1] // 2) if dtype == "F4" else shape  # the file counts values, and torch bytes
             return cls(path, key, shape, DType.parse(_SAFETENSORS_DTYPES.get(dtype, dtype)), digest)
 
     def __str__(self) -> str:

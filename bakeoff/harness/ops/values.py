@@ -42,6 +42,8 @@ BOOL_PATTERNS = ("normal", "ones", "zeros", "late", "ascending", "descending")
 INDEX_PATTERNS = ("random", "sorted", "repeated", "first", "last", "distinct")
 # The fuzzer tries these on a tensor only if the reference shows that it takes them.
 MASKS, ZERO_BLOCKS, POISONED, PADDED = ("partmask", "rowmask"), "zeroblocks", "poisoned", "padded"
+# Positive, and spread over several powers of two, as the scales of blocks are. It is drawn only where it is named.
+SCALES = "scales"
 GUESSED_PATTERNS = (*MASKS, ZERO_BLOCKS, POISONED, PADDED)
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
@@ -75,7 +77,10 @@ class Pattern(NamedTuple):
 
 
 def parse_pattern(word: str, *, index: bool) -> Pattern:
-    pattern, known = Pattern.parse(word), (*INDEX_PATTERNS, PADDED) if index else (*PATTERNS, *GUESSED_PATTERNS[:-1])
+    pattern, known = (
+        Pattern.parse(word),
+        (*INDEX_PATTERNS, PADDED) if index else (*PATTERNS, SCALES, *GUESSED_PATTERNS[:-1]),
+    )
     if pattern.name not in known:
         raise unknown("index pattern" if index else "value pattern", pattern.name, known)
     if pattern.name == PADDED and pattern.scale == 1 and float(pattern.offset).is_integer():

@@ -221,7 +221,8 @@ class About(Struct):
     can_be_tried: bool  # even a constant output shows some solutions to be wrong
     tf32: dict[str, bool] | None
     mode: str = ""
-    has_dropout: bool = False
+    is_in_eval_mode: bool = False  # since the mode that it is built in is random
+    is_random: bool = False
 
 
 class AboutKernelBench(Job[About]):
@@ -234,11 +235,6 @@ class DescribeWeights(Job[tuple[str, bool] | None]):
 
 
 class CheckAsKernelBench(Job[tuple[bool, str, int | None] | None]):
-    op: str
-    variant: str
-
-
-class RunUnderDropout(Job[list[list[float]] | None]):
     op: str
     variant: str
 

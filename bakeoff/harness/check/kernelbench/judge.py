@@ -1,29 +1,21 @@
 """Judges the solutions of a KernelBench problem."""
 
 import ast
-import math
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from bakeoff.harness.check.judge import Judge, Options
-from bakeoff.harness.check.verdicts import INCONCLUSIVE, WRONG
-from bakeoff.harness.common import Failure, InvalidArgument, Kind, Status
-from bakeoff.harness.ops import BASELINE, Case, Signature, Trial
+from bakeoff.harness.check.verdicts import INCONCLUSIVE
+from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.ops import Case, Signature, Trial
 from bakeoff.harness.workers import WorkerLost
 from bakeoff.harness.workers.protocol import (
     AboutKernelBench,
     CheckAsKernelBench,
     DescribeWeights,
-    RunUnderDropout,
     SizeKernelBench,
     Sizes,
 )
-
-_STATISTICS = ("the share of its output in eval mode", "its squared distance from that output")
-_STANDARD_ERRORS, _LEAST_SHARE = 12, 0.05
 
 
 class KernelBenchJudge(Judge):
@@ -32,12 +24,15 @@ class KernelBenchJudge(Judge):
     def _prepare(self) -> None:
         options, problem = self._options, str(self._shared[self._problem])
         self._sizes = self._ask(SizeKernelBench(problem, dict(options.set), options.max_elements, options.other_sizes))
-        self._op = op = self._read_with(self._sizes.settings, "Model", options.compile and options.timed)
+        settings, compile = self._sizes.settings, options.compile and options.timed
+        self._op = self._as_it_runs = op = self._read_with(settings, "Model", compile)
         self._about = about = self._ask(AboutKernelBench(op.name))
         self._trials = self._trials_of(op)
         self._odd: Signature | None = None
-        has_dropout = about.has_dropout and not about.obstacle
-        self._dropout = self._ask(RunUnderDropout(op.name, BASELINE)) if has_dropout else None
+        if about.is_random:  # each trial then takes many calls
+            self._trials = [trial for trial in self._trials if trial.case.data in ("given", "centred")]
+        if about.is_in_eval_mode and not about.obstacle:
+            self._as_it_runs = self._read_with(settings, "dropout", compile, dropout=True)
 
     def _judge(self) -> None:
         judgement, op, about, excuse = self._judgement, self._op, self._about, ""
@@ -51,10 +46,12 @@ class KernelBenchJudge(Judge):
             with suppress(WorkerLost):
                 self._weigh_weights()
                 excuse = self._repeat_their_check()
-        if self._is_right and self._dropout:
-            self._try_dropout(self._dropout)
+        case = self._as_it_runs.case({"seed": self._options.seed})
+        if self._is_right and self._as_it_runs is not op:
+            self._admit(case.op, is_new=False)
+            self._try([Trial(case)])
         if self._is_right and self._options.timed:
-            self._time([op.case({"seed": self._options.seed})])
+            self._time([case])
         self._explain_their_check(excuse)
         if self._is_right and self._sizes.odd:
             self._try_odd_sizes(self._sizes.odd)
@@ -78,15 +75,6 @@ class KernelBenchJudge(Judge):
             judgement.verdict, judgement.reason, judgement.failure = INCONCLUSIVE, reason, None
             judgement.case = judgement.status = judgement.reproducer = ""
 
-    def _try_dropout(self, expected: Sequence[Sequence[float]]) -> None:
-        judgement, found = self._judgement, None
-        with suppress(WorkerLost):
-            found = self._ask(RunUnderDropout(self._op.name, self._name))
-        if difference := _difference(expected, found) if found else "the call fails":
-            rule = "in train mode, it is not distributed as the model is"
-            judgement.failure = Failure(Kind.NUMBERS, rule, difference)
-            judgement.verdict, judgement.status, judgement.reason = WRONG, str(Status.WRONG), judgement.failure.message
-
     def _try_odd_sizes(self, settings: str) -> None:
         try:
             self._odd = self._odd or self._read_with(settings, "odd")
@@ -99,9 +87,9 @@ class KernelBenchJudge(Judge):
     def _described(self, case: Case) -> str:
         return f"weights={case.weights} data={case.data} seed={case.seed}"
 
-    def _read_with(self, settings: str, suffix: str, compile: bool = False) -> Signature:
+    def _read_with(self, settings: str, suffix: str, compile: bool = False, **others: bool) -> Signature:
         level = f"{self._problem.parent.name}." if re.fullmatch(r"level_?\d+", self._problem.parent.name) else ""
-        return self._read(f"{level}{self._problem.stem}.{suffix}", compile, set=ast.literal_eval(settings))
+        return self._read(f"{level}{self._problem.stem}.{suffix}", compile, set=ast.literal_eval(settings), **others)
 
     def _trials_of(self, op: Signature) -> list[Trial]:
         """The inputs of `get_inputs` come first, so that a fault is shown on the plainest case that has it."""
@@ -111,15 +99,6 @@ class KernelBenchJudge(Judge):
         seeds = enumerate(dict.fromkeys(keys), start=self._options.seed)
         cases = [op.case({"weights": own, "data": how, "seed": seed}) for seed, (own, how) in seeds]
         return [Trial(case, swap=case is cases[1]) for case in cases]
-
-
-def _difference(expected: Sequence[Sequence[float]], found: Sequence[Sequence[float]]) -> str:
-    """The first statistic whose means lie far apart, both for their spread and for their size."""
-    for what, ours, theirs in zip(_STATISTICS, np.transpose(expected), np.transpose(found), strict=True):
-        gap, error = abs(ours.mean() - theirs.mean()), math.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / len(ours))
-        if np.isfinite(ours).all() and not gap <= max(_STANDARD_ERRORS * error, _LEAST_SHARE * abs(ours.mean()), 1e-6):
-            return f"{what} is {theirs.mean():.3g}, and the model's {ours.mean():.3g}"
-    return ""
 
 
 def _settings(source: str) -> str:

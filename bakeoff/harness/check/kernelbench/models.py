@@ -34,15 +34,14 @@ from bakeoff.harness.ops.layouts import overlaps
 INITIAL, RANDOM, AMPLIFIED = "initial", "random", "amplified"
 # KernelBench's own check: this many draws of the inputs, and this for both `atol` and `rtol` in float32.
 _THEIR_TRIALS, _THEIR_TOLERANCE = 5, 1e-4
-_DROPOUT_CALLS = 8
 _MOST_SWAPS, _FITS = 30, 1e-4
 
 
 class Models:
     """The problem's side. A model is built anew for each kind of weights, so that none keeps what it has cached."""
 
-    def __init__(self, problem: KernelBenchProblem, device: torch.device) -> None:
-        self.problem, self.device, self.is_training = problem, device, True
+    def __init__(self, problem: KernelBenchProblem, device: torch.device, keeps_dropout: bool = False) -> None:
+        self.problem, self.device, self._keeps_dropout = problem, device, keeps_dropout
         self._held: dict[str, tuple[nn.Module, nn.Module]] = {}
         self._casts = True  # whether every input and weight becomes float32, as under KernelBench
         self._drawn: tuple[object, dict[int, Tensor]] = None, {}
@@ -56,7 +55,7 @@ class Models:
                 self._try_out()
 
     def _try_out(self) -> None:
-        """KernelBench leaves a model in the mode that it was built in. That is kept, unless dropout makes it random."""
+        """KernelBench leaves a model in the mode that it was built in. Eval mode shows more, if it ends dropout."""
         leaves, self._structure = tree_flatten(self._seeded_inputs(SEED))
         self._constants = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
@@ -64,7 +63,8 @@ class Models:
             raise InvalidArgument(f"{self.problem.path}: get_inputs gives no tensor")
         self.forms = [(tuple(x.shape), x.dtype) for x in tensors]
         self.has_weights = bool(self.initial)
-        for self.is_training in (True, False):
+        modes = [True] if self._keeps_dropout else [True, False]
+        for self.is_training in modes:
             model = self.new(INITIAL)
             given, before = [x.clone() for x in tensors], random_state(self.device)
             versions, first = [writes_to(x) for x in given], self._outputs(model, given)
@@ -226,19 +226,6 @@ class Models:
 
         seeds = range(_THEIR_TRIALS)
         return next((seed for seed in seeds if not passes([x.clone() for x in self._all_drawn(seed)])), None)
-
-    def under_dropout(self, model: nn.Module) -> list[list[float]]:
-        """For each of several calls in train mode: how much of the output in eval mode it has, and how much else."""
-        tensors = self._all_drawn(SEED)
-
-        def output() -> Tensor:
-            return torch.cat([x.flatten().double() for x in self._outputs(model, [x.clone() for x in tensors])])
-
-        modes, usual = {one: one.training for one in model.modules()}, (model.eval(), output())[1]
-        for one, was_training in modes.items():
-            one.training = was_training
-        outputs, size = (output() for _ in range(_DROPOUT_CALLS)), usual.square().sum()
-        return [[float(x @ usual / size), float((x - usual).square().sum() / size)] for x in outputs]
 
 
 def _is_written_out(x: Any, inputs: Sequence[Tensor]) -> bool:

@@ -8,7 +8,7 @@ from bakeoff.harness.check.kernelbench.problem import KernelBenchProblem
 from bakeoff.harness.check.kernelbench.reader import MODELS
 from bakeoff.harness.check.kernelbench.scaling import scaled_down, size_of, with_odd_sizes
 from bakeoff.harness.check.kernelbench.source import blaming
-from bakeoff.harness.ops import BASELINE, REGISTRY
+from bakeoff.harness.ops import REGISTRY
 
 
 def sizes(
@@ -32,19 +32,13 @@ def obstacle_of(op: str) -> tuple[str, bool]:
     """Why no solution can be called right, if so, and whether one can still be shown wrong."""
     models = MODELS[op]
     with blaming(models.problem.path):
-        if models.is_random:
-            return "the model draws random numbers even in eval mode", False
         if models.has_state:
             return "the model's output depends on its earlier calls", False
         return "the output is the same for all inputs and weights" if models.is_constant() else "", True
 
 
 def mode_of(op: str) -> str:
-    return (
-        "train, as under KernelBench"
-        if MODELS[op].is_training
-        else "eval, since dropout makes train mode random; that is checked by its statistics"
-    )
+    return "train, as under KernelBench" if MODELS[op].is_training else "eval, and train by its distribution"
 
 
 def weights(op: str, variant: str) -> tuple[str, bool]:
@@ -64,20 +58,11 @@ def their_check(op: str, variant: str) -> tuple[bool, str, int | None]:
     if (seed := models.fails_their_check(instance := solution.as_built())) is None:
         return True, "", None
     if not models.is_training:
-        return False, "in train mode, the two sides draw other dropout masks", None
+        return False, "the two sides draw other random numbers", None
     if models.has_weights and solution.matching.copied:
         return False, "the solution draws other initial weights, and that check copies none", None
     solution.adopt(instance)
     return False, "", seed
-
-
-def under_dropout(op: str, variant: str) -> list[list[float]]:
-    models = MODELS[op]
-    model = models.problem.model(models.device) if variant == BASELINE else _solution(op, variant).as_built()
-    if variant != BASELINE:
-        for name, theirs in _solution(op, variant).matching.copied.items():
-            model.get_parameter(name).detach().copy_(models.initial[theirs])
-    return models.under_dropout(model)
 
 
 def _solution(op: str, variant: str) -> Solution:

@@ -36,13 +36,14 @@ def kernelbench(
     max_elements: int | None = None,
     precision: str | None = None,
     compile: bool = False,
+    dropout: bool = False,
 ) -> str:
     """In a plugin: register a KernelBench problem as an op, and its solutions as variants. Returns the op's name.
 
         bakeoff.kernelbench("19_ReLU.py", ["mine.py"], name="relu", set={"batch_size": 16})
 
     The op and the variants are named after their files. A case has the keys `weights` and `data`.
-    The options are those of `bakeoff check`.
+    The options are those of `bakeoff check`. A model with dropout is put into eval mode, unless `dropout` is given.
     """
     path, device = Path(problem).resolve(), Device.current
     if device is None:
@@ -53,7 +54,10 @@ def kernelbench(
     listed = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
     named = listed if isinstance(listed, Mapping) else {Path(file).stem: file for file in listed}
     settings = dict(set or {}) if max_elements is None else scaled_down(path, set or {}, max_elements)
-    op, models = name or re.sub(r"[^\w.-]", "_", path.stem), Models(KernelBenchProblem(path, settings), device.torch)
+    op, models = (
+        name or re.sub(r"[^\w.-]", "_", path.stem),
+        Models(KernelBenchProblem(path, settings), device.torch, dropout),
+    )
 
     dtypes = [DType.parse(dtype) for _, dtype in models.forms]
     main = next((dtype for dtype in dtypes if dtype.is_floating_point), dtypes[0])

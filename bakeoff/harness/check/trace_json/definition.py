@@ -122,13 +122,13 @@ def _resolved(name: str, declared: Mapping[str, Any], within: tuple[str, ...]) -
 def _form(name: str, data: Any, axes: Mapping[str, str]) -> TensorForm:
     with located(name):
         shape, dtype = field(data, "shape", list, None), field(data, "dtype", str)
-        if dtype not in list(DType):
+        if dtype not in [*DType, "float4_e2m1"]:
             raise InvalidArgument(f"the dtype {dtype} is not supported")
         for axis in map(str, shape or ()):
             if axis not in axes and not axis.isdecimal():
                 raise unknown("axis", axis, axes)
         resolved = None if shape is None else tuple(axes.get(str(axis), str(axis)) for axis in shape)
-        return TensorForm(resolved, DType(dtype), field(data, "description", str, ""))
+        return TensorForm(resolved, DType.parse(dtype), field(data, "description", str, ""))
 
 
 def _constraint(text: str, axes: Mapping[str, str]) -> str | None:

@@ -12,6 +12,7 @@ from bakeoff.harness.check.kernelbench.inputs import GIVEN, changed
 from bakeoff.harness.check.trace_json.definition import Definition, TensorForm
 from bakeoff.harness.check.trace_json.workloads import CUSTOM, SAFETENSORS, SCALAR, Workload
 from bakeoff.harness.common import DType, InvalidArgument
+from bakeoff.harness.common.packed import FLOAT4, pack_float4
 from bakeoff.harness.ops.inputs.values import draw_values
 
 Shape = Sequence[int]
@@ -55,7 +56,9 @@ def draw_inputs(
             inputs[name] = draw_values(str(workload.files[name]), form.shape(sizes), form.dtype.torch, generator)
         else:
             with device:
-                drawn = _random(name, form, form.shape(sizes), how, definition, workload).to(form.dtype.torch)
+                drawn = _random(name, form, form.shape(sizes), how, definition, workload)
+            # As under SOL-ExecBench, the declared shape then counts values, and the tensor has half as many bytes.
+            drawn = pack_float4(drawn) if form.dtype == FLOAT4 else drawn.to(form.dtype.torch)
             inputs[name] = drawn.item() if form.axes is None else drawn
     return inputs
 
@@ -64,6 +67,8 @@ def _random(name: str, form: TensorForm, shape: Shape, how: str, definition: Def
     if not form.dtype.is_floating_point:
         most = min(_MOST_INTEGER, 2 ** (8 * form.dtype.itemsize - 1))
         return torch.randint(2, shape) if form.dtype == DType.BOOL else torch.randint(-most, most, shape)
+    if form.dtype == FLOAT4:
+        return changed(torch.randn(shape), how)
     if form.dtype.itemsize == 1:
         return changed(torch.randn(shape), how).clamp(-2, 2)
     if definition.op_type == "sampling" and name == "probs":

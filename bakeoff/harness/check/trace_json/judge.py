@@ -41,10 +41,10 @@ class TraceJsonJudge(Judge):
     def _judge(self) -> None:
         judgement, cases, trials = self._judgement, self._cases, self._trials
         left_out = f", which leaves out {len(self._every) - len(cases)} larger ones" * (len(cases) < len(self._every))
-        judgement.reason, judgement.tf32 = self._about.obstacle, self._about.tf32
+        judgement.tf32 = self._about.tf32
         judgement.sizes = f"{len(cases)} workload{'s' * (len(cases) > 1)}{left_out}"
         judgement.format = "FlashInfer" if next(iter(self._every.values())).is_flashinfers else "SOL-ExecBench"
-        if self._is_malformed() or not self._about.can_be_tried:
+        if self._is_malformed():
             return
         self._admit(self._op.name)
         if (judged := self._try(trials)) < len(trials) and self._is_right:
@@ -86,6 +86,7 @@ class TraceJsonJudge(Judge):
         """Every workload as it is given, the smallest first, and one of a middle size with its values changed."""
         numbers = by_size(self._definition, self._workloads)
         _, *changes = next(arg.choices for arg in op.args if arg.name == "data")
+        changes = changes[:1] if self._about.is_random else changes  # each trial then takes many calls
         seeds, middle = enumerate(changes, start=self._options.seed + 1), numbers[(len(numbers) - 1) // 2]
         changed = [self._case(op, middle, data=how, seed=seed) for seed, how in seeds]
         return [
@@ -96,6 +97,9 @@ class TraceJsonJudge(Judge):
     def _repeat_their_check(self) -> None:
         """After a call that raised, crashed or hung, the later workloads count as failed too."""
         judgement, answer = self._judgement, None
+        if self._about.is_random:  # it compares no single results then
+            judgement.workloads = [{"workload": one.data, "passes_own_check": None} for one in self._workloads.values()]
+            return
         for at, (number, workload) in enumerate(self._workloads.items()):
             if answer is not None or not (at or self._cannot_run):
                 answer = None

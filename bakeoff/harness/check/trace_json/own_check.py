@@ -10,6 +10,7 @@ from torch import Tensor
 from bakeoff.harness.check.trace_json.problem import TraceProblem
 from bakeoff.harness.check.trace_json.reader import PROBLEMS, Bound
 from bakeoff.harness.check.trace_json.workloads import Workload
+from bakeoff.harness.common.packed import comparable
 from bakeoff.harness.ops import REGISTRY
 
 # The formats' own check: this for both `atol` and `rtol`, on this many draws of the inputs.
@@ -30,7 +31,8 @@ def their_check(op: str, variant: str, number: int) -> dict[str, Any]:
         if _forms(found) != _forms(expected):
             return {"passes_own_check": False}
         comparisons += (
-            _compared(a.float(), b.float(), problem, workload) for a, b in zip(found, expected, strict=True)
+            _compared(comparable(a).float(), comparable(b).float(), problem, workload)
+            for a, b in zip(found, expected, strict=True)
         )
     passes, absolute, relative = zip(*comparisons, strict=True)
     return {"passes_own_check": all(passes), "max_absolute_error": max(absolute), "max_relative_error": max(relative)}

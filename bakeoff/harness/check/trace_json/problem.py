@@ -14,6 +14,7 @@ from bakeoff.harness.check.trace_json.workloads import CUSTOM, Workload, by_size
 from bakeoff.harness.common import InvalidArgument, Kind, WrongResult, cached_file, off_the_clock
 from bakeoff.harness.common.generators import random_state, seed_all
 from bakeoff.harness.common.internals import writes_to
+from bakeoff.harness.common.packed import FLOAT4
 from bakeoff.harness.ops.layouts import layout_of, overlaps
 
 Sizes = Mapping[str, int]
@@ -22,7 +23,9 @@ ProblemFunction = Callable[[Sequence[Tensor], int, Sizes], list[Any]]
 
 
 class TraceProblem:
-    """`tensors` names the inputs that are tensors, and `written` the in-place ones."""
+    """`tensors` names the inputs that are tensors, `written` the in-place ones, and `halved` the packed ones whose
+    declared shapes count values, not bytes.
+    """
 
     def __init__(self, definition: Definition, workloads: Mapping[int, Workload], device: torch.device) -> None:
         self.definition, self.workloads, self.device = definition, workloads, device
@@ -42,6 +45,8 @@ class TraceProblem:
         workload = self.workloads[number]
         first, second = (self._draw(number, workload.sizes, seed, GIVEN) for seed in (0, 1))
         self.tensors = [name for name, value in first.items() if isinstance(value, Tensor)]
+        forms = {name: self.definition.inputs[name] for name in self.tensors if first[name].dtype == FLOAT4}
+        self.halved = {name for name, form in forms.items() if first[name].shape != form.shape(workload.sizes)}
         self.is_strided = not all(first[name].is_contiguous() for name in self.tensors)
         # A call cannot tell the seed, so its scalars are those of one draw. Custom tensors must then fit those.
         custom = [name for name in first if name not in self.tensors and workload.kinds[name] == CUSTOM]

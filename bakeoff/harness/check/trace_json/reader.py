@@ -91,6 +91,9 @@ def trace_json(
 def _declare(op: str, problem: TraceProblem) -> None:
     definition, workloads, keys = problem.definition, problem.workloads, keys_of(problem.definition)
     forms = {name: definition.inputs[name] for name in problem.tensors}
+    for name in problem.halved:
+        *leading, last = forms[name].axes or ()
+        forms[name] = forms[name]._replace(axes=(*leading, f"({last})//2"))
     inputs = {
         keys[name]: Input(
             " ".join(as_axis(axis, keys) for axis in form.axes or ()),

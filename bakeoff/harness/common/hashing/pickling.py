@@ -37,6 +37,8 @@ class Pickler(cloudpickle.Pickler):
             return _load_extension, (value.__name__, value.__file__)
         elif issubclass(kind, SourceFiles) and kind.launcher == "cuda":
             return _call, (kind, (value.path,), {"ahead": value.ahead})
+        elif _holds_float_bytes(value):
+            return _call, (kind.view, (value.detach().view(sys.modules["torch"].uint8), value.dtype), {})
         elif callable(value) and not issubclass(kind, type):
             if kind is not FunctionType and is_importable(value):
                 return value.__qualname__
@@ -56,6 +58,12 @@ def is_importable(value: Any) -> bool:
 
 def _call(function: Callable[..., Any], arguments: Any, named: Any) -> Any:
     return function(*arguments, **named)
+
+
+def _holds_float_bytes(value: Any) -> bool:
+    """Whether it is a float8 or a float4 tensor, which torch pickles and then fails to load."""
+    is_a_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return is_a_tensor and value.itemsize == 1 and value.is_floating_point()
 
 
 def _is_built_extension(module: ModuleType) -> bool:

@@ -5,6 +5,7 @@ import time
 from bakeoff.harness.common import off_the_clock
 from bakeoff.harness.common.generators import seed_all
 from bakeoff.harness.common.machine import Device
+from bakeoff.harness.common.packed import comparable
 from bakeoff.harness.measure.checks.judge import plain_tensors, require_forms, require_unchanged
 from bakeoff.harness.ops.arguments import Arguments, Call
 from bakeoff.harness.ops.oracle.shapes import require_shapes
@@ -29,7 +30,7 @@ def require_distribution(call: Call, inputs: Arguments, data: Arguments, device:
             results = plain_tensors(call.collect(call()))
             require_forms(results, data.expected, data.device)
             require_shapes(results, shapes, names)
-            summaries.append(chance.summary([result.detach() for result in results]))
+            summaries.append(chance.summary([comparable(result.detach()) for result in results]))
             if time.monotonic() > restarted + _RESTART_SECONDS:
                 with off_the_clock():
                     restarted = time.monotonic()

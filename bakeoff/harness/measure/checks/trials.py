@@ -23,6 +23,7 @@ from bakeoff.harness.measure.checks.judge import (
     require_same_bits,
     require_unchanged,
 )
+from bakeoff.harness.measure.checks.registration import require_registration
 from bakeoff.harness.ops import REGISTRY, Accuracy, Case, Trial, Variant
 from bakeoff.harness.ops.arguments import Arguments, Call
 
@@ -59,6 +60,7 @@ class TrialRun:
         if checks_gradients(variant, self.inputs):
             self._verify(self._called(call := self.inputs.call(function, variant.concessions, backward=True)))
             self._require_distribution(call)
+        self._require_registration(variant)
         return first.accuracy
 
     def _arguments(self, case: Case) -> Arguments:
@@ -80,6 +82,9 @@ class TrialRun:
 
     def _require_distribution(self, call: Call) -> None:
         require_distribution(call, self.inputs, self.inputs, self.device)
+
+    def _require_registration(self, variant: Variant) -> None:
+        require_registration(variant, self.inputs)
 
     def _checked(self, call: Call) -> Returned:
         self.calls += 1
@@ -141,6 +146,9 @@ class SanitizedTrialRun(TrialRun):
 
     def _require_distribution(self, call: Call) -> None:
         """Hundreds of calls would show the sanitizer no more than one."""
+
+    def _require_registration(self, variant: Variant) -> None:
+        """Its inputs are not on the variant's device."""
 
     def _called(self, call: Call) -> Returned:
         """Call with no guard band or poison, which would hide from the sanitizer what it looks for."""

@@ -22,6 +22,7 @@ from bakeoff.harness.measure.checks.judge import (
     require_same_bits,
     require_unchanged,
 )
+from bakeoff.harness.measure.checks.registration import require_registration
 from bakeoff.harness.measure.timing.clocks import require_own_clocks, restore_clocks
 from bakeoff.harness.measure.timing.datasets import Datasets
 from bakeoff.harness.measure.timing.floor import Floor
@@ -35,6 +36,7 @@ from bakeoff.harness.ops.reference.cost import Work
 _HOPELESS = 5
 # A seed's time is the least of this many samples, so that the slowest seed is not merely the most disturbed one.
 _SAMPLES_PER_SEED = 3
+_NOT_MULTIPLIED = (DType.BOOL, DType.FLOAT8_E8M0FNU)  # masks and scales
 
 
 @dataclass
@@ -108,6 +110,7 @@ class Measurement:
         if checks_gradients(variant, self.inputs):
             self._checked(variant, backward := self.inputs.call(variant.call, variant.concessions, backward=True))
             require_distribution(backward, self.inputs, self.inputs, self.device)
+        require_registration(variant, self.inputs)
         results = []
         with self.charge(variant.name):  # restarts the clock
             call.prepare()
@@ -277,6 +280,6 @@ class Measurement:
 
 def _product_dtype(case: Case) -> DType:
     """The dtype whose peak bounds the FLOPs: that of the narrowest matrix, as in a product of float8 operands."""
-    matrices = (x.dtype for x in inputs_of(case).values() if len(x.shape) > 1 and x.dtype != DType.BOOL)
+    matrices = (x.dtype for x in inputs_of(case).values() if len(x.shape) > 1 and x.dtype not in _NOT_MULTIPLIED)
     narrow = (dtype for dtype in matrices if dtype.is_floating_point or dtype == DType.INT8)
     return min([case.dtype, *narrow], key=lambda dtype: dtype.itemsize)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from bakeoff.harness.common import Unsupported, off_the_clock
+from bakeoff.harness.common import DType, Unsupported, off_the_clock
 from bakeoff.harness.common.internals import float8_matmul, int8_matmul
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.timing.timers import ColdTimer, WallTimer
@@ -26,8 +26,7 @@ _ARITHMETIC = {
     "tf32": ("tf32", "float32", "float16"),
     "float16": _HALVES,
     "bfloat16": _HALVES,
-    "float8_e4m3fn": ("float8_e4m3fn", *_HALVES),
-    "float8_e5m2": ("float8_e4m3fn", *_HALVES),
+    **{str(dtype): ("float8_e4m3fn", *_HALVES) for dtype in DType if dtype.is_floating_point and dtype.itemsize == 1},
     # Tensor cores run int8 as fast as float8, though torch's int8 matmul may reach only half of that.
     **dict.fromkeys(("int8", "uint8", "bool"), ("int8", "float8_e4m3fn", *_HALVES)),
     "int16": _HALVES,
@@ -36,6 +35,8 @@ _ARITHMETIC = {
 }
 # Three TF32 products give float32's accuracy, which is how float32 attention runs on tensor cores.
 _TF32_PASSES = 3
+# From this compute capability on, tensor cores multiply 4-bit floats at twice the rate of 8-bit ones.
+_FIRST_WITH_FLOAT4 = 10
 
 MEASURED: dict[str, float] = {}
 
@@ -43,6 +44,8 @@ MEASURED: dict[str, float] = {}
 def peak_flops_per_us(precision: str, device: Device) -> float:
     """`precision` is a dtype's name or "tf32". 0 if the device multiplies no matrices that could stand in for it."""
     peaks = [_peak(arithmetic, device) for arithmetic in _ARITHMETIC[precision]]
+    if precision == DType.FLOAT4_E2M1FN_X2 and getattr(device.properties, "major", 0) >= _FIRST_WITH_FLOAT4:
+        return 2 * max(peaks)
     return max(*peaks, _peak("tf32", device) / _TF32_PASSES) if precision == "float32" else max(peaks)
 
 

@@ -24,7 +24,7 @@ from bakeoff.harness.ops import (
     values_of,
 )
 from bakeoff.harness.ops.inputs.placing import placed
-from bakeoff.harness.ops.inputs.values import draw_indices, draw_values, with_padding
+from bakeoff.harness.ops.inputs.values import converted, draw_indices, draw_values, with_padding
 from bakeoff.harness.ops.values import PADDED, POISONED, Pattern
 
 
@@ -108,7 +108,7 @@ def _made(
     try:
         with device:
             made = make(**{name: value for name, value in offered.items() if takes_all or name in parameters})
-            made = torch.as_tensor(made).to(device, dtype)
+            made = converted(torch.as_tensor(made).to(device), dtype)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:

@@ -200,6 +200,10 @@ def rowwise(draw: Draw) -> Tensor:
     return draw.cast(draw.reals().normal_(generator=draw.generator).add_(means))
 
 
+def scales(draw: Draw) -> Tensor:
+    return draw.cast(draw.uniform(-4, 2).exp2_())
+
+
 def partmask(draw: Draw) -> Tensor:
     """-inf at the start of a row, at its end, or here and there. Each row keeps a finite element."""
     style, lot, at = draw.uniform()[..., :1], draw.uniform(), draw.positions()
@@ -243,6 +247,6 @@ DRAWS: dict[str, Callable[[Draw], Tensor]] = {
     for pattern in (
         *(normal, uniform, negative, ties, equal, ones, integers, ascending, descending, sawtooth, late),
         *(narrow, adjacent, zeros, tiny, extremes, masked, infinite, nan, special, bits, rowwise),
-        *(partmask, rowmask, zeroblocks),
+        *(scales, partmask, rowmask, zeroblocks),
     )
 } | {f"span{width}": partial(span, width) for width in (8, 16, 32)}

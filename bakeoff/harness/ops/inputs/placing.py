@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common.bits import bits
+from bakeoff.harness.common.packed import FLOAT4, POWER_OF_TWO
 from bakeoff.harness.ops import Operand
 from bakeoff.harness.ops.layouts import is_sparse, overlaps
 
-_FLOAT8_NAN = 0x7F
+# NaN, or in a dtype that has none, the largest value.
+_WORST_BYTES = {torch.float8_e4m3fnuz: 0x80, torch.float8_e5m2fnuz: 0x80, POWER_OF_TWO: 0xFF, FLOAT4: 0x77}
 _MAP_NORESERVE = 0x4000  # from sys/mman.h
 # Around a tensor that is written. NaN would hide a stray addition, and torch's atomic add of one half-precision
 # element adds zero to its neighbour, which changes the bits of a NaN.
@@ -35,7 +37,7 @@ def placed(
     )
     x = buffer.as_strided(operand.shape, placement.strides, placement.offset + margin)
     if written and not is_spread:
-        buffer.fill_(_AROUND_WRITTEN)
+        (bits(buffer) if buffer.dtype == FLOAT4 else buffer).fill_(_AROUND_WRITTEN)
     elif buffer.nbytes > operand.bytes and not is_spread:
         _fill_with_winners(buffer)
     if not operand.elements:
@@ -63,7 +65,7 @@ def _fill_with_winners(buffer: Tensor) -> None:
     if buffer.dtype == torch.bool:
         buffer.fill_(True)
     elif floats and buffer.itemsize == 1:
-        bits(buffer).fill_(_FLOAT8_NAN)
+        buffer.view(torch.uint8).fill_(_WORST_BYTES.get(buffer.dtype, 0x7F))
     else:
         buffer.fill_(math.nan if floats else torch.iinfo(buffer.dtype).max)
         buffer[1::3] = -math.inf if floats else torch.iinfo(buffer.dtype).min

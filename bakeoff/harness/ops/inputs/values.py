@@ -9,6 +9,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from bakeoff.harness.common import BadDeclaration, InvalidArgument
+from bakeoff.harness.common.packed import FLOAT4, POWER_OF_TWO, nearest_power_of_two, pack_float4
 from bakeoff.harness.ops import TensorFile, is_file
 from bakeoff.harness.ops.inputs.patterns import DRAWS, Draw
 from bakeoff.harness.ops.values import SPAN_PATTERNS, Pattern
@@ -16,12 +17,16 @@ from bakeoff.harness.ops.values import SPAN_PATTERNS, Pattern
 # For uint8 these keep their small magnitudes. Every other pattern is int8's, moved up by 128.
 _SMALL_NUMBERS = ("ties", "ones", "integers", "zeros", "tiny")
 _DRAWN_AS_BITS = ("adjacent", "bits")
+# These make a pattern reach the largest 4-bit floats, as data does once its block is scaled.
+_FLOAT4_GAINS = {"normal": 2.5, "uniform": 6, "negative": 1.5, "ascending": 6, "descending": 6, "sawtooth": 6}
 
 
 def draw_values(word: str, shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator) -> Tensor:
     if is_file(word):
-        return _from_file(word).to(generator.device).to(dtype).reshape(shape)
+        return converted(_from_file(word).to(generator.device), dtype).reshape(shape)
     pattern = Pattern.parse(word)
+    if dtype in (FLOAT4, POWER_OF_TWO):
+        return _packed(pattern, shape, dtype, generator)
 
     def drawn(as_dtype: torch.dtype) -> Tensor:
         return DRAWS[pattern.name](Draw(shape, as_dtype, generator))
@@ -38,6 +43,24 @@ def draw_values(word: str, shape: Sequence[int], dtype: torch.dtype, generator: 
             return Draw(shape, dtype, generator).uniform(-1, 1).mul_(torch.finfo(dtype).smallest_normal).to(dtype)
         return _saturated(drawn(torch.float32), dtype)
     return drawn(dtype)
+
+
+def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Nothing casts to a packed dtype, so bytes are taken as they are."""
+    if dtype != FLOAT4 or x.dtype == dtype:
+        return x.to(dtype)
+    if x.dtype != torch.uint8:
+        raise BadDeclaration(f"{x.dtype} does not convert to {dtype}; give uint8, or call bakeoff.pack_float4")
+    return x.view(dtype)
+
+
+def _packed(pattern: Pattern, shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator) -> Tensor:
+    if pattern == Pattern("bits"):
+        return DRAWS["bits"](Draw(shape, torch.uint8, generator)).view(dtype)
+    if dtype == POWER_OF_TWO:
+        return nearest_power_of_two(draw_values(str(pattern), shape, torch.float32, generator))
+    reals = draw_values(str(pattern), [*shape[:-1], 2 * shape[-1]], torch.float32, generator)
+    return pack_float4(reals * _FLOAT4_GAINS.get(pattern.name, 1))
 
 
 def draw_indices(word: str, below: int, shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator) -> Tensor:
@@ -62,12 +85,12 @@ def with_padding(indices: Tensor, padding: int, generator: torch.Generator) -> T
 
 
 def _saturated(reals: Tensor, dtype: torch.dtype) -> Tensor:
-    """Cast, with what is too large for `dtype` at its largest finite value."""
+    """Cast, with what is too large for `dtype` at its largest finite value. A dtype with "fn" has no infinity."""
     if not dtype.is_floating_point:
         limits = torch.iinfo(dtype)
         return reals.double().nan_to_num().round().clamp(limits.min, math.nextafter(limits.max + 1, 0)).to(dtype)
     clamped = reals.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-    return (clamped if dtype == torch.float8_e4m3fn else torch.where(reals.isinf(), reals, clamped)).to(dtype)
+    return (clamped if "fn" in str(dtype) else torch.where(reals.isinf(), reals, clamped)).to(dtype)
 
 
 def _from_file(word: str) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from bakeoff.harness.common import WrongResult
 from bakeoff.harness.common.errors import MissingInTorch
 from bakeoff.harness.common.machine.memory import is_out_of_memory
+from bakeoff.harness.common.packed import FLOAT4
 from bakeoff.harness.ops import Accuracy
 from bakeoff.harness.ops.oracle.noise import Noise, Recipe
 from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float
@@ -99,7 +100,7 @@ class Bounds:
             self._float64_failure = _first_line(error)
         holds_nan: torch.Tensor | bool = False
         for tensor in self._inputs:
-            if tensor.is_floating_point():
+            if tensor.is_floating_point() and tensor.dtype != FLOAT4:
                 holds_nan = (tensor if is_wide_float(tensor.dtype) else tensor.float()).isnan().any() | holds_nan
         return {i: Truth(exact[i], own, holds_nan) for i, own in enumerate(self.own) if own.numel()}
 

@@ -15,7 +15,7 @@ from bakeoff.harness.ops.oracle.precision import Precision
 from bakeoff.harness.ops.oracle.shapes import judge_among, require_shapes
 from bakeoff.harness.ops.oracle.widening import Reference, Widening
 
-_RESTS_ON_NAN = "it is not judged, since the reference makes a NaN here, and then ranks it or casts it to an integer"
+_RESTS_ON_NAN = "it is not judged, since the reference ranks a NaN here, or casts one or an infinity to an integer"
 
 
 class Expectation:

@@ -110,7 +110,9 @@ class Widening(OperatorMode):
         self.dtype = dtype  # what the float64 tensors stand for
         self.rounds = False  # whether any operator so far could have rounded
         self.selects = self.multiplies_matrices = False  # whether any did
-        self.loses_nan: torch.Tensor | bool = False  # whether any ranked a NaN, or cast one to an integer
+        self.loses_nan: torch.Tensor | bool = (
+            False  # whether any ranked a NaN, or cast one or an infinity to an integer
+        )
 
     def run(self, run: Reference, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         wide = [widened(tensor) for tensor in inputs]
@@ -129,7 +131,10 @@ class Widening(OperatorMode):
         self.selects |= is_selection(operator)
         self.multiplies_matrices |= multiplies_matrices(operator)
         if (is_selection(operator) or _is_cast_to_integers(operator, kwargs)) and floats_in(args[:1]):
-            self.loses_nan = args[0].isnan().any() | self.loses_nan
+            is_lost = (
+                args[0].isnan() if is_selection(operator) or kwargs["dtype"] == torch.bool else ~args[0].isfinite()
+            )
+            self.loses_nan = is_lost.any() | self.loses_nan
         return self.apply(operator, kind_of(operator, args, kwargs), args, kwargs)
 
     def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -44,7 +44,8 @@ class Appeals:
         self, inputs: Arguments, tensors: Sequence[Tensor], asked: Concessions, are_draws: bool
     ) -> protocol.Ruling:
         with off_the_clock(), tempfile.NamedTemporaryFile(prefix="bakeoff-", suffix=".safetensors") as file:
-            save_file({str(at): x.detach().cpu().contiguous() for at, x in enumerate(tensors)}, file.name)
+            stored = {f"{at} {x.dtype}": bits(x.detach()).cpu().contiguous() for at, x in enumerate(tensors)}
+            save_file(stored, file.name)  # as integers, since safetensors lacks some dtypes
             job = protocol.Referee(inputs.case, asked, file.name, _checksum(inputs), os.getpid(), are_draws)
             self.channel.send(protocol.Appeal(job))
             ruling: protocol.Ruling = self.channel.receive(protocol.Ruling)
@@ -90,8 +91,9 @@ class Referee:
         self._kept[job.case] = inputs
         if _checksum(inputs.read_only()) != job.checksum:
             raise Unsupported("two processes drew different inputs from one seed")
-        stored = load_file(job.path)
-        outputs = [stored.pop(str(at)).to(self._device.torch) for at in range(len(stored))]
+        stored = ((key.split(" torch."), x) for key, x in load_file(job.path).items())
+        placed = {int(at): x.to(self._device.torch).view(getattr(torch, dtype)) for (at, dtype), x in stored}
+        outputs = [placed.pop(at) for at in range(len(placed))]
         if job.are_draws:
             return None, inputs.weigh(outputs, job.concessions)
         if len(outputs) != len(inputs.expected):

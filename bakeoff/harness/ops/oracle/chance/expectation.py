@@ -18,7 +18,7 @@ from bakeoff.harness.ops.oracle.expectation import least_bytes
 from bakeoff.harness.ops.oracle.noise import Noise, Recipe
 from bakeoff.harness.ops.oracle.precision import Precision
 from bakeoff.harness.ops.oracle.shapes import require_shapes
-from bakeoff.harness.ops.oracle.tolerance import MARGIN, SAME_ORDER, as_numbers
+from bakeoff.harness.ops.oracle.tolerance import as_numbers
 from bakeoff.harness.ops.oracle.widening import Reference, Widening
 
 # Of a larger result, the statistics see the two ends of each axis.
@@ -26,7 +26,9 @@ _MOST_ELEMENTS, _LONGEST_ROW = 2**15, 2**13
 # A batch of calls gives about this many outcomes, within the limits on its calls and on their work in elements.
 _OUTCOMES, _FEWEST_CALLS = 2**16, 16
 _LIMITS = {False: (2048, 2**28), True: (128, 2**23)}  # by whether it is to be quick
-_NOISE_PAIRS = 2
+# Outcomes are told apart from this many rounding errors on, which is more than the strongest noise moves them.
+_ERRORS_APART = 16
+_NOISE_PAIRS, _KEPT_BATCHES = 2, 3
 
 
 class RandomExpectation:
@@ -49,7 +51,7 @@ class RandomExpectation:
         is_quick: bool,
     ) -> None:
         self._run, self._inputs, self._names, self._own, self._partners = run, inputs, names, own, partners
-        self._device, self._seed = inputs[0].device, seed
+        self._device, self._seed, self._kept = inputs[0].device, seed, dict[int, Draws]()
         self._two_outcomes = TwoOutcomes(run, inputs, names, gradients)
         self._supports = Supports(run, inputs, names, Precision.of(inputs, own, None))
         self._elements = max(1, *(_thinned(result).numel() for result in own))
@@ -96,9 +98,11 @@ class RandomExpectation:
             return
 
     def _own_draws(self, calls: int, number: int) -> Draws:
-        draws = self._draws(self._run, calls, number)
+        """The first batches are kept, for the next variant."""
+        draws = self._kept.get(number) or self._draws(self._run, calls, number)
         if draws is None:
             raise Unsupported("it cannot be judged, since the shapes of the reference's results are random")
+        self._kept |= {number: draws} if number < _KEPT_BATCHES else {}
         return draws
 
     def _draws(self, run: Reference, calls: int, number: int) -> Draws | None:
@@ -131,7 +135,7 @@ class RandomExpectation:
     def _tolerance(self, held_to: Precision, at: int, size: Tensor) -> Tensor:
         """Values this close count as one outcome."""
         size = size.nan_to_num(0, 0, 0)
-        tolerance = SAME_ORDER * held_to.stored * (size + size.mean()) * self._own[at].is_floating_point()
+        tolerance = _ERRORS_APART * held_to.stored * (size + size.mean()) * self._own[at].is_floating_point()
         gap = (self._ends[1][at] - self._ends[0][at]).abs() if self._ends else size * 0
         return torch.where(gap > 0, torch.minimum(tolerance, gap / 2), tolerance)
 
@@ -150,19 +154,24 @@ class RandomExpectation:
             if not own.numel():
                 continue
             read, place_of = partial(_result, at), partial(_place, own)
+            columns = _thinned(torch.atleast_1d(own)).shape[-1]
             matrices = [
                 x for x in rows_pointed_into(own, self._inputs) if values.min() >= 0 and values.max() < x.shape[1]
             ]
             for x in matrices:
                 rows = _positions(own) // (own.numel() // len(x))
                 features.append(
-                    Feature(name, partial(_pointed, at, x, rows), training, place_of, subject="what it points to")
+                    Feature(
+                        name, partial(_pointed, at, x, rows), training, place_of, columns, subject="what it points to"
+                    )
                 )
             slope = self._ends[1][at] - self._ends[0][at] if self._ends else values.mean(0)
             sign = None if matrices else (1 - 2 * (slope < 0).float())
             error = errors[at] * own.is_floating_point()
-            tolerance = torch.maximum(self._tolerance(held_to, at, values.abs().mean(0)), 2 * MARGIN * error)
-            features.append(Feature(name, read, training, place_of, tolerance, error, sign, is_a_label=bool(matrices)))
+            tolerance = torch.maximum(self._tolerance(held_to, at, values.abs().mean(0)), _ERRORS_APART * error)
+            features.append(
+                Feature(name, read, training, place_of, columns, tolerance, error, sign, is_a_label=bool(matrices))
+            )
         return features
 
     def _judge_the_oddest(self, draws: Draws, held_to: Precision, precision: str | None) -> None:

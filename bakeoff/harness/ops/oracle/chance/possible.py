@@ -15,7 +15,7 @@ from bakeoff.harness.ops.oracle.bounds import STAGES, attempted
 from bakeoff.harness.ops.oracle.chance.steering import Categoricals, Uniforms
 from bakeoff.harness.ops.oracle.expectation import Expectation
 from bakeoff.harness.ops.oracle.noise import Noise
-from bakeoff.harness.ops.oracle.precision import Precision
+from bakeoff.harness.ops.oracle.precision import Precision, is_wide_float
 from bakeoff.harness.ops.oracle.tolerance import as_numbers
 from bakeoff.harness.ops.oracle.widening import Reference, Widening
 
@@ -35,7 +35,7 @@ def rows_pointed_into(index: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The float inputs that have a row for each element of an integer result, or for each of its rows."""
     if index.dtype not in (torch.int32, torch.int64) or not index.numel():
         return []
-    matrices = (x for x in inputs if x.is_floating_point() and x.ndim and x.shape[-1] > 1 and x.numel())
+    matrices = (x for x in inputs if is_wide_float(x.dtype) and x.ndim and x.shape[-1] > 1 and x.numel())
     counts = index.numel(), index.shape[:-1].numel()
     return [x.reshape(-1, x.shape[-1]) for x in matrices if x.shape[:-1].numel() in counts]
 

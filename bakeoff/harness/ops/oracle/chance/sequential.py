@@ -5,6 +5,7 @@ the two agree. The sum of such differences, over the root of the sum of their sq
 of at most exp(-t^2 / 2). That holds whatever the distribution is, and however a call's elements are related.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -18,12 +19,13 @@ from bakeoff.harness.ops.oracle.tolerance import MARGIN
 
 Batches = list[tuple[Draws, Draws]]  # the variant's, and the reference's
 
-# With 100 statistics, two sides and five looks, a false alarm has a probability under 3e-8.
+# With 100 statistics, two sides and six looks, a false alarm has a probability under 3e-8.
 _CERTAIN = 7.0
-# The draws double from look to look. A statistic is given up unless it has reached this at each.
-_PROMISING = (2.0, 2.5, 3.2, 4.2, _CERTAIN)
+# The draws double from look to look. A statistic is given up unless its Student's t has reached this at each.
+_PROMISING = (2.0, 2.5, 3.2, 4.0, 5.0, _CERTAIN)
 _NOTABLE = 5.0  # among the statistics that reach this, the most telling fault is named
-_COUPLED_SHARE = 1 / 8
+# If rounding were the cause of a difference, it would change about this many outcomes in the runs that look for that.
+_COUPLED_EVENTS = 16
 
 
 @dataclass
@@ -42,7 +44,7 @@ class SequentialTest:
         training = self.reference(self.calls, next(self._seeds))
         if not (features := self.features_of(training)):
             return
-        self._features, self._coupled = features, list[Tensor]()
+        self._features = features
         self._statistics = statistics_of(features, training, (yield self.calls // 2), self.roundoff)
         margins = torch.tensor([statistic.margin for statistic in self._statistics])
         theirs, ours, is_open = list[Tensor](), list[Tensor](), torch.ones_like(margins, dtype=torch.bool)
@@ -55,12 +57,12 @@ class SequentialTest:
                 ours.append(self._values(own))
             differences = torch.cat(theirs) - torch.cat(ours)
             strengths = _strengths(differences, margins)
-            is_open &= strengths >= wanted
-            if (is_open & (strengths >= _CERTAIN)).any():
-                strengths = _strengths(differences, margins + self._rounding(len(theirs))) * is_open
+            is_open &= _as_students(strengths, len(differences)) >= wanted
+            if (is_certain := is_open & (strengths >= _CERTAIN)).any():
+                strengths = _strengths(differences, margins + self._rounding(differences, is_certain)) * is_open
                 if strengths.max() >= _CERTAIN:
                     raise WrongResult(self._failure(strengths, torch.cat(theirs), torch.cat(ours), batches))
-                is_open &= strengths >= wanted
+                is_open &= _as_students(strengths, len(differences)) >= wanted
             if not is_open.any():
                 return
 
@@ -69,20 +71,15 @@ class SequentialTest:
         ranks = [feature.ranks(draws) for feature in self._features]
         return torch.stack([statistic.of(ranks, draws) for statistic in self._statistics], 1).double().cpu()
 
-    def _rounding(self, batches: int) -> Tensor:
+    def _rounding(self, differences: Tensor, is_certain: Tensor) -> Tensor:
         """How far rounding moves each statistic, as at the edge of a top-p. The runs share their random numbers."""
-        calls = (
-            self.calls if batches * _COUPLED_SHARE >= 1 else max(16, 2 * int(self.calls * batches * _COUPLED_SHARE / 2))
-        )
-        while len(self._coupled) < batches * _COUPLED_SHARE + 1 and self.valid_runs:
-            seed = next(self._seeds)
-            runs = [self._values(draws).mean(0) for run in self.valid_runs if (draws := run(calls, seed))]
-            if len(runs) < len(self.valid_runs):
-                return torch.zeros(())
-            self._coupled.append(torch.stack(runs[1:]) - runs[0])
-            if calls < self.calls:
-                return MARGIN * self._coupled.pop().abs().amax(0)
-        return MARGIN * torch.stack(self._coupled).mean(0).abs().amax(0)
+        weights = torch.tensor([statistic.most_weight for statistic in self._statistics])
+        needed = (_COUPLED_EVENTS * weights / differences.mean(0).abs()).clamp(max=len(differences) / 2)
+        calls, seed = 2 * math.ceil(max(float(needed[is_certain].max()), _COUPLED_EVENTS) / 2), next(self._seeds)
+        runs = [self._values(draws).mean(0) for run in self.valid_runs if (draws := run(calls, seed))]
+        if len(runs) < len(self.valid_runs):
+            return torch.zeros(())
+        return MARGIN * (torch.stack(runs[1:]) - runs[0]).abs().amax(0)
 
     def _failure(self, strengths: Tensor, theirs: Tensor, ours: Tensor, batches: Batches) -> Failure:
         def fault_of(at: int) -> Fault:
@@ -115,9 +112,14 @@ class SequentialTest:
 
 
 def _strengths(differences: Tensor, margins: Tensor) -> Tensor:
-    """For each statistic, the t of the module's bound, after its margin."""
-    beyond = differences.sum(0).abs() - len(differences) * margins
-    return (beyond / differences.square().sum(0).sqrt()).nan_to_num(0, 0, 0)
+    """For each statistic, the t of the module's bound. A margin that is taken off first can only lower it."""
+    beyond = differences * differences.sum(0).sign() - margins
+    return (beyond.sum(0) / beyond.square().sum(0).sqrt()).nan_to_num(0, 0, 0)
+
+
+def _as_students(strengths: Tensor, pairs: int) -> Tensor:
+    """Student's t, which unlike those is not held down by a small number of pairs."""
+    return strengths * ((pairs - 1) / (pairs - strengths.square()).clamp(min=1e-9)).sqrt()
 
 
 def _plainest_difference(feature: Feature, batches: Batches) -> str:

@@ -49,6 +49,7 @@ class Feature:
     read: Callable[[Draws], Tensor]
     training: Draws
     place_of: Callable[[int], list[int]]  # an element's, in the result
+    columns: int
     tolerance: Tensor | float = 0  # values this close count as one outcome
     error: Tensor | float = 0  # of rounding
     sign: Tensor | None = None
@@ -90,6 +91,7 @@ class Statistic(NamedTuple):
     of: Callable[[Sequence[Ranks], Draws], Tensor]  # from each feature's ranks, a number for each pair of calls
     margin: float
     where: str = ""
+    most_weight: float = 1  # of one element
 
 
 def statistics_of(features: Sequence[Feature], training: Draws, pilot: Draws, roundoff: float) -> list[Statistic]:
@@ -114,6 +116,11 @@ def _changes(scores: Tensor) -> Tensor:
     return scores[0::2] - scores[1::2]
 
 
+def _variance(scores: Tensor) -> Tensor:
+    """Of each element. `var` takes ten times as long over so short an axis."""
+    return (scores - scores.mean(0)).square().mean(0)
+
+
 def _correlation(a: Tensor, b: Tensor) -> Tensor:
     return ((a * b).sum(1) / (a.square().sum(1) * b.square().sum(1)).sqrt()).nan_to_num(0, 0, 0)
 
@@ -121,19 +128,24 @@ def _correlation(a: Tensor, b: Tensor) -> Tensor:
 def _of_elements(at: int, feature: Feature, ours: Ranks, theirs: Ranks, roundoff: float) -> Iterator[Statistic]:
     def mean(fault: Fault, score: Callable[[Ranks], Tensor], weights: Tensor, least: float) -> Statistic:
         weights = weights / weights.abs().sum().clamp(min=1e-9)
-        margin = max(_LEAST_SHIFT * float(score(ours).std(0) @ weights.abs()), least)
+        margin = max(_LEAST_SHIFT * float(_variance(score(ours)).sqrt() @ weights.abs()), least)
         margin += float(feature.blur @ weights.abs())
-        return Statistic(fault, feature, lambda ranks, _: _pairs(score(ranks[at])) @ weights, margin)
+        return Statistic(
+            fault, feature, lambda ranks, _: _pairs(score(ranks[at])) @ weights, margin, "", float(weights.abs().max())
+        )
 
     def rank(ranks: Ranks) -> Tensor:
         return ranks.rank
 
     every, least = torch.ones_like(ours.rank[0]), max(roundoff / 2, _LEAST_SHARE / 10)
     shifts = theirs.rank.mean(0)
-    strengths = shifts.abs() / (ours.rank.var(0) + theirs.rank.var(0) + 0.01).sqrt()
+    strengths = shifts.abs() / (_variance(ours.rank) + _variance(theirs.rank) + 0.01).sqrt()
     strongest = shifts.sign() * (strengths >= 0.9 * strengths.max())
+    sign = (every if feature.sign is None else feature.sign).view(-1, feature.columns)
+    means = [(shifts.view_as(sign) * sign).mean(axis, keepdim=True).abs() for axis in (0, 1) if min(sign.shape) > 1]
+    oddest_lines = [(sign * (one >= 0.9 * one.max())).flatten() for one in means]  # as at the end of a row
     yield mean(Fault.UNSEEN, lambda ranks: ranks.is_unseen, every, _LEAST_SHARE)
-    for weights in [every, *[feature.sign] * (feature.sign is not None), shifts, strongest]:
+    for weights in [every, *[feature.sign] * (feature.sign is not None), shifts, strongest, *oddest_lines]:
         yield mean(Fault.BIASED, rank, every if weights is None else weights, least)
     yield mean(Fault.BIASED, lambda ranks: (ranks.rank.abs() == 0.5).float(), every, _LEAST_SHARE)
     yield mean(Fault.SPREAD, lambda ranks: ranks.rank.square(), every, least)
