@@ -9,7 +9,8 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from bakeoff.harness.ops import REGISTRY
+from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.ops import REGISTRY, Trial
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.workers import Setup, Worker
 from tests.helpers import ROOT, case, check, run, shown
@@ -116,6 +117,30 @@ def test_the_ops_from_references(tmp_path, write, monkeypatch, device):
     assert sum(variant.startswith("triton") for _, variant in ran) == 8
 
 
+# For each, what keeps Triton's interpreter quick, and clear of its faulty bfloat16.
+INFERENCE = {
+    "dropout": {"batch": [40], "d": 100},
+    "moe_routing": {"tokens": 9, "experts": 60, "k": 4},
+    "fp8_matmul": {"m": 70, "n": 130, "blocks": 2},
+    "mxfp4_matmul": {"m": 33, "n": 40, "blocks": 3, "dtype": "float16"},
+    "paged_attention": {"batch": 3, "heads": 2, "pages": 9, "most_pages": 6, "d": 16, "page_size": 16},
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("op", INFERENCE)
+def test_the_kernels_of_inference(monkeypatch, op, device):
+    if device == "cpu":
+        if version("triton").startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+            pytest.skip("this Triton's interpreter cannot run a loop with this NumPy")
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with Worker(Setup(device, (str(EXAMPLES / f"{op}.py"),))) as worker:
+        catalogue = worker.catalogue()
+        (name,) = (one.name for one in catalogue.variants if one.op == op and one.name != "torch")
+        outcome = Runner(worker, timeout=60).outcome(Trial(catalogue.signature(op).case(INFERENCE[op])), name)
+    assert outcome.status == "ok", outcome.message
+
+
 def test_the_specs_of_the_ops_from_references():
     with Worker(Setup("cpu", tuple(str(EXAMPLES / f"{name}.py") for name in REFERENCES))) as worker:
         ops = worker.catalogue().ops
@@ -125,7 +150,7 @@ def test_the_specs_of_the_ops_from_references():
         assert all(one.op.startswith(name) for one in cases)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", [*REFERENCES, *INFERENCE])
 def test_a_declaration_takes_at_most_ten_lines(name):
     functions = [
         node for node in ast.parse((EXAMPLES / f"{name}.py").read_text()).body if type(node) is ast.FunctionDef

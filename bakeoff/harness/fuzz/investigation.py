@@ -110,7 +110,8 @@ class Investigation:
         failure = self._shows(replace(trial, calls=self._calls), fresh=fresh, patience=patience)
         if failure is None or not self.is_new(trial, failure):
             return False
-        self.failure, self.smallest = failure, replace(trial, calls=self._calls)
+        if failure.status != Status.TIMEOUT or patience:  # a short wait shows only that the case is slow
+            self.failure, self.smallest = failure, replace(trial, calls=self._calls)
         return True
 
     def _shows(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> Failure | None:
