@@ -6,7 +6,7 @@ from bakeoff.harness.common.dtypes import STANDARD
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.inputs.patterns import DRAWS
-from bakeoff.harness.ops.values import MASKS, PATTERNS, ZERO_BLOCKS
+from bakeoff.harness.ops.values import MASKS, PATTERNS, SCALES, ZERO_BLOCKS
 from tests.helpers import CPU, case
 
 
@@ -48,7 +48,7 @@ def test_gaps_hold_winners_for_both_directions():
 
 
 def test_every_named_pattern_is_drawn():
-    assert set(DRAWS) == {*PATTERNS, *MASKS, ZERO_BLOCKS}
+    assert set(DRAWS) == {*PATTERNS, SCALES, *MASKS, ZERO_BLOCKS}
 
 
 @pytest.mark.parametrize("device", [CPU, pytest.param(torch.device("cuda", 0), marks=pytest.mark.gpu)])

@@ -13,6 +13,7 @@ from bakeoff.harness.common import BadDeclaration, WrongResult
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.checks.trials import TrialRun
 from bakeoff.harness.ops import REGISTRY, Trial
+from bakeoff.harness.ops.arguments import Arguments
 from tests.helpers import ROOT, run
 from tests.test_check_json import save, solution
 
@@ -170,3 +171,23 @@ def test_check_judges_a_sampling_definition(tmp_path):
     assert [one.verdict for one in found] == ["right", "wrong", "wrong"] and "probability is 0" in found[1].reason
     statuses = [json.loads(line)["evaluation"]["status"] for line in Path(out).read_text().splitlines()]
     assert statuses == ["PASSED", "INCORRECT_NUMERICAL", "INCORRECT_NUMERICAL"]
+
+
+def test_a_mask_that_leaves_a_sampler_nothing_to_draw_is_not_meant(trial):
+    @bakeoff.reference(inputs={"logits": "rows n"})
+    def by_search(logits):
+        return (logits.softmax(1).cumsum(1) < torch.rand(len(logits), 1)).sum(1)
+
+    op = REGISTRY.ops["by_search"]
+    cases = (op.signature.case({"rows": 4, "n": 9, "values": word}) for word in ("partmask", "rowmask"))
+    assert [Arguments(op, case, torch.device("cpu")).lacks_an_answer for case in cases] == [False, True]
+
+
+def test_the_fused_dropout_of_a_gpu_has_two_outcomes(trial):
+    @bakeoff.reference(inputs={"x": "64"})
+    def with_its_mask(x):
+        return torch.native_dropout(x, 0.3, True)
+
+    bakeoff.variant("with_its_mask", name="two_draws")(lambda x: (with_its_mask(x)[0], with_its_mask(x)[1]))
+    with pytest.raises(WrongResult, match="output 0 and output 1 come from different draws: at"):
+        trial("with_its_mask", "two_draws")

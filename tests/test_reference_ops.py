@@ -67,9 +67,12 @@ def test_every_pattern_can_be_drawn_in_every_dtype(dtype):
         plain, strided = (tensors(d=70, values=word, layout=layout)["x"] for layout in ("contiguous", "stepped"))
         assert plain.dtype == dtype.torch
         assert torch.equal(plain.view(torch.uint8), strided.contiguous().view(torch.uint8)), word
-    assert tensors(d=70)["x"].double().std() > 0.3
-    assert tensors(values="normal*1e9")["x"].double().isfinite().all()
-    assert (tensors(d=5000, values="ascending")["x"].double().diff() >= 0).all()
+
+    def numbers(**keys):
+        return (bakeoff.unpack_float4 if dtype == DType.FLOAT4_E2M1FN_X2 else torch.Tensor.double)(tensors(**keys)["x"])
+
+    assert numbers(d=70).std() > 0.3 and numbers(values="normal*1e9").isfinite().all()
+    assert (numbers(d=5000, values="ascending+2" if dtype == DType.FLOAT8_E8M0FNU else "ascending").diff() >= 0).all()
     assert trial().error_ulps in (None, 0)
 
 

@@ -22,6 +22,7 @@ from bakeoff.harness.ops.inputs.build import build_cotangent, build_inputs
 from bakeoff.harness.ops.inputs.memory import Memory
 from bakeoff.harness.ops.op import Check
 from bakeoff.harness.ops.oracle import Expectation
+from bakeoff.harness.ops.oracle.bounds import loses_nan
 from bakeoff.harness.ops.oracle.chance import RandomExpectation
 from bakeoff.harness.ops.oracle.coarse import judge_coarsely
 from bakeoff.harness.ops.oracle.expectation import least_bytes
@@ -239,12 +240,18 @@ class Arguments(Memory):
 
     @cached_property
     def lacks_an_answer(self) -> bool:
-        """Whether the reference gives NaN, or passes on an infinity of its inputs."""
+        """Whether the reference gives NaN or makes integers of one, or passes on an infinity of its inputs."""
         results = [x.float() if x.itemsize == 1 else x for x in _comparable(self._own or ()) if x.is_floating_point()]
         if any(x.isnan().any() for x in results):
             return True
-        inputs = (x for x in self.tensors.values() if x.is_floating_point() and x.itemsize > 1)
-        return any(x.isinf().any() for x in results) and any(x.isinf().any() for x in inputs)
+        inputs = [x for x in self.tensors.values() if x.is_floating_point() and x.itemsize > 1]
+        if not any(x.isinf().any() for x in inputs):
+            return False
+        if any(x.isinf().any() for x in results):
+            return True
+        has_integers = any(not x.is_floating_point() for x in _comparable(self._own or ()))
+        tensors = self.originals()[: len(self.tensors)]
+        return has_integers and loses_nan(self._run_forward, tensors, self.own_results())
 
     def own_results(self) -> list[Tensor]:
         return self._own or self._run_forward(self.originals()[: len(self.tensors)])
@@ -346,7 +353,12 @@ class Arguments(Memory):
         before = random_state(self.device)
         with first_run(case, self.device, lambda: self._first_forward({n: x.contiguous() for n, x in tensors.items()})):
             results = self._first_forward(tensors)
-        self.is_random = random_state(self.device) != before
+        self.is_random = (after := random_state(self.device)) != before
+        if self.is_random and self._first_forward(tensors) and random_state(self.device) == after:
+            raise BadDeclaration(
+                f"the reference of {case.op} seeds the global generator, so it draws the same on every call. Leave it "
+                "unseeded, or give it a torch.Generator of its own if a variant must draw those very numbers"
+            )
         outputs = results[: len(results) - len(self._in_place)]
         found = [Output(f"output {at}", tuple(x.shape), x.dtype) for at, x in enumerate(outputs)]
         if self.op.outputs and [(tuple(one.shape), one.dtype) for one in self._outputs] != [one[1:] for one in found]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -227,6 +227,12 @@ def attempted(run: Reference, inputs: Sequence[torch.Tensor]) -> Sequence[torch.
         if is_out_of_memory(error) or isinstance(error, MissingInTorch):
             raise
         return None
+
+
+def loses_nan(run: Reference, inputs: Sequence[torch.Tensor], own: Sequence[torch.Tensor]) -> bool:
+    exact = Widening(Precision.of(inputs, own, None).dtype)
+    attempted(partial(exact.run, run), inputs)
+    return bool(exact.loses_nan)
 
 
 def _first_line(error: Exception) -> str:

@@ -27,6 +27,7 @@ from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 
 Reference = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 Arguments = tuple[Sequence[Any], dict[str, Any]]
+_COMPARISONS = ("lt", "le", "gt", "ge", "bucketize", "searchsorted")
 _DTYPE_GETTER = torch.Tensor.dtype.__get__  # type: ignore[attr-defined]
 
 
@@ -130,11 +131,12 @@ class Widening(OperatorMode):
             return operator(*args, **kwargs)
         self.selects |= is_selection(operator)
         self.multiplies_matrices |= multiplies_matrices(operator)
-        if (is_selection(operator) or _is_cast_to_integers(operator, kwargs)) and floats_in(args[:1]):
-            is_lost = (
-                args[0].isnan() if is_selection(operator) or kwargs["dtype"] == torch.bool else ~args[0].isfinite()
-            )
-            self.loses_nan = is_lost.any() | self.loses_nan
+        if _is_cast_to_integers(operator, kwargs) and kwargs["dtype"] != torch.bool:
+            for x in floats_in(args[:1]):
+                self.loses_nan = ~x.isfinite().all() | self.loses_nan
+        elif is_selection(operator) or name_of(operator) in _COMPARISONS:
+            for x in floats_in(args[:2]):
+                self.loses_nan = x.isnan().any() | self.loses_nan
         return self.apply(operator, kind_of(operator, args, kwargs), args, kwargs)
 
     def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import BadDeclaration, Unsupported
-from bakeoff.harness.common.generators import own_generators, random_state
+from bakeoff.harness.common import Unsupported
+from bakeoff.harness.common.generators import own_generators
 from bakeoff.harness.common.machine.memory import total_bytes
 from bakeoff.harness.ops import Accuracy
 from bakeoff.harness.ops.oracle.bounds import attempted
@@ -69,7 +69,8 @@ class RandomExpectation:
             if 2 * least_bytes(self._inputs, outputs) < total_bytes(self._device):
                 accuracy = self._two_outcomes.judge(outputs, precision)
         note = f"it is judged by its distribution, over {self._calls * self._elements:,} outcomes or more"
-        return accuracy._replace(note="; ".join(filter(None, [accuracy.note, note])), inconclusive=False)
+        has_no_number = not any(as_numbers(own).isfinite().any() for own in map(_thinned, self._own))
+        return accuracy._replace(note="; ".join(filter(None, [accuracy.note, note])), inconclusive=has_no_number)
 
     def summary(self, results: Sequence[Tensor]) -> list[Tensor]:
         """What the statistics need of one call. `stacked` joins several."""
@@ -106,19 +107,13 @@ class RandomExpectation:
         return draws
 
     def _draws(self, run: Reference, calls: int, number: int) -> Draws | None:
-        summaries, states = [], []
+        summaries = []
         with own_generators(self._device, (self._seed * 1_000_003 + 7_919 * (number + 1)) % 2**32):
-            for at in range(calls):
+            for _ in range(calls):
                 results = run(self._inputs)
                 if [result.shape for result in results] != [own.shape for own in self._own]:
                     return None
                 summaries.append(self.summary([x.to(own.dtype) for x, own in zip(results, self._own, strict=True)]))
-                states += [random_state(self._device)] if at < 2 and not number else []
-        if states and states[0] == states[1]:
-            raise BadDeclaration(
-                "the reference seeds the global generator, so it draws the same on every call. Leave it unseeded, "
-                "or give it a torch.Generator of its own if a variant must draw those very numbers"
-            )
         return self.stacked(summaries)
 
     def _valid_draws(self, mode: Callable[[], Widening], calls: int, number: int) -> Draws | None:
