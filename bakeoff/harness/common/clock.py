@@ -5,11 +5,23 @@ from contextlib import contextmanager
 
 # Each is called with True when the clock stops, and with False when it may run again. Stops nest.
 listeners: list[Callable[[bool], None]] = []
+# While a variant's call is under way, what stops the clock is a compiler, and none of the harness's checks.
+is_in_a_call = False
 
 
 def announce(stopped: bool) -> None:
     for listener in listeners:
         listener(stopped)
+
+
+@contextmanager
+def in_a_call() -> Iterator[None]:
+    global is_in_a_call
+    is_in_a_call = True
+    try:
+        yield
+    finally:
+        is_in_a_call = False
 
 
 @contextmanager

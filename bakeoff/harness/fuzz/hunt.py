@@ -27,6 +27,7 @@ from bakeoff.harness.fuzz.tally import Tally
 from bakeoff.harness.ops import Case, Meaning, Signature, Trial, is_file, setting_of
 from bakeoff.harness.ops.values import FINITE_PATTERNS, Pattern
 from bakeoff.harness.workers import OutOfTime
+from bakeoff.harness.workers.precompiling import Precompiler
 
 _BATCH, _SMALL_BATCH = 150, 30
 _FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
@@ -84,10 +85,14 @@ class Hunt:
         self._end = self._start + budget
         self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
         try:
-            for batch, trial in self._trials(random.Random(seed), large):
-                if self._is_over or self.trials >= most_trials:
-                    return
-                self._try(trial, batch)
+            with Precompiler(worker, self.runner.timeout) as precompiler:
+                for batch, trials in self._groups(random.Random(seed), large):
+                    precompiler.expect((trial.case, self.variants) for trial in trials)
+                    for trial in trials:
+                        if self._is_over or self.trials >= most_trials:
+                            return
+                        precompiler.reach(trial.case)
+                        self._try(trial, batch)
         except OutOfTime:
             self.stop()
         finally:
@@ -125,15 +130,15 @@ class Hunt:
                 regions = [Region.around(self.space, trial, failure, None) for trial, failure in standing]
                 self.findings.append(Finding(data["variant"], regions, data["rate"], path))
 
-    def _trials(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch | None, Trial]]:
-        """Each with the batch that drew it, or None for a planned one."""
+    def _groups(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch | None, list[Trial]]]:
+        """Of trials, each with the batch that drew it, or None for a planned one."""
         scale = _CPU_SCALE if self._device == "cpu" else _ACCELERATOR_SCALE
         power, unit = _SANITIZER_SCALE if self.runner.sanitize else scale
         pairs, size = FeaturePairs(self.space, unit), _SMALL_BATCH if self.runner.sanitize else _BATCH
         large_ones, large_seconds = self._large_trials(seeds), 0.0
         rounds = draws.planned_rounds(self.space, random.Random(seeds.getrandbits(64)), power, unit)
         if not self.runner.sanitize:  # which gets through too few cases, and copies whole buffers
-            yield from ((None, trial) for trial in opening(self.space, seeds, 2 ** (power + _POWERS_FOR_A_WINDOW)))
+            yield None, opening(self.space, seeds, 2 ** (power + _POWERS_FOR_A_WINDOW))
         for number in itertools.count():
             if self._is_over:
                 return
@@ -148,13 +153,13 @@ class Hunt:
                 return
             # The least work comes first, to show the variants' pace before anything can be too slow.
             drawn = list(dict.fromkeys([*sorted(drawn, key=self.space.work)[:WARM_UP], *drawn]))
-            yield from ((batch, trial) for trial in pairs.choose(drawn))
+            yield batch, list(pairs.choose(drawn))
             if number and not self.runner.sanitize:
-                yield from ((None, trial) for trial in next(rounds, ()))
+                yield None, list(next(rounds, ()))
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 if (large_one := next(large_ones, None)) is None:
                     break
-                yield None, large_one
+                yield None, [large_one]
                 large_seconds += time.monotonic() - now
 
     def _large_trials(self, seeds: random.Random) -> Iterator[Trial]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol, Self
 import torch
 from torch import Tensor
 
-from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResult
+from bakeoff.harness.common import BadDeclaration, Kind, Unsupported, WrongResult, clock
 from bakeoff.harness.common.generators import random_state
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine.memory import is_out_of_memory, total_bytes
@@ -57,8 +57,9 @@ class Call:
             self.forward()
 
     def __call__(self) -> Any:
-        self.prepare()
-        return self.run()
+        with clock.in_a_call():
+            self.prepare()
+            return self.run()
 
 
 class Judge(Protocol):

@@ -71,6 +71,7 @@ class Worker:
         self.deadline = math.inf  # of every request, as a time of `time.monotonic`
         self.generation = 0  # counts the processes that have ended
         self.seconds_off_the_clock = 0.0  # in all variants' turns so far
+        self.seconds_compiling = 0.0  # of those
         self.referee: Callable[[protocol.Referee], protocol.Ruling] | None = None
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
@@ -211,7 +212,7 @@ class Worker:
         self.start()
         assert self._channel is not None and self._server is not None
         charged: str | None = None
-        stops, own_limit = 0, 0.0
+        stops, own_limit, is_compiling = 0, 0.0, False
         try:
             self._channel.send(job)
             while True:
@@ -220,7 +221,8 @@ class Worker:
                 began = time.monotonic()
                 left = max(min(limit, self.deadline - began), 0)
                 message = self._channel.receive(any_of(protocol.Report), left, unless=self._server.control)
-                self.seconds_off_the_clock += (time.monotonic() - began) * (stops > 0)
+                self.seconds_off_the_clock += (stopped := (time.monotonic() - began) * (stops > 0))
+                self.seconds_compiling += stopped * is_compiling
                 match message:
                     case protocol.Charge(name):
                         charged, stops = name, 0
@@ -228,7 +230,7 @@ class Worker:
                         self._channel.send(self.referee(question))
                     case protocol.OwnLimit(seconds):
                         own_limit = seconds
-                    case protocol.Clock(is_stopped):
+                    case protocol.Clock(is_stopped, is_compiling):
                         stops = stops + 1 if is_stopped else max(stops - 1, 0)
                     case protocol.Answer(value):
                         hear(msgspec.convert(value, job.answer_type()))

@@ -160,6 +160,13 @@ class Try(Job[Outcome]):
     is_a_guess: bool = False  # whether the reference may refuse it
 
 
+class Compile(Job[None]):
+    """Call the variant once, unchecked, for what that leaves in its compiler's cache."""
+
+    case: Case
+    variant: str
+
+
 class AskReference(Job[Meaning]):
     case: Case
 
@@ -284,6 +291,7 @@ class OwnLimit(Report):
 
 class Clock(Report):
     is_stopped: bool
+    is_compiling: bool
 
 
 class Answer(Report):

@@ -1,8 +1,6 @@
 """Quick, unchecked times of many settings on a case, with the hopeless ones dropped early."""
 
-import dataclasses
 import math
-import os
 import statistics
 import time
 from collections import deque
@@ -15,6 +13,7 @@ from bakeoff.harness.dispatch.fitting.features import SPECIALISED_MULTIPLE
 from bakeoff.harness.ops import Case, Outcome, sizes_of
 from bakeoff.harness.runs.sweep import Sweep
 from bakeoff.harness.workers import VariantInfo, Worker, WorkerLost, at_once
+from bakeoff.harness.workers.precompiling import helpers_for
 from bakeoff.harness.workers.protocol import Screen
 
 # After a first time of each setting, rounds of: how near the best a setting must be to stay, the most that stay, and
@@ -24,7 +23,6 @@ _ROUNDS = ((1.6, 24, 2), (1.15, 8, 5))
 _BATCH = 16
 # Other processes help to compile once one process would take this long. Starting them takes seconds.
 _WORTH_HELPERS_SECONDS = 10
-_MOST_HELPERS = 15
 
 
 class Screening:
@@ -93,9 +91,7 @@ class Screening:
         if len(queue) * each < (1 if self._helpers else _WORTH_HELPERS_SECONDS) or self._worker.is_remote:
             return
         if not self._helpers:
-            setup = dataclasses.replace(self._worker.setup, threads=1, cores=(), verbose=False)
-            count = min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS, len(queue))
-            self._helpers = [self._stack.enter_context(Worker(setup)) for _ in range(count)]
+            self._helpers = list(map(self._stack.enter_context, helpers_for(self._worker)[: len(queue)]))
 
         def compile_some(worker: Worker) -> None:
             try:

@@ -19,6 +19,7 @@ from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
 from bakeoff.harness.common.machine.memory import limit_memory
 from bakeoff.harness.measure.checks.failures import WorkerUnusable, classify
+from bakeoff.harness.measure.checks.judge import checks_gradients
 from bakeoff.harness.measure.checks.meaning import meaning_of, small_integers
 from bakeoff.harness.measure.checks.trials import SanitizedTrialRun, TrialRun
 from bakeoff.harness.measure.timing.clocks import remember_clocks, require_own_clocks, restore_clocks
@@ -49,7 +50,7 @@ def serve(channel: Channel) -> None:
     """Answer requests until the parent hangs up or this process can no longer be trusted."""
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    clock.listeners.append(lambda is_stopped: channel.send(protocol.Clock(is_stopped)))
+    clock.listeners.append(lambda is_stopped: channel.send(protocol.Clock(is_stopped, clock.is_in_a_call)))
     jobs = Jobs(channel)
     while True:
         try:
@@ -218,6 +219,19 @@ class Jobs:
             if accuracy and accuracy.unjudged and run:
                 found = dataclasses.replace(found, is_partly_unjudged=True, lacks_an_answer=run.inputs.lacks_an_answer)
             self._answer(found)
+
+    @do.register
+    def _compile(self, job: protocol.Compile) -> None:
+        case, op, variant = job.case, REGISTRY.ops[job.case.op], REGISTRY.variants[job.case.op, job.variant]
+
+        def call() -> None:
+            if REGISTRY.takes(variant, case):
+                with off_the_clock():
+                    inputs = Arguments(op, case, self.device.torch).protect()
+                for backward in (None, *[True] * checks_gradients(variant, inputs)):
+                    inputs.call(variant.call, variant.concessions, backward=backward)()
+
+        self.attempt(job.variant, call)
 
     @do.register
     def _ask_reference(self, job: protocol.AskReference) -> Meaning:
