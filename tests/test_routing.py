@@ -375,7 +375,7 @@ CALLER = """
 
 def test_record_sees_a_plugins_op(tmp_path, write, own_registry, monkeypatch):
     plugin, spec = write("scaling.py", PLUGIN), tmp_path / "calls.toml"
-    said = run("record", "--plugin", plugin, "--out", spec, write("caller.py", CALLER)).stderr
+    said = run("record", "--plugin", plugin, "--out", spec, "--megabytes", 0, write("caller.py", CALLER)).stderr
     assert "1 calls of scaled are left out" in said
     monkeypatch.syspath_prepend(tmp_path)
     load_plugins([plugin])

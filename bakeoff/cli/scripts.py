@@ -7,11 +7,14 @@ import importlib.util
 import json
 import os
 import signal
+import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bakeoff.harness.common import InvalidArgument
 
@@ -22,7 +25,7 @@ class Script:
     """`words` are what would follow `python`: a file, or -m and a module, and then its arguments."""
 
     def __init__(self, words: Sequence[str], plugins: Sequence[str]) -> None:
-        self._words, self._plugins, self._folder = list(words), list(plugins), Path.cwd()
+        self._words, self._plugins, self._folder = list(words), list(map(Path, plugins)), Path.cwd()
         if words[0] == "-m" and words[1:]:
             package = words[1].partition(".")[0]
             if not (package and (PathFinder.find_spec(package, [""]) or importlib.util.find_spec(package))):
@@ -33,15 +36,31 @@ class Script:
             self._folder = Path(words[0]).resolve().parent
             self._words[:0] = ["--"] * words[0].startswith("-")
 
-    def run_routed(self, tables: Sequence[Path]) -> NoReturn:
+    def take_over(self, **request: object) -> NoReturn:
         """It takes the place of this process."""
-        os.execve(sys.executable, self._command(), self._environment(tables, None))
+        os.execve(sys.executable, self._command(), self._environment(request))
 
-    def run_recorded(self, record: Path) -> int:
-        """Returns its exit code, or minus the signal that killed it."""
+    def run(self, **request: object) -> tuple[int, dict[str, Any]]:
+        """Returns its exit code, or minus the signal that killed it, and what dropin/guest.py has reported.
+
+        The request is to route with `tables`, and to verify with a folder for `reproducers`; or to record a `spec`,
+        with `most_bytes` and `functions`; or to `profile`.
+        """
+        with tempfile.TemporaryDirectory(prefix="bakeoff-") as folder:
+            report = Path(folder, "report.json")
+            code = self._wait(self._environment(request | {"report": report}))
+            return code, json.loads(report.read_text("utf-8")) if report.exists() else {}
+
+    def timed(self, **request: object) -> tuple[float, subprocess.CompletedProcess[bytes]]:
+        """Its seconds, with its output kept. With no request it is plain `python`."""
+        start, environment = time.perf_counter(), self._environment(request) if request else None
+        done = subprocess.run(self._command(), env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        return time.perf_counter() - start, done
+
+    def _wait(self, environment: dict[str, str]) -> int:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {*_PASSED_ON, signal.SIGCHLD})
         try:
-            child = os.posix_spawn(sys.executable, self._command(), self._environment((), record), setsigmask=before)
+            child = os.posix_spawn(sys.executable, self._command(), environment, setsigmask=before)
             while not (ended := os.waitpid(child, os.WNOHANG))[0]:
                 heard = signal.sigtimedwait(awaited, 1)
                 # A signal with no sender is the terminal's, and reaches the script by itself.
@@ -60,15 +79,15 @@ class Script:
             options[-1] = options[-1][:-1]
         return [sys.executable, *(word for word in options if word not in ("-", "-E", "-I", "-S")), *self._words]
 
-    def _environment(self, tables: Sequence[Path], record: Path | None) -> dict[str, str]:
-        request = {"folder": self._folder, "plugins": self._plugins, "record": record}
-        request["tables"] = [str(table.absolute()) for table in tables]  # the script may change folder
+    def _environment(self, request: dict[str, object]) -> dict[str, str]:
+        """Paths are made absolute, since the script may change folder."""
+        request = request | {"folder": self._folder, "plugins": self._plugins}
         path = [
             str(Path(__file__).with_name("hook")),
             *([os.environ["PYTHONPATH"]] if "PYTHONPATH" in os.environ else []),
         ]
         return os.environ | {
             "PYTHONPATH": os.pathsep.join(path),
-            "BAKEOFF_REQUEST": json.dumps(request, default=str),
+            "BAKEOFF_REQUEST": json.dumps(request, default=os.path.abspath),
             "BAKEOFF_LOADS_PLUGINS": "yes" * bool(self._plugins),
         }

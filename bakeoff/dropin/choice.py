@@ -40,6 +40,7 @@ class Choices:
         # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
         self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
         self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for topk_varlen
+        self.choosers: dict[object, Callable[..., Any]] = {}  # for the ops that replace a program's functions
         self._planners: dict[tuple[str, torch.device], Planner | None] = {}
         self._routed_from: dict[str, tuple[int, ...]] = {}
 

@@ -44,13 +44,33 @@ class Dispatcher:
     def __init__(self, op: Op, table: Table) -> None:
         self._op, self._name, self._table = op, op.signature.name, table
         self._trees = [tree for tree in table.trees if tree.op.name == self._name]
-        self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._calls: dict[tuple[Any, ...], Any] = {}
 
     def function(self, *, minds_autocast: bool = True) -> Callable[..., Any]:
-        """The dispatching function.
+        """The dispatching function."""
+        return self._generated("(_calls.get(_key) or _choose(_key, {0}))({0})", minds_autocast)
 
-        Its source is generated, since a loop over the arguments would cost more than all the rest. Only identifiers go
-        into that source.
+    def chooser(self) -> Callable[..., Variant | None]:
+        """A function that only names a call's variant: None for the baseline, and for a call that is not the op's."""
+        return self._generated("_calls[_key] if _key in _calls else _name(_key, {0})", True)
+
+    def _name_variant(self, key: tuple[Any, ...], /, *arguments: Any, **named: Any) -> Variant | None:
+        try:
+            variant = self._variant(key, arguments, named)[0]
+        except InvalidArgument:
+            variant = None
+        return self._remembered(key, None if variant is None or variant.name == BASELINE else variant)
+
+    def _remembered(self, key: tuple[Any, ...], choice: Any) -> Any:
+        if len(self._calls) >= REMEMBERED:
+            self._calls.clear()
+        self._calls[key] = choice
+        return choice
+
+    def _generated(self, result: str, minds_autocast: bool) -> Callable[..., Any]:
+        """The source is generated, since a loop over the arguments would cost more than all the rest.
+
+        Only identifiers go into it. `result` is an expression, with {0} for the arguments.
         """
         op, parameters = self._op, self._parameters()
         tensors, graded = [spec.name for spec in op.signature.inputs], op.signature.backward
@@ -67,6 +87,7 @@ class Dispatcher:
         unchecked = f"_is_under_autocast() or {undeclared}" if minds_autocast else undeclared
 
         names = {"_calls": self._calls, "_choose": self._choose, "_is_capturing": is_capturing, "_getattr": getattr}
+        names |= {"_name": self._name_variant}
         names |= {"_is_grad_enabled": torch.is_grad_enabled, "_is_under_autocast": is_under_autocast}
         names |= {f"_default_{one.name}": one.default for one in parameters}
         spelt = [one.replace(default=_EMPTY if one.default is _EMPTY else _Name(one.name)) for one in parameters]
@@ -74,7 +95,7 @@ class Dispatcher:
         exec(
             f"def dispatched{inspect.Signature(spelt)}:\n"
             f"    _key = {graph}, {backward}, {unchecked}, {device}, {', '.join([*key, *seen])}\n"
-            f"    return (_calls.get(_key) or _choose(_key, {passed}))({passed})\n",
+            f"    return {result.format(passed)}\n",
             names,
         )
         function: Any = names["dispatched"]
@@ -100,7 +121,7 @@ class Dispatcher:
             ),
         ]
 
-    def _choose(self, key: tuple[Any, ...], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
+    def _variant(self, key: tuple[Any, ...], arguments: Any, named: dict[str, Any]) -> tuple[Variant | None, Call]:
         graph, backward, is_unchecked = key[:3]
         op = self._op.signature
         given = named | ({"backward": bool(backward)} if op.backward else {})
@@ -111,19 +132,20 @@ class Dispatcher:
             variant = None
         elif variant is None or variant.unavailable() or not variant.runs_on(call.device.type):
             message = f"{self._table.source} picks {name}, which is not available here, so {BASELINE} answers instead"
-            warnings.warn(message, StaleTable, stacklevel=3)
+            warnings.warn(message, StaleTable, stacklevel=4)
             variant = None
         elif variant.name in self._changed and not self._takes(variant, call):
             variant = None
+        return variant, call
+
+    def _choose(self, key: tuple[Any, ...], /, *arguments: Any, **named: Any) -> Callable[..., Any]:
+        op, (variant, call) = self._op.signature, self._variant(key, arguments, named)
         function = (variant or self._baseline()).call
         if op.dim and call.values and call.values["dim"] < 0:  # a variant's dim is never negative
             parameter = next(name for name, key in op.call if key == "dim")
             place = parameter if parameter in named else list(dict(op.call)).index(parameter)
             function = partial(_with_dim, function, place, len(call.values[op.dim.outer]))
-        if len(self._calls) >= REMEMBERED:
-            self._calls.clear()
-        self._calls[key] = function
-        return function
+        return self._remembered(key, function)
 
     def _baseline(self) -> Variant:
         if (self._name, BASELINE) not in REGISTRY.variants:

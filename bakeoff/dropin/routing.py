@@ -15,6 +15,8 @@ from bakeoff.dropin.interception import NEVER, Interception, native_code
 from bakeoff.dropin.launch import IS_ROUTED
 from bakeoff.dropin.operators import OPERATORS
 from bakeoff.dropin.planning import PLAIN, is_capturing
+from bakeoff.dropin.programs.swapping import SWAPS, THREAD, Swap, swap_in_the_ops
+from bakeoff.dropin.programs.targets import not_found
 from bakeoff.harness.dispatch.tables import TableLike
 
 Observer = Callable[[str, Tensor, tuple[Any, ...] | None], None]
@@ -81,15 +83,17 @@ on_new_tables.append(lambda: _serve_the_users() if _users else None)
 def routed(*tables: TableLike) -> Iterator[None]:
     """Inside, this thread's calls of torch's topk, sort, argsort, msort, kthvalue, sum and index_select, as functions
     or as methods, go to the drop-ins' kernels. For this thread, `tables` come before those in use.
+    So do the calls of whatever a declared op `replaces`, if a table has that op.
 
         with bakeoff.routed():
             tokens = model.generate(prompt)
     """
     with tables_in_front(tables) if tables else nullcontext():
         choices, while_open = current_choices(), [True]
-        token = IS_ROUTED.set(while_open)
+        token, outer, THREAD.tables = IS_ROUTED.set(while_open), THREAD.tables, id(choices)
         try:
             with _lock:
+                swap_in_the_ops()
                 _users.append(choices)
                 _serve_the_users()
             yield
@@ -99,21 +103,33 @@ def routed(*tables: TableLike) -> Iterator[None]:
                 _users.remove(choices)
                 _serve_the_users()
             IS_ROUTED.reset(token)
+            THREAD.tables = outer
 
 
 def route_the_process() -> None:
     """Route the calls of every thread, from now on."""
-    Route.everywhere = True
+    Route.everywhere = Swap.everywhere = True
+    swap_in_the_ops()
     _users.append(current_choices())
     _serve_the_users()
 
 
 def summary() -> list[str]:
     """What has been routed so far, a line for each operator that was called."""
+    routes: list[Route | Swap] = [*ROUTES, *SWAPS.values()]
     lines = []
-    for route in ROUTES:
+    for route in routes:
         if route.calls:
             kernels = ", ".join(f"{name} {count:,}" for name, count in route.taken.most_common())
             line = f"{route.name}: {route.taken.total():,} of {route.calls:,} calls ran on a kernel"
             lines.append(f"{line} ({kernels})" if kernels else line)
+    return lines + unseen()
+
+
+def unseen() -> list[str]:
+    """A line for each op that replaces something which the program has not called."""
+    lines = []
+    for swap in (swap for swap in SWAPS.values() if not swap.calls):
+        verb = "imported or defined" if not_found().issuperset(swap.op.replaces) else "called"
+        lines.append(f"{swap.name}: the program never {verb} {' or '.join(swap.op.replaces)}")
     return lines

@@ -110,6 +110,7 @@ tree_unflatten = _find("torch.utils._pytree:tree_unflatten")
 tree_leaves = _find("torch.utils._pytree:tree_leaves")
 tree_map = _find("torch.utils._pytree:tree_map")
 tree_map_only = _find("torch.utils._pytree:tree_map_only")
+own_weights = _reader("torch.nn:Module.register_parameter", lambda module: module._parameters)
 writes_to = _reader("torch:Tensor._version", lambda x: x._version)
 parameters_of = _reader("torch:ops.aten.add.Tensor._schema", lambda operator: operator._schema.arguments)
 decomposition_of = _reader(
@@ -140,6 +141,11 @@ def library_operator(function: Any) -> Operator | None:
     if isinstance(function, _OpOverloadPacket) and len(overloads := function.overloads()) == 1:
         return getattr(function, overloads[0])
     return function if isinstance(function, _OpOverload) else None
+
+
+def mark_as_constant(function: Any) -> None:
+    """As `torch.compiler.assume_constant_result` does, which takes seconds to import the compiler."""
+    function._dynamo_marked_constant = True
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc, valid-type]

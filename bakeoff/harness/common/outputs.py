@@ -89,4 +89,5 @@ def _existing_text(path: Path) -> str | None:
 
 # Comments, and then whole sections. A bare key would come to belong to another case.
 RECORDED_SPEC = OutputKind("a recorded spec", addition=r"(?:\s|#[^\n]*+)*+(?:\[.*)?")
+RECORDED_PLUGIN = OutputKind("a recorded plugin", addition=r".*")
 REPRODUCER = OutputKind("a reproducer")

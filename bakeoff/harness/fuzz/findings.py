@@ -13,7 +13,7 @@ from bakeoff.harness.common import Failure, InvalidArgument, Status, located
 from bakeoff.harness.common.outputs import REPRODUCER
 from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.ops import Case, Signature, Trial
-from bakeoff.harness.workers import Setup
+from bakeoff.harness.workers import DEFAULT_TIMEOUT, Setup
 
 FORMAT_VERSION = 1
 _LISTED_ALSO = 3
@@ -136,27 +136,35 @@ class Finding:
         }
 
     def save(self, folder: Path, setup: Setup, device: str, timeout: float, sanitize: str | None) -> None:
-        op = self.trials[0].case.op
-        if self.path is None:
-            digest = hashlib.sha256(f"{self.variant} {self.failure.symptom} {self.trials[0]}".encode())
-            words = re.sub(r"[^A-Za-z0-9]+", "_", f"{op} {self.variant}")[:80]
-            self.path = folder / f"{words}_{self.failure.status}_{digest.hexdigest()[:8]}.py"
-        data = {
-            "format": FORMAT_VERSION,
-            "op": op,
-            "variant": self.variant,
-            "problem": f"{self.failure.status}: {self.failure.message}",
-            "rate": self.rate,
-            "trials": [trial.to_data() for trial in self.trials],
-            "device": device,
-            "plugins": [str(Path(plugin).resolve()) for plugin in setup.plugins],
-            "python": setup.python,
-            "threads": setup.threads,
-            "timeout": timeout,
-            "sanitize": sanitize,
-        }
-        text = _TEMPLATE.format(pprint.pformat(data, width=100, sort_dicts=False))
-        self.path = REPRODUCER.write_beside(self.path, REPRODUCER.sealed(text, "#"))
+        how = {"device": device, "timeout": timeout, "sanitize": sanitize, "rate": self.rate}
+        self.path = write_reproducer(self.path or folder, self.variant, self.failure, self.trials, setup, **how)
+
+
+def write_reproducer(
+    place: Path, variant: str, failure: Failure, trials: list[Trial], setup: Setup, **how: object
+) -> Path:
+    """`place` is a folder, or the file of an earlier version. `how` replaces fields of the reproducer."""
+    op = trials[0].case.op
+    if place.suffix != ".py" or place.is_dir():
+        digest = hashlib.sha256(f"{variant} {failure.symptom} {trials[0]}".encode())
+        words = re.sub(r"[^A-Za-z0-9]+", "_", f"{op} {variant}")[:80]
+        place /= f"{words}_{failure.status}_{digest.hexdigest()[:8]}.py"
+    data = {
+        "format": FORMAT_VERSION,
+        "op": op,
+        "variant": variant,
+        "problem": f"{failure.status}: {failure.message}",
+        "rate": None,
+        "trials": [trial.to_data() for trial in trials],
+        "device": setup.device,
+        "plugins": [str(Path(plugin).resolve()) for plugin in setup.plugins],
+        "python": setup.python,
+        "threads": setup.threads,
+        "timeout": DEFAULT_TIMEOUT,
+        "sanitize": None,
+    }
+    text = _TEMPLATE.format(pprint.pformat(data | how, width=100, sort_dicts=False))
+    return REPRODUCER.write_beside(place, REPRODUCER.sealed(text, "#"))
 
 
 def stored_findings(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:

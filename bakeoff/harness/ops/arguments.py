@@ -137,7 +137,7 @@ class Arguments(Memory):
         if self._times_backward if backward is None else backward:
             return self._backward_call(function, restore, concessions)
         positional, keywords = self.bound()
-        collect = partial(self._results, tensors=self.tensors)
+        collect = partial(self.results_of, tensors=self.tensors)
         return Call(partial(function, *positional, **keywords), collect, restore, concessions)
 
     def private(self, *, differentiable: bool) -> dict[str, Tensor]:
@@ -237,7 +237,7 @@ class Arguments(Memory):
     def results_with(self, name: str, x: Tensor) -> list[Tensor]:
         """The reference's results with another tensor for one input."""
         given = self._writable({**self.tensors, name: x})
-        return self._results(self._apply(self.op.function, given), given)
+        return self.results_of(self._apply(self.op.function, given), given)
 
     @cached_property
     def lacks_an_answer(self) -> bool:
@@ -307,7 +307,7 @@ class Arguments(Memory):
         named = self._own_tensors()
         private = self._writable(named)
         forward = trace_cost(
-            lambda: self._results(self._apply(self.op.function, private), private), list(private.values())
+            lambda: self.results_of(self._apply(self.op.function, private), private), list(private.values())
         )
         return self._backward_work(named, forward.bytes_read) if self._times_backward else forward
 
@@ -346,7 +346,7 @@ class Arguments(Memory):
         """The results of a pass that autograd records, and the leaves of its graph."""
         with torch.enable_grad():
             given, leaves = self._differentiable(tensors)
-            return self._results(self._apply(function, given), given), leaves
+            return self.results_of(self._apply(function, given), given), leaves
 
     def _first_results(self) -> list[Tensor]:
         """Run the reference, to learn what its outputs are."""
@@ -388,7 +388,7 @@ class Arguments(Memory):
         # A function that only hands back its in-place tensors might as well return None, and so may its variants.
         return written if all(any(output is x for x in written) for output in outputs) else [*outputs, *written]
 
-    def _results(self, returned: Any, tensors: Tensors) -> list[Any]:
+    def results_of(self, returned: Any, tensors: Tensors) -> list[Any]:
         count = len(self._outputs)
         outputs = flattened(returned) if count else []
         if self.op.function is None and (len(outputs) != count or isinstance(returned, tuple | list) == (count == 1)):
@@ -435,7 +435,7 @@ class Arguments(Memory):
 
     def _run_forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         given = self._writable(dict(zip(self.tensors, tensors, strict=True)))
-        return [result.detach() for result in self._results(self._apply(self.op.function, given), given)]
+        return [result.detach() for result in self.results_of(self._apply(self.op.function, given), given)]
 
     def _run_comparably(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return _comparable(self._run_forward(tensors))

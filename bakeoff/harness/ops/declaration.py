@@ -66,6 +66,7 @@ def reference(
     outputs: Callable[[Case], Sequence[Output]] | None = None,
     reads: Callable[[Case], int] | None = None,
     deterministic: bool = False,
+    replaces: object = (),
 ) -> Callable[[F], F]:
     """Register the decorated function as an op, and as that op's variant `torch`.
 
@@ -85,17 +86,20 @@ def reference(
     outputs:  the name, shape and dtype of each tensor that a case returns; by default the reference shows them
     reads:    the bytes that a case must read, for the floor; by default those that the reference reads
     deterministic: whether every call on one input must return the same bits
+    replaces: the function or `nn.Module` class that it stands for in a program, or its dotted name, or a list of them
     """
     if misplaced or not isinstance(inputs, Mapping) or not inputs:
         raise InvalidArgument('a reference needs its inputs, as in @bakeoff.reference(inputs={"x": "rows d"})')
     declared = {key: value if isinstance(value, Input) else Input(value) for key, value in inputs.items()}
+    targets = tuple(map(dotted_name, replaces if isinstance(replaces, list | tuple) else [replaces]))
 
     def register(function: F) -> F:
         op = getattr(function, "__name__", "") if name is None else name
         if not re.fullmatch(r"[\w.-]+", str(op)):
             raise InvalidArgument(f"{op!r} cannot be the name of an op; give one with name=")
         declaration = declared_op(op, function, declared, args, sizes, where, dtypes, backward, flops, oracle)
-        REGISTRY.add_op(dataclasses.replace(declaration, outputs=outputs, reads=reads, deterministic=deterministic))
+        declaration = dataclasses.replace(declaration, outputs=outputs, reads=reads, deterministic=deterministic)
+        REGISTRY.add_op(dataclasses.replace(declaration, replaces=targets))
         return variant(op, name=BASELINE)(function)
 
     return register
@@ -148,6 +152,16 @@ def op(
     new = Op(signature, arguments=builder, outputs=outputs, oracle=oracle, reads=reads, deterministic=deterministic)
     REGISTRY.add_op(new)
     return new
+
+
+def dotted_name(target: object) -> str:
+    """A name is kept in place of the object, so that no worker has to import a model's library."""
+    if not isinstance(target, str):
+        own = getattr(target, "__name__" if inspect.isbuiltin(target) else "__qualname__", "")
+        target = f"{getattr(target, '__module__', None) or ''}.{own}"
+    if "." not in target or not all(part.isidentifier() for part in target.split(".")):
+        raise InvalidArgument(f"{target!r} is not the dotted name of a function or a class, as in torch.nn.RMSNorm")
+    return target
 
 
 def declared_op(

@@ -59,6 +59,7 @@ class Op:
     oracle: Oracle | None = None
     reads: Callable[[Case], int] | None = None
     deterministic: bool = False
+    replaces: tuple[str, ...] = ()  # the dotted names of the functions and module classes that it stands for
 
     @property
     def functions(self) -> list[Any]:

@@ -9,6 +9,7 @@ from bakeoff.harness.fuzz.cases.space import DEEP_SHIFTS, Space
 from bakeoff.harness.fuzz.cases.tensors import with_a_wide_stride
 from bakeoff.harness.ops import GRAD, Case, Trial, inputs_of
 from bakeoff.harness.ops.signature import GRAD_LAYOUTS
+from bakeoff.harness.ops.tensor_files import PREFIX as FILE_PREFIX
 
 _LAYOUTS = ("transposed", "padded:4", "offset", "stepped")
 # Close values, which cancel and which share their leading bits, in rows of these lengths.
@@ -19,8 +20,8 @@ _MOST_TENSORS = 3
 
 def opening(space: Space, rng: random.Random, most_work: int) -> list[Trial]:
     """The cheap ones first. Sizes around an argument's own value may take up to `most_work`."""
-    if space.steering.cases:
-        return []
+    if space.steering.cases:  # real data is what the drawn cases are least likely to resemble
+        return [Trial(case) for case in space.steering.cases if FILE_PREFIX in case.values]
     cases = dict.fromkeys(filter(None, _cases(space, rng)))
     trials = [Trial(case) for case in cases if space.work(Trial(case)) <= most_work]
     return sorted(trials, key=lambda trial: max(space.work(trial), 2**15))

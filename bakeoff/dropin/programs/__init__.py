@@ -1,0 +1,1 @@
+"""A program's own functions and modules: replacing them, recording and verifying their calls, and profiling."""
