@@ -29,7 +29,6 @@ CASES = [
     ("dropout", {"rows": 256, "d": 1024, "p": 0.5}),
     ("sample", {"rows": 1, "vocabulary": 1000, "temperature": 1.0}),
     ("sample", {"rows": 64, "vocabulary": 1000, "temperature": 1.0}),
-    ("sample", {"rows": 32, "vocabulary": 32000, "temperature": 1.0}),
 ]
 
 

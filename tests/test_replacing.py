@@ -196,9 +196,7 @@ def test_record_declares_an_op_by_itself(project, tmp_path):
 
 def test_profile_ranks_modules_and_operators(project):
     said = run("profile", "--", project / "program.py").stdout
-    assert re.search(r"^layers\.Norm +3 .*4x32 float32", said, re.MULTILINE) and re.search(
-        r"^mul +8 ", said, re.MULTILINE
-    )
+    assert re.search(r"^Norm +3 .*4x32 float32", said, re.MULTILINE) and re.search(r"^mul +8 ", said, re.MULTILINE)
 
 
 def test_compare_gives_a_ratio_with_its_interval(write):

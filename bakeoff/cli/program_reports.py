@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def profile_lines(profile: Mapping[str, Any]) -> Iterator[str]:
         rows = [row for row in profile[what] if row["seconds"] >= _LEAST_SHARE * total][:_MOST_ROWS]
         cells = [
             [
-                row["name"],
+                row["name"].rpartition(".")[2],
                 f"{row['calls']:,}",
                 f"{row['seconds'] / total:.1%}",
                 f"{row['seconds'] / row['floor_seconds']:.1f}x" if row["floor_seconds"] else "",
@@ -67,3 +68,7 @@ def profile_lines(profile: Mapping[str, Any]) -> Iterator[str]:
         if cells:
             header = [title, "calls", "time", "over floor", "gain", "slowest shapes"]
             yield from ("", style.table(TextTable(header, cells, {0, 5})))
+        homes = defaultdict(list)
+        for home, _, name in (row["name"].rpartition(".") for row in rows):
+            homes[home].append(name)
+        yield from (style.paragraph(f"In {home}: {', '.join(names)}") for home, names in homes.items() if home)

@@ -72,7 +72,7 @@ class Profiler(DispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if is_higher_order(operator) or operator.is_view:
+        if is_higher_order(operator) or operator.is_view or operator is torch.ops.aten._unsafe_view.default:
             return operator(*args, **kwargs)
         inputs = _tensors((args, kwargs))
         _wait_for(inputs)
@@ -106,7 +106,7 @@ class Profiler(DispatchMode):
         if (inputs or outputs) and not any(type(outer.module) is type(module) for outer in self._open):
             moved = min(_bytes_of([*inputs, *outputs, *module.parameters()]), self._bytes - entered.bytes)
             work = _work(moved, self._flops - entered.flops, [*outputs, *inputs])
-            name = f"{type(module).__module__}.{type(module).__qualname__}"
+            name = f"{type(module).__module__}.{type(module).__name__}"
             self._modules[name].add(self._seconds - entered.seconds, work, inputs)
 
     def finish(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def quality_lines(tree: Tree) -> Iterator[str]:
     if held_out and fitted and held_out["regret_geomean"] > _OVERFITTED * fitted["regret_geomean"]:
         yield "There were too few cases: the rules do much better on those that they were fitted to. Measure more."
     yield from _speed_ups(held_out or fitted or {})
-    if tree.routed_from > 1:
+    if tree.routed_from > 1 and tree.op.dim:  # a call of a function that an op replaces is routed at any size
         yield f"Routing leaves a call of fewer than {tree.routed_from:,} elements to torch, since it would not gain."
     yield from filter(None, [quality.get("missing"), quality.get("noise")])
     if quality.get("never_needed"):
