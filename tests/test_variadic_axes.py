@@ -156,4 +156,6 @@ def test_recorded_calls_of_several_ranks_are_swept(write, tmp_path):
     spec, out = tmp_path / "spec.toml", tmp_path / "run.db"
     run("record", "--plugin", PLUGIN, "--out", spec, "--", write("script.py", script))
     run("sweep", spec, "--plugin", PLUGIN, "--variant", "flat", "--device", "cpu", "--out", out)
-    assert bakeoff.load(out)[["batch", "status"]].to_numpy().tolist() == [["()", "ok"], ["2x3", "ok"]]
+    rows = bakeoff.load(out)
+    assert rows[["batch", "status"]].to_numpy().tolist() == [["()", "ok"], ["2x3", "ok"], ["()", "ok"]]
+    assert ["file:" in key for key in rows["case"]] == [False, False, True]  # the first call's own tensors

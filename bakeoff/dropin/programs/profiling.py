@@ -15,6 +15,7 @@ from bakeoff.harness.common.internals import DispatchMode, is_higher_order, para
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.ops import shape_text
+from bakeoff.harness.ops.reference.cost import changes_only_metadata
 from bakeoff.harness.ops.reference.flops import count_flops
 
 # These read no more of their first argument than they write.
@@ -72,7 +73,7 @@ class Profiler(DispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if is_higher_order(operator) or operator.is_view or operator is torch.ops.aten._unsafe_view.default:
+        if is_higher_order(operator) or changes_only_metadata(operator):
             return operator(*args, **kwargs)
         inputs = _tensors((args, kwargs))
         _wait_for(inputs)

@@ -21,6 +21,11 @@ class Work(NamedTuple):
     flops: int = 0
 
 
+def changes_only_metadata(operator: Any) -> bool:
+    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
+    return is_view or operator.overloadpacket.__name__ == "_unsafe_view"
+
+
 def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor]) -> Work:
     """Runs `call` once. It reads `inputs`, may write to them, and returns its results.
 
@@ -139,8 +144,7 @@ class _Tracer(OperatorMode):
         name = operator.overloadpacket.__name__
         given = dict(zip((argument.name for argument in parameters_of(operator)), args, strict=False)) | kwargs
         self.flops += count_flops(operator, args, kwargs, given, result, self._causal.share)
-        only_metadata = operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view"
-        if not (only_metadata or name.startswith("new_") or name.endswith("_like")):
+        if not (changes_only_metadata(operator) or name.startswith("new_") or name.endswith("_like")):
             self._record(name, parameters_of(operator), given)
         return result
 
