@@ -69,6 +69,17 @@ def test_a_right_variant_passes(trial, op, variant):
     [
         ("dropout_add_norm", {"values": {"grad": "ones"}}),  # the gradients are rounding errors
         ("dropout_add_norm", {"rows": 3, "d": 4, "values": "normal+1000"}),
+        ("dropout_add_norm", {"rows": 1, "d": 4, "values": "zeroblocks", "seed": 193}),  # nothing random is left
+        # The reference's own gradients are far off, and the variant's less so.
+        ("dropout_add_norm", {"rows": 5, "d": 10, "values": {"grad": "narrow-1000"}, "seed": 82}),
+        ("dropout_add_norm", {"rows": 2000, "d": 4, "values": {"x": "zeros+1000", "grad": "adjacent*0.0001"}}),
+        (
+            "dropout_add_norm",
+            {"rows": 900, "d": 5, "dtype": "float16", "seed": 483}
+            | {"values": {"x": "ascending", "residual": "normal+1000", "grad": "equal"}},
+        ),
+        # Terms cancel only in the rare draws that drop nothing.
+        ("dropout_add_norm", {"rows": 1, "d": 4, "values": {"x": "narrow-1000", "residual": "adjacent"}, "seed": 139}),
         ("truncated_sample", {"rows": 1, "k": 5, "values": "equal"}),  # another order of ties draws other tokens
         ("truncated_sample", {"rows": 129, "k": 5, "values": "ties"}),  # and top-p cuts exactly at a token
     ],

@@ -140,8 +140,7 @@ class RandomExpectation:
         exact, noisy = (self._valid_draws(mode, 2, -1) for mode in modes)
         if exact is None or noisy is None:
             return [torch.zeros((), device=self._device) for _ in self._own]
-        errors = [(a - b).abs().nan_to_num(0, 0, 0).mean(0) for a, b in zip(exact, noisy, strict=True)]
-        return [(error + error.mean()) / 2 for error in errors]
+        return list(map(_error, exact, noisy))
 
     def _features(self, held_to: Precision, training: Draws) -> list[Feature]:
         features, errors = [], self._errors(held_to)
@@ -186,6 +185,14 @@ class RandomExpectation:
             self.judge(
                 [x[call].view(own.shape).to(own.dtype) for x, own in zip(draws, self._own, strict=False)], precision
             )
+
+
+def _error(exact: Tensor, noisy: Tensor) -> Tensor:
+    """Of each element. Where the terms cancel throughout, the result is all error, and any element may be far off."""
+    errors = (exact - noisy).abs().nan_to_num(0, 0, 0)
+    if errors.mean() > exact.abs().nan_to_num(0, 0, 0).mean():
+        return errors.max().expand(errors.shape[1])
+    return (errors.mean(0) + errors.mean()) / 2
 
 
 def _result(at: int, draws: Draws) -> Tensor:

@@ -26,6 +26,7 @@ _PROMISING = (2.0, 2.5, 3.2, 4.0, 5.0, _CERTAIN)
 _NOTABLE = 5.0  # among the statistics that reach this, the most telling fault is named
 # If rounding were the cause of a difference, it would change about this many outcomes in the runs that look for that.
 _COUPLED_EVENTS = 16
+_BEYOND_CHANCE = 3.5  # standard errors
 
 
 @dataclass
@@ -59,7 +60,10 @@ class SequentialTest:
             strengths = _strengths(differences, margins)
             is_open &= _as_students(strengths, len(differences)) >= wanted
             if (is_certain := is_open & (strengths >= _CERTAIN)).any():
-                strengths = _strengths(differences, margins + self._rounding(differences, is_certain)) * is_open
+                strengths = (
+                    _strengths(differences, margins + self._rounding(differences, torch.cat(ours), is_certain))
+                    * is_open
+                )
                 if strengths.max() >= _CERTAIN:
                     raise WrongResult(self._failure(strengths, torch.cat(theirs), torch.cat(ours), batches))
                 is_open &= _as_students(strengths, len(differences)) >= wanted
@@ -71,15 +75,31 @@ class SequentialTest:
         ranks = [feature.ranks(draws) for feature in self._features]
         return torch.stack([statistic.of(ranks, draws) for statistic in self._statistics], 1).double().cpu()
 
-    def _rounding(self, differences: Tensor, is_certain: Tensor) -> Tensor:
-        """How far rounding moves each statistic, as at the edge of a top-p. The runs share their random numbers."""
-        weights = torch.tensor([statistic.most_weight for statistic in self._statistics])
+    def _rounding(self, differences: Tensor, ours: Tensor, is_certain: Tensor) -> Tensor:
+        """How far rounding moves each statistic, as at the edge of a top-p.
+
+        The exact run and the noisy ones share their random numbers. The reference's own rounding shows only where it
+        stands out from chance.
+        """
+        weights = torch.tensor([1 if one.weights is None else float(one.weights.max()) for one in self._statistics])
         needed = (_COUPLED_EVENTS * weights / differences.mean(0).abs()).clamp(max=len(differences) / 2)
         calls, seed = 2 * math.ceil(max(float(needed[is_certain].max()), _COUPLED_EVENTS) / 2), next(self._seeds)
-        runs = [self._values(draws).mean(0) for run in self.valid_runs if (draws := run(calls, seed))]
-        if len(runs) < len(self.valid_runs):
+        draws = [found for run in self.valid_runs if (found := run(calls, seed))]
+        if len(draws) < len(self.valid_runs):
             return torch.zeros(())
-        return MARGIN * (torch.stack(runs[1:]) - runs[0]).abs().amax(0)
+        runs = list(map(self._values, draws))
+        exact, *noisy = (run.mean(0) for run in runs)
+        chance = _BEYOND_CHANCE * torch.maximum(ours.std(0), runs[0].std(0)) * (1 / len(ours) + 2 / calls) ** 0.5
+        own = (ours.mean(0) - exact).abs()
+        shifts = [own * (own > chance), self._unsteady(*draws), *((one - exact).abs() for one in noisy)]
+        return MARGIN * torch.stack(shifts).amax(0)
+
+    def _unsteady(self, exact: Draws, *noisy: Draws) -> Tensor:
+        """How far each statistic may move, if the outcomes that rounding can change were changed in the worst way."""
+        shares = {id(f): torch.stack([f.unsteady(exact, one) for one in noisy]).amax(0) for f in self._features}
+        of_any = max(float(share.mean()) for share in shares.values()) ** 0.5
+        moves = (of_any if s.weights is None else float(shares[id(s.feature)] @ s.weights) for s in self._statistics)
+        return torch.tensor(list(moves), dtype=torch.float64)
 
     def _failure(self, strengths: Tensor, theirs: Tensor, ours: Tensor, batches: Batches) -> Failure:
         def fault_of(at: int) -> Fault:

@@ -70,6 +70,14 @@ class Feature:
         up, down = (self._ranked(self.read(self.training) + way * self.error).rank for way in (1, -1))
         return (up - down).mean(0) / 2
 
+    def unsteady(self, exact: Draws, noisy: Draws) -> Tensor:
+        """For each element, the share of draws that rounding noise turns into other outcomes, as where terms cancel.
+
+        It is 0 for integers. Noise only changes which of them is drawn.
+        """
+        is_moved = (self.read(exact) - self.read(noisy)).abs() > self.tolerance
+        return (is_moved & self.is_judged).float().mean(0) * bool(torch.as_tensor(self.tolerance).any())
+
     def ranks(self, draws: Draws) -> Ranks:
         if not self.is_a_label:
             return self._ranked(self.read(draws))
@@ -91,7 +99,7 @@ class Statistic(NamedTuple):
     of: Callable[[Sequence[Ranks], Draws], Tensor]  # from each feature's ranks, a number for each pair of calls
     margin: float
     where: str = ""
-    most_weight: float = 1  # of one element
+    weights: Tensor | None = None  # the share of each element, if it is a mean over them
 
 
 def statistics_of(features: Sequence[Feature], training: Draws, pilot: Draws, roundoff: float) -> list[Statistic]:
@@ -130,9 +138,7 @@ def _of_elements(at: int, feature: Feature, ours: Ranks, theirs: Ranks, roundoff
         weights = weights / weights.abs().sum().clamp(min=1e-9)
         margin = max(_LEAST_SHIFT * float(_variance(score(ours)).sqrt() @ weights.abs()), least)
         margin += float(feature.blur @ weights.abs())
-        return Statistic(
-            fault, feature, lambda ranks, _: _pairs(score(ranks[at])) @ weights, margin, "", float(weights.abs().max())
-        )
+        return Statistic(fault, feature, lambda ranks, _: _pairs(score(ranks[at])) @ weights, margin, "", weights.abs())
 
     def rank(ranks: Ranks) -> Tensor:
         return ranks.rank
