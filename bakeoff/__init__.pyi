@@ -11,6 +11,8 @@ from .dropin import use_table as use_table
 from .dropin.dispatcher import dispatcher as dispatcher
 from .dropin.varlen import topk_varlen as topk_varlen
 from .harness.api.checking import check as check
+from .harness.api.commits import bisect as bisect
+from .harness.api.commits import history as history
 from .harness.api.comparing import compare as compare
 from .harness.api.fuzzing import fuzz as fuzz
 from .harness.api.gating import gate as gate

@@ -19,14 +19,18 @@ from click.testing import CliRunner
 import bakeoff
 from bakeoff.cli import main
 from bakeoff.harness.common import Status
-from bakeoff.harness.gate.comparison import PASSED, Verdict, change_text
-from bakeoff.harness.gate.evidence import FAILING_RISK, PASSING_RISK, Evidence
+from bakeoff.harness.common.text import change_text
+from bakeoff.harness.gate.comparison import PASSED, Verdict
+from bakeoff.harness.gate.evidence import Evidence
+from bakeoff.harness.gate.revisions import Preparation
 from bakeoff.harness.gate.sides import open_sides
 from bakeoff.harness.gate.stored import StoredRun
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.ops import Result
+from bakeoff.harness.runs.estimates import FAILING_RISK, PASSING_RISK
 from bakeoff.harness.workers import Setup
 from tests.helpers import COMMAND, ROOT, case, run, wait_until
+from tests.histories import git
 from tests.made_up import modelled, ok, store, topk_cases
 
 LIMIT = math.log(1.1)
@@ -252,11 +256,6 @@ PLUGIN = """
 REAL = ["--device", "cpu", "--threads", 1, "--threshold", "4.0", "--budget", 120]
 
 
-def git(folder, *arguments):
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@localhost", *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
-
-
 def commit_all(folder):
     git(folder, "init", "-q"), git(folder, "add", "."), git(folder, "commit", "-qm", "First")
     return git(folder, "rev-parse", "HEAD")
@@ -294,7 +293,7 @@ def test_a_hook_in_a_linked_worktree_gets_that_tree(tmp_path, monkeypatch):
     (linked / "kernels/mine.py").write_text("edited")
     monkeypatch.setenv("GIT_DIR", git(linked, "rev-parse", "--absolute-git-dir"))
     monkeypatch.setenv("GIT_INDEX_FILE", os.environ["GIT_DIR"] + "/index")
-    with open_sides("git:HEAD", None, Setup(plugins=(str(linked / "kernels/mine.py"),))) as sides:
+    with open_sides("git:HEAD", None, Setup(plugins=(str(linked / "kernels/mine.py"),)), Preparation(), print) as sides:
         assert [[Path(one).read_text() for one in side.setup.plugins] for side in sides] == [["committed"], ["edited"]]
         assert sides[0].commit == commit
 

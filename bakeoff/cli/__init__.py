@@ -35,7 +35,7 @@ class _Commands(click.Group):
             say(f"error: a worker failed outside any variant's turn: {lost}")
             sys.exit(EXIT_BAD_INPUT)
         except KeyboardInterrupt:
-            say("interrupted; a sweep, a tune or a fuzz keeps its finished work, and the same command resumes")
+            say("interrupted; a sweep, tune, fuzz or history keeps its finished work, and the same command resumes")
             sys.exit(EXIT_INTERRUPTED)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -46,6 +46,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         *(kernels.list_command, sweeps.sweep, sweeps.show, sweeps.report, profile.profile, fuzz.fuzz, gate.gate),
+        *(gate.history, gate.bisect),
         *(dispatch.fit, dispatch.tune, dispatch.export, programs.record, programs.run, kernels.compile_command),
         check.check,
     ],

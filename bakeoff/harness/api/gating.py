@@ -12,6 +12,7 @@ from bakeoff.harness.api.session import PathLike, Where, listed, named, pool_of,
 from bakeoff.harness.common import InvalidArgument, speaker
 from bakeoff.harness.dispatch.tables import Table, save_table
 from bakeoff.harness.gate.render import GATE_OUTPUT, render
+from bakeoff.harness.gate.revisions import Preparation
 from bakeoff.harness.gate.run import Gate, GateOutcome
 from bakeoff.harness.ops import pickled_plugin
 from bakeoff.harness.runs.specs import read_specs
@@ -48,6 +49,8 @@ def gate(
     accept: PathLike | None = None,
     host_time: bool = False,
     relative: bool = False,
+    build: str | None = None,
+    from_working_tree: Any = None,
     budget: float | None = None,
     markdown: PathLike | None = None,
     junit: PathLike | None = None,
@@ -65,31 +68,61 @@ def gate(
 
     The options have the names of the command's flags. `command` words how to repeat it, for the Markdown.
     """
-    pool, files = (
-        pool_of(where),
-        {kind: Path(path) for kind, path in {"markdown": markdown, "junit": junit}.items() if path},
-    )
-    require_positive(threshold=threshold, budget=budget, timeout=timeout)
+    asked, setup = gate_of(spec, variants, threshold, timer, timeout, set, seed, progress, where)
+    asked = with_rules(asked, accept, host_time, budget, relative)
+    write = output_writer(markdown, junit)
+    with tempfile.TemporaryDirectory() as folder:
+        sides, setup = _as_text({"baseline": baseline, "candidate": candidate}, setup, asked.read_cases, Path(folder))
+        result = asked.run(sides["baseline"], sides["candidate"], setup, preparation_of(build, from_working_tree))
+    result.command = command(result)
+    write(result)
+    return Verdict(**vars(result))
+
+
+def gate_of(
+    spec: Spec,
+    variants: Any,
+    threshold: float,
+    timer: str | None,
+    timeout: float,
+    settings: Any,
+    seed: int,
+    progress: bool,
+    where: Where,
+) -> tuple[Gate, Setup]:
+    """From the options that `gate`, `history` and `bisect` share."""
+    pool, (names, loose) = pool_of(where), named(listed(variants))
+    require_positive(threshold=threshold, timeout=timeout)
     if pool.is_spread:
         raise InvalidArgument("a gate compares times, and so takes one device and no ray")
+    if loose:
+        raise InvalidArgument("a function that is not registered can only be a gate's baseline or candidate")
+    read = functools.partial(read_specs, specs_of(spec), seed=seed, overrides=overrides_of(settings))
+    asked = Gate(read, names, threshold, timer, timeout, None, None, False, seed, speaker(progress))
+    return asked, dataclasses.replace(pool.setup, device=next(iter(pool.devices), None))
+
+
+def with_rules(asked: Gate, accept: PathLike | None, host_time: bool, budget: float | None, relative: bool) -> Gate:
+    require_positive(budget=budget)
+    accept_file = None if accept is None else Path(accept)
+    return dataclasses.replace(asked, accept_file=accept_file, gates_host=host_time, budget=budget, relative=relative)
+
+
+def preparation_of(build: str | None, from_working_tree: Any) -> Preparation:
+    return Preparation(build, tuple(map(Path, listed(from_working_tree))))
+
+
+def output_writer(markdown: PathLike | None, junit: PathLike | None) -> Callable[[GateOutcome], None]:
+    """A file that may not be replaced is refused now."""
+    files = {kind: Path(path) for kind, path in {"markdown": markdown, "junit": junit}.items() if path}
     for path in files.values():
         GATE_OUTPUT.require_room(path)
-    read = functools.partial(read_specs, specs_of(spec), seed=seed, overrides=overrides_of(set))
-    names, loose = named(listed(variants))
-    if loose:
-        raise InvalidArgument("give a function that is not registered as the baseline or the candidate")
-    accept_file = None if accept is None else Path(accept)
-    asked = Gate(
-        read, names, threshold, timer, timeout, budget, accept_file, relative, seed, speaker(progress), host_time
-    )
-    setup = dataclasses.replace(pool.setup, device=next(iter(pool.devices), None))
-    with tempfile.TemporaryDirectory() as folder:
-        sides, setup = _as_text({"baseline": baseline, "candidate": candidate}, setup, read, Path(folder))
-        result = asked.run(sides["baseline"], sides["candidate"], setup)
-    result.command = command(result)
-    for kind, path in files.items():
-        GATE_OUTPUT.write(path, render(result, kind))
-    return Verdict(**vars(result))
+
+    def write(result: GateOutcome) -> None:
+        for kind, path in files.items():
+            GATE_OUTPUT.write(path, render(result, kind))
+
+    return write
 
 
 def _as_text(sides: dict[str, Any], setup: Setup, read: Any, folder: Path) -> tuple[dict[str, Any], Setup]:

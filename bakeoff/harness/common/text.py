@@ -22,6 +22,15 @@ def terminal_width() -> int:
     return max(shutil.get_terminal_size((120, 24)).columns, 40)
 
 
+def change_text(ratio: float) -> str:
+    """A percentage, or from a factor of two either way a multiple."""
+    if 0.5 < ratio < 2:
+        return f"{ratio - 1:+.1%}"
+    factor = max(ratio, 1 / ratio)
+    digits = f"{factor:,.0f}" if factor >= 9.95 else f"{factor:.1f}"
+    return f"{digits}x {'slower' if ratio > 1 else 'faster'}"
+
+
 def spreadsheet_text(cell: object) -> object:
     """Users' text stays text: no formula, and no escape for a terminal that prints the file."""
     if not isinstance(cell, str):

@@ -1,10 +1,11 @@
 """One case under the baseline and the candidate, and the verdicts that it can get."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from bakeoff.harness.common import FAULTS, Status
+from bakeoff.harness.common.text import change_text
 from bakeoff.harness.ops import NO_CONCESSIONS, Case, Concessions
 
 
@@ -44,15 +45,6 @@ def is_shared_fault(was: Status, now: Status) -> bool:
     return was in FAULTS and (now == was or now not in (Status.WRONG, Status.CRASH))
 
 
-def change_text(ratio: float) -> str:
-    """A percentage, or from a factor of two either way a multiple."""
-    if 0.5 < ratio < 2:
-        return f"{ratio - 1:+.1%}"
-    factor = max(ratio, 1 / ratio)
-    digits = f"{factor:,.0f}" if factor >= 9.95 else f"{factor:.1f}"
-    return f"{digits}x {'slower' if ratio > 1 else 'faster'}"
-
-
 @dataclass
 class Comparison:
     case: Case
@@ -67,7 +59,10 @@ class Comparison:
     is_noisy: bool = False  # whether noise is what left it undecided
     is_host_gated: bool = False
     slower_host: float = 0  # the ratio of the host times, if it is over the threshold
-
+    outcome: Outcome = (Status.OK, "")  # the candidate's, even if the baseline fails too
+    # For each replicate, the log of the candidate's time over the baseline's.
+    calm_logs: list[float] = field(default_factory=list)
+    disturbed_logs: list[float] = field(default_factory=list)
     concessions: Concessions = NO_CONCESSIONS  # those of the candidate that the baseline does not need
 
     def compare_concessions(self, before: Concessions, after: Concessions) -> None:
@@ -80,7 +75,7 @@ class Comparison:
     def settle_by_status(self, before: Outcome, after: Outcome) -> bool:
         """Whether one side has no time, in which case the statuses give the verdict."""
         (was, _), (now, _) = before, after
-        self.is_inconclusive = now == Status.INCONCLUSIVE
+        self.outcome, self.is_inconclusive = after, now == Status.INCONCLUSIVE
         if was in PASSED and now in PASSED:
             return False
         if now in PASSED:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.runner import Runner
-from bakeoff.harness.gate.comparison import NOT_PASSED, Comparison, Verdict, is_shared_fault
+from bakeoff.harness.gate.comparison import NOT_PASSED, PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.sides import as_declared
 from bakeoff.harness.ops import Case, Signature, Trial, inputs_of, with_setting
 from bakeoff.harness.workers import Worker
@@ -64,6 +64,8 @@ class _Tester:
                 if now is None or now.known:
                     continue
                 was = self._baseline_status(hard, comparison.names[0])
+                if comparison.outcome[0] in PASSED or not is_shared_fault(was, now.status):
+                    comparison.outcome = now.status, f"with {setting}: {now.message}"
                 if is_shared_fault(was, now.status):
                     shared.append((comparison, setting))
                 else:

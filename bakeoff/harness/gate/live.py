@@ -1,12 +1,12 @@
 """Times two sides in paired replicates. Each replicate is a fresh process, or one for each side."""
 
+import itertools
 import math
-import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from bakeoff.harness.common import InvalidArgument, Status
@@ -14,12 +14,13 @@ from bakeoff.harness.gate.bursts import BurstFailed, Paired, paired_bursts
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict, is_shared_fault
 from bakeoff.harness.gate.evidence import FEWEST_REPLICATES
 from bakeoff.harness.gate.hard_values import try_hard_values
-from bakeoff.harness.gate.sides import Side, as_declared
+from bakeoff.harness.gate.processes import Pair
+from bakeoff.harness.gate.sides import as_declared
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.measure.timing.cpu_load import CpuLoad
 from bakeoff.harness.ops import Case, Result
 from bakeoff.harness.runs.case_runner import CaseRunner
-from bakeoff.harness.workers import Catalogue, Worker, at_once
+from bakeoff.harness.workers import Catalogue
 
 # Many short measurements, since most of the noise lies between processes. These are shares of a sweep's budget.
 _EFFORT = {"wall": 0.08, "cold": 0.5, "graph": 0.5}
@@ -31,25 +32,8 @@ _MOST_REPLICATES = 40
 _MOST_OVERTIME = 6
 # A baseline has failed only once it has in this many workers. One can be killed from outside.
 _BASELINE_ATTEMPTS = 2
-_MOST_STARTED_TOGETHER = 8
 # Without a budget, open cases get replicates until this time, or this multiple of what the first ones took.
 _DEFAULT_SECONDS, _DEFAULT_MULTIPLE = 90, 3
-
-Pair = tuple[Worker, Worker]
-
-
-def fresh_pairs(sides: Sequence[Side]) -> Generator[Pair, None, None]:
-    """Processes start together, a core each, and are all idle before any is timed. Each pair is closed after use."""
-    setups = [sides[0].setup] if sides[0].setup == sides[1].setup else [side.setup for side in sides]
-    pairs = max(1, min(len(os.sched_getaffinity(0)), _MOST_STARTED_TOGETHER) // len(setups))
-    while True:
-        with ExitStack() as stack:
-            groups = [[stack.enter_context(Worker(setup)) for setup in setups] for _ in range(pairs)]
-            at_once(Worker.start, [worker for group in groups for worker in group])
-            for group in groups:
-                yield group[0], group[-1]
-                for worker in group:
-                    worker.close()
 
 
 @dataclass
@@ -76,7 +60,9 @@ class _Open:
         calm = [one for one in rounds if not one.disturbance]
         self.disturbance = self.disturbance if calm else rounds[0].disturbance
         times_us = [pair for one in calm or rounds for pair in one.times_us]
-        self.time.add(statistics.median(math.log(new / old) for old, new in times_us), is_noisy=not calm)
+        log = statistics.median(math.log(new / old) for old, new in times_us)
+        self.time.add(log, is_noisy=not calm)
+        (self.comparison.calm_logs if calm else self.comparison.disturbed_logs).append(log)
         if before.host_us and after.host_us:
             self.host.add(math.log(after.host_us / before.host_us), is_noisy=not calm)
         self.times_us += times_us
@@ -138,8 +124,22 @@ class LiveGate:
                         entry.time.conclude()
                         entry.host.conclude()
             pending = [entry for entry in pending if entry.wants_more]
+        self._finish(entries, limit, pair)
+
+    def measure(self, comparisons: Sequence[Comparison], pairs: Iterator[Pair], limit: float, replicates: int) -> None:
+        """Every case gets that many replicates, whatever they show, so that their mean is an unbiased estimate."""
+        entries = pending = [_Open(one, Weighing(limit, 1), Weighing(limit, 1), False) for one in comparisons]
+        for pair in itertools.islice(pairs, replicates + _MOST_OVERTIME):
+            self._replicate(pair, pending, 1)
+            pending = [one for one in pending if not one.is_settled and len(one.comparison.calm_logs) < replicates]
+            if not pending:
+                break
+        self._finish(entries, limit, pair)
+
+    def _finish(self, entries: Sequence[_Open], limit: float, pair: Pair | None) -> None:
         for entry in entries:
             entry.write_verdict(limit, self.timer)
+        comparisons = [entry.comparison for entry in entries]
         for one in comparisons:
             before, after = (own.get((one.case.op, name)) for own, name in zip(self.variants, one.names, strict=True))
             if before and after:

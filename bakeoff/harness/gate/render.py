@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 from bakeoff import __version__
 from bakeoff.harness.common import OutputKind, Style, TextTable
-from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict, change_text
+from bakeoff.harness.common.text import change_text
+from bakeoff.harness.gate.comparison import FAILING, UNSURE, Comparison, Verdict
 from bakeoff.harness.gate.run import GateOutcome
 
 _QUIET = (Verdict.SAME, Verdict.SKIPPED)

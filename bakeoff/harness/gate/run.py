@@ -6,15 +6,16 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common import InvalidArgument, located
 from bakeoff.harness.gate import live, stored
 from bakeoff.harness.gate.accepted import Acceptance, accept, read_acceptances
 from bakeoff.harness.gate.comparison import FAILING, TIMED, UNSURE, Comparison, Verdict
+from bakeoff.harness.gate.processes import Processes
+from bakeoff.harness.gate.revisions import Preparation
 from bakeoff.harness.gate.sides import Offer, Side, open_sides, pair_up
 from bakeoff.harness.ops import BASELINE, Case, Signature
 from bakeoff.harness.ops.rules.coverage import Coverage, gaps_line, untried
@@ -26,6 +27,9 @@ _NOISE_ADVICE = (
     "Noise left {count} undecided. Stop the other programs that use the CPU or the device, or give the gate cores or a "
     "machine of its own, and run it again."
 )
+
+# A case, and a variant that both sides have under one name.
+Subject = tuple[Case, str]
 
 
 class Origin(NamedTuple):
@@ -74,15 +78,20 @@ class Gate:
     seed: int
     say: Callable[[str], None]
     gates_host: bool = False
-    _notes: list[str] = field(default_factory=list)
 
-    def run(self, baseline: str, candidate: str | None, setup: Setup) -> GateOutcome:
-        self._start, self._limit = time.monotonic(), math.log1p(self.threshold)
-        with open_sides(baseline, candidate, setup) as sides:
-            is_stored = any(side.run for side in sides)
-            if self.relative and not is_stored:
-                raise InvalidArgument("--relative is for a side that is a stored run")
-            comparisons = self._from_runs(sides) if is_stored else self._live(sides)
+    def run(self, baseline: str, candidate: str | None, setup: Setup, preparation: Preparation) -> GateOutcome:
+        with open_sides(baseline, candidate, setup, preparation, self.say) as sides, Processes() as processes:
+            return self.compare(sides, processes)
+
+    def compare(
+        self, sides: Sequence[Side], processes: Processes, only: Sequence[Subject] = (), replicates: int = 0
+    ) -> GateOutcome:
+        """`only` stands in for the spec. With `replicates`, each case gets that many, and not those that decide it."""
+        self._start, self._limit, self._notes = time.monotonic(), math.log1p(self.threshold), list[str]()
+        is_stored = any(side.run for side in sides)
+        if self.relative and not is_stored:
+            raise InvalidArgument("--relative is for a side that is a stored run")
+        comparisons = self._from_runs(sides) if is_stored else self._live(sides, processes, only, replicates)
         for comparison in comparisons:
             comparison.flag_if_inconclusive()
         for entry in accept(comparisons, self._acceptances, self._ops):
@@ -98,28 +107,40 @@ class Gate:
         origins = [Origin(side.label, side.commit, own) for side, own in zip(sides, self._environments, strict=True)]
         return GateOutcome(f"{sides[1].label} against {sides[0].label}", conditions, comparisons, self._notes, origins)
 
-    def _read(self, ops: dict[str, Signature]) -> Sequence[Case]:
+    def _declare(self, ops: dict[str, Signature]) -> None:
         self._ops = ops
         self._acceptances: list[Acceptance] = read_acceptances(self.accept_file, ops) if self.accept_file else []
+
+    def _read(self, ops: dict[str, Signature]) -> Sequence[Case]:
+        self._declare(ops)
         return self.read_cases(ops)
 
-    def _live(self, sides: Sequence[Side]) -> list[Comparison]:
-        with closing(live.fresh_pairs(sides)) as pairs:
-            first = next(pairs)
-            catalogues = [worker.catalogue() for worker in first]
-            cases = self._read(catalogues[0].ops | catalogues[1].ops)
-            timer = first[0].request(ChooseTimer(self.timer))
-            self._conditions = catalogues[1].environment | {"timer": timer}
-            self._environments = [catalogue.environment for catalogue in catalogues]
-            self._note_differences(catalogues)
-            comparisons = pair_up(sides, list(map(_offer, catalogues)), cases, self.names, self._conditions)
-            if sides[0].setup != sides[1].setup and catalogues[0].environment == catalogues[1].environment:
-                self._note_if_unchanged(catalogues, comparisons)
-            for op in dict.fromkeys(case.op for case in cases):
-                if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
-                    self._notes.append(f"The two sides declare {op} differently.")
-            floor, rng = first[0].floor(), random.Random(self.seed)
-            gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say, self.gates_host)
+    def _live(
+        self, sides: Sequence[Side], processes: Processes, only: Sequence[Subject], replicates: int
+    ) -> list[Comparison]:
+        first = next(pairs := processes.pairs(sides))
+        catalogues = [worker.catalogue() for worker in first]
+        for side, worker in zip(sides, first, strict=True):
+            with located(side.label):
+                side.project_files(worker)
+        self._declare(ops := catalogues[0].ops | catalogues[1].ops)
+        cases = [case for case, _ in only] or self.read_cases(ops)
+        timer = first[0].request(ChooseTimer(self.timer))
+        self._conditions = catalogues[1].environment | {"timer": timer}
+        self._environments = [catalogue.environment for catalogue in catalogues]
+        self._note_differences(catalogues)
+        comparisons = [Comparison(case, (name, name)) for case, name in only]
+        comparisons = comparisons or pair_up(sides, list(map(_offer, catalogues)), cases, self.names, self._conditions)
+        if sides[0].setup != sides[1].setup and catalogues[0].environment == catalogues[1].environment:
+            self._note_if_unchanged(catalogues, comparisons)
+        for op in dict.fromkeys(case.op for case in cases):
+            if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
+                self._notes.append(f"The two sides declare {op} differently.")
+        floor, rng = first[0].floor(), random.Random(self.seed)
+        gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say, self.gates_host)
+        if replicates:
+            gate.measure(comparisons, itertools.chain([first], pairs), self._limit, replicates)
+        else:
             gate.decide(comparisons, itertools.chain([first], pairs), self._limit, self._start, self.budget)
         return comparisons
 
@@ -180,7 +201,7 @@ class Gate:
 
 def _gaps(comparisons: Sequence[Comparison], ops: Mapping[str, Signature]) -> Iterator[str]:
     """For each op, the line on what the gate does not speak for."""
-    names = dict.fromkeys(one.case.op for one in comparisons)
+    names = dict.fromkeys(one.case.op for one in comparisons if one.case.op in ops)
     for op in map(ops.__getitem__, names):
         own = [one for one in comparisons if one.case.op == op.name and one.verdict != Verdict.SKIPPED]
         words = untried(op, Coverage(op, timed={one.case for one in own}))

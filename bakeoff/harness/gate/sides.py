@@ -2,19 +2,20 @@
 
 import dataclasses
 import itertools
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, located, unknown
+from bakeoff.harness.common.git import commit_of, working_tree
 from bakeoff.harness.dispatch.tables import Table, load_table
-from bakeoff.harness.gate import revisions
 from bakeoff.harness.gate.comparison import Comparison
+from bakeoff.harness.gate.revisions import Checkouts, Preparation
 from bakeoff.harness.ops import Case, Signature, spellings
-from bakeoff.harness.workers import Setup
+from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers.protocol import ListFiles
 
 _KINDS = ("git", "python", "run", "table")
 
@@ -32,10 +33,22 @@ class Side:
     table: Table | None = None
     run: Path | None = None
     commit: str = ""  # of its code, if that is known
+    checkout: Path | None = None  # for a revision, the working tree that it must not import from
 
     @property
     def is_open(self) -> bool:
         return self.variant is None and self.table is None
+
+    def project_files(self, worker: Worker) -> list[Path]:
+        """Those that its worker has loaded. An editable install may have led a revision to the working tree's."""
+        files = [Path(file).resolve() for file in worker.request(ListFiles())]
+        for file in files:
+            if self.checkout in file.parents and not file.is_relative_to(self.setup.import_path[0]):
+                raise InvalidArgument(
+                    f"it imports {file} from the working tree; if the revision has that package, put its folder on "
+                    "PYTHONPATH, and else name it with --from-working-tree"
+                )
+        return files
 
     def names(self, case: Case, offer: Offer, wanted: Collection[str], conditions: Mapping[str, Any]) -> list[str]:
         """`conditions` is the environment in which they are timed."""
@@ -50,37 +63,46 @@ class Side:
         return [name]
 
 
-@contextmanager
-def open_sides(baseline: str, candidate: str | None, setup: Setup) -> Iterator[tuple[Side, Side]]:
-    """Without a candidate, it is the working tree in this environment."""
-    # Importing a plugin's neighbours would write to the checkout.
-    setup = dataclasses.replace(setup, variables={**setup.variables, "PYTHONDONTWRITEBYTECODE": "1"})
-    if any(text.startswith("git:") for text in (baseline, candidate or "")):
-        root = revisions.repository(setup)
-        here = revisions.in_working_tree(setup, root)
-    else:
-        here = setup
-    working = revisions.working_commit(setup)
+def without_bytecode(setup: Setup) -> Setup:
+    """Importing a plugin's neighbours would write to the checkout."""
+    return dataclasses.replace(setup, variables={**setup.variables, "PYTHONDONTWRITEBYTECODE": "1"})
 
-    def side(text: str | None, folder: str) -> Side:
+
+@contextmanager
+def open_sides(
+    baseline: str, candidate: str | None, setup: Setup, preparation: Preparation, say: Callable[[str], None]
+) -> Iterator[tuple[Side, Side]]:
+    """Without a candidate, it is the working tree in this environment."""
+    setup, has_revision = without_bytecode(setup), any(t.startswith("git:") for t in (baseline, candidate or ""))
+    if preparation and not has_revision:
+        raise InvalidArgument("--build and --from-working-tree are for a side that is git:REV")
+    state = working_tree(setup.plugins)
+    working = state.commit.hash + " with uncommitted changes" * state.is_dirty if state else ""
+
+    def here() -> Setup:
+        with located("the working tree"):
+            return checkouts.working_tree() if checkouts else setup
+
+    def side(text: str | None) -> Side:
         if text is None:
-            return Side("the working tree", here, commit=working)
+            return Side("the working tree", here(), commit=working)
         match text.partition(":"):
             case kind, ":", "" if kind in _KINDS:
                 raise InvalidArgument(f"{text} names nothing after the colon")
-            case "git", ":", revision:
-                commit = revisions.commit_of(root, revision)
-                return Side(text, revisions.at_commit(setup, root, commit, Path(folder)), commit=commit)
+            case "git", ":", revision if checkouts:
+                commit = commit_of(checkouts.root, revision).hash
+                with located(text):
+                    return Side(text, checkouts.at(commit), commit=commit, checkout=checkouts.root)
             case "python", ":", python:
-                return Side(text, dataclasses.replace(here, python=str(Path(python).expanduser())), commit=working)
+                return Side(text, dataclasses.replace(here(), python=str(Path(python).expanduser())), commit=working)
             case "run", ":", path:
-                return Side(text, here, run=Path(path).expanduser())
+                return Side(text, setup, run=Path(path).expanduser())
             case "table", ":", path:
-                return Side(text, here, table=load_table(Path(path).expanduser()), commit=working)
-        return Side(text, here, variant=text, commit=working)
+                return Side(text, here(), table=load_table(Path(path).expanduser()), commit=working)
+        return Side(text, here(), variant=text, commit=working)
 
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        sides = side(baseline, first), side(candidate, second)
+    with Checkouts(setup, preparation, say) if has_revision else nullcontext() as checkouts:
+        sides = side(baseline), side(candidate)
         if candidate is None and not sides[0].is_open:
             raise InvalidArgument(f"--baseline {baseline} needs a --candidate to be compared with")
         yield sides

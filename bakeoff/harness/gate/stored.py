@@ -10,10 +10,11 @@ from typing import Any
 
 from bakeoff.harness.common import InvalidArgument, Status, hardware_of
 from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
-from bakeoff.harness.gate.evidence import NOISE_ALLOWANCE, MeanEstimate, at_one_look
+from bakeoff.harness.gate.evidence import at_one_look
 from bakeoff.harness.gate.sides import Offer
 from bakeoff.harness.ops import BASELINE, Case, Concessions, case_of, inputs_of, is_file, with_setting
-from bakeoff.harness.runs.frame import load
+from bakeoff.harness.runs.estimates import NOISE_ALLOWANCE, MeanEstimate
+from bakeoff.harness.runs.frame import load, of_sweeps
 
 # The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.
 _CPU_SPREAD, _ACCELERATOR_SPREAD = 0.02, 0.01
@@ -30,7 +31,7 @@ class StoredRun:
     """A case is found whatever seed drew its data, and wherever its files lay."""
 
     def __init__(self, path: Path) -> None:
-        frame = load(path)
+        frame = of_sweeps(load(path), path)
         self.path, self.environments = path, frame.attrs["environments"]
         self.offer: Offer = frame.attrs["variants"]
         self.ops: dict[str, Any] = frame.attrs["ops"]

@@ -1,7 +1,8 @@
 """Keeps noise out of a verdict: a disturbed replicate counts only toward a change too large for noise to explain."""
 
 from bakeoff.harness.gate.comparison import Verdict
-from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, NOISE_ALLOWANCE, Evidence
+from bakeoff.harness.gate.evidence import FEWEST_REPLICATES, Evidence
+from bakeoff.harness.runs.estimates import NOISE_ALLOWANCE
 
 
 class Weighing:

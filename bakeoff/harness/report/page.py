@@ -17,9 +17,12 @@ from bakeoff.harness.dispatch.tables import Table as DispatchTable
 from bakeoff.harness.ops import case_of
 from bakeoff.harness.report import plot
 from bakeoff.harness.report.plot.canvas import MOST_DRAWN
+from bakeoff.harness.report.plot.history import trend_figure
 from bakeoff.harness.report.plot.params import families
 from bakeoff.harness.report.plot.sizes import placed, varying_sizes
 from bakeoff.harness.report.show.render import Section, case_table, sections, summary_tables
+from bakeoff.harness.report.show.trends import obstacles, trend_sections
+from bakeoff.harness.runs.frame import of_a_history, of_sweeps
 
 _CLIFF = 2
 # A browser takes seconds to lay out and sort a longer table.
@@ -33,8 +36,13 @@ def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = N
     page = jinja2.Template(
         Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
-    parts = [_part(section, frame.attrs, table) for section in sections(frame)]
-    _REPORT.write(out, _REPORT.sealed(page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN) + "\n", "<!--"))
+    if of_a_history(frame) and table is None:
+        histories = [(part, _png(trend_figure(part))) for part in trend_sections(frame)]
+        text = page.render(histories=histories, obstacles=obstacles(frame), drawn=MOST_DRAWN)
+    else:
+        parts = [_part(section, frame.attrs, table) for section in sections(of_sweeps(frame))]
+        text = page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN)
+    _REPORT.write(out, _REPORT.sealed(text + "\n", "<!--"))
 
 
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:

@@ -109,8 +109,42 @@ _VERSION_8 = (
         PRIMARY KEY (environment, op, variant, source_hash, trait, value, "case")
     )""",
 )
+_VERSION_9 = (
+    'ALTER TABLE results ADD COLUMN "commit" TEXT',
+    "ALTER TABLE results ADD COLUMN commit_date TEXT",
+    "ALTER TABLE results ADD COLUMN dirty INTEGER",
+    # A history fills these tables, and leaves `results` empty.
+    "CREATE TABLE history (threshold REAL NOT NULL)",
+    """CREATE TABLE commits (
+        "commit" TEXT PRIMARY KEY,
+        commit_date TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        position INTEGER NOT NULL,         -- how many first parents lead to the root
+        benchmark TEXT NOT NULL,           -- a digest of what it was last tried with, besides its own files
+        obstacle TEXT NOT NULL             -- why it could not be measured then
+    )""",
+    """CREATE TABLE points (
+        id INTEGER PRIMARY KEY,
+        environment INTEGER NOT NULL REFERENCES environments,
+        "commit" TEXT NOT NULL REFERENCES commits,
+        op TEXT NOT NULL,
+        "case" TEXT NOT NULL,
+        variant TEXT NOT NULL,
+        benchmark TEXT NOT NULL,
+        status TEXT NOT NULL,
+        message TEXT NOT NULL,
+        time_us REAL,
+        baseline_commit TEXT NOT NULL,     -- which was measured beside it
+        baseline_us REAL,
+        ratio REAL,                        -- to the first commit at which this case and variant were timed
+        ratio_error REAL,                  -- the standard error of its log
+        replicates INTEGER NOT NULL,
+        noisy INTEGER NOT NULL,
+        measured TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+    )""",
+)
 # Each takes a file from the version before to its own. Never edit one; add the next.
-_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7, _VERSION_8)
+_STEPS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7, _VERSION_8, _VERSION_9)
 FORMAT_VERSION = len(_STEPS)
 RECORD_COLUMNS = 'trait, value, "case", status, message'
 
@@ -118,6 +152,10 @@ RECORD_COLUMNS = 'trait, value, "case", status, message'
 def record_of(trait: str, value: str, case: str, status: str, message: str) -> Record:
     """From a row of the table `coverage`."""
     return Record(trait, json.loads(value), case, Status(status), message)
+
+
+def is_history(connection: sqlite3.Connection) -> bool:
+    return connection.execute("SELECT * FROM history").fetchone() is not None
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from bakeoff.harness.measure.timing.statistics import is_too_wide
 from bakeoff.harness.ops import BASELINE, Case, case_of, shape_text, sizes_of
 from bakeoff.harness.ops.params import params_of
 from bakeoff.harness.ops.rules.coverage import Record
-from bakeoff.harness.runs.file import RECORD_COLUMNS, open_run, record_of
+from bakeoff.harness.runs.file import RECORD_COLUMNS, is_history, open_run, record_of
 
 # Times compare only between rows that agree on these.
 SETTING = ["hardware", "timer", "environment"]
@@ -24,8 +24,11 @@ _ACCURACY = ["error_ulps", "unjudged", "precision", "overwrites"]
 _NOISE = ["noisy", "noisy_baseline", "disturbance", "clock_mhz", "seeds", "slowest_seed", "slowest_us"]
 _OF_A_FAILURE = ["kind", "tensor", "place", "got", "expected", "tolerance", "count", "precision", "line", "pattern"]
 _FAILURE = ["message", "known_fault", *(f"failure_{name}" for name in _OF_A_FAILURE)]
-_ORIGIN = [*SETTING, "case", "source_hash", "checksum", "samples_us"]
+_COMMIT = ["commit", "commit_date"]
+_ORIGIN = [*SETTING, "case", "source_hash", "checksum", "samples_us", *_COMMIT, "dirty"]
 _RESULT_COLUMNS = ["calls", "status", *_FIGURES, *_ACCURACY, *_NOISE, *_FAILURE, *_ORIGIN]
+_OF_A_POINT = ["status", "message", "ratio", "ratio_error", "replicates", "noisy", "time_us", "baseline_us"]
+_POINT_COLUMNS = [*_COMMIT, "subject", "position", *_OF_A_POINT, "baseline_commit", "measured", *SETTING, "case"]
 _TAKEN = {"op", "variant", *_COMMON, *_RESULT_COLUMNS}
 _RESULTS = """
     SELECT current_results.*, coalesce(calls, 1) AS calls FROM current_results LEFT JOIN calls USING ("case")
@@ -53,9 +56,15 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
 
     `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
     `frame.attrs["variants"]` each op to its variants. Its "ops", "limits" and "coverage" are for `fit`.
+
+    A history has a row for each case, variant and commit, with the columns of docs/history.md.
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")
+    if any(map(_holds_a_history, runs)):
+        if len(runs) > 1:
+            raise InvalidArgument("a history is read alone; `bakeoff history --out` adds further commits to its file")
+        return _history(Path(runs[0]))
     numbers: dict[str, int] = {}
     ops: dict[str, object] = {}
     cases: dict[str, Case] = {}
@@ -83,11 +92,12 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
             coverage.setdefault((renumbered[id], *variant), []).append(record)
         parts.append(part.assign(environment=part["environment"].map(renumbered)))
 
-    frame = _latest(pd.concat(parts, ignore_index=True))
+    whole = pd.concat(parts, ignore_index=True)
+    frame = _latest(whole).astype({"dirty": "boolean"})
     for key in ("hardware", "timer"):
         frame[key] = _of_each(frame, environments, key)
     frame = _with_failures(_with_ratios(frame, environments))
-    frame = _with_cases(frame, {key: cases[key] for key in frame["case"].unique()})
+    frame = _with_cases(frame, {key: cases[key] for key in frame["case"].unique()}, _RESULT_COLUMNS)
     frame = _with_params(frame)
     frame.attrs = {
         "environments": environments,
@@ -95,7 +105,43 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
         "ops": ops,
         "limits": limits,
         "coverage": coverage,
+        "replaced_commits": sorted(set(whole["commit"].dropna()) - set(frame["commit"])),
     }
+    return frame
+
+
+def _holds_a_history(run: str | PathLike[str]) -> bool:
+    with open_run(Path(run)) as connection:
+        return is_history(connection)
+
+
+def _history(run: Path) -> pd.DataFrame:
+    with open_run(run) as connection:
+        query = 'SELECT * FROM points JOIN commits USING ("commit") ORDER BY position, commit_date, id'
+        frame = pd.read_sql(query, connection)
+        stored = connection.execute("SELECT id, description FROM environments")
+        environments = {number: json.loads(description) for number, description in stored}
+        obstacles = connection.execute(
+            """SELECT "commit", obstacle FROM commits WHERE obstacle != '' ORDER BY position"""
+        )
+        attrs = {"environments": environments, "stepped_over": dict(obstacles)}
+        (attrs["threshold"],) = connection.execute("SELECT * FROM history").fetchone()
+    frame = frame.astype(dict.fromkeys(["ratio", "ratio_error", "time_us", "baseline_us"], float) | {"noisy": bool})
+    for key in ("hardware", "timer"):
+        frame[key] = _of_each(frame, environments, key)
+    frame = _with_cases(frame, {key: case_of(key) for key in frame["case"].unique()}, _POINT_COLUMNS)
+    frame.attrs = attrs
+    return frame
+
+
+def of_a_history(frame: pd.DataFrame) -> bool:
+    return "stepped_over" in frame.attrs
+
+
+def of_sweeps(frame: pd.DataFrame, name: object = "this run") -> pd.DataFrame:
+    """For what cannot use a history."""
+    if of_a_history(frame):
+        raise InvalidArgument(f"{name} holds a history, and this needs the results of a sweep")
     return frame
 
 
@@ -144,14 +190,15 @@ def _of_each(frame: pd.DataFrame, environments: dict[int, dict[str, Any]], key: 
     return frame["environment"].map({number: found.get(key) for number, found in environments.items()})
 
 
-def _with_cases(frame: pd.DataFrame, cases: dict[str, Case]) -> pd.DataFrame:
-    """Spreads each case over columns, and puts the rows of one case together."""
+def _with_cases(frame: pd.DataFrame, cases: dict[str, Case], columns: list[str]) -> pd.DataFrame:
+    """Spreads each case over columns, in front of these, and puts the rows of one case together."""
     records = [_cells(case) | {"case": key} for key, case in cases.items()]
     own = dict.fromkeys(column_of(name) for case in cases.values() for name, _ in case.args)
     leading = list(dict.fromkeys([*own, *_COMMON, *(name for cells in records for name in cells if name != "case")]))
     described = pd.DataFrame({name: _column([cells.get(name) for cells in records]) for name in ["case", *leading]})
-    merged = described.merge(frame[["op", "variant", *_RESULT_COLUMNS]], on="case")
-    return merged[["op", "variant", *leading, *_RESULT_COLUMNS]]
+    renamed = {name: f"case.{name}" for name in leading if name in columns}
+    merged = described.rename(columns=renamed).merge(frame[["op", "variant", *columns]], on="case")
+    return merged[["op", "variant", *(renamed.get(name, name) for name in leading), *columns]]
 
 
 def _with_params(frame: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.common import FAULTS, Failure, InvalidArgument, Kind, Status, located
+from bakeoff.harness.common.git import working_tree
 from bakeoff.harness.ops import Case, Result, Signature, case_of
 from bakeoff.harness.ops.rules.coverage import Coverage, gaps_line, untried
 from bakeoff.harness.runs.case_runner import CaseRunner
@@ -77,6 +78,7 @@ class Sweep:
     def __post_init__(self) -> None:
         self._pooled = len(self.workers) > 1 or self.workers[0].is_remote
         self._identities = {(variant.op, variant.name) for variant in self.variants}
+        self._source = working_tree(self.workers[0].setup.plugins)
         self._run = self._enrol(self.workers[0])
         self._run.rehash((v.op, v.name, old, v.source_hash) for v in self.variants for old in v.earlier_hashes)
         changed = self._run.adopt(variant.code for variant in self.variants)
@@ -206,7 +208,7 @@ class Sweep:
                 raise InvalidArgument(f"{variant.name} cannot run on a worker with {hardware}: {problem}")
         with located(self.out):
             environment = catalogue.environment | {"timer": self.timer}
-            writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled)
+            writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled, source=self._source)
         limits = [(*v.code, *worker.limits(v.op, v.name, self.timeout)) for v in self.variants]
         writer.describe(catalogue.ops.values(), limits)
         self._writers[worker] = writer

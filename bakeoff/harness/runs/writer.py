@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bakeoff.harness.common import FAULTS, InvalidArgument, Status
+from bakeoff.harness.common.git import WorkingTree
 from bakeoff.harness.measure.timing.statistics import is_too_wide
 from bakeoff.harness.ops import Case, Result, Signature
 from bakeoff.harness.ops.rules.coverage import Record
-from bakeoff.harness.runs.file import RECORD_COLUMNS, record_of
+from bakeoff.harness.runs.file import RECORD_COLUMNS, is_history, record_of
 
 # A variant's code: its op, its name and its source hash.
 Code = tuple[str, str, str]
@@ -28,12 +29,18 @@ class RunWriter:
         measure_floor: Callable[[], Any],
         *,
         pooled: bool = False,
+        source: WorkingTree | None = None,
     ) -> None:
         """Refuses a run that was begun in another environment, unless this is one worker of a pool.
 
         The floor is measured for a new environment only.
         """
+        if is_history(connection):
+            raise InvalidArgument("holds a history, which only `bakeoff history` adds to; give --out a new file")
         self._connection = connection
+        self._source: dict[str, object] = {}
+        if source:
+            self._source = {"commit": source.commit.hash, "commit_date": source.commit.date, "dirty": source.is_dirty}
         if self._find(environment, pooled) is None:
             new = json.dumps(environment), json.dumps(measure_floor())
             with connection:
@@ -160,6 +167,7 @@ class RunWriter:
 
     def _insert(self, result: Result) -> None:
         row = vars(result) | {
+            **self._source,
             "environment": self._environment,
             "op": result.case.op,
             "case": result.case.key,

@@ -26,6 +26,7 @@ class VariantInfo:
     earlier_hashes: tuple[str, ...]  # what an older run may hold for this code
     accepts: Sequence[str] = field(hash=False)
     op_hash: str  # of its op's code, where `source_hash` does not cover that
+    is_built_in: bool = False
 
     @property
     def code(self) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.catalogue import Catalogue
 from bakeoff.harness.workers.channel import Channel, any_of
 from bakeoff.harness.workers.death import cause_of_death, oom_kills, with_clue
-from bakeoff.harness.workers.process import ForkServer, keep_as_spare, take_server
+from bakeoff.harness.workers.process import ForkServer, keep_as_spare, replaces_a_preloaded_module, take_server
 from bakeoff.harness.workers.protocol import Floor, Job, T
 
 DEFAULT_TIMEOUT = 60.0
@@ -43,6 +43,18 @@ class Setup:
     wrapper: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     is_refereed: bool = False  # whether its variants are untrusted; see isolation.py
+    import_path: tuple[str, ...] = ()  # folders that come first on it
+
+    def for_the_server(self) -> tuple[str | None, list[str], dict[str, str]]:
+        """The interpreter, wrapper and variables. Setups that agree on them can use one fork server in turn."""
+        variables = dict(self.variables)
+        if self.threads:  # numba reads its thread count once, as the server imports it
+            variables["NUMBA_NUM_THREADS"] = str(self.threads)
+        if replaces_a_preloaded_module(self.import_path):
+            inherited = filter(None, [os.environ.get("PYTHONPATH")])
+            variables["PYTHONPATH"] = os.pathsep.join([*self.import_path, *inherited])
+        wrapper = ["taskset", "-c", ",".join(map(str, self.cores))] if self.cores else []
+        return self.python, [*wrapper, *self.wrapper], variables
 
 
 class WorkerLost(Exception):
@@ -145,8 +157,16 @@ class Worker:
 
     def restart(self, plugins: tuple[str, ...]) -> None:
         """The next request gets a new process, with only these plugins."""
+        self.take(replace(self.setup, plugins=plugins))
+
+    def can_take(self, setup: Setup) -> bool:
+        """Whether it has a fork server, and that one serves this setup too."""
+        return self._server is not None and self._server.origin[:-1] == setup.for_the_server()
+
+    def take(self, setup: Setup) -> None:
+        """The next request gets a new process, with this setup."""
         self.retire()
-        self.setup, self._catalogue = replace(self.setup, plugins=plugins), None
+        self.setup, self._catalogue = setup, None
 
     def share(self, file: Path) -> Path:
         """Where the worker can read this file. Shared files keep their places relative to each other."""
@@ -290,15 +310,18 @@ class Worker:
         setup = self.setup
         if self._closed:  # under a thread that was still using it
             raise SystemExit
-        if self._server is None:
-            # numba reads its thread count once, as the server imports it.
-            threads = {"NUMBA_NUM_THREADS": str(setup.threads)} if setup.threads else {}
-            wrapper = ["taskset", "-c", ",".join(map(str, setup.cores))] if setup.cores else []
-            self._server = take_server(setup.python, [*wrapper, *setup.wrapper], {**setup.variables, **threads})
+        # Only once a server has started is it known which modules it imports.
+        while self._server is None or not self.can_take(setup):
+            if self._server is not None:
+                self._server.close()
+                self._server = None
+            self._server = take_server(*setup.for_the_server())
         self._oom_kills = oom_kills()
         self._channel = self._server.fork()
         try:
-            self.request(protocol.Start(setup.device, setup.threads, setup.plugins, setup.is_refereed))
+            self.request(
+                protocol.Start(setup.device, setup.threads, setup.plugins, setup.is_refereed, setup.import_path)
+            )
         except WorkerLost as lost:
             loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
             raise InvalidArgument(f"a worker could not start{loading}: {lost}") from None

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -17,6 +18,13 @@ from bakeoff.harness.workers.channel import Channel
 from bakeoff.harness.workers.protocol import VERSION
 
 _TAIL_BYTES = 2**16
+# The top-level modules that a server imports before it forks, as far as any has told.
+_imported = {PACKAGE.name}
+
+
+def replaces_a_preloaded_module(folders: Sequence[str]) -> bool:
+    """If so, it is too late for a worker to put these folders on its import path."""
+    return any(module.name in _imported for module in pkgutil.iter_modules(folders))
 
 
 def inheritance() -> tuple[object, ...]:
@@ -67,14 +75,15 @@ class ForkServer:
 
     def _greet(self, python: str) -> None:
         try:
-            protocol = self.control.receive(dict)["protocol"]
+            greeting = self.control.receive(dict)
         except EOFError:
             cause = self.new_output().strip().rpartition("\n")[2] or "it exited without a word"
             self.close()
             raise InvalidArgument(f"{python} cannot start a worker; is bakeoff installed there? {cause}") from None
-        if protocol != VERSION:
+        if greeting["protocol"] != VERSION:
             self.close()
             raise InvalidArgument(f"{python} has another version of bakeoff; install this one there")
+        _imported.update(set(greeting["imported"]) - {"__main__"})
 
     def fork(self) -> Channel:
         ours, theirs = socket.socketpair()

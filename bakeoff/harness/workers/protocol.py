@@ -14,7 +14,7 @@ from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.workers.catalogue import VariantInfo
 
 # Raise it with any change to this file.
-VERSION = 9
+VERSION = 10
 
 T = TypeVar("T")
 Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them
@@ -32,6 +32,7 @@ class Start(Job[None]):
     threads: int | None
     plugins: tuple[str, ...]
     is_refereed: bool = False
+    import_path: tuple[str, ...] = ()
 
 
 class LoadPlugin(Job[None]):
@@ -71,7 +72,7 @@ class IsOutdated(Job[bool]):
 class ListFiles(Job[list[str]]):
     """The files of the user's project that the variant's process has loaded."""
 
-    variant: str
+    variant: str = ""  # it matters only where each has a process of its own
 
 
 class Admit(Job[None]):

@@ -17,6 +17,7 @@ from bakeoff.harness.dispatch.tables import EAGER, GRAPH, Table, Tree
 from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
 from bakeoff.harness.ops import BASELINE, NO_CONCESSIONS, Concessions, Signature, case_of, spellings
 from bakeoff.harness.ops.rules.conditions import all_of, one_of
+from bakeoff.harness.runs.frame import of_sweeps
 from bakeoff.harness.runs.noise import is_noisy, noise_notice
 
 # The timers that measure what each mode's calls cost, the better first.
@@ -88,7 +89,7 @@ def training_sets(
 ) -> list[TrainingSet]:
     if not 1 <= leaves <= MOST_LEAVES:
         raise InvalidArgument(f"a tree has 1 to {MOST_LEAVES} leaves, not {leaves}")
-    if frame["time_us"].isna().all():
+    if of_sweeps(frame)["time_us"].isna().all():
         raise InvalidArgument("there is no time to fit to")
     if conclusive(frame)["time_us"].isna().all():
         raise InvalidArgument("there is no time to fit to: every result that has one is inconclusive")

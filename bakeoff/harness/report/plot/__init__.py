@@ -2,6 +2,7 @@
 
 from bakeoff.harness.report.plot.curves import time_against_n
 from bakeoff.harness.report.plot.dispatch import regret
+from bakeoff.harness.report.plot.history import trend
 from bakeoff.harness.report.plot.maps import speedup_map, winner_map
 from bakeoff.harness.report.plot.params import params_map
 from bakeoff.harness.report.plot.rates import error_against_speedup, throughput
@@ -18,5 +19,6 @@ __all__ = [
     "speedups",
     "throughput",
     "time_against_n",
+    "trend",
     "winner_map",
 ]

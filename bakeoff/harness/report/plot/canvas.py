@@ -12,6 +12,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullF
 from bakeoff.harness.common import FAULTS, InvalidArgument
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.show.summary import fastest, precision_of
+from bakeoff.harness.runs.frame import of_sweeps
 
 # Okabe and Ito's colours for the colour-blind, with olive for a yellow too faint on white. Markers go further.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933")
@@ -62,7 +63,7 @@ def plain_ticks(axis: Axis) -> None:
 
 
 def canvas(frame: pd.DataFrame, title: str, *, height: float = 4.8) -> tuple[Figure, Axes]:
-    if frame.empty:
+    if of_sweeps(frame).empty:
         raise InvalidArgument("there are no rows to plot")
     for column in ("op", "environment"):
         if frame[column].nunique() > 1:

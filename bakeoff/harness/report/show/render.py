@@ -10,13 +10,14 @@ from typing import Any
 import pandas as pd
 
 from bakeoff.harness.common import Status, Style, TextTable
+from bakeoff.harness.common.git import short
 from bakeoff.harness.common.text import spreadsheet_text
 from bakeoff.harness.ops import BASELINE, case_of
 from bakeoff.harness.report.show.coverage import coverage_lines
 from bakeoff.harness.report.show.finding import finding
 from bakeoff.harness.report.show.labels import Labels
 from bakeoff.harness.report.show.summary import summarise
-from bakeoff.harness.runs.frame import column_of
+from bakeoff.harness.runs.frame import column_of, of_a_history
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 
 # A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
@@ -30,11 +31,23 @@ def render(
     if format == "json":
         return _json(frame) + "\n"
     if format == "csv":
-        return _csv(frame.drop(columns=["case", "samples_us"]))
+        return _csv(frame.drop(columns=["case", "samples_us"], errors="ignore"))
     if frame.empty:
         return "The run holds no results yet.\n"
     style = Style(markdown=True) if format == "markdown" else Style(width=width)
-    return "\n\n".join(_paragraphs(sections(frame), style, summary_only, whole)) + "\n"
+    if of_a_history(frame):
+        from bakeoff.harness.report.show.trends import paragraphs  # scipy is slow to import
+
+        return "\n\n".join(paragraphs(frame, style, summary_only, whole)) + "\n"
+    return "\n\n".join([*_paragraphs(sections(frame), style, summary_only, whole), *_replaced(frame, style)]) + "\n"
+
+
+def _replaced(frame: pd.DataFrame, style: Style) -> Iterator[str]:
+    if commits := frame.attrs.get("replaced_commits"):
+        yield style.paragraph(
+            f"Later runs replace the results at {', '.join(map(short, commits))}. "
+            "`bakeoff history` measures commits so that their times compare."
+        )
 
 
 def _json(frame: pd.DataFrame) -> str:

@@ -3,9 +3,11 @@
 import dataclasses
 import faulthandler
 import gc
+import os
 import resource
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, singledispatchmethod
 from pathlib import Path
@@ -70,6 +72,12 @@ def serve(channel: Channel) -> None:
             return
 
 
+def _import_first_from(folders: Sequence[str]) -> None:
+    if folders:
+        sys.path[:0] = folders
+        os.environ["PYTHONPATH"] = os.pathsep.join([*folders, *filter(None, [os.environ.get("PYTHONPATH")])])
+
+
 class Jobs:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -83,6 +91,7 @@ class Jobs:
     @do.register
     def _start(self, job: protocol.Start) -> None:
         self.device = Device.current = Device(job.device, job.threads)
+        _import_first_from(job.import_path)
         watch_compilers()
         self._dependencies = Dependencies()
         remember_clocks()
@@ -338,6 +347,7 @@ class Jobs:
             earlier_hashes=variant.earlier_hashes,
             accepts=variant.accepts,
             op_hash=self._dependencies.op_hash(variant),
+            is_built_in=variant.is_built_in,
         )
 
     def _answer(self, value: object) -> None:

@@ -33,7 +33,7 @@ def main(descriptor: int) -> None:
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork")  # BLAS has idle threads, and restarts them
     gc.freeze()  # a child's collections would otherwise copy every page
     gc.enable()
-    control.send({"protocol": VERSION})
+    control.send({"protocol": VERSION, "imported": [name for name in sys.modules if "." not in name]})
     while descriptors := socket.recv_fds(control.connection, 1, 1)[1]:
         worker = os.fork()
         if worker == 0:
