@@ -78,6 +78,11 @@ def test_a_right_variant_passes(trial, op, variant):
             {"rows": 900, "d": 5, "dtype": "float16", "seed": 483}
             | {"values": {"x": "ascending", "residual": "normal+1000", "grad": "equal"}},
         ),
+        (
+            "dropout_add_norm",
+            {"rows": 900, "d": 33, "dtype": "float16", "seed": 728}
+            | {"values": {"x": "adjacent+100", "residual": "normal*0.01+10", "grad": "ones"}},
+        ),
         # Terms cancel only in the rare draws that drop nothing.
         ("dropout_add_norm", {"rows": 1, "d": 4, "values": {"x": "narrow-1000", "residual": "adjacent"}, "seed": 139}),
         ("truncated_sample", {"rows": 1, "k": 5, "values": "equal"}),  # another order of ties draws other tokens

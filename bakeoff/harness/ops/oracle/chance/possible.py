@@ -93,6 +93,9 @@ class TwoOutcomes:
         exact = Widening(Precision.of(self._inputs, self.ends[0], None).dtype)
         exact_ends = [attempted(partial(exact.run, run), self._inputs) for run in self._at_the_ends]
         candidates = [self.ends, *[[end for end in exact_ends if end]] * all(exact_ends)]
+        for at in [at for group in self.groups for at in group]:
+            if _gap(self.ends, at) > 2 * _gap(candidates[-1], at):  # only rounding tells its two ends apart
+                self._leave_out(at)
         while True:
             try:
                 return self._judge(outputs, precision, candidates)
@@ -101,7 +104,10 @@ class TwoOutcomes:
             at = self._names.index(failure.tensor or "")
             if not self._has_a_third_outcome(at, failure.place or ()):
                 raise WrongResult(self._explained(failure, at, outputs[at]))
-            self.groups = [rest for group in self.groups if (rest := [other for other in group if other != at])]
+            self._leave_out(at)
+
+    def _leave_out(self, at: int) -> None:
+        self.groups = [rest for group in self.groups if (rest := [other for other in group if other != at])]
 
     def _judge(
         self, outputs: Sequence[Tensor], precision: str | None, candidates: Sequence[list[Sequence[Tensor]]]
@@ -159,6 +165,11 @@ class TwoOutcomes:
         return failure.but(
             rule=f"{self._names[at]} {IMPOSSIBLE}", details=f"{failure.details}; its other outcome is {other:.9g}"
         )
+
+
+def _gap(ends: Sequence[Sequence[Tensor]], at: int) -> float:
+    low, high = (as_numbers(end[at]).double() for end in ends)
+    return float((high - low).abs().nan_to_num(0, 0, 0).mean())
 
 
 def _shapes(results: Sequence[Tensor] | None) -> list[torch.Size] | None:
