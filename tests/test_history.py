@@ -175,3 +175,24 @@ def test_a_run_of_format_9_opens_whole():
     text = run("show", path, "--format=markdown").stdout
     assert "| 5ad61e227..481558ad4 | +2" in text and "| c25a247f5 | +" in text and "| 03bad98aa | turned wrong" in text
     assert len(bakeoff.plot.trend(rows).axes) == 2
+
+
+OP = """
+import bakeoff
+
+@bakeoff.reference(inputs={{"x": "n"}}, args={args})
+def doubled(x{parameter}):
+    return 2 * x
+"""
+
+
+def test_a_case_outlives_an_argument_that_was_added_later(tmp_path, write):
+    old, new = OP.format(args={}, parameter=""), OP.format(args={"ratio": 0.25}, parameter=", ratio")
+    write_history(tmp_path, [{"ops.py": old}, {"ops.py": new}])
+    words = [write("spec.csv", "op,n\ndoubled,4"), "--plugin", tmp_path / "ops.py", "--device=cpu", "--replicates=2"]
+    words += ["--revisions=main~..main", "--out", out := tmp_path / "history.db"]
+    assert "2 commits left" in run("history", *words, "--budget=0.01", expect=3).stderr
+    assert "no results" in run("show", out).stdout
+    run("history", *words)
+    rows = shown(out)
+    assert [(row["status"], row["case.ratio"]) for row in rows] == [("ok", 0.25)] * 2 and rows[0]["ratio"] == 1

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, listed, named, pool_of, session, unregistered
 from bakeoff.harness.common import InvalidArgument, speaker
+from bakeoff.harness.common.git import working_tree
 from bakeoff.harness.dispatch.tables import TableLike, as_table
 from bakeoff.harness.ops import BASELINE
 from bakeoff.harness.report.show.progress import progress_for
@@ -76,14 +77,15 @@ def measure(
     require_positive(timeout=timeout, seeds=seeds)
     start = time.monotonic()
     specs, overrides, part, (names, functions) = specs_of(spec), overrides_of(set), _shard(shard), named(variants)
-    with session(pool_of(where)) as at, progress_for(progress) as bar:
+    source = working_tree((pool := pool_of(where)).setup.plugins)
+    with session(pool) as at, progress_for(progress) as bar:
         everything = read_specs(specs, at.workers[0].catalogue().ops, seed=seed, overrides=overrides)
         ops, cases = list(dict.fromkeys(case.op for case in everything)), everything[part]
         at.send([unregistered(op, name, function) for op in ops for name, function in functions.items()])
         has_baseline = any(one.op in ops and one.name == BASELINE for one in at.workers[0].catalogue().variants)
         names += [BASELINE] * bool(functions and has_baseline)
         with open_sweep(
-            at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar, seeds=seeds
+            at.workers, ops, out, names=names, timer=timer, timeout=timeout, progress=bar, seeds=seeds, source=source
         ) as run:
             if retake_noisy:
                 run.measure(run.noisy_cases(cases), again=True)

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from bakeoff.harness.api.options import Spec, overrides_of, require_positive, specs_of
 from bakeoff.harness.api.session import PathLike, Variants, Where, named, pool_of, session, unregistered
 from bakeoff.harness.common import FAULTS, InvalidArgument, speaker
+from bakeoff.harness.common.git import working_tree
 from bakeoff.harness.dispatch.fitting.candidates import require_inputs
 from bakeoff.harness.dispatch.fitting.fit import fit
 from bakeoff.harness.dispatch.fitting.summary import summary
@@ -98,8 +99,9 @@ def tune(
                 if [variant.name for variant in catalogue.select([op], [fallback])] != [fallback]:
                     raise InvalidArgument(f"--fallback {fallback} stands for several settings; name one in full")
             wanted, heard = (*names, fallback, BASELINE) if names else (), Findings() if progress else Progress()
+            source = working_tree(pool_of(where).setup.plugins)
             with open_sweep(
-                at.workers, ops, times, names=wanted, timer=timer, timeout=timeout, progress=heard
+                at.workers, ops, times, names=wanted, timer=timer, timeout=timeout, progress=heard, source=source
             ) as sweep:
                 _leave_out_concessions(sweep, cases, accepted, fallback, say)
                 is_probed = any(v.name != BASELINE and not is_fuzzed(v.op, v.name) for v in sweep.variants)

@@ -50,6 +50,7 @@ class CommitGate:
     def subjects(self, catalogue: Catalogue) -> list[Subject]:
         """The spec's cases with their variants. Where a plugin adds any to an op, the built-in ones must be named."""
         cases, names = self.gate.read_cases(catalogue.ops), self.gate.names
+        self.gate = replace(self.gate, declared=catalogue.ops)
         chosen = catalogue.select({case.op for case in cases}, names)
         with_own = {one.op for one in chosen if not (names or one.is_built_in)}
         chosen = [one for one in chosen if not (one.is_built_in and one.op in with_own)]

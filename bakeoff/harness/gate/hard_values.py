@@ -1,6 +1,6 @@
 """Tries each case on value patterns that show faults which ordinary data hides."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from bakeoff.harness.common import Failure, InvalidArgument, Status
@@ -34,7 +34,11 @@ def hard_cases(case: Case, op: Signature) -> Iterator[tuple[str, Case]]:
 
 
 def try_hard_values(
-    comparisons: Sequence[Comparison], workers: Sequence[Worker], timeout: float, say: Callable[[str], None]
+    comparisons: Sequence[Comparison],
+    ops: Mapping[str, Signature],
+    workers: Sequence[Worker],
+    timeout: float,
+    say: Callable[[str], None],
 ) -> None:
     """Marks as broken each comparison whose candidate fails on a pattern where its baseline does not."""
     by_case: dict[Case, list[Comparison]] = {}
@@ -45,7 +49,7 @@ def try_hard_values(
         say(f"trying {len(by_case)} cases on hard value patterns")
     tester = _Tester(workers, timeout)
     for case, own in by_case.items():
-        tester.test(case, own)
+        tester.test(case, ops[case.op], own)
 
 
 class _Tester:
@@ -53,11 +57,11 @@ class _Tester:
         self._baseline, self._candidate = (Runner(worker, timeout=timeout) for worker in workers)
         self._before, self._after = (worker.catalogue() for worker in workers)
 
-    def test(self, case: Case, comparisons: list[Comparison]) -> None:
+    def test(self, case: Case, read_with: Signature, comparisons: list[Comparison]) -> None:
         op = self._after.ops[case.op]
         shared: list[tuple[Comparison, str]] = []
         pending = comparisons
-        for setting, hard in hard_cases(as_declared(case, op, self._before.ops.get(case.op)), op):
+        for setting, hard in hard_cases(as_declared(case, op, read_with), op):
             failures = self._failures(hard, list(dict.fromkeys(one.names[1] for one in pending)))
             for comparison in pending:
                 now = failures.get(comparison.names[1])

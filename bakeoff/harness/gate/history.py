@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +61,7 @@ class History:
                 self.commits.say(f"{out} already holds {held:,} of the {counted(len(self.line), 'commit')}")
             total = len(pending)
             while pending and time.monotonic() < deadline:
-                commit = self._next(list(pending))
+                commit = self._next(pending)
                 self.commits.say(f"commit {total - len(pending) + 1} of {total}: {commit}")
                 self._add(commit, pending.pop(commit))
             if pending:
@@ -99,20 +99,17 @@ class History:
 
         return [one for one in self._subjects if not is_held(self._points_of(one).get(commit.hash))]
 
-    def _next(self, pending: list[Commit]) -> Commit:
+    def _next(self, pending: Collection[Commit]) -> Commit:
         """The two ends come first. Then it halves the widest gap, and before others one whose ends differ."""
-        measured = {commit for one in self._subjects for commit in self._points_of(one)}
-        known = [commit for commit in self.line if commit.hash in measured and commit not in pending]
-        if not known or self.line[pending[0]] < self.line[known[0]]:
-            return pending[0]
-        if self.line[pending[-1]] > self.line[known[-1]]:
-            return pending[-1]
-        gaps = [
-            (self._differ(before, after), len(inside), inside[len(inside) // 2])
-            for before, after in itertools.pairwise(known)
-            if (inside := [one for one in pending if self.line[before] < self.line[one] < self.line[after]])
-        ]
-        return max(gaps, key=lambda gap: gap[:2])[2]
+        measured, waiting = {commit for one in self._subjects for commit in self._points_of(one)}, set(pending)
+        telling = (commit for commit in self.line if commit in waiting or commit.hash in measured)
+        stretches = [list(own) for _, own in itertools.groupby(telling, waiting.__contains__)]
+        for end in (stretches[0][0], stretches[-1][-1]):
+            if end in waiting:
+                return end
+        gaps = zip(stretches[::2], stretches[1::2], stretches[2::2], strict=False)
+        _, widest, _ = max(gaps, key=lambda gap: (self._differ(gap[0][-1], gap[2][0]), len(gap[1])))
+        return widest[len(widest) // 2]
 
     def _differ(self, before: Commit, after: Commit) -> bool:
         for points in map(self._points_of, self._subjects):

@@ -5,7 +5,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ from bakeoff.harness.gate.processes import Pair
 from bakeoff.harness.gate.sides import as_declared
 from bakeoff.harness.gate.weighing import Weighing
 from bakeoff.harness.measure.timing.cpu_load import CpuLoad
-from bakeoff.harness.ops import Case, Result
+from bakeoff.harness.ops import Case, Result, Signature
 from bakeoff.harness.runs.case_runner import CaseRunner
 from bakeoff.harness.workers import Catalogue
 
@@ -92,6 +92,7 @@ class _Open:
 @dataclass
 class LiveGate:
     catalogues: Sequence[Catalogue]
+    ops: Mapping[str, Signature]  # with which the cases were read
     timer: str
     floor: dict[str, float]
     timeout: float
@@ -145,7 +146,7 @@ class LiveGate:
             if before and after:
                 one.compare_concessions(before.concessions, after.concessions)
         if pair is not None:
-            try_hard_values(comparisons, pair, self.timeout, self.say)
+            try_hard_values(comparisons, self.ops, pair, self.timeout, self.say)
 
     def _replicate(self, pair: Pair, pending: list[_Open], rounds: int) -> None:
         replicate = _Replicate(self, pair)
@@ -192,9 +193,8 @@ class _Replicate:
     def _run(self, comparison: Comparison, side: int) -> tuple[Case, str]:
         """One side's case and variant. A case that its declaration of the op does not allow is filed as unsupported."""
         case, name = comparison.case, comparison.names[side]
-        own, other = (self._gate.catalogues[at].ops.get(case.op) for at in (side, 1 - side))
         try:
-            return as_declared(case, own, other), name
+            return as_declared(case, self._gate.catalogues[side].ops.get(case.op), self._gate.ops[case.op]), name
         except InvalidArgument as error:
             self._latest[side][case, name] = Result(case, name, "", Status.UNSUPPORTED, str(error))
             self._undeclared.add((side, case))

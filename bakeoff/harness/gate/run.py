@@ -6,7 +6,7 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +78,8 @@ class Gate:
     seed: int
     say: Callable[[str], None]
     gates_host: bool = False
+    # The ops with which the spec was read, if that was done beforehand, at another commit.
+    declared: Mapping[str, Signature] = field(default_factory=dict)
 
     def run(self, baseline: str, candidate: str | None, setup: Setup, preparation: Preparation) -> GateOutcome:
         with open_sides(baseline, candidate, setup, preparation, self.say) as sides, Processes() as processes:
@@ -123,7 +125,7 @@ class Gate:
         for side, worker in zip(sides, first, strict=True):
             with located(side.label):
                 side.project_files(worker)
-        self._declare(ops := catalogues[0].ops | catalogues[1].ops)
+        self._declare(ops := {**catalogues[0].ops, **catalogues[1].ops, **self.declared})
         cases = [case for case, _ in only] or self.read_cases(ops)
         timer = first[0].request(ChooseTimer(self.timer))
         self._conditions = catalogues[1].environment | {"timer": timer}
@@ -137,7 +139,7 @@ class Gate:
             if len({one.ops[op] for one in catalogues if op in one.ops}) > 1:
                 self._notes.append(f"The two sides declare {op} differently.")
         floor, rng = first[0].floor(), random.Random(self.seed)
-        gate = live.LiveGate(catalogues, timer, floor, self.timeout, rng, self.say, self.gates_host)
+        gate = live.LiveGate(catalogues, ops, timer, floor, self.timeout, rng, self.say, self.gates_host)
         if replicates:
             gate.measure(comparisons, itertools.chain([first], pairs), self._limit, replicates)
         else:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bakeoff.harness.common import FAULTS, Failure, InvalidArgument, Kind, Status, located
-from bakeoff.harness.common.git import working_tree
+from bakeoff.harness.common.git import WorkingTree
 from bakeoff.harness.ops import Case, Result, Signature, case_of
 from bakeoff.harness.ops.rules.coverage import Coverage, gaps_line, untried
 from bakeoff.harness.runs.case_runner import CaseRunner
@@ -48,6 +48,7 @@ def open_sweep(
     timeout: float,
     progress: Progress,
     seeds: int = 1,
+    source: WorkingTree | None = None,
 ) -> Iterator["Sweep"]:
     """Bad input is refused before `out` is touched."""
     catalogue = at_once(lambda worker: worker.catalogue(), workers)[0]
@@ -57,7 +58,7 @@ def open_sweep(
         if not names and variant.op in ops and variant.runs_here and variant.unavailable:
             progress.note(f"{variant.name} is left out: {variant.unavailable}")
     with open_run(out, create=True) as connection:
-        yield Sweep(workers, variants, chosen_timer, timeout, out, connection, progress, seeds)
+        yield Sweep(workers, variants, chosen_timer, timeout, out, connection, progress, seeds, source)
 
 
 @dataclass
@@ -72,13 +73,13 @@ class Sweep:
     connection: sqlite3.Connection
     progress: Progress
     seeds: int = 1  # above 1, each row also gets the slowest of that many
+    source: WorkingTree | None = None  # which each row records
     _writers: dict[Worker, RunWriter] = field(default_factory=dict)
     _moves: Counter[Case] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self._pooled = len(self.workers) > 1 or self.workers[0].is_remote
         self._identities = {(variant.op, variant.name) for variant in self.variants}
-        self._source = working_tree(self.workers[0].setup.plugins)
         self._run = self._enrol(self.workers[0])
         self._run.rehash((v.op, v.name, old, v.source_hash) for v in self.variants for old in v.earlier_hashes)
         changed = self._run.adopt(variant.code for variant in self.variants)
@@ -208,7 +209,7 @@ class Sweep:
                 raise InvalidArgument(f"{variant.name} cannot run on a worker with {hardware}: {problem}")
         with located(self.out):
             environment = catalogue.environment | {"timer": self.timer}
-            writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled, source=self._source)
+            writer = RunWriter(self.connection, environment, worker.floor, pooled=self._pooled, source=self.source)
         limits = [(*v.code, *worker.limits(v.op, v.name, self.timeout)) for v in self.variants]
         writer.describe(catalogue.ops.values(), limits)
         self._writers[worker] = writer

@@ -82,7 +82,10 @@ class ForkServer:
             raise InvalidArgument(f"{python} cannot start a worker; is bakeoff installed there? {cause}") from None
         if greeting["protocol"] != VERSION:
             self.close()
-            raise InvalidArgument(f"{python} has another version of bakeoff; install this one there")
+            raise InvalidArgument(
+                f"{python} has another version of bakeoff; install this one there "
+                "(or, for a revision of bakeoff itself, give --from-working-tree bakeoff/harness)"
+            )
         _imported.update(set(greeting["imported"]) - {"__main__"})
 
     def fork(self) -> Channel:

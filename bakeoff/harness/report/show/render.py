@@ -17,7 +17,7 @@ from bakeoff.harness.report.show.coverage import coverage_lines
 from bakeoff.harness.report.show.finding import finding
 from bakeoff.harness.report.show.labels import Labels
 from bakeoff.harness.report.show.summary import summarise
-from bakeoff.harness.runs.frame import column_of, of_a_history
+from bakeoff.harness.runs.frame import of_a_history
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 
 # A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
@@ -55,7 +55,7 @@ def _json(frame: pd.DataFrame) -> str:
     # pandas keeps ten decimal places, which would turn an argument such as eps = 1e-12 into 0.
     floats = {
         key: {
-            column_of(name): value
+            f"case.{name}" if f"case.{name}" in frame else name: value
             for name, value in case_of(key).args
             if isinstance(value, float) and math.isfinite(value)
         }
