@@ -11,6 +11,7 @@ import torch
 import bakeoff
 from bakeoff.harness.common import BadDeclaration, WrongResult
 from bakeoff.harness.common.machine import Device
+from bakeoff.harness.measure.checks.distribution import require_distribution
 from bakeoff.harness.measure.checks.trials import TrialRun
 from bakeoff.harness.ops import REGISTRY, Trial
 from bakeoff.harness.ops.arguments import Arguments
@@ -207,3 +208,13 @@ def test_the_fused_dropout_of_a_gpu_has_two_outcomes(trial):
     bakeoff.variant("with_its_mask", name="two_draws")(lambda x: (with_its_mask(x)[0], with_its_mask(x)[1]))
     with pytest.raises(WrongResult, match="output 0 and output 1 come from different draws: at"):
         trial("with_its_mask", "two_draws")
+
+
+def test_the_allowance_for_rounding_hides_no_error_of_5_percent_in_a_rate(trial):
+    def drops_more(x, p):
+        return OPS["dropped"](x, p, OPS["uniform"](x.shape, x) / 1.05)
+
+    op, device = REGISTRY.ops["dropout"], Device("cpu", 1)
+    inputs = Arguments(op, op.signature.case({"rows": 256, "d": 1024, "p": 0.5}), device.torch).protect()
+    with pytest.raises(WrongResult, match="not distributed"):
+        require_distribution(inputs.call(drops_more), inputs, inputs, device)

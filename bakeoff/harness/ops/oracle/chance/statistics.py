@@ -21,6 +21,8 @@ Draws = list[Tensor]
 _LEAST_SHIFT, _LEAST_SHARE, _LEAST_CORRELATION = 0.01, 0.002, 0.02
 # A relation between the inner products may be off by this share of their spread.
 _RELATION_SLACK = 0.05
+# The tail of ordinary rounding noise passes the tolerance now and then, but not this many times over.
+_FAR_IN_TOLERANCES = 4
 
 
 class Fault(IntEnum):
@@ -75,7 +77,7 @@ class Feature:
 
         It is 0 for integers. Noise only changes which of them is drawn.
         """
-        is_moved = (self.read(exact) - self.read(noisy)).abs() > self.tolerance
+        is_moved = (self.read(exact) - self.read(noisy)).abs() > _FAR_IN_TOLERANCES * self.tolerance
         return (is_moved & self.is_judged).float().mean(0) * bool(torch.as_tensor(self.tolerance).any())
 
     def ranks(self, draws: Draws) -> Ranks:
