@@ -154,7 +154,7 @@ def test_a_full_disk_loses_no_finished_row(tmp_path):
         from tests.helpers import case
         from bakeoff.harness.runs.writer import RunWriter
 
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
         try:
             with open_run(Path(sys.argv[1]), create=True) as connection:
                 run = RunWriter(connection, {"hardware": "Abacus", "timer": "wall"}, dict)
