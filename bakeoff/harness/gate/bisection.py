@@ -12,6 +12,7 @@ from bakeoff.harness.common.text import change_text
 from bakeoff.harness.gate.commits import CommitGate, Untestable
 from bakeoff.harness.gate.comparison import FAILING, PASSED, Comparison, Verdict
 from bakeoff.harness.gate.run import GateOutcome, Subject
+from bakeoff.harness.workers import Catalogue
 
 # Each may take the gate's whole budget, and after so many the rest would fare no better.
 _MOST_UNDECIDED = 4
@@ -65,7 +66,7 @@ class Bisection:
     def _ends(self) -> GateOutcome:
         self._say(f"checking both ends, {counted(len(self._candidates()), 'commit')} apart")
         before, after = (self._commits.catalogue(one) for one in (self._baseline, self._bad))
-        merged = type(after)(after.environment, before.ops | after.ops, [*before.variants, *after.variants])
+        merged = Catalogue(after.environment, before.ops | after.ops, [*before.variants, *after.variants])
         return self._commits.compare(self._baseline, self._bad, list(dict.fromkeys(self._commits.subjects(merged))))
 
     def _candidates(self) -> list[Commit]:

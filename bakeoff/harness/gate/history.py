@@ -50,11 +50,12 @@ class History:
         newest, catalogue = self._newest_that_loads()
         self._subjects, self._benchmark = self.commits.subjects(catalogue), self.commits.benchmark(newest)
         self._unfit: set[tuple[str, Subject]] = set()  # as a baseline
+        self._points: dict[tuple[str, str], dict[str, Point]] = {}
         with open_run(out, create=True) as connection:
             with located(out):
                 self._run = HistoryWriter(connection, catalogue.environment, self.commits.gate.threshold)
                 self._require_one_line()
-            self._read()
+            self._remember(self._run.points())
             skipped = set() if self.retakes_noisy else self._run.stepped_over(self._benchmark)
             pending = {one: missing for one in self.line if one.hash not in skipped and (missing := self._missing(one))}
             if held := len(self.line) - len(pending):
@@ -85,9 +86,8 @@ class History:
                     "one line of first parents, so give another branch a file of its own"
                 )
 
-    def _read(self) -> None:
-        self._points: dict[tuple[str, str], dict[str, Point]] = {}
-        for point in self._run.points():
+    def _remember(self, points: Sequence[Point]) -> None:
+        for point in points:
             self._points.setdefault((point.case, point.variant), {})[point.commit] = point
 
     def _points_of(self, subject: Subject) -> dict[str, Point]:
@@ -127,8 +127,7 @@ class History:
             points, obstacle = [], error.cause
             self.commits.say(f"stepping over it: {obstacle}")
         self._run.add(commit, self.line[commit], self._benchmark, points, obstacle)
-        for point in points:
-            self._points.setdefault((point.case, point.variant), {})[point.commit] = point
+        self._remember(points)
 
     def _measured(self, commit: str, subjects: list[Subject]) -> Iterator[Point]:
         """Subjects that share a baseline are measured together. One whose baseline fails today gets another."""

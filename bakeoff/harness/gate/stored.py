@@ -13,7 +13,7 @@ from bakeoff.harness.gate.comparison import ABSENT, PASSED, Comparison, Verdict
 from bakeoff.harness.gate.evidence import at_one_look
 from bakeoff.harness.gate.sides import Offer
 from bakeoff.harness.ops import BASELINE, Case, Concessions, case_of, inputs_of, is_file, with_setting
-from bakeoff.harness.runs.estimates import NOISE_ALLOWANCE, MeanEstimate
+from bakeoff.harness.runs.estimates import DEVIATIONS_PER_MEDIAN, NOISE_ALLOWANCE, MeanEstimate
 from bakeoff.harness.runs.frame import load, of_sweeps
 
 # The least standard deviation that is assumed for the log ratio of two processes' times. An H100's is about 1%.
@@ -22,7 +22,7 @@ _CPU_SPREAD, _ACCELERATOR_SPREAD = 0.02, 0.01
 _HOST_SPREAD = 0.05
 # With this many comparisons of unchanged code, their spread is measured.
 _FEWEST_CONTROLS = 8
-_DEVIATIONS_IN_AN_INTERVAL, _DEVIATIONS_PER_MEDIAN = 2 * 1.96, 1.4826
+_DEVIATIONS_IN_AN_INTERVAL = 2 * 1.96
 _SURE = 1e9  # degrees of freedom
 _PATH = re.compile(r"(?<=^file:).+?\.(safetensors|npy)", re.IGNORECASE)
 
@@ -66,7 +66,7 @@ def decide(
         A variant is no control for itself, since it may have changed in something that its hash does not cover.
         """
         others = [gap for other, gap in controls if other != name]
-        return max(least, _DEVIATIONS_PER_MEDIAN * statistics.median(others) if len(others) >= _FEWEST_CONTROLS else 0)
+        return max(least, DEVIATIONS_PER_MEDIAN * statistics.median(others) if len(others) >= _FEWEST_CONTROLS else 0)
 
     for log, (comparison, rows) in zip(logs, timed, strict=True):
         (_, before), (_, after) = rows[:2]

@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bakeoff.harness.runs.estimates import FAILING_RISK, MeanEstimate
+from bakeoff.harness.runs.estimates import DEVIATIONS_PER_MEDIAN, FAILING_RISK, MeanEstimate
 
 Floats = NDArray[np.float64]
 # With this many points, their scatter about their neighbours is measured, and no error is taken to be less.
 _FEWEST_FOR_THE_SCATTER = 8
-_DEVIATIONS_PER_MEDIAN = 1.4826
 _PENALTY_PER_LOG_POINT = 3
 
 
@@ -97,4 +96,4 @@ def _scatter(logs: Floats) -> float:
     if len(logs) < _FEWEST_FOR_THE_SCATTER:
         return 0
     moves = np.diff(logs)
-    return float(_DEVIATIONS_PER_MEDIAN * np.median(abs(moves - np.median(moves))) / math.sqrt(2))
+    return float(DEVIATIONS_PER_MEDIAN * np.median(abs(moves - np.median(moves))) / math.sqrt(2))

@@ -14,6 +14,8 @@ PASSING_RISK = 0.025
 FAILING_RISK = 0.025
 # The log of the factor by which a disturbance may have moved a ratio, always the same way.
 NOISE_ALLOWANCE = math.log(2)
+# A normal distribution's standard deviation, over its median absolute deviation.
+DEVIATIONS_PER_MEDIAN = 1.4826
 # One replicate in this many is trimmed from each end: a busy machine spoils a process now and then.
 _TRIM_ONE_IN = 6
 # A GPU's clock ticks coarsely, so a few replicates can agree more closely than the next one would.

@@ -1,6 +1,7 @@
 """Run files as a DataFrame, one row for each case and variant."""
 
 import json
+import sqlite3
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -61,10 +62,6 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")
-    if any(map(_holds_a_history, runs)):
-        if len(runs) > 1:
-            raise InvalidArgument("a history is read alone; `bakeoff history --out` adds further commits to its file")
-        return _history(Path(runs[0]))
     numbers: dict[str, int] = {}
     ops: dict[str, object] = {}
     cases: dict[str, Case] = {}
@@ -72,6 +69,12 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     environments, parts, coverage = {}, [], StoredCoverage()
     for run in runs:
         with open_run(Path(run)) as connection:
+            if is_history(connection):
+                if len(runs) > 1:
+                    raise InvalidArgument(
+                        "a history is read alone; `bakeoff history --out` adds further commits to its file"
+                    )
+                return _history(connection)
             cursor = connection.execute(_RESULTS)
             part = pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
             stored = connection.execute("SELECT id, description, floor FROM environments").fetchall()
@@ -110,22 +113,14 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     return frame
 
 
-def _holds_a_history(run: str | PathLike[str]) -> bool:
-    with open_run(Path(run)) as connection:
-        return is_history(connection)
-
-
-def _history(run: Path) -> pd.DataFrame:
-    with open_run(run) as connection:
-        query = 'SELECT * FROM points JOIN commits USING ("commit") ORDER BY position, commit_date, id'
-        frame = pd.read_sql(query, connection)
-        stored = connection.execute("SELECT id, description FROM environments")
-        environments = {number: json.loads(description) for number, description in stored}
-        obstacles = connection.execute(
-            """SELECT "commit", obstacle FROM commits WHERE obstacle != '' ORDER BY position"""
-        )
-        attrs = {"environments": environments, "stepped_over": dict(obstacles)}
-        (attrs["threshold"],) = connection.execute("SELECT * FROM history").fetchone()
+def _history(connection: sqlite3.Connection) -> pd.DataFrame:
+    query = 'SELECT * FROM points JOIN commits USING ("commit") ORDER BY position, commit_date, id'
+    frame = pd.read_sql(query, connection)
+    stored = connection.execute("SELECT id, description FROM environments")
+    environments = {number: json.loads(description) for number, description in stored}
+    obstacles = connection.execute("""SELECT "commit", obstacle FROM commits WHERE obstacle != '' ORDER BY position""")
+    attrs = {"environments": environments, "stepped_over": dict(obstacles)}
+    (attrs["threshold"],) = connection.execute("SELECT * FROM history").fetchone()
     frame = frame.astype(dict.fromkeys(["ratio", "ratio_error", "time_us", "baseline_us"], float) | {"noisy": bool})
     for key in ("hardware", "timer"):
         frame[key] = _of_each(frame, environments, key)

@@ -84,10 +84,10 @@ class TrendSection:
 
 
 def trend_sections(frame: pd.DataFrame) -> list[TrendSection]:
-    def key(trend: Trend) -> object:
+    def key(trend: Trend) -> tuple[tuple[str, str], str]:
         return trend.setting, trend.op
 
-    groups = itertools.groupby(sorted(trends(frame), key=lambda trend: (trend.setting, trend.op)), key)
+    groups = itertools.groupby(sorted(trends(frame), key=key), key)
     return [TrendSection(list(own), frame.attrs["threshold"]) for _, own in groups]
 
 
