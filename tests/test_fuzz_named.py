@@ -160,7 +160,8 @@ def test_a_case_on_which_the_reference_crawls_is_given_up_and_is_no_finding(writ
         hunt = Hunt(Runner(worker, timeout=BUDGET), op, ["torch"], None, said.append)
         for n in (10, 40_000, 20_000, 100):
             hunt.runner.timeout = 0.5 if n == 40_000 else BUDGET
-            hunt._try(Trial(op.case({"n": n})), None)
+            if names := hunt._takers(trial := Trial(op.case({"n": n}))):
+                hunt._take_in(trial, hunt.runner.report(trial, names))
     assert said == ["the reference is too slow on crawls n=40000 float32, so such cases are left out"]
     assert hunt.tally.report()[0] == "torch: 2 ok, 1 unsupported, 1 left out as maybe too slow"
 

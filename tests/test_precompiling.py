@@ -1,10 +1,12 @@
-"""Idle cores compile for the coming cases."""
+"""Idle cores compile for the coming cases, and several workers share a GPU."""
 
 import os
 
 import pytest
 
 import bakeoff
+from bakeoff.harness.fuzz import hunt, lanes
+from bakeoff.harness.fuzz.cases.compiled import sizes_like
 
 # Its compiler leaves its process's number in the cache for each size. It is slow until two processes have done so.
 PLUGIN = """
@@ -52,3 +54,48 @@ def test_a_sweep_compiles_the_rest_before_it_goes_on_timing(compiling, write, tm
     spec = write("spec.toml", f'[[grid]]\nop = "twice"\nn = {list(range(1, 17))}')
     rows = bakeoff.sweep(spec, out=tmp_path / "run.db", **where)
     assert set(rows["status"]) == {"ok"} and processes() > 1
+
+
+def test_sizes_that_are_alike_compile_alike():
+    def key(size):
+        return size == 1, size % 16, (size - 1).bit_length()
+
+    for size in range(1, 700):
+        assert list(sizes_like(size)) == [other for other in range(1, 1025) if key(other) == key(size)]
+
+
+# Each call leaves its process's number and its size.
+LOGGING = """
+import os
+import bakeoff
+
+@bakeoff.reference(inputs={{"x": "n"}}, dtypes=["float32"], sizes={{"n": range(1, 3000)}})
+def twice(x):
+    return 2 * x
+
+@bakeoff.variant("twice")
+def logs(x):
+    with open({log!r}, "a") as log:
+        print(os.getpid(), len(x), file=log)
+    return x + x + (len(x) == int(os.environ.get("WRONG_SIZE", 0)))
+"""
+
+
+def test_workers_that_share_a_device_check_the_same_cases_as_one(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(hunt.Hunt, "_is_plainly_on_a_gpu", True)
+    log = tmp_path / "log"
+    options = {"plugin": write("ops.py", LOGGING.format(log=str(log))), "variants": "logs", "device": "cpu"}
+
+    def calls(count):
+        log.write_text("")
+        monkeypatch.setattr(hunt, "LANES", count)
+        found = bakeoff.fuzz("twice", cases=4 * lanes.ALONE, budget=600, threads=1, **options)
+        return found, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
+
+    (alone, own), (shared, dealt) = calls(0), calls(2)
+    assert shared.data == alone.data and len({pid for pid, _ in dealt}) == 3
+    # A fault that only another worker has seen is confirmed and shrunk like any other.
+    early = {size for pid, size in dealt if pid == dealt[0][0]}
+    monkeypatch.setenv("WRONG_SIZE", str(size := next(size for _, size in own if size not in early)))
+    (finding,) = calls(2)[0]
+    assert finding.case.n == size

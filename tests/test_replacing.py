@@ -228,3 +228,26 @@ def test_the_manuals_page(tmp_path):
     profiled, recorded, fuzzed, _, routed = follow(ROOT / "docs" / "models.md", tmp_path)
     assert "LlamaRMSNorm" in profiled and "0 findings" in fuzzed and routed == recorded != ""
     assert 'op = "rms_norm"' in (tmp_path / "calls.toml").read_text()
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_captures_the_variant(project):
+    in_python(
+        project,
+        f"""
+import sys
+sys.path.append({str(ROOT)!r})
+from tests.made_up import forced
+x, norm, graph = torch.randn(4, 32, device="cuda"), Norm().cuda(), torch.cuda.CUDAGraph()
+with torch.no_grad(), bakeoff.routed(forced({{"norm": "clips"}}, "cuda")):
+    norm(x)
+    with torch.cuda.graph(graph):
+        captured = norm(x)
+x.copy_(3000 * torch.randn_like(x))
+graph.replay()
+assert CALLS == ["norm"] * 2 and not torch.allclose(captured, norm(x))
+x.normal_()
+graph.replay()
+torch.testing.assert_close(captured, norm(x))
+""",
+    )

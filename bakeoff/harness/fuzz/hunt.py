@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,17 +13,19 @@ from pathlib import Path
 from bakeoff.harness.common import Failure, InvalidArgument, Status
 from bakeoff.harness.fuzz.cases import draws
 from bakeoff.harness.fuzz.cases.batch import Batch
+from bakeoff.harness.fuzz.cases.compiled import siblings
 from bakeoff.harness.fuzz.cases.guesses import ask_reference, with_guesses
 from bakeoff.harness.fuzz.cases.opening import opening
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
+from bakeoff.harness.fuzz.lanes import ALONE, LANES, Lanes
 from bakeoff.harness.fuzz.pace import WARM_UP, Pace
 from bakeoff.harness.fuzz.pairs import FeaturePairs
 from bakeoff.harness.fuzz.reduce import Reducer
 from bakeoff.harness.fuzz.regions import Region
-from bakeoff.harness.fuzz.runner import Runner
+from bakeoff.harness.fuzz.runner import Report, Runner
 from bakeoff.harness.fuzz.tally import Tally
 from bakeoff.harness.ops import Case, Meaning, Signature, Trial, is_file, setting_of
 from bakeoff.harness.ops.values import FINITE_PATTERNS, Pattern
@@ -35,6 +38,10 @@ _FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
 _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
+# Compiling does not count, until shrinking has taken this many times as long.
+_COMPILING_FACTOR = 3
+# A shorter search would be over before further workers had paid for their start.
+_SECONDS_FOR_LANES, _TRIALS_FOR_LANES = 15, 4 * ALONE
 # The end of the budget is kept for shrinking a fault that is found in the last moment.
 _GRACE_SECONDS, _GRACE_SHARE = 5.0, 0.1
 # Past its budget, a search goes on for this long to find one case that some variant takes.
@@ -65,6 +72,7 @@ class Hunt:
     _investigation: Investigation | None = None  # while one is under way
     _lookalike_seconds: float = 0
     _spared: int = 0
+    _batches: dict[Trial, Batch | None] = field(default_factory=dict)  # that drew the trials under way
     _end: float = math.inf  # of the budget
 
     def __post_init__(self) -> None:
@@ -84,15 +92,15 @@ class Hunt:
         self._start, worker = time.monotonic(), self.runner.worker
         self._end = self._start + budget
         self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
+        is_long = budget >= _SECONDS_FOR_LANES and most_trials >= _TRIALS_FOR_LANES
+        shares = self._is_plainly_on_a_gpu and is_long and not (large or worker.is_remote)
+        self._precompiler = Precompiler(worker, self.runner.timeout)
         try:
-            with Precompiler(worker, self.runner.timeout) as precompiler:
-                for batch, trials in self._groups(random.Random(seed), large):
-                    precompiler.expect((trial.case, self.variants) for trial in trials)
-                    for trial in trials:
-                        if self._is_over or self.trials >= most_trials:
-                            return
-                        precompiler.reach(trial.case)
-                        self._try(trial, batch)
+            with self._precompiler, closing(Lanes(self.runner, LANES * shares)) as lanes:
+                for trial, report in lanes.reports(self._trials(random.Random(seed), large), self._takers):
+                    self._take_in(trial, report)
+                    if self._is_over or self.trials >= most_trials:
+                        return
         except OutOfTime:
             self.stop()
         finally:
@@ -107,6 +115,11 @@ class Hunt:
     @property
     def _is_over(self) -> bool:
         return time.monotonic() > self._deadline and (self._has_checked or time.monotonic() > self._end + _PATIENCE)
+
+    @property
+    def _is_plainly_on_a_gpu(self) -> bool:
+        """There most kernels are compiled for each kind of call, and a trial leaves the device mostly idle."""
+        return self._device != "cpu" and not self.runner.sanitize
 
     @property
     def _has_checked(self) -> bool:
@@ -129,6 +142,24 @@ class Hunt:
             if standing:
                 regions = [Region.around(self.space, trial, failure, None) for trial, failure in standing]
                 self.findings.append(Finding(data["variant"], regions, data["rate"], path))
+
+    def _trials(self, seeds: random.Random, large: bool) -> Iterator[Trial]:
+        """On a GPU each group is drawn before the last one runs, so that idle cores can compile for it meanwhile."""
+
+        def announced() -> Iterator[list[tuple[Trial, Batch | None]]]:
+            for batch, trials in self._groups(seeds, large):
+                self._precompiler.expect((trial.case, self.variants) for trial in trials)
+                yield [(trial, batch) for trial in trials]
+
+        groups = announced()
+        if self._is_plainly_on_a_gpu and not large:
+            groups = (group for group, _ in itertools.pairwise(itertools.chain(groups, [[]])))
+        for trial, batch in itertools.chain.from_iterable(groups):
+            if self._is_over:
+                return
+            self._precompiler.advance()
+            self._batches[trial] = batch
+            yield trial
 
     def _groups(self, seeds: random.Random, large: bool) -> Iterator[tuple[Batch | None, list[Trial]]]:
         """Of trials, each with the batch that drew it, or None for a planned one."""
@@ -153,14 +184,20 @@ class Hunt:
                 return
             # The least work comes first, to show the variants' pace before anything can be too slow.
             drawn = list(dict.fromkeys([*sorted(drawn, key=self.space.work)[:WARM_UP], *drawn]))
-            yield batch, list(pairs.choose(drawn))
+            chosen = list(pairs.choose(drawn))
+            yield batch, chosen if small else self._with_siblings(chosen, seeds, unit)
             if number and not self.runner.sanitize:
-                yield None, list(next(rounds, ()))
+                yield None, self._with_siblings(list(next(rounds, ())), seeds, unit)
             while large and large_seconds < _LARGE_SHARE * ((now := time.monotonic()) - self._start):
                 if (large_one := next(large_ones, None)) is None:
                     break
                 yield None, [large_one]
                 large_seconds += time.monotonic() - now
+
+    def _with_siblings(self, trials: list[Trial], rng: random.Random, most_work: int) -> list[Trial]:
+        """Further cases for the kernels that these trials compile. They come last, when those are in the cache."""
+        cheap = (one.case for one in trials if self._is_plainly_on_a_gpu and self.space.work(one) <= most_work)
+        return [*trials, *(Trial(other) for case in cheap for other in siblings(self.space, rng, case))]
 
     def _large_trials(self, seeds: random.Random) -> Iterator[Trial]:
         pairs = FeaturePairs(self.space, 2**29)
@@ -168,7 +205,8 @@ class Hunt:
             yield from itertools.islice(pairs.choose(trials), 8)
         self.say("--large: these limits leave no case past 2^31 bytes")
 
-    def _try(self, trial: Trial, batch: Batch | None) -> None:
+    def _takers(self, trial: Trial) -> list[str]:
+        """The variants to run on a trial."""
         # Running into a known crash or hang again would teach nothing, and cost a worker.
         regions = ((finding.variant, region) for finding in self.findings for region in finding.regions)
         costly = [(name, r) for name, r in regions if (r.failure.is_costly or r.failure.may_corrupt) and r.holds(trial)]
@@ -183,26 +221,26 @@ class Hunt:
             slow = [name for name in names if not self._pace.allows(name, trial)]
             self.tally.too_slow.update(slow)
             names = [name for name in names if name not in slow]
-        if not names:
-            return
-        history = self.runner.history()
-        failures = self.runner.run_all(trial, names)
-        if outcomes := self.runner.outcomes:
+        return names
+
+    def _take_in(self, trial: Trial, report: Report) -> None:
+        batch = self._batches.pop(trial, None)
+        if outcomes := self.runner.count(report).outcomes:
             self.trials += 1
             self.tally.add(trial.case, outcomes)
         if self._has_checked:
             self.runner.worker.deadline = self._end
         if any(outcome.lacks_an_answer for outcome in outcomes.values()) and self._has_finite_inputs(trial.case):
             self._note_lack_of_an_answer(trial.case)
-        if self.runner.reference_was_slow:
+        if report.reference_was_slow:
             self.say(f"the reference is too slow on {trial.case}, so such cases are left out")
             self._pace.record_slow_reference(trial)
-        for name, seconds in self.runner.seconds.items():
+        for name, seconds in report.seconds.items():
             self._pace.record(name, trial, seconds)
             self.space.taken.get(name, []).append(trial.case)
-        for name, failure in failures.items():
+        for name, failure in report.faults.items():
             if self._is_new(name, trial, failure):
-                self._investigate(name, trial, failure, history, batch)
+                self._investigate(name, trial, failure, report.history, batch)
 
     def _has_finite_inputs(self, case: Case) -> bool:
         words = (setting_of(case, "values", name) for name in self.op.tensor_names)
@@ -215,7 +253,8 @@ class Hunt:
             return ask_reference(self.runner.worker, trial.case) == Meaning.NOT_FINITE
 
         if self.tally.without_an_answer is None:
-            reducer = Reducer(self.space, None, Trial(case), gives_nan, time.monotonic() + 1)
+            deadline = time.monotonic() + 1
+            reducer = Reducer(self.space, None, Trial(case), gives_nan, lambda: time.monotonic() < deadline)
             self.tally.without_an_answer = reducer.reduce().case
 
     def _is_new(self, name: str, trial: Trial, failure: Failure) -> bool:
@@ -229,13 +268,13 @@ class Hunt:
         if lookalike and self._lookalike_seconds > _LOOKALIKE_SHARE * (start - self._start):
             return
         seconds = _COSTLY_SHRINK_SECONDS if failure.is_costly or self.runner.sanitize else _SHRINK_SECONDS
-        deadline = min(start + seconds, (self._deadline + self._end) / 2)
+        deadline = min(start + _COMPILING_FACTOR * seconds, (self._deadline + self._end) / 2)
 
         def is_new(other: Trial, its_failure: Failure) -> bool:
             return self._is_new(name, other, its_failure)
 
         investigation = self._investigation = Investigation(
-            self.runner, self.space, name, failure, is_new, deadline, trial
+            self.runner, self.space, name, failure, is_new, self._precompiler, seconds, deadline, trial
         )
         stateful = any(
             f.variant == name and f.is_stateful and f.failure.status == failure.status for f in self.findings

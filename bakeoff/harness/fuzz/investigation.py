@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -17,6 +17,7 @@ from bakeoff.harness.fuzz.regions import Region
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Case, Trial, inputs_of
 from bakeoff.harness.workers import WorkerLost
+from bakeoff.harness.workers.precompiling import Precompiler
 from bakeoff.harness.workers.protocol import ShowIntegers
 
 # To provoke a flaky fault: this many calls, or as many as this much work allows.
@@ -28,6 +29,7 @@ _EXPECTED_FAILURES = 7
 # While shrinking a hang, this share of the timeout is long enough to wait. The smallest case is then confirmed with the
 # whole timeout.
 _HANG_PATIENCE = 0.03
+_SECOND_ATTEMPT_SECONDS = 3
 _ORDINARY_DATA = ("normal", "uniform", "ascending", "normal*4")
 
 
@@ -40,12 +42,17 @@ class Investigation:
     variant: str
     failure: Failure
     is_new: Callable[[Trial, Failure], bool]
+    precompiler: Precompiler
+    seconds: float  # without compiling
     deadline: float
     smallest: Trial  # that has failed so far
     repeated: bool = False
     _fresh: bool = False
     _is_shrunk: bool = False
     _calls: int = 1
+
+    def __post_init__(self) -> None:
+        self._start = self._clock()
 
     def conclude(self, history: tuple[Case, ...], batch: Batch | None, *, stateless_only: bool) -> Finding | None:
         """`history` is what the worker had run before. `batch`, if given, drew the trial."""
@@ -68,7 +75,8 @@ class Investigation:
         self._calls = self._calls_for(rate, confirmed)
         smallest = self._shrink(confirmed, batch)
         if not self._fails(smallest, fresh=True, patience=1):
-            self._fresh, self.deadline = True, max(self.deadline, time.monotonic() + 3)
+            self._fresh, self.deadline = True, max(self.deadline, time.monotonic() + _SECOND_ATTEMPT_SECONDS)
+            self.seconds = max(self.seconds, self._clock() - self._start + _SECOND_ATTEMPT_SECONDS)
             smallest = self._shrink(confirmed, None) if self.failure.status != Status.TIMEOUT else confirmed
         if self.failure.status != Status.TIMEOUT:  # shrinking may have led to a case that only sometimes fails
             rate = self._rate(smallest) or rate
@@ -102,9 +110,13 @@ class Investigation:
     def _shrink(self, trial: Trial, batch: Batch | None) -> Trial:
         if batch is not None and not self._fresh and not self.failure.is_costly:
             trial = batch.shrink(trial, lambda other: self._has_time() and self._fails(other))
-        trial = Reducer(self.space, self.variant, replace(trial, calls=1), self._fails, self.deadline).reduce()
+        once = replace(trial, calls=1)
+        trial = Reducer(self.space, self.variant, once, self._fails, self._has_time, self._foresee).reduce()
         self._is_shrunk = self._has_time()
         return trial
+
+    def _foresee(self, trials: Iterator[Trial]) -> None:
+        self.precompiler.interject((trial.case, [self.variant]) for trial in trials)
 
     def _fails(self, trial: Trial, *, fresh: bool = False, patience: float | None = None) -> bool:
         failure = self._shows(replace(trial, calls=self._calls), fresh=fresh, patience=patience)
@@ -159,7 +171,10 @@ class Investigation:
         return failure.but(precision=usual.precision if usual and is_explained else None, doubt="")
 
     def _has_time(self) -> bool:
-        return time.monotonic() < self.deadline
+        return time.monotonic() < self.deadline and self._clock() < self._start + self.seconds
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.runner.worker.seconds_compiling
 
     def _many_calls(self, trial: Trial) -> int:
         most = _MOST_CALLS // 40 if self.runner.sanitize else _MOST_CALLS

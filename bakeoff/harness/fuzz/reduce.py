@@ -5,27 +5,38 @@ work on the trial itself, which also suits one that Hypothesis never drew, such 
 """
 
 import dataclasses
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from bakeoff.harness.fuzz.cases import tensors
+from bakeoff.harness.fuzz.cases.compiled import sizes_like
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.ops import Case, Trial, setting_of, values_of
 
 
 class Reducer:
+    """`foresee` is told, each time that the trial has shrunk, which trials follow as long as they all pass."""
+
     def __init__(
-        self, space: Space, variant: str | None, trial: Trial, fails: Callable[[Trial], bool], deadline: float
+        self,
+        space: Space,
+        variant: str | None,
+        trial: Trial,
+        fails: Callable[[Trial], bool],
+        has_time: Callable[[], bool],
+        foresee: Callable[[Iterator[Trial]], None] = lambda trials: None,
     ) -> None:
-        self.space, self.variant, self.trial, self._fails, self.deadline = space, variant, trial, fails, deadline
+        self.space, self.variant, self.trial = space, variant, trial
+        self._fails, self._has_time, self._foresee = fails, has_time, foresee
         self._at = -1  # the case in hand: the trial's own for -1, and else one of those before it
         self._passed: set[Trial] = set()
 
     def reduce(self) -> Trial:
         previous = None
-        while previous != self.trial and time.monotonic() < self.deadline:
+        self._foresee(self._coming())
+        self._within_the_compiled_kernel()
+        while previous != self.trial and self._has_time():
             previous = self.trial
             self._drop_calls()
             for at in range(-1, len(self.trial.before) if len(self.trial.before) < 3 else 0):
@@ -47,6 +58,25 @@ class Reducer:
         before = tuple(case if at == self._at else other for at, other in enumerate(self.trial.before))
         own = self.trial.case if self._at >= 0 else case
         return self._adopt(dataclasses.replace(self.trial, case=own, before=before))
+
+    def _coming(self) -> Iterator[Trial]:
+        tried: list[Trial] = []
+
+        def note(trial: Trial) -> bool:
+            tried.append(trial)
+            return False
+
+        Reducer(self.space, self.variant, self.trial, note, self._has_time).reduce()
+        yield from (trial for trial in tried if trial not in self._passed)
+
+    def _within_the_compiled_kernel(self) -> None:
+        """These moves cost no compile, so they come first."""
+        for name in self.space.op.tensor_names:
+            self.change({f"values.{name}": self.space.defaults[f"values.{name}"]})
+        sizer = self.space.sizer_for(self.case, self.variant)
+        for name in sizer.free:
+            values = sizer.fixed.values(self.case)
+            self.change(sizer.fixed.keys(values | {name: sizes_like(values[name])[0]}))
 
     def _plainer_settings(self) -> None:
         defaults = self.space.defaults
@@ -93,10 +123,11 @@ class Reducer:
                 _descend(sizes()[name], partial(lower, equal))
 
     def _adopt(self, trial: Trial) -> bool:
-        if trial == self.trial or trial in self._passed or time.monotonic() > self.deadline:
+        if trial == self.trial or trial in self._passed or not self._has_time():
             return False
         if self._fails(trial):
             self.trial = trial
+            self._foresee(self._coming())
         else:
             self._passed.add(trial)
         return self.trial == trial

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from bakeoff.harness.common import FAULTS, Failure, InvalidArgument, Kind, Status
 from bakeoff.harness.ops import Case, Outcome, Trial
@@ -22,6 +23,19 @@ _REPLAYS = 5
 _RECENT, _LARGEST = 24, 8
 
 
+class Report(NamedTuple):
+    """Of one trial."""
+
+    outcomes: dict[str, Outcome]  # without those of a guess that the reference refused
+    seconds: dict[str, float]  # what each variant that passed took, compiling aside
+    reference_was_slow: bool  # so that the trial was given up
+    history: tuple[Case, ...]  # the earlier calls that are most likely to have left state behind in its process
+
+    @property
+    def faults(self) -> dict[str, Failure]:
+        return {name: outcome.fault for name, outcome in self.outcomes.items() if outcome.fault}
+
+
 class Runner:
     def __init__(self, worker: Worker, *, timeout: float = DEFAULT_TIMEOUT, sanitize: str | None = None) -> None:
         self.worker, self.timeout, self.sanitize = worker, timeout, sanitize
@@ -29,33 +43,43 @@ class Runner:
         # What the timeout grows with. A space knows of work that the inputs do not show.
         self.work: Callable[[Trial], int] = lambda trial: trial.work
         self.is_a_guess: Callable[[Case], bool] = lambda case: False
-        self.outcomes: dict[str, Outcome] = {}  # of the latest `run_all`, unless the reference refused a guess
         self.seconds: dict[str, float] = {}  # what each variant that ran took on the latest trial, compiling aside
-        self.reference_was_slow = False  # on the latest trial, which was then given up
+        self._reference_was_slow = False
         # The first outcome of each status that is no fault, and has a message.
         self.reasons: dict[tuple[str, Status], Outcome] = {}
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._largest: list[Case] = []
         self._generation = worker.generation
 
-    def history(self) -> tuple[Case, ...]:
-        """The calls most likely to have left state behind: the current worker's largest and its latest."""
+    def on(self, worker: Worker) -> "Runner":
+        twin = Runner(worker, timeout=self.timeout, sanitize=self.sanitize)
+        twin.work, twin.is_a_guess = self.work, self.is_a_guess
+        return twin
+
+    def _history(self) -> tuple[Case, ...]:
+        """The current process's largest calls and its latest."""
         alive = self._generation == self.worker.generation
         return (*self._largest, *self._recent) if alive else ()
 
     def run_all(self, trial: Trial, names: Sequence[str]) -> dict[str, Failure]:
         """Run a trial on each variant, and count the outcomes in `tally`."""
-        self.seconds, self.reference_was_slow = {}, False
+        return self.count(self.report(trial, names)).faults
+
+    def report(self, trial: Trial, names: Sequence[str]) -> Report:
+        self.seconds, self._reference_was_slow, history = {}, False, self._history()
         groups = [[name] for name in names] if self.sanitize else [names]
         outcomes = {name: found for group in groups for name, found in self._run(trial, group, 1).items()}
-        self.outcomes = {
-            n: one for n, one in outcomes.items() if not (one.failure and one.failure.kind == Kind.NOT_MEANT)
+        meant = {
+            name: one for name, one in outcomes.items() if not (one.failure and one.failure.kind == Kind.NOT_MEANT)
         }
-        for name, outcome in self.outcomes.items():
+        return Report(meant, dict(self.seconds), self._reference_was_slow, history)
+
+    def count(self, report: Report) -> Report:
+        for name, outcome in report.outcomes.items():
             self.tally[name][outcome.status] += 1
             if outcome.message and not outcome.fault:
                 self.reasons.setdefault((name, outcome.status), outcome)
-        return {name: outcome.fault for name, outcome in outcomes.items() if outcome.fault}
+        return report
 
     def checked(self, name: str) -> int:
         """The number of trials that could have shown a fault of this variant."""
@@ -93,7 +117,7 @@ class Runner:
         slowdown = _SANITIZER_SLOWDOWN if self.sanitize else 1
         timeout = slowdown * self.timeout * (patience + self.work(trial) / _WORK_PER_TIMEOUT)
         while pending := [name for name in names if name not in outcomes]:
-            was_used = bool(self.history())
+            was_used = bool(self._history())
             self._remember(trial)
             # A process's first reference pays for torch's lazy imports.
             limit = slowdown * self._reference_limit(trial) if was_used else 0
@@ -123,7 +147,7 @@ class Runner:
         if lost.variant is not None:
             return {lost.variant: failure.but(calls=trial.calls)}
         if failure.status == Status.TIMEOUT:
-            self.reference_was_slow = True
+            self._reference_was_slow = True
             return dict.fromkeys(pending, Failure(Kind.UNSUPPORTED, f"the reference gave {failure.message}"))
         if self.is_a_guess(trial.case) and failure.status != Status.OOM:
             return dict.fromkeys(pending, Failure(Kind.NOT_MEANT, details=failure.message))

@@ -14,7 +14,7 @@ from bakeoff.harness.ops.rules.limits import Limits
 from bakeoff.harness.workers.catalogue import VariantInfo
 
 # Raise it with any change to this file.
-VERSION = 10
+VERSION = 11
 
 T = TypeVar("T")
 Floor = dict[str, float]  # the device's bandwidth and the cost of a launch, as a run stores them
@@ -101,6 +101,10 @@ class Referee(Job[Ruling]):
     checksum: str
     pid: int
     are_draws: bool  # or else one call's results
+
+
+class CountFreeBytes(Job[int]):
+    """On the worker's device."""
 
 
 class ChooseTimer(Job[str]):

@@ -63,6 +63,10 @@ def total_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
 
 
+def free_bytes(device: Device) -> int:
+    return psutil.virtual_memory().available if device.type != "cuda" else torch.cuda.mem_get_info(device.torch)[0]
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True

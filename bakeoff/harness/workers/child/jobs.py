@@ -19,7 +19,7 @@ from bakeoff.harness.common import Failure, InvalidArgument, Kind, Unsupported, 
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
-from bakeoff.harness.common.machine.memory import limit_memory
+from bakeoff.harness.common.machine.memory import free_bytes, limit_memory
 from bakeoff.harness.measure.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.measure.checks.judge import checks_gradients
 from bakeoff.harness.measure.checks.meaning import meaning_of, small_integers
@@ -147,6 +147,10 @@ class Jobs:
     @do.register
     def _is_outdated(self, job: protocol.IsOutdated) -> bool:
         return self._dependencies.are_outdated()
+
+    @do.register
+    def _count_free_bytes(self, job: protocol.CountFreeBytes) -> int:
+        return free_bytes(self.device)
 
     @do.register
     def _choose_timer(self, job: protocol.ChooseTimer) -> str:
