@@ -191,3 +191,21 @@ def test_params_have_stable_and_distinct_names(values, labels, own_registry):
 def test_one_setting_given_twice_is_refused(value, own_registry):
     with pytest.raises(InvalidArgument, match="already has a variant named"):
         names_for({"how": [value, value]})
+
+
+def test_an_inherited_method_is_hashed_with_the_class_that_it_belongs_to(tmp_path):
+    script = """
+import torch
+from bakeoff.harness.common.hashing.source_hash import source_hash
+
+class Scale(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: {} * x)
+
+print(source_hash(Scale.apply, (), salt=""))
+"""
+
+    def hash_with(factor):
+        (tmp_path / "scale.py").write_text(script.format(factor))
+        return subprocess.check_output([sys.executable, tmp_path / "scale.py"])
+
+    assert hash_with(2) != hash_with(3)

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import inspect
 import sys
 import sysconfig
 from contextlib import suppress
@@ -9,6 +10,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 
@@ -22,10 +24,17 @@ def is_library(module: ModuleType) -> bool:
     return "site-packages" in path.parts or any(map(path.is_relative_to, _LIBRARY_FOLDERS))
 
 
+def module_name_of(function: Any) -> str:
+    """A method belongs to its object's class, since what it inherits, as `Function.apply`, calls that class's code."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    if inspect.ismethod(function):
+        function = function.__self__ if isinstance(function.__self__, type) else type(function.__self__)
+    return getattr(function, "__module__", None) or ""
+
+
 def is_interactive(function: object) -> bool:
     """Whether it was defined in a notebook or at a prompt, and so lies in no file."""
-    function = getattr(function, "func", function)
-    return getattr(function, "__module__", None) == "__main__" and not hasattr(sys.modules["__main__"], "__file__")
+    return module_name_of(function) == "__main__" and not hasattr(sys.modules["__main__"], "__file__")
 
 
 @cache
@@ -67,9 +76,9 @@ def _stand_in(name: str, file: str | None, folders: tuple[str, ...] | None, vers
 def closure(home: ModuleType) -> set[ModuleType]:
     """`home`, and the modules of its project that it imports, directly or not, and even if only inside a function.
 
-    The harness's modules are left out.
+    The harness's modules are left out. So are torch's thousand, for which its version stands.
     """
-    found, pending = {home}, [home]
+    found, pending = {home}, [home] * (home.__name__.partition(".")[0] != "torch")
     while pending:
         for module in _imports(pending.pop()):
             if module not in found and is_python(module) and _same_project(module, home):

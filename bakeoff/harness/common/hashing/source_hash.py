@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import inspect
 import json
 import re
 import sys
@@ -19,6 +18,7 @@ from bakeoff.harness.common.hashing.project_modules import (
     imported_names,
     is_library,
     is_python,
+    module_name_of,
     source_of,
     tree_of,
 )
@@ -107,15 +107,12 @@ def _combined(salt: str, parts: set[str]) -> str:
 def home_of(function: Any) -> ModuleType | None:
     if isinstance(function, ModuleType):
         return function
-    function = inspect.unwrap(getattr(function, "func", function))
-    home = sys.modules.get(getattr(function, "__module__", None) or "")
+    home = sys.modules.get(module_name_of(function))
     return home if home is not None and is_python(home) else None
 
 
 @cache
 def _digests(module: ModuleType) -> list[Digests]:
-    if module.__name__.partition(".")[0] == "torch":  # a variant that is torch's own function reaches a thousand files
-        return [Digests(digest(source_of(module)), digest(source_of(module)))]
     held = [value for value in vars(module).values() if issubclass(type(value), SourceFiles)]
     files = [_of_python(tree_of(module), source_of(module))]
     files += [_of_c(text.encode()) for source in held for text in source.texts()]
