@@ -33,7 +33,7 @@ def build(layers):
         **sizes, num_layers=layers, feed_forward_proj="gated-gelu", dropout_rate=0, decoder_start_token_id=0
     )
     with torch.device(DEVICE):
-        tokens = torch.randint(config.vocab_size, (2, 64, 256) if ON_GPU else (2, 2, 4))
+        tokens = torch.randint(config.vocab_size, (2, 32, 256) if ON_GPU else (2, 2, 4))
         return transformers.T5ForConditionalGeneration(config).to(DTYPE).eval(), tokens
 
 
@@ -60,7 +60,8 @@ def prepare(folder):
     program, spec = ["--", __file__, str(folder), "--plain"], str(folder / "calls.toml")
     subprocess.run(command("record", f"--out={spec}", *program), check=True)
     ops = ["rms_norm", "gelu", "cross_entropy"]
-    fuzzes = [subprocess.Popen(command("fuzz", op, f"--spec={spec}", "--variant=triton", "--budget=14")) for op in ops]
+    options = f"--spec={spec}", "--variant=triton", "--budget=30", "--cases=100"
+    fuzzes = [subprocess.Popen(command("fuzz", op, *options)) for op in ops]
     if {fuzz.wait() for fuzz in fuzzes} != {0}:
         sys.exit("a fuzz failed")
     subprocess.run(command("tune", spec, "--budget=30", f"--out={folder / 'table.json'}"), check=True)

@@ -271,3 +271,17 @@ def test_a_wrong_solution_is_judged_on_cases_that_an_earlier_one_left(judge):
     """The model with those weights is gone by then, and is built again in the middle of the oracle's run."""
     found = judge((LAYERS, AFFINE), {"right": (LAYERS, AFFINE), "wrong": (LAYERS, "return self.fc(x) * self.scale")})
     assert verdicts(found) == as_named(found) and "rough" not in found["wrong"].reason
+
+
+def test_a_process_that_has_no_memory_to_start_in_is_no_fault_of_the_solution(judge, write, tmp_path):
+    """The first process is the one that computes the expected values."""
+    plugin = f"""
+        import os, pathlib
+        first = pathlib.Path({str(tmp_path / "first")!r})
+        first.exists() or first.write_text(str(os.getppid()))
+        if first.read_text() != str(os.getppid()):
+            raise MemoryError("the device is full")
+    """
+    model = ("pass", "return x.exp()")
+    (found,) = judge(model, {"same": model}, plugin=write("full.py", plugin)).values()
+    assert (found.verdict, found.is_final) == ("inconclusive", False) and "the device is full" in found.reason

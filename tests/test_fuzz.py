@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import pynvml
 import pytest
 import torch
 
@@ -15,7 +16,7 @@ from bakeoff.harness.ops import Trial, step_names
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.harness.workers import Setup, Worker
 from bakeoff.harness.workers.sanitizer import first_report
-from tests.helpers import ROOT, SIGNATURES, batch_of, fuzz_space, large_cases, run
+from tests.helpers import ROOT, SIGNATURES, batch_of, case, fuzz_space, large_cases, run
 
 PLUGINS = ROOT / "tests" / "plugins"
 TOPK = SIGNATURES["topk"]
@@ -236,3 +237,14 @@ def test_faults_of_a_real_gpu(tmp_path, name, options, expected):
     report = run("fuzz", "topk", *where, "--cases", 40, "--budget", BUDGET, *options, expect=1).stdout
     print(report)
     assert all(words in report for words in expected), report
+
+
+@pytest.mark.gpu
+def test_a_wide_stride_leaves_the_memory_of_a_gpu_free():
+    with Worker(Setup("cuda")) as worker:
+        runner, wide = Runner(worker), case("sum", (3, 5), dim=1, layout=f"strides:{2**30},1")
+        assert runner.outcome(Trial(wide), "torch").status == "ok"
+        pynvml.nvmlInit()
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        (own,) = (process.usedGpuMemory for process in processes if process.pid == worker.pid)
+    assert own < 2**32

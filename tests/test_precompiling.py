@@ -77,25 +77,27 @@ def twice(x):
 def logs(x):
     with open({log!r}, "a") as log:
         print(os.getpid(), len(x), file=log)
-    return x + x + (len(x) == int(os.environ.get("WRONG_SIZE", 0)))
+    return x + x + (str(len(x)) in os.environ.get("WRONG_SIZES", "").split())
 """
 
 
 def test_workers_that_share_a_device_check_the_same_cases_as_one(write, tmp_path, monkeypatch):
     monkeypatch.setattr(hunt.Hunt, "_is_plainly_on_a_gpu", True)
+    monkeypatch.setattr(hunt, "_TRIALS_FOR_LANES", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
     log = tmp_path / "log"
     options = {"plugin": write("ops.py", LOGGING.format(log=str(log))), "variants": "logs", "device": "cpu"}
 
     def calls(count):
         log.write_text("")
         monkeypatch.setattr(hunt, "LANES", count)
-        found = bakeoff.fuzz("twice", cases=4 * lanes.ALONE, budget=600, threads=1, **options)
+        found = bakeoff.fuzz("twice", cases=3 * lanes.ALONE, budget=600, threads=1, **options)
         return found, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
     (alone, own), (shared, dealt) = calls(0), calls(2)
     assert shared.data == alone.data and len({pid for pid, _ in dealt}) == 3
     # A fault that only another worker has seen is confirmed and shrunk like any other.
     early = {size for pid, size in dealt if pid == dealt[0][0]}
-    monkeypatch.setenv("WRONG_SIZE", str(size := next(size for _, size in own if size not in early)))
-    (finding,) = calls(2)[0]
-    assert finding.case.n == size
+    monkeypatch.setenv("WRONG_SIZES", " ".join(str(size) for _, size in own if size not in early))
+    findings = calls(2)[0]
+    assert findings and findings[0].case.n not in early

@@ -25,7 +25,7 @@ def asserts(x, k, dim, largest, sorted):
 
 @bakeoff.variant("topk", devices="cuda")
 def races(x, k, dim, largest, sorted):
-    if k > 2:
+    if k > 2 and x.numel():
         PROGRAM.load(x).launch("race", 1, 64, torch.empty(64, device=x.device))
     return torch.topk(x, k, dim, largest, sorted)
 

@@ -103,7 +103,7 @@ def check(
         def attempt() -> Judgement:
             judge.take_up(path, options)
             judge.judge(judgement := copy.deepcopy(blank), name, run, found)
-            return dataclasses.replace(judgement, is_final=True)
+            return judgement
 
         with suppress(WorkerMoved):
             return attempt()

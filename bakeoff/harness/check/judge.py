@@ -27,6 +27,7 @@ from bakeoff.harness.runs.frame import load
 from bakeoff.harness.runs.noise import is_noisy
 from bakeoff.harness.runs.sweep import Progress, open_sweep
 from bakeoff.harness.workers import Worker, WorkerLost, WorkerMoved
+from bakeoff.harness.workers.client import CannotStart
 from bakeoff.harness.workers.protocol import Admit, IsOutdated, Job, ListFiles, T, WriteTrace
 
 # Raise it when a verdict may change, so that a resumed batch keeps none that was given under other rules.
@@ -101,12 +102,16 @@ class Judge(ABC):
         """Fill in the judgement. `run` gets the times under `name`, and `found` the reproducer."""
         self._judgement, self._name, self._run, self._found = judgement, name, run, found
         self._failing_case: Case | None = None
+        judgement.is_final = True
         for file in self.files_of(self._problem, Path(judgement.solution), self._options):
             self._worker.share(file)
         try:
             self._judge()
         except (InvalidArgument, WorkerLost) as error:
             self._worker.retire()
+            if isinstance(error, CannotStart) or (isinstance(error, WorkerLost) and error.failure.status == Status.OOM):
+                self._record_obstacle(f"it could not be judged: {error}")
+                return
             for trial in self._trials:  # they raise too if the problem itself cannot be run
                 Runner(self._worker, timeout=self._options.timeout).run(trial, BASELINE)
             broken = Failure(Kind.CONTRACT, "it broke what the problem's own code needs", str(error))
@@ -220,7 +225,7 @@ class Judge(ABC):
         judgement.failure, message = failure, failure.worded("--precision {}")
         judgement.reason = message if failure.status == Status.WRONG else f"{failure.status}: {message}"
         judgement.case, judgement.status = self._described(case), str(failure.status)
-        judgement.time_us = judgement.speedup = judgement.least_speedup = judgement.speedup_over_compile = None
+        self._forget_the_times()
         self._failing_case = case
         if self._found is not None:
             finding = {"format": FORMAT_VERSION, "op": case.op, "variant": self._name, "trials": [trial.to_data()]}
@@ -232,6 +237,16 @@ class Judge(ABC):
             )
             path = self._found / f"{Path(judgement.solution).stem}-{judgement.key[:8]}.py"
             judgement.reproducer = str(REPRODUCER.write_beside(path, REPRODUCER.sealed(text, "#")))
+
+    def _record_obstacle(self, reason: str) -> None:
+        """One that lies in the machine, and may pass. A fault that was found before it stands."""
+        if self._judgement.failure is None:
+            self._judgement.verdict, self._judgement.reason, self._judgement.is_final = INCONCLUSIVE, reason, False
+            self._forget_the_times()
+
+    def _forget_the_times(self) -> None:
+        judgement = self._judgement
+        judgement.time_us = judgement.speedup = judgement.least_speedup = judgement.speedup_over_compile = None
 
     def _time(self, cases: Sequence[Case]) -> pd.DataFrame | None:
         """The times of each case, if the solution passes the timer's checks too. A small gain has to repeat."""
@@ -278,7 +293,7 @@ class Judge(ABC):
     def _look_for_a_kernel(self, case: Case) -> None:
         path = Path(self._worker.setup.plugins[-1]).with_name("trace.json")  # on the worker's machine
         with suppress(WorkerLost):
-            self._ask(WriteTrace(case, self._name, str(path)))
+            self._ask(WriteTrace(case, self._name, str(path), is_timed=False))
             events = json.loads(self._worker.fetch(path).decode(errors="replace"), strict=False)["traceEvents"]
             self._judgement.launches_own_kernel = has_own_kernel(events)
 

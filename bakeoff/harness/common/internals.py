@@ -158,7 +158,11 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc, valid-type]
 # Compilers. One that is not found here counts against `--timeout`.
 
 # The functions and the context managers that compile, by the module that holds them.
-COMPILE_FUNCTIONS = {"triton.compiler": ("compile",), "torch.utils.cpp_extension": ("load", "load_inline")}
+COMPILE_FUNCTIONS = {
+    "triton.compiler": ("compile",),
+    "triton.runtime.build": ("_build",),  # a kernel's launcher, with the C compiler
+    "torch.utils.cpp_extension": ("load", "load_inline"),
+}
 COMPILE_CONTEXTS = {"torch._dynamo.callback": ("callback_handler.install_callbacks",)}
 # Importing these takes seconds, and a variant's first call may be what does it.
 SLOW_IMPORTS = ("torch._dynamo", "torch._inductor", "triton")

@@ -20,7 +20,7 @@ from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
-from bakeoff.harness.fuzz.lanes import ALONE, LANES, Lanes
+from bakeoff.harness.fuzz.lanes import LANES, Lanes
 from bakeoff.harness.fuzz.pace import WARM_UP, Pace
 from bakeoff.harness.fuzz.pairs import FeaturePairs
 from bakeoff.harness.fuzz.reduce import Reducer
@@ -41,7 +41,7 @@ _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
 # Compiling does not count, until shrinking has taken this many times as long.
 _COMPILING_FACTOR = 3
 # A shorter search would be over before further workers had paid for their start.
-_SECONDS_FOR_LANES, _TRIALS_FOR_LANES = 15, 4 * ALONE
+_SECONDS_FOR_LANES, _TRIALS_FOR_LANES = 15, 800
 # The end of the budget is kept for shrinking a fault that is found in the last moment.
 _GRACE_SECONDS, _GRACE_SHARE = 5.0, 0.1
 # Past its budget, a search goes on for this long to find one case that some variant takes.
@@ -94,7 +94,7 @@ class Hunt:
         self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
         is_long = budget >= _SECONDS_FOR_LANES and most_trials >= _TRIALS_FOR_LANES
         shares = self._is_plainly_on_a_gpu and is_long and not (large or worker.is_remote)
-        self._precompiler = Precompiler(worker, self.runner.timeout)
+        self._precompiler = Precompiler(worker, self.runner.timeout, is_eager=shares)
         try:
             with self._precompiler, closing(Lanes(self.runner, LANES * shares)) as lanes:
                 for trial, report in lanes.reports(self._trials(random.Random(seed), large), self._takers):

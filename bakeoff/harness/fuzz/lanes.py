@@ -15,11 +15,11 @@ from bakeoff.harness.ops import Trial
 from bakeoff.harness.workers import Worker
 from bakeoff.harness.workers.precompiling import is_small
 
-LANES = 4
+LANES = 6
 # So many trials are handed out before the search comes to them.
-_AHEAD = 6 * LANES
+_AHEAD = 12 * LANES
 # The search's own worker runs so many trials first, while the others start.
-ALONE = 200
+ALONE = 120
 
 
 class Lanes:

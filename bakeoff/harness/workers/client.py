@@ -65,6 +65,10 @@ class WorkerLost(Exception):
         self.failure, self.variant = failure, variant
 
 
+class CannotStart(InvalidArgument):
+    """A new process failed before its first job."""
+
+
 class WorkerMoved(Exception):
     """The worker's machine was lost, through no known fault of a variant. It goes on elsewhere."""
 
@@ -324,7 +328,10 @@ class Worker:
             )
         except WorkerLost as lost:
             loading = f" while loading {', '.join(setup.plugins)}" if setup.plugins else ""
-            raise InvalidArgument(f"a worker could not start{loading}: {lost}") from None
+            raise CannotStart(f"a worker could not start{loading}: {lost}") from None
+        except InvalidArgument as error:
+            self.retire()
+            raise CannotStart(str(error)) from None
 
     def _end(self, grace_seconds: float) -> tuple[int | None, str]:
         assert self._channel is not None and self._server is not None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bakeoff.harness.common import PACKAGE, Failure, Kind
 
-_CLUE = re.compile(r"Assertion .* failed|what\(\):|malloc|free\(\)|corrupted|smashing|panicked|^\w+Error\b")
+_CLUE = re.compile(r"Assertion .* failed|what\(\):|malloc|free\(\)|corrupted|smashing|panicked|^[\w.]+Error\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in')
 _NOT_THE_VARIANTS = (str(PACKAGE / "harness"), sysconfig.get_path("stdlib"), "<")
 

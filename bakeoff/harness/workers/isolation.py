@@ -15,6 +15,7 @@ from bakeoff.harness.ops import BASELINE, Case, Outcome
 from bakeoff.harness.ops.registry import COMPILED
 from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.client import DEFAULT_TIMEOUT, Setup, Worker, WorkerLost
+from bakeoff.harness.workers.precompiling import is_small
 from bakeoff.harness.workers.protocol import Job, T
 
 _UNJUDGED = Failure(Kind.CONTRACT, "it kept its outputs from being judged", "its process reported a pass by itself")
@@ -36,6 +37,7 @@ class IsolatingWorker(Worker):
         self._told: dict[Worker, list[object]] = {}  # each process's generation, and the admissions that it has heard
         self._passed: set[Case] = set()
         self._preparing: threading.Thread | None = None
+        self._warm_up: Case | None = None  # the first that was tried with these plugins
 
     def start(self) -> None:
         self._referee.start()
@@ -54,6 +56,7 @@ class IsolatingWorker(Worker):
         self.setup, self._catalogue, self._admitted = replace(self.setup, plugins=plugins), None, {}
         self._referee.restart(plugins)
         self.retire()
+        self._warm_up = None
 
     def retire(self) -> None:
         self._wait_for_the_guest()
@@ -71,6 +74,8 @@ class IsolatingWorker(Worker):
     def _prepare_a_guest(self) -> None:
         with suppress(Exception):  # the next request meets the same failure, and reports it
             self._guest.start()
+            if self._warm_up:  # which loads the reference's libraries and kernels
+                self._guest.request(protocol.Compile(self._warm_up, BASELINE))
             self._guest.rest()
 
     def _wait_for_the_guest(self) -> None:
@@ -100,6 +105,8 @@ class IsolatingWorker(Worker):
         if self._occupant not in (None, name):
             self.retire()
         self._occupant, self._passed = name, set()
+        if isinstance(job, protocol.Try) and is_small(job.trial.case):
+            self._warm_up = self._warm_up or job.trial.case
         try:
             with self._referee.paused():
                 self._informed(self._guest).request_each(job, lambda one: hear(self._vouched(job, one)), timeout)

@@ -52,10 +52,10 @@ def is_small(case: Case) -> bool:
 
 
 class Precompiler:
-    """It does nothing until the worker is seen to spend its time compiling."""
+    """Unless it `is_eager`, it does nothing until the worker is seen to spend its time compiling."""
 
-    def __init__(self, worker: Worker, timeout: float) -> None:
-        self._worker, self._timeout = worker, timeout
+    def __init__(self, worker: Worker, timeout: float, *, is_eager: bool = False) -> None:
+        self._worker, self._timeout, self._is_eager = worker, timeout, is_eager
         self._helpers: dict[Worker, threading.Thread | None] | None = None
         self._pending: deque[tuple[int, Compile]] = deque()  # each with the number of its case
         self._urgent: deque[Compile] = deque()
@@ -103,7 +103,7 @@ class Precompiler:
         self._compiles += self._worker.seconds_compiling > self._so_far + _A_COMPILE_SECONDS
         self._so_far = self._worker.seconds_compiling
         least = max(_LEAST_SECONDS, _LEAST_SHARE * (time.monotonic() - self._start))
-        has_paid = self._helpers is not None
+        has_paid = self._is_eager or self._helpers is not None
         return has_paid or (self._compiles >= _FEWEST_COMPILES and self._so_far - self._before > least)
 
     def finish(self, seconds: float) -> None:

@@ -203,6 +203,7 @@ class WriteTrace(Job[None]):
     case: Case
     variant: str
     path: str
+    is_timed: bool = True  # or else only what it launches matters
 
 
 class RunForNcu(Job[None]):

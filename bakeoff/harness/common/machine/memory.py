@@ -17,6 +17,7 @@ from bakeoff.harness.common.machine.device import Device
 
 # The share of the free memory that a CPU worker may take; the rest keeps the machine responsive.
 _SHARE_OF_FREE_MEMORY = 0.85
+_KEPT_BYTES = 2**31
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|OUT_OF_MEMORY")
 
 
@@ -65,6 +66,13 @@ def total_bytes(device: torch.device) -> int:
 
 def free_bytes(device: Device) -> int:
     return psutil.virtual_memory().available if device.type != "cuda" else torch.cuda.mem_get_info(device.torch)[0]
+
+
+def release_spare_memory(device: Device) -> None:
+    """Give back what an accelerator holds for earlier cases, unless that is little. Allocating it again takes time."""
+    if not device.is_cpu and torch.accelerator.memory_reserved() > _KEPT_BYTES:
+        gc.collect()
+        torch.accelerator.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

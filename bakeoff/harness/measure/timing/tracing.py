@@ -1,7 +1,7 @@
 """One call of a variant under torch's profiler, or under Nsight Compute."""
 
 import torch
-from torch.profiler import ProfilerActivity, profile, record_function
+from torch.autograd.profiler import profile, record_function  # torch.profiler would take seconds to import Inductor
 
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.ops.arguments import Call
@@ -9,13 +9,13 @@ from bakeoff.harness.ops.arguments import Call
 _WARM_UP_CALLS = 3
 
 
-def write_trace(call: Call, device: Device, label: str, path: str) -> None:
+def write_trace(call: Call, device: Device, label: str, path: str, is_timed: bool) -> None:
     """A Chrome trace, in which an annotation named `label` spans the call."""
-    activities = [ProfilerActivity.CPU, *([] if device.is_cpu else [getattr(ProfilerActivity, device.type.upper())])]
+    accelerator = None if device.is_cpu else device.type
     # The profiler's own first launch is slow, so it is started once for nothing.
-    for is_kept in (False, True):
+    for is_kept in (False, True) if is_timed else (True,):
         _warm_up(call, device)
-        with profile(activities=activities, profile_memory=True) as profiler:
+        with profile(use_device=accelerator, use_kineto=True, profile_memory=True) as profiler:
             with record_function(label):
                 result = call.run()
             device.synchronize()

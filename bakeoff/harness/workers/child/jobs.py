@@ -2,7 +2,6 @@
 
 import dataclasses
 import faulthandler
-import gc
 import os
 import resource
 import sys
@@ -13,13 +12,11 @@ from functools import partial, singledispatchmethod
 from pathlib import Path
 from typing import TypeVar
 
-import torch
-
 from bakeoff.harness.common import Failure, InvalidArgument, Kind, Unsupported, clock, off_the_clock
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
-from bakeoff.harness.common.machine.memory import free_bytes, limit_memory
+from bakeoff.harness.common.machine.memory import free_bytes, is_out_of_memory, limit_memory, release_spare_memory
 from bakeoff.harness.measure.checks.failures import WorkerUnusable, classify
 from bakeoff.harness.measure.checks.judge import checks_gradients
 from bakeoff.harness.measure.checks.meaning import meaning_of, small_integers
@@ -61,6 +58,8 @@ def serve(channel: Channel) -> None:
             return
         try:
             answer = jobs.do(job)
+            if isinstance(job, protocol.Try):  # its layout may span gigabytes, which other processes would lack
+                release_spare_memory(jobs.device)
             if not hasattr(job, "variants"):  # or else it has answered for each
                 channel.send(protocol.Answer(answer))
             channel.send(protocol.Done())
@@ -69,6 +68,11 @@ def serve(channel: Channel) -> None:
             channel.send(protocol.Refused(str(error)))
         except WorkerUnusable as spent:
             channel.send(protocol.Spent(spent.failure))
+            return
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            channel.send(protocol.Spent(Failure(Kind.OUT_OF_MEMORY, str(error).strip().partition("\n")[0])))
             return
 
 
@@ -134,9 +138,7 @@ class Jobs:
     @do.register
     def _rest(self, job: protocol.Rest) -> None:
         self._held = {}
-        if not self.device.is_cpu:
-            gc.collect()
-            torch.accelerator.empty_cache()
+        release_spare_memory(self.device)
 
     @do.register
     def _linger(self, job: protocol.Linger) -> None:
@@ -291,7 +293,7 @@ class Jobs:
         with self.own_work():
             call = self._call(job.case, job.variant)[1]
             with self._charge(job.variant):
-                write_trace(call, self.device, "bakeoff call", job.path)
+                write_trace(call, self.device, "bakeoff call", job.path, job.is_timed)
 
     @do.register
     def _run_for_ncu(self, job: protocol.RunForNcu) -> None:

@@ -13,7 +13,7 @@ from bakeoff.harness.common import Failure, Kind, Status, Unsupported, WrongResu
 from bakeoff.harness.common.bits import bits, pieces
 from bakeoff.harness.common.errors import TooLargeToJudge
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.common.machine.memory import total_bytes
+from bakeoff.harness.common.machine.memory import release_spare_memory, total_bytes
 from bakeoff.harness.measure.checks.judge import require_forms
 from bakeoff.harness.measure.timing import peak
 from bakeoff.harness.measure.timing.disturbance import monitor_of
@@ -106,5 +106,4 @@ class Referee:
             one.bytes for one in self._kept.values()
         ) > _KEPT_SHARE * total_bytes(self._device.torch):
             del self._kept[next(iter(self._kept))]
-        if not self._device.is_cpu:  # the other worker needs the memory
-            torch.accelerator.empty_cache()
+        release_spare_memory(self._device)  # the other worker needs it
