@@ -5,7 +5,7 @@ import os
 import pytest
 
 import bakeoff
-from bakeoff.harness.fuzz import hunt, lanes
+from bakeoff.harness.fuzz import hunt
 from bakeoff.harness.fuzz.cases.compiled import sizes_like
 
 # Its compiler leaves its process's number in the cache for each size. It is slow until two processes have done so.
@@ -91,7 +91,7 @@ def test_workers_that_share_a_device_check_the_same_cases_as_one(write, tmp_path
     def calls(count):
         log.write_text("")
         monkeypatch.setattr(hunt, "LANES", count)
-        found = bakeoff.fuzz("twice", cases=3 * lanes.ALONE, budget=600, threads=1, **options)
+        found = bakeoff.fuzz("twice", cases=360, budget=600, threads=1, **options)
         return found, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
     (alone, own), (shared, dealt) = calls(0), calls(2)

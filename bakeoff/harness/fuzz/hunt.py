@@ -38,7 +38,7 @@ _FIRST_BATCHES, _FIRST_POWER = (30, 90), 15
 _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000), (18, 100_000)
 # The time for shrinking one finding, and for one that takes a new worker with each failure.
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
-# Compiling does not count, until shrinking has taken this many times as long.
+# Compiling and starting a worker do not count, until shrinking has taken this many times as long.
 _COMPILING_FACTOR = 3
 # A shorter search would be over before further workers had paid for their start.
 _SECONDS_FOR_LANES, _TRIALS_FOR_LANES = 15, 800
@@ -93,10 +93,10 @@ class Hunt:
         self._end = self._start + budget
         self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
         is_long = budget >= _SECONDS_FOR_LANES and most_trials >= _TRIALS_FOR_LANES
-        shares = self._is_plainly_on_a_gpu and is_long and not (large or worker.is_remote)
-        self._precompiler = Precompiler(worker, self.runner.timeout, is_eager=shares)
+        count = LANES if self._is_plainly_on_a_gpu and is_long and not (large or worker.is_remote) else 0
+        self._precompiler = Precompiler(worker, self.runner.timeout, count)
         try:
-            with self._precompiler, closing(Lanes(self.runner, LANES * shares)) as lanes:
+            with self._precompiler, closing(Lanes(self.runner, count)) as lanes:
                 for trial, report in lanes.reports(self._trials(random.Random(seed), large), self._takers):
                     self._take_in(trial, report)
                     if self._is_over or self.trials >= most_trials:

@@ -43,7 +43,7 @@ class Investigation:
     failure: Failure
     is_new: Callable[[Trial, Failure], bool]
     precompiler: Precompiler
-    seconds: float  # without compiling
+    seconds: float  # without compiling and starting workers
     deadline: float
     smallest: Trial  # that has failed so far
     repeated: bool = False
@@ -174,7 +174,7 @@ class Investigation:
         return time.monotonic() < self.deadline and self._clock() < self._start + self.seconds
 
     def _clock(self) -> float:
-        return time.monotonic() - self.runner.worker.seconds_compiling
+        return time.monotonic() - self.runner.worker.seconds_compiling - self.runner.worker.seconds_starting
 
     def _many_calls(self, trial: Trial) -> int:
         most = _MOST_CALLS // 40 if self.runner.sanitize else _MOST_CALLS

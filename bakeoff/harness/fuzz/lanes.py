@@ -19,7 +19,7 @@ LANES = 6
 # So many trials are handed out before the search comes to them.
 _AHEAD = 12 * LANES
 # The search's own worker runs so many trials first, while the others start.
-ALONE = 120
+ALONE = 48
 
 
 class Lanes:

@@ -88,6 +88,7 @@ class Worker:
         self.generation = 0  # counts the processes that have ended
         self.seconds_off_the_clock = 0.0  # in all variants' turns so far
         self.seconds_compiling = 0.0  # of those
+        self.seconds_starting = 0.0
         self.referee: Callable[[protocol.Referee], protocol.Ruling] | None = None
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
@@ -106,7 +107,9 @@ class Worker:
     def start(self) -> None:
         """Have a process ready now, and not only at the first request."""
         if self._channel is None:
+            began = time.monotonic()
             self._start()
+            self.seconds_starting += time.monotonic() - began
 
     def close(self) -> None:
         self._closed = True

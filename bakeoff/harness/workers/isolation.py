@@ -74,8 +74,9 @@ class IsolatingWorker(Worker):
     def _prepare_a_guest(self) -> None:
         with suppress(Exception):  # the next request meets the same failure, and reports it
             self._guest.start()
-            if self._warm_up:  # which loads the reference's libraries and kernels
-                self._guest.request(protocol.Compile(self._warm_up, BASELINE))
+            if self._warm_up:  # which loads the kernels of the reference and of the timer
+                timer = self._guest.request(protocol.ChooseTimer(None))
+                self._guest.request(protocol.Screen(self._warm_up, [BASELINE], timer, 1))
             self._guest.rest()
 
     def _wait_for_the_guest(self) -> None:

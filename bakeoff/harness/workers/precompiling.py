@@ -38,12 +38,12 @@ def most_helpers(worker: Worker) -> int:
     return min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS)
 
 
-def helpers_for(worker: Worker) -> list[Worker]:
-    """As many like it as the cores and the device's memory allow. None has started yet."""
+def helpers_for(worker: Worker, taken: int = 0) -> list[Worker]:
+    """As many like it as the cores and the device's memory allow, beside `taken` others. None has started yet."""
     count = 0
     with suppress(WorkerLost):
         count = most_helpers(worker) and min(most_helpers(worker), worker.request(CountFreeBytes()) // _HELPER_BYTES)
-    return [Worker(dataclasses.replace(worker.setup, threads=1, verbose=False)) for _ in range(count)]
+    return [Worker(dataclasses.replace(worker.setup, threads=1, verbose=False)) for _ in range(count - taken)]
 
 
 def is_small(case: Case) -> bool:
@@ -52,10 +52,13 @@ def is_small(case: Case) -> bool:
 
 
 class Precompiler:
-    """Unless it `is_eager`, it does nothing until the worker is seen to spend its time compiling."""
+    """It does nothing until the worker is seen to spend its time compiling.
 
-    def __init__(self, worker: Worker, timeout: float, *, is_eager: bool = False) -> None:
-        self._worker, self._timeout, self._is_eager = worker, timeout, is_eager
+    But if further workers share the device as `lanes`, the search is a long one, and it starts at once.
+    """
+
+    def __init__(self, worker: Worker, timeout: float, lanes: int = 0) -> None:
+        self._worker, self._timeout, self._lanes = worker, timeout, lanes
         self._helpers: dict[Worker, threading.Thread | None] | None = None
         self._pending: deque[tuple[int, Compile]] = deque()  # each with the number of its case
         self._urgent: deque[Compile] = deque()
@@ -103,7 +106,7 @@ class Precompiler:
         self._compiles += self._worker.seconds_compiling > self._so_far + _A_COMPILE_SECONDS
         self._so_far = self._worker.seconds_compiling
         least = max(_LEAST_SECONDS, _LEAST_SHARE * (time.monotonic() - self._start))
-        has_paid = self._is_eager or self._helpers is not None
+        has_paid = bool(self._lanes) or self._helpers is not None
         return has_paid or (self._compiles >= _FEWEST_COMPILES and self._so_far - self._before > least)
 
     def finish(self, seconds: float) -> None:
@@ -118,7 +121,7 @@ class Precompiler:
 
     def _set_to_work(self) -> list[threading.Thread]:
         if self._helpers is None:
-            self._helpers = dict.fromkeys(helpers_for(self._worker))
+            self._helpers = dict.fromkeys(helpers_for(self._worker, self._lanes))
         for helper, thread in self._helpers.items():
             if (self._pending or self._urgent) and not (thread and thread.is_alive()):
                 thread = self._helpers[helper] = threading.Thread(target=self._help, args=[helper], daemon=True)

@@ -23,12 +23,16 @@ def sizes_like(size: int) -> range:
 
 
 def siblings(space: Space, rng: random.Random, case: Case) -> Iterator[Case]:
-    """The case with other values, and then with other sizes too. Both are inside the limits that it is inside."""
+    """The case with other values, and mostly with other sizes too. Each is inside the limits that the case is inside.
+
+    The length of a row stays, since many kernels take that as a constant.
+    """
     sizer = space.sizer_for(case)
-    values = sizer.fixed.values(case)
-    free = [] if space.steering.cases else sizer.free
+    values, kept = sizer.fixed.values(case), sizer.lengths_of(space.op.inputs[0].name)
+    free = [name for name in sizer.free if name not in kept and not space.steering.cases]
     limits = [limit for own in space.limits.values() for limit in own if space.is_inside(limit, case)]
-    for sizes in ({}, sizer.fixed.keys(values | {name: rng.choice(sizes_like(values[name])) for name in free})):
+    for names in ([], free, free):
+        sizes = sizer.fixed.keys(values | {name: rng.choice(sizes_like(values[name])) for name in names})
         data = {"values": tensors.draw_values(rng, space.op, case), "seed": rng.randrange(256)}
         other = space.changed(case, sizes | data)
         if other and other != case and all(space.is_inside(limit, other) for limit in limits):
