@@ -14,9 +14,9 @@ from cuda.bindings import driver
 
 import bakeoff
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.common.machine.nvml import GpuMonitor, GpuState
 from bakeoff.harness.common.machine.persisting import PersistingL2
 from bakeoff.harness.common.machine.settings import TorchSettings, cudnn_without_tf32, tf32_settings
+from bakeoff.harness.common.nvml import GpuMonitor, GpuState
 from bakeoff.harness.gate import bursts
 from bakeoff.harness.measure.timing import cpu_load, disturbance, sampler, timers
 from bakeoff.harness.measure.timing.datasets import Datasets

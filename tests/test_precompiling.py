@@ -1,12 +1,16 @@
 """Idle cores compile for the coming cases, and several workers share a GPU."""
 
 import os
+from contextlib import closing
 
 import pytest
 
 import bakeoff
-from bakeoff.harness.fuzz import hunt
+from bakeoff.harness.fuzz import hunt, lanes
 from bakeoff.harness.fuzz.cases.compiled import sizes_like
+from bakeoff.harness.workers import Setup, Worker
+from bakeoff.harness.workers.assistants import Assistant
+from bakeoff.harness.workers.protocol import ChooseTimer
 
 # Its compiler leaves its process's number in the cache for each size. It is slow until two processes have done so.
 PLUGIN = """
@@ -77,27 +81,37 @@ def twice(x):
 def logs(x):
     with open({log!r}, "a") as log:
         print(os.getpid(), len(x), file=log)
-    return x + x + (str(len(x)) in os.environ.get("WRONG_SIZES", "").split())
+    return x + x + (str(len(x)) in open({wrong!r}).read().split())
 """
 
 
 def test_workers_that_share_a_device_check_the_same_cases_as_one(write, tmp_path, monkeypatch):
     monkeypatch.setattr(hunt.Hunt, "_is_plainly_on_a_gpu", True)
-    monkeypatch.setattr(hunt, "_TRIALS_FOR_LANES", 0)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
-    log = tmp_path / "log"
-    options = {"plugin": write("ops.py", LOGGING.format(log=str(log))), "variants": "logs", "device": "cpu"}
+    monkeypatch.setattr(lanes, "LANES", 2)
+    monkeypatch.setattr(lanes, "least_free_bytes", lambda: 2**40)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    log, wrong = tmp_path / "log", tmp_path / "wrong"
+    options = {"plugin": write("ops.py", LOGGING.format(log=str(log), wrong=str(wrong))), "variants": "logs"}
 
-    def calls(count):
+    def calls(is_shared, wrong_sizes=()):
         log.write_text("")
-        monkeypatch.setattr(hunt, "LANES", count)
-        found = bakeoff.fuzz("twice", cases=360, budget=600, threads=1, **options)
+        wrong.write_text(" ".join(map(str, wrong_sizes)))
+        monkeypatch.setattr(lanes, "_FEWEST_TRIALS", 0 if is_shared else 1000)
+        found = bakeoff.fuzz("twice", cases=300, budget=600, threads=1, **options)
         return found, [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
 
-    (alone, own), (shared, dealt) = calls(0), calls(2)
+    (alone, own), (shared, dealt) = calls(False), calls(True)
     assert shared.data == alone.data and len({pid for pid, _ in dealt}) == 3
     # A fault that only another worker has seen is confirmed and shrunk like any other.
     early = {size for pid, size in dealt if pid == dealt[0][0]}
-    monkeypatch.setenv("WRONG_SIZES", " ".join(str(size) for _, size in own if size not in early))
-    findings = calls(2)[0]
+    findings = calls(True, {size for _, size in own} - early)[0]
     assert findings and findings[0].case.n not in early
+
+
+def test_a_worker_takes_the_process_that_stands_by():
+    with Worker(Setup("cpu", threads=1)) as worker, closing(Assistant(worker.setup)) as reserve:
+        reserve.stand_by_for(worker)
+        for _ in range(2):
+            waiting = reserve.submit(lambda: reserve.worker.pid).result()
+            assert worker.request(ChooseTimer(None)) == "wall" and worker.pid == waiting
+            worker.retire()

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,6 +15,7 @@ from bakeoff.harness.api.session import PathLike, Variants, Where, named, op_nam
 from bakeoff.harness.common import InvalidArgument, Style, located, make_folder, speaker, unknown
 from bakeoff.harness.fuzz.cases.steering import Steering
 from bakeoff.harness.fuzz.cliffs import CliffSearch
+from bakeoff.harness.fuzz.lanes import is_long, started_early
 from bakeoff.harness.fuzz.pool import FuzzerPool
 from bakeoff.harness.fuzz.runner import DEFAULT_TIMEOUT, Runner
 from bakeoff.harness.fuzz.tally import Tally
@@ -106,7 +108,11 @@ def fuzz(
         named(variants),
         speaker(progress),
     )
-    with session(pool, sanitize=sanitize, folder=folder) as at:
+    shares = is_long(budget, cases or math.inf) and not (cliffs or large or sanitize or pool.is_spread)
+    with (
+        started_early(replace(pool.setup, device=next(iter(pool.devices), None)) if shares else None) as assistants,
+        session(pool, sanitize=sanitize, folder=folder) as at,
+    ):
         signature = at.workers[0].catalogue().signature(op_name(op))
         at.send([unregistered(signature.name, name, function) for name, function in functions.items()])
         catalogue = at.workers[0].catalogue()
@@ -120,7 +126,7 @@ def fuzz(
             return Findings(search, chosen, names)
         runners = [Runner(worker, timeout=timeout, sanitize=sanitize) for worker in at.workers]
         with _evidence_for(run, at.workers[0]) as writer:
-            hunts = FuzzerPool(runners, signature, [variant.name for variant in chosen], folder, say, steering)
+            hunts = FuzzerPool(runners, signature, [one.name for one in chosen], folder, say, steering, assistants)
             try:
                 hunts.run(deadline=deadline, most_trials=cases or math.inf, seed=seed, large=large)
             except KeyboardInterrupt:

@@ -20,7 +20,7 @@ from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.fuzz.cases.steering import UNSTEERED, Steering
 from bakeoff.harness.fuzz.findings import Finding, require_current, stored_findings, trials_of
 from bakeoff.harness.fuzz.investigation import Investigation
-from bakeoff.harness.fuzz.lanes import LANES, Lanes
+from bakeoff.harness.fuzz.lanes import Lanes, is_long
 from bakeoff.harness.fuzz.pace import WARM_UP, Pace
 from bakeoff.harness.fuzz.pairs import FeaturePairs
 from bakeoff.harness.fuzz.reduce import Reducer
@@ -30,6 +30,7 @@ from bakeoff.harness.fuzz.tally import Tally
 from bakeoff.harness.ops import Case, Meaning, Signature, Trial, is_file, setting_of
 from bakeoff.harness.ops.values import FINITE_PATTERNS, Pattern
 from bakeoff.harness.workers import OutOfTime
+from bakeoff.harness.workers.assistants import Assistant
 from bakeoff.harness.workers.precompiling import Precompiler
 
 _BATCH, _SMALL_BATCH = 150, 30
@@ -40,8 +41,6 @@ _CPU_SCALE, _ACCELERATOR_SCALE, _SANITIZER_SCALE = (21, 20_000), (24, 2_000_000)
 _SHRINK_SECONDS, _COSTLY_SHRINK_SECONDS = 8.0, 20.0
 # Compiling and starting a worker do not count, until shrinking has taken this many times as long.
 _COMPILING_FACTOR = 3
-# A shorter search would be over before further workers had paid for their start.
-_SECONDS_FOR_LANES, _TRIALS_FOR_LANES = 15, 800
 # The end of the budget is kept for shrinking a fault that is found in the last moment.
 _GRACE_SECONDS, _GRACE_SHARE = 5.0, 0.1
 # Past its budget, a search goes on for this long to find one case that some variant takes.
@@ -68,6 +67,7 @@ class Hunt:
     say: Callable[[str], None]
     tally: Tally = field(default=None)  # type: ignore[assignment]  # by default its own; several hunts may share one
     steering: Steering = UNSTEERED
+    assistants: Sequence[Assistant] = ()  # that have been started for it
     trials: int = 0
     _investigation: Investigation | None = None  # while one is under way
     _lookalike_seconds: float = 0
@@ -92,11 +92,11 @@ class Hunt:
         self._start, worker = time.monotonic(), self.runner.worker
         self._end = self._start + budget
         self._deadline = self._end - min(_GRACE_SECONDS, _GRACE_SHARE * budget)
-        is_long = budget >= _SECONDS_FOR_LANES and most_trials >= _TRIALS_FOR_LANES
-        count = LANES if self._is_plainly_on_a_gpu and is_long and not (large or worker.is_remote) else 0
-        self._precompiler = Precompiler(worker, self.runner.timeout, count)
+        shares = self._is_plainly_on_a_gpu and is_long(budget, most_trials) and not (large or worker.is_remote)
+        lanes = Lanes(self.runner, self.assistants if shares else None)
+        self._precompiler = Precompiler(worker, self.runner.timeout, lanes.helpers)
         try:
-            with self._precompiler, closing(Lanes(self.runner, count)) as lanes:
+            with self._precompiler, closing(lanes):
                 for trial, report in lanes.reports(self._trials(random.Random(seed), large), self._takers):
                     self._take_in(trial, report)
                     if self._is_over or self.trials >= most_trials:

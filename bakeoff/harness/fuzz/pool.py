@@ -10,6 +10,7 @@ from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Signature
 from bakeoff.harness.workers import WorkerMoved, at_once
+from bakeoff.harness.workers.assistants import Assistant
 
 
 class FuzzerPool:
@@ -21,8 +22,9 @@ class FuzzerPool:
         folder: Path | None,
         say: Callable[[str], None],
         steering: Steering = UNSTEERED,
+        assistants: Sequence[Assistant] = (),
     ) -> None:
-        first = Hunt(runners[0], op, variants, folder, say, steering=steering)
+        first = Hunt(runners[0], op, variants, folder, say, steering=steering, assistants=assistants)
         self.tally = first.tally
         self._hunts = [first, *(Hunt(one, op, variants, folder, say, self.tally, steering) for one in runners[1:])]
 

@@ -17,7 +17,8 @@ from bakeoff.harness.runs.case_runner import CaseRunner
 from bakeoff.harness.runs.file import open_run
 from bakeoff.harness.runs.writer import OP_KEY, RunWriter
 from bakeoff.harness.workers import VariantInfo, Worker, WorkerMoved, at_once, merged
-from bakeoff.harness.workers.precompiling import Precompiler, most_helpers
+from bakeoff.harness.workers.assistants import idle_cores
+from bakeoff.harness.workers.precompiling import Precompiler
 from bakeoff.harness.workers.protocol import ChooseTimer, DigestDependencies
 
 # If a machine is lost this many times during one case, that case is taken to be the cause.
@@ -224,7 +225,7 @@ class Sweep:
         """
         results: list[Result] = []
         case_runner = CaseRunner(worker, self.timer, writer.floor, self.timeout, results.append, self.seeds)
-        precompiler = None if self._pooled or most_helpers(worker) < 2 else Precompiler(worker, self.timeout)
+        precompiler = None if self._pooled or idle_cores(worker) < 2 else Precompiler(worker, self.timeout)
         while time.monotonic() < deadline and len(self._writers) == len(self.workers):
             try:
                 case, variants = pending.popleft()

@@ -90,6 +90,7 @@ class Worker:
         self.seconds_compiling = 0.0  # of those
         self.seconds_starting = 0.0
         self.referee: Callable[[protocol.Referee], protocol.Ruling] | None = None
+        self.get_a_process: Callable[[], None] | None = None  # tried before it starts one itself
         self._server: ForkServer | None = None
         self._channel: Channel | None = None
         self._catalogue: Catalogue | None = None
@@ -108,8 +109,17 @@ class Worker:
         """Have a process ready now, and not only at the first request."""
         if self._channel is None:
             began = time.monotonic()
-            self._start()
+            if self.get_a_process:
+                self.get_a_process()
+            if self._channel is None:
+                self._start()
             self.seconds_starting += time.monotonic() - began
+
+    def exchange_processes(self, other: "Worker") -> None:
+        """The two must have one setup."""
+        self._server, other._server = other._server, self._server
+        self._channel, other._channel = other._channel, self._channel
+        self._oom_kills = oom_kills()
 
     def close(self) -> None:
         self._closed = True

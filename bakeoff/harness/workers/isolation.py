@@ -14,8 +14,8 @@ from bakeoff.harness.common import Failure, InvalidArgument, Kind
 from bakeoff.harness.ops import BASELINE, Case, Outcome
 from bakeoff.harness.ops.registry import COMPILED
 from bakeoff.harness.workers import protocol
+from bakeoff.harness.workers.assistants import is_small
 from bakeoff.harness.workers.client import DEFAULT_TIMEOUT, Setup, Worker, WorkerLost
-from bakeoff.harness.workers.precompiling import is_small
 from bakeoff.harness.workers.protocol import Job, T
 
 _UNJUDGED = Failure(Kind.CONTRACT, "it kept its outputs from being judged", "its process reported a pass by itself")

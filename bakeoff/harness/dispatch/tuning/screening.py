@@ -13,7 +13,7 @@ from bakeoff.harness.dispatch.fitting.features import SPECIALISED_MULTIPLE
 from bakeoff.harness.ops import Case, Outcome, sizes_of
 from bakeoff.harness.runs.sweep import Sweep
 from bakeoff.harness.workers import VariantInfo, Worker, WorkerLost, at_once
-from bakeoff.harness.workers.precompiling import helpers_for
+from bakeoff.harness.workers.precompiling import setups_of_helpers
 from bakeoff.harness.workers.protocol import Screen
 
 # After a first time of each setting, rounds of: how near the best a setting must be to stay, the most that stay, and
@@ -91,7 +91,8 @@ class Screening:
         if len(queue) * each < (1 if self._helpers else _WORTH_HELPERS_SECONDS) or self._worker.is_remote:
             return
         if not self._helpers:
-            self._helpers = list(map(self._stack.enter_context, helpers_for(self._worker)[: len(queue)]))
+            setups = setups_of_helpers(self._worker)[: len(queue)]
+            self._helpers = [self._stack.enter_context(Worker(setup)) for setup in setups]
 
         def compile_some(worker: Worker) -> None:
             try:

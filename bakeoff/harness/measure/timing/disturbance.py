@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from bakeoff.harness.common.machine import Device
-from bakeoff.harness.common.machine.nvml import GpuMonitor, GpuState
+from bakeoff.harness.common.nvml import GpuMonitor, GpuState
 from bakeoff.harness.measure.timing.cpu_load import WAITING_SHARE, CpuLoad, waited_us
 
 

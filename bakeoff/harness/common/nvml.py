@@ -48,6 +48,14 @@ class GpuMonitor:
         return GpuState(clock or None, slowdown, is_capped, max(len(processes) - 1, 0))
 
 
+def least_free_bytes() -> int:
+    """Of the memory of any NVIDIA GPU here, or 0 if there is none."""
+    _asked(pynvml.nvmlInit)
+    handles = (_asked(pynvml.nvmlDeviceGetHandleByIndex, at) for at in range(_asked(pynvml.nvmlDeviceGetCount) or 0))
+    memories = (_asked(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles)
+    return min((memory.free for memory in memories if memory), default=0)
+
+
 def _asked(query: Callable[..., Any], *arguments: object) -> Any:
     try:
         return query(*arguments)
