@@ -25,7 +25,7 @@ OURS = [source for source in Source.declared if source.path.is_relative_to(bakeo
 @pytest.mark.parametrize(("arch", "dtype"), [("sm_80", "bfloat16"), ("sm_90", "float32"), ("sm_100", "int64")])
 def test_nvrtc_compiles(source, arch, dtype):
     """The widest dtype also shows what a block of 1024 threads declares in shared memory."""
-    settings = [defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype]
+    settings = [defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype] or source.ahead
     widest = (one for one in settings if dtype == "int64" and one.items() >= Shape(1024, 8).defines.items())
     setting = next(widest, settings[0])
     sizes = section_sizes(source.build(arch, setting).read_bytes())

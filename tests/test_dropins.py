@@ -1,5 +1,6 @@
 """The drop-ins against torch. Their tables are made to pick our kernels wherever those can run."""
 
+import contextlib
 import dataclasses
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 import bakeoff
-from bakeoff.dropin import choice, compiled, launch, operators, ops
+from bakeoff.dropin import choice, compiled, launch, operators, ops, order_statistics
 from tests.helpers import ROOT, op_info
 from tests.made_up import forced
 
@@ -23,11 +24,15 @@ KERNELS = {
         "index_select": "vector_gather",
     },
 }
+FURTHER = {
+    "cpu": {"kthvalue": "numba_bracket", "cumsum": "numba_scan"},
+    "cuda": {"kthvalue": "bracket", "cumsum": "look_back"},
+}
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    with choice.tables_in_front([forced(KERNELS[request.param], request.param)], alone=True):
+    with choice.tables_in_front([forced(KERNELS[request.param] | FURTHER[request.param], request.param)], alone=True):
         yield request.param
 
 
@@ -41,7 +46,7 @@ def answered(monkeypatch):
         counts[outputs is not None] += 1
         return outputs
 
-    for module in (ops, operators, compiled, launch):
+    for module in (ops, operators, compiled, order_statistics):
         monkeypatch.setattr(module, "launch", counted)
     return counts
 
@@ -92,6 +97,14 @@ BAD_CALLS = [
     lambda home, x: home.topk(x, 2, 1, 1),
     lambda home, x: home.topk(x.tolist(), 2),
     lambda home, x: home.sort(x, -3),
+    lambda home, x: home.kthvalue(x, 9),
+    lambda home, x: home.kthvalue(x, 0),
+    lambda home, x: home.median(x, 2),
+    lambda home, x: home.median(x[:, :0], 1),
+    lambda home, x: home.quantile(x, 1.5),
+    lambda home, x: home.quantile(x.long(), 0.5),
+    lambda home, x: home.quantile(x, 0.5, interpolation="cubic"),
+    lambda home, x: home.cumsum(x, 2),
     lambda home, x: home.sum(x, (0, 0)),
     lambda home, x: home.sum(x, 0, 1),
     lambda home, x: home.index_select(x, 0, x[0]),
@@ -135,7 +148,55 @@ def test_the_relatives_reach_the_kernels_with_torchs_gradients(device, answered)
     with bakeoff.routed():
         inside = program(x)
     assert_close(inside, program(x))
-    assert answered[True] == 5  # the median is too far from both ends
+    assert answered[True] == 6
+
+
+ORDER_STATISTICS = {
+    "median": lambda home, x: home.median(x, 1),
+    "median with its dim": lambda home, x: home.median(x, dim=0, keepdim=True),
+    "median of all": lambda home, x: home.median(x),
+    "nanmedian": lambda home, x: home.nanmedian(x, -1),
+    "nanmedian of all": lambda home, x: home.nanmedian(x),
+    "quantile": lambda home, x: home.quantile(x, 0.37, 1),
+    "quantile of all": lambda home, x: home.quantile(x, 0.99, keepdim=True),
+    "midpoint": lambda home, x: home.quantile(x, 0.5, 0, True, interpolation="midpoint"),
+    "nearest": lambda home, x: home.quantile(x, 0.3, -1, interpolation="nearest"),
+    "cumsum": lambda home, x: home.cumsum(x, 0),
+}
+
+
+@pytest.mark.parametrize("has_nan", [False, True])
+@pytest.mark.parametrize("call", ORDER_STATISTICS.values(), ids=ORDER_STATISTICS)
+def test_order_statistics_and_scans_have_torchs_bits_and_gradients(call, has_nan, device, answered):
+    x = distinct(6, 40, device=device)
+    x[1, 7] = torch.nan if has_nan else x[1, 7]
+
+    def program(home):
+        leaf = x.clone().requires_grad_()
+        result = call(home, leaf)
+        values = result if isinstance(result, torch.Tensor) else result.values
+        with torch.inference_mode():
+            return result, torch.autograd.grad(values, leaf, torch.ones_like(values)), call(home, x)
+
+    wanted = program(torch)
+    for home, context in [(bakeoff, contextlib.nullcontext()), (torch, bakeoff.routed())]:
+        answered.clear()
+        with context:
+            assert_close(program(home), wanted, atol=0, rtol=0, equal_nan=True)
+        assert answered[True] >= 2 and not answered[False]
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("op", ["median", "nanmedian", "quantile", "cumsum"])
+def test_order_statistics_and_scans_on_torchs_own_samples(op, is_routed, device, answered):
+    for sample in op_info(op).sample_inputs(device, torch.float32):
+        for one in (sample, sample.noncontiguous()):
+            wanted = getattr(torch, op)(one.input, *one.args, **one.kwargs)
+            with bakeoff.routed() if is_routed else contextlib.nullcontext():
+                got = getattr(torch if is_routed else bakeoff, op)(one.input, *one.args, **one.kwargs)
+            assert type(got) is type(wanted)
+            assert_close(got, wanted)
+    assert answered[True] >= 2
 
 
 def test_results_and_gradients_are_torchs(device, answered):

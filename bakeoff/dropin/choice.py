@@ -39,7 +39,7 @@ class Choices:
     def forget(self) -> None:
         # For each op, by the fingerprints of the calls seen. None means that the call goes to torch.
         self.made: defaultdict[str, dict[bytes, Choice | None]] = defaultdict(dict)
-        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # for topk_varlen
+        self.functions: dict[tuple[str, torch.device], Callable[..., Any] | None] = {}  # see without_torch.py
         self.choosers: dict[object, Callable[..., Any]] = {}  # for the ops that replace a program's functions
         self._planners: dict[tuple[str, torch.device], Planner | None] = {}
         self._routed_from: dict[str, tuple[int, ...]] = {}
@@ -51,10 +51,10 @@ class Choices:
 
     def choose(self, op: str, call: bytes, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         """Make the choice for `call`, a fingerprint that is not yet in `made`."""
-        planner = self._planner("topk" if op == "kthvalue" else op, x.device) if type(x) in PLAIN else None
+        planner = self._planner(op, x.device) if type(x) in PLAIN else None
         if len(made := self.made[op]) >= REMEMBERED:
             made.clear()
-        choice = made[call] = planner.choose(op, x, arguments) if planner else None
+        choice = made[call] = planner.choose(x, arguments) if planner else None
         return choice
 
     def routed_from(self, op: str) -> tuple[int, ...]:
@@ -162,14 +162,23 @@ def _load_the_fingerprint(*values: Any) -> bytes | None:
 _fingerprint: Callable[..., bytes | None] = _load_the_fingerprint
 
 
+def table_for(tables: Sequence[Table], op: str, mode: str, device: torch.device) -> Table | None:
+    """The first with a tree for this built-in op. One for a plugin's op of that name is passed over."""
+    for table in tables:
+        tree = table.find(op, mode, device.type)
+        if tree and kernels_load() and tree.op.call == REGISTRY.ops[op].signature.call:
+            return table
+    return None
+
+
 def _planner(tables: Sequence[Table], op: str, device: torch.device) -> Planner | None:
     if op in REGISTRY.ops and not REGISTRY.ops[op].is_built_in:  # a plugin's op has taken its name
         return None
     rules: list[Rules | None] = []
     for mode in MODES if device.type == "cuda" else [EAGER]:
-        table = next((table for table in tables if table.find(op, mode, device.type)), None)
+        table = table_for(tables, op, mode, device)
         hardware = staleness.hardware_here(device) if table else ""
         tree = table and table.find(op, mode, device.type, hardware)
-        rules.append(Rules(table, tree, device, hardware) if table and tree and kernels_load() else None)
+        rules.append(Rules(table, tree, device, hardware) if table and tree else None)
     either = rules[0] or rules[-1]
     return Planner(rules, either.tree.op) if either else None

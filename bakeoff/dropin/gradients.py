@@ -45,6 +45,32 @@ class Summed(torch.autograd.Function):
         return (gradients[0] if ctx.keepdim else gradients[0].unsqueeze(ctx.dim)).expand(ctx.shape), None, None, None
 
 
+class Scanned(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, outputs: tuple[Tensor]) -> Tensor:
+        ctx.dim = dim
+        return outputs[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return gradients[0].flip(ctx.dim).cumsum(ctx.dim).flip(ctx.dim), None, None
+
+
+class SharedByEquals(torch.autograd.Function):
+    """The gradient of a whole tensor's median, which all the elements of that value share."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, outputs: tuple[Tensor]) -> Tensor:
+        ctx.save_for_backward(x, value := outputs[0].detach())
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        x, value = ctx.saved_tensors
+        is_equal = (x == value) | (x.isnan() & value.isnan())
+        return is_equal * (gradients[0] / is_equal.sum()), None
+
+
 class Selected(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, dim: int, index: Tensor, outputs: tuple[Tensor]) -> Tensor:

@@ -1,8 +1,12 @@
 // Stands in front of the operators that can be routed. It sends a call on to Python only if a kernel may gain on it,
 // since that takes microseconds. interception.py builds it against the torch that is installed.
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/cumsum_ops.h>
 #include <ATen/ops/index_select_ops.h>
 #include <ATen/ops/kthvalue_ops.h>
+#include <ATen/ops/median_ops.h>
+#include <ATen/ops/nanmedian_ops.h>
+#include <ATen/ops/quantile_ops.h>
 #include <ATen/ops/sort_ops.h>
 #include <ATen/ops/sum_ops.h>
 #include <ATen/ops/topk_ops.h>
@@ -65,17 +69,17 @@ template <class Op, class Result, class... Others> struct Interceptor<Op, Result
     return Op::redispatch(keys, x, std::move(others)...);
   }
 
-  static bool install_if_named(torch::Library& library, const std::string& name, State* own) {
+  static bool install_if_named(torch::Library& library, const std::string& name, State* own, c10::DispatchKey key) {
     if (name != std::string(Op::name) + (*Op::overload_name ? "." : "") + Op::overload_name) return false;
     state = own;
-    library.impl(name.c_str(), TORCH_FN(call));
+    library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(call)));
     return true;
   }
 };
 
-template <class... Ops> bool install_one_of(const char* name, State* state) {
-  static auto* library = new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
-  return (Interceptor<Ops>::install_if_named(*library, name, state) || ...);
+template <class... Ops> bool install_one_of(const char* name, State* state, c10::DispatchKey key) {
+  static auto* library = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  return (Interceptor<Ops>::install_if_named(*library, name, state, key) || ...);
 }
 
 }  // namespace
@@ -87,5 +91,9 @@ extern "C" void use_cuda(decltype(get_current_stream) stream, decltype(get_captu
 // `name` is as in "aten::sort.stable". It is never removed again.
 extern "C" bool install(const char* name, State* state) {
   using namespace at::_ops;
-  return install_one_of<topk, kthvalue, sort_stable, sum_dim_IntList, index_select>(name, state);
+  using Key = c10::DispatchKey;
+  // torch composes these of other operators, and does so at the autograd keys unless those are switched off.
+  for (Key key : {Key::AutogradCPU, Key::AutogradCUDA}) install_one_of<quantile, quantile_scalar>(name, state, key);
+  return install_one_of<topk, kthvalue, median, median_dim, nanmedian, nanmedian_dim, quantile, quantile_scalar, sort_stable,
+                        sum_dim_IntList, cumsum, index_select>(name, state, Key::BackendSelect);
 }

@@ -84,7 +84,7 @@ def native_code() -> ctypes.CDLL | None:
     try:
         native = ctypes.CDLL(str(build()))
     except (OSError, RuntimeError) as error:
-        warn_of("a C++ compiler, which it needs to route sum and index_select", error)
+        warn_of("a C++ compiler, which it needs to route sum, cumsum, quantile and index_select", error)
         return None
     native.install.restype = ctypes.c_bool
     with suppress(OSError, AttributeError):  # there is no CUDA here

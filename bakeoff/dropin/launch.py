@@ -66,14 +66,6 @@ def _launch_unprepared(choice: Choice, x: Tensor, index: Tensor | None) -> Any:
     return outputs
 
 
-def launch_kth(choice: Choice, x: Tensor) -> tuple[Tensor, Tensor] | None:
-    """The k-th elements, taken as the last ones of a top-k, with their dim kept."""
-    outputs, k = launch(choice, x), choice.arguments[0]
-    if outputs is None or k == 1:
-        return outputs
-    return outputs[0].narrow_copy(choice.dim, k - 1, 1), outputs[1].narrow_copy(choice.dim, k - 1, 1)
-
-
 def _by_torch(*tensors: Tensor) -> None:
     return None
 

@@ -1,16 +1,18 @@
 """torch's operators that a kernel can answer, as calls of the built-in ops. Autograd has been dealt with above them.
 
-They also stand for what torch builds on them: argsort, msort, embedding, multinomial and quantile, among others.
+They also stand for what torch builds on them: argsort, msort, embedding and multinomial, among others.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from bakeoff.dropin.choice import choice_for
-from bakeoff.dropin.launch import launch, launch_kth
+from bakeoff.dropin.launch import launch
+from bakeoff.dropin.order_statistics import median_call, quantile_by_selection, quantile_call
 from bakeoff.dropin.planning import PLAIN, Choice
 
 aten = torch.ops.aten
@@ -21,27 +23,45 @@ class Operator(NamedTuple):
 
     op: str
     overload: Any
-    describe: Callable[..., tuple[Any, ...] | None]  # the arguments to choose by, or None if no kernel takes the call
+    describe: Callable[..., tuple[Any, ...] | None]  # the op's arguments, or None if no kernel takes the call
     answer: Callable[..., Any]  # its first argument is the choice
-    # Whether torch's operator is mostly so quick that intercepting every call in Python would cost more than it gains.
-    is_cheap: bool = False
+    # Without it, every call would reach Python, which costs a quick operator more than it gains. And none would reach
+    # an operator that torch composes of others.
+    needs_native_code: bool = False
 
 
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    return k, dim, largest, sorted
+    return x, k, dim, largest, sorted
+
+
+def _launched(choice: Choice, x: Tensor, *_: Any) -> Any:
+    return launch(choice, x)
 
 
 def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    return k, dim, keepdim
+    return x, k, dim, False, False
 
 
-def _answer_kthvalue(choice: Choice, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    outputs = launch_kth(choice, x)
+def _answer_along_a_dim(choice: Choice, x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    outputs = launch(choice, x)
     return outputs if outputs is None or keepdim else (outputs[0].squeeze_(dim), outputs[1].squeeze_(dim))
 
 
+def _answer_kthvalue(choice: Choice, x: Tensor, k: int, *others: Any) -> Any:
+    return _answer_along_a_dim(choice, x, *others)
+
+
+def _answer_whole(choice: Choice, x: Tensor) -> Any:
+    outputs = launch(choice, x.view(-1))
+    return outputs and outputs[0].squeeze_(0)
+
+
+def _answer_quantile(choice: Choice, *arguments: Any, **named: Any) -> Any:
+    return quantile_by_selection(*arguments, **named)
+
+
 def _sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> tuple[Any, ...]:
-    return dim, descending
+    return x, dim, descending
 
 
 def _answer_sort(choice: Choice, x: Tensor, **_: Any) -> Any:
@@ -59,7 +79,7 @@ def _answer_sort(choice: Choice, x: Tensor, **_: Any) -> Any:
 
 
 def _sum(x: Tensor, dims: list[int] | None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
-    return (dims[0],) if dims and len(dims) == 1 and dtype is None else None
+    return (x, dims[0]) if dims and len(dims) == 1 and dtype is None else None
 
 
 def _answer_sum(choice: Choice, x: Tensor, dims: list[int], keepdim: bool = False) -> Any:
@@ -67,16 +87,30 @@ def _answer_sum(choice: Choice, x: Tensor, dims: list[int], keepdim: bool = Fals
     return total.unsqueeze_(choice.dim) if keepdim and total is not None else total
 
 
+_median, _nanmedian = partial(median_call, True), partial(median_call, False)
 OPERATORS = {
-    "topk": Operator("topk", aten.topk.default, _topk, lambda choice, x, *_: launch(choice, x)),
-    "kthvalue": Operator("topk", aten.kthvalue.default, _kthvalue, _answer_kthvalue),
+    "topk": Operator("topk", aten.topk.default, _topk, _launched),
+    "kthvalue": Operator("kthvalue", aten.kthvalue.default, _kthvalue, _answer_kthvalue),
+    "median": Operator("kthvalue", aten.median.dim, _median, _answer_along_a_dim),
+    "median of all": Operator("kthvalue", aten.median.default, _median, _answer_whole),
+    "nanmedian": Operator("kthvalue", aten.nanmedian.dim, _nanmedian, _answer_along_a_dim),
+    "nanmedian of all": Operator("kthvalue", aten.nanmedian.default, _nanmedian, _answer_whole),
+    "quantile": Operator("kthvalue", aten.quantile.scalar, quantile_call, _answer_quantile, needs_native_code=True),
+    "quantiles": Operator("kthvalue", aten.quantile.default, quantile_call, _answer_quantile, needs_native_code=True),
     "sort": Operator("sort", aten.sort.stable, _sort, _answer_sort),
-    "sum": Operator("sum", aten.sum.dim_IntList, _sum, _answer_sum, is_cheap=True),
+    "sum": Operator("sum", aten.sum.dim_IntList, _sum, _answer_sum, needs_native_code=True),
+    "cumsum": Operator(
+        "cumsum",
+        aten.cumsum.default,
+        lambda x, dim, dtype=None: (x, dim) if dtype is None else None,
+        _launched,
+        needs_native_code=True,
+    ),
     "index_select": Operator(
         "index_select",
         aten.index_select.default,
-        lambda x, dim, index: (dim, index) if type(index) in PLAIN else None,
+        lambda x, dim, index: (x, dim, index) if type(index) in PLAIN else None,
         lambda choice, x, dim, index: launch(choice, x, index),
-        is_cheap=True,
+        needs_native_code=True,
     ),
 }

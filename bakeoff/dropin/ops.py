@@ -12,8 +12,8 @@ from torch.compiler import is_dynamo_compiling
 
 from bakeoff.dropin import compiled
 from bakeoff.dropin.choice import choice_for
-from bakeoff.dropin.gradients import Ranked, Selected, Summed
-from bakeoff.dropin.launch import launch, launch_kth
+from bakeoff.dropin.gradients import Ranked, Scanned, Selected, Summed
+from bakeoff.dropin.launch import launch
 from bakeoff.harness.common.internals import is_under_autocast
 
 
@@ -102,34 +102,6 @@ def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return outputs[0] if outputs else torch.msort(input)
 
 
-def kthvalue(
-    input: Tensor,
-    k: int,
-    dim: int = -1,
-    keepdim: bool = False,
-    *,
-    out: tuple[Tensor, Tensor] | None = None,
-    axis: int | None = None,
-) -> return_types.kthvalue:
-    """`torch.kthvalue`, by the tables of top-k. Among equal values, another index than torch's may be chosen.
-
-    third_smallest, index = bakeoff.kthvalue(x, 3)
-    """
-    dim = dim if axis is None else axis
-    if out is not None:
-        return torch.kthvalue(input, k, dim, keepdim, out=out)
-    if (
-        not is_dynamo_compiling()
-        and (choice := choice_for("kthvalue", input, k, dim, keepdim))
-        and (outputs := launch_kth(choice, input))
-    ):
-        if input.requires_grad and is_grad_enabled():
-            outputs = Ranked.apply(input, choice.dim, outputs)
-        values, indices = outputs
-        return return_types.kthvalue((values, indices) if keepdim else (values.squeeze_(dim), indices.squeeze(dim)))
-    return torch.kthvalue(input, k, dim, keepdim)
-
-
 def sum(
     input: Tensor,
     dim: int | Sequence[int] | None = None,
@@ -162,6 +134,31 @@ def sum(
             return Summed.apply(input, choice.dim, keepdim, (total,))
         return total
     return torch.sum(input, dims) if keepdim is False else torch.sum(input, dims, keepdim)
+
+
+def cumsum(
+    input: Tensor,
+    dim: int | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
+    axis: int | None = None,
+) -> Tensor:
+    """`torch.cumsum`. Our kernels may round differently, and give the same bits on every call.
+
+    totals = bakeoff.cumsum(x, 0)
+    """
+    along: Any = dim if axis is None else axis
+    if (
+        out is None
+        and dtype is None
+        and not is_dynamo_compiling()
+        and (choice := choice_for("cumsum", input, along))
+        and not is_under_autocast()  # which may widen the result
+        and (totals := launch(choice, input)) is not None
+    ):
+        return Scanned.apply(input, choice.dim, (totals,)) if input.requires_grad and is_grad_enabled() else totals
+    return torch.cumsum(input, along, dtype=dtype, out=out)
 
 
 def _only_one(dims: object) -> object:

@@ -1,6 +1,5 @@
 """From trees to the variants for one call."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,10 +14,6 @@ from bakeoff.harness.dispatch.tables.python_source import chooser
 from bakeoff.harness.ops import BASELINE, REGISTRY, Case, Signature, Variant
 from bakeoff.harness.ops.layouts import layout_of
 from bakeoff.harness.ops.rules.facts import ALIGNMENT
-
-# A top-k orders all that lies between the k-th value and the nearer end, so it pays only near an end. And picking out
-# the last winners takes two more ops, which a small input does not repay.
-_MOST_SHARE_OF_KTH, _FEWEST_FOR_KTH = 1 / 32, 4096
 
 PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -67,14 +62,6 @@ class Choice:
         return self._variants[-1 if self.circumstance() else 0]
 
 
-def as_topk(shape: Sequence[int], k: int, dim: int) -> tuple[int, int, bool, bool] | None:
-    """The arguments of the top-k whose last element is the k-th smallest, if a top-k is the quicker way to find it."""
-    if not -len(shape) <= dim < len(shape) or math.prod(shape) < _FEWEST_FOR_KTH:
-        return None
-    count, largest = min((k, False), (shape[dim] + 1 - k, True))
-    return (count, dim, largest, True) if 0 < count <= _MOST_SHARE_OF_KTH * shape[dim] else None
-
-
 class Planner:
     """Chooses the variants for new calls. `rules` has those for eager calls and, on a CUDA device, those for graphs."""
 
@@ -86,13 +73,7 @@ class Planner:
         self._takes_an_index = any(name != key for name, key in op.call)
         self._types = tuple(bool if key in op.defaults else int for key in keys)
 
-    def choose(self, op: str, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
-        if op == "kthvalue":
-            as_a_topk = tuple(map(type, arguments)) == (int, int, bool) and as_topk(x.shape, *arguments[:2])
-            return self._choose(x, as_a_topk) if as_a_topk else None
-        return self._choose(x, arguments)
-
-    def _choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
+    def choose(self, x: Tensor, arguments: tuple[Any, ...]) -> Choice | None:
         """The variant for a call. The choice may depend only on what the call's fingerprint holds."""
         if self._takes_an_index:
             if not _is_an_index_for(x, arguments[-1]):
@@ -106,14 +87,14 @@ class Planner:
         if not address or 0 in shape:
             return None
         for place in self._counts:
-            if arguments[place] < 1 or (self._is_topk and arguments[place] > shape[dim]):
+            if arguments[place] < 1 or (not self._takes_an_index and arguments[place] > shape[dim]):
                 return None
         call = shape, x.stride(), dim, dtype_name(x.dtype), arguments, address % ALIGNMENT == 0
         variants = [one.variant(*call) if one else None for one in self._rules]
         if not any(variants):
             return None
         if self._is_topk and not arguments[-1] and any(map(_leaves_winners_as_found, variants)):
-            return self._choose(x, (*arguments[:-1], True))
+            return self.choose(x, (*arguments[:-1], True))
         choice = Choice(variants, x.get_device(), dim, (*arguments[:at], dim, *arguments[at + 1 :]))
         size = x.numel() // shape[dim] * arguments[-1] if self._takes_an_index else x.numel()
         choice.is_small = size < self._routed_from

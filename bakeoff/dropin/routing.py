@@ -19,7 +19,7 @@ from bakeoff.dropin.programs.swapping import SWAPS, THREAD, Swap, swap_in_the_op
 from bakeoff.dropin.programs.targets import not_found
 from bakeoff.harness.dispatch.tables import TableLike
 
-Observer = Callable[[str, Tensor, tuple[Any, ...] | None], None]
+Observer = Callable[[str, tuple[Any, ...] | None], None]
 
 
 class Route:
@@ -41,7 +41,7 @@ class Route:
         """Intercept the calls that any of these may give to a kernel."""
         sizes = [(0, 0) if Route.observer else choices.routed_from(self._operator.op) for choices in users]
         self._interception.fewest[:] = [min(own) for own in zip((NEVER, NEVER), *sizes, strict=True)]
-        if not self._is_installed and (native_code() or Route.observer or not self._operator.is_cheap):
+        if not self._is_installed and (native_code() or Route.observer or not self._operator.needs_native_code):
             self._is_installed = True
             try:
                 self._interception.install(self._operator.overload, self._attempt)
@@ -52,8 +52,8 @@ class Route:
         if type(x) in PLAIN and IS_ROUTED.get(Route.everywhere):
             call = self._operator.describe(x, *arguments, **named)
             if Route.observer is not None:
-                Route.observer(self.name, x, call)
-            choice = None if call is None else choice_for(self.name, x, *call)
+                Route.observer(self.name, call)
+            choice = None if call is None else choice_for(self._operator.op, *call)
             if choice and (not choice.is_small or (x.is_cuda and is_capturing(x.get_device()))):
                 result = self._operator.answer(choice, x, *arguments, **named)
                 if result is not None:
@@ -81,8 +81,8 @@ on_new_tables.append(lambda: _serve_the_users() if _users else None)
 
 @contextmanager
 def routed(*tables: TableLike) -> Iterator[None]:
-    """Inside, this thread's calls of torch's topk, sort, argsort, msort, kthvalue, sum and index_select, as functions
-    or as methods, go to the drop-ins' kernels. For this thread, `tables` come before those in use.
+    """Inside, this thread's calls of torch's functions that have a drop-in, and of the methods of those names, go to
+    the drop-ins' kernels. For this thread, `tables` come before those in use.
     So do the calls of whatever a declared op `replaces`, if a table has that op.
 
         with bakeoff.routed():

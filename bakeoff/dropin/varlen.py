@@ -1,20 +1,12 @@
 """Top-k of rows with lengths. torch has no such op, so this one checks its own arguments."""
 
 import operator
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from bakeoff.dropin.choice import current_choices
-from bakeoff.dropin.dispatcher import Dispatcher
-from bakeoff.dropin.failures import warn_of
-from bakeoff.dropin.launch import OUT_OF_MEMORY, is_watched
-from bakeoff.dropin.planning import PLAIN
-from bakeoff.harness.dispatch.tables import EAGER
-from bakeoff.harness.ops import REGISTRY
-from bakeoff.variants.topk_varlen.baseline import topk_varlen as by_torch
-from bakeoff.variants.topk_varlen.contract import NAME
+from bakeoff.dropin.without_torch import by_table
+from bakeoff.variants.topk_varlen.baseline import topk_varlen as reference
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INTEGERS = (torch.int32, torch.int64)
@@ -30,31 +22,7 @@ def topk_varlen(x: Tensor, lengths: Tensor, k: int) -> Tensor:
     """
     k = k if isinstance(k, int | torch.SymInt) else operator.index(k)
     _require_a_valid_call(x, lengths, k)
-    if not torch.compiler.is_compiling() and (call := _kernel_for(x, lengths, k)):
-        try:
-            return call(x.detach() if x.requires_grad else x, lengths, k)
-        except Exception as error:
-            warn_of(f"its kernels for {NAME}", error)
-            if not isinstance(error, OUT_OF_MEMORY):
-                current_choices().functions[NAME, x.device] = None
-    return by_torch(x.detach(), lengths, k)
-
-
-def _kernel_for(x: Tensor, lengths: Tensor, k: int) -> Callable[..., Tensor] | None:
-    if type(x) not in PLAIN or type(lengths) not in PLAIN or not (k and x.numel()) or x.is_neg() or is_watched():
-        return None
-    if torch.are_deterministic_algorithms_enabled():  # as for top-k, since the table may pick a plugin's kernel
-        return None
-    choices, device = current_choices(), x.device
-    if (NAME, device) not in choices.functions:
-        op, table = (
-            REGISTRY.ops[NAME],
-            next((one for one in choices.tables() if one.find(NAME, EAGER, device.type)), None),
-        )
-        # Autocast does nothing to a top-k.
-        function = Dispatcher(op, table).function(minds_autocast=False) if table and op.is_built_in else None
-        choices.functions[NAME, device] = function
-    return choices.functions[NAME, device]
+    return by_table(reference, x, lengths, k) if k else reference(x.detach(), lengths, k)
 
 
 def _require_a_valid_call(x: Tensor, lengths: Tensor, k: int) -> None:

@@ -29,7 +29,7 @@ KERNEL = re.compile(r"^(?:KERNEL\(.*?\)|extern \"C\" __global__ void) (\w+)\(", 
 FLAGS = ["-std=c++17", "-Og", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fno-exceptions", "-pipe"]
 FLAGS += ["-fno-gnu-unique", "-fno-extern-tls-init", "-Wl,-Bsymbolic", "-fcf-protection=none"]
 FLAGS += ["-fvisibility-inlines-hidden", "-fno-threadsafe-statics", "-nodefaultlibs"]
-LIBRARIES = ["-lc", "-lgcc"]
+LIBRARIES = ["-lc", "-lm", "-lgcc"]
 KINDS = f"""{KIND_OF}
 template <class... P> const int* kinds_of(void (*)(P...)) {{
   static const int list[] = {{bakeoff_kind<P>::is..., 0}};

@@ -2,7 +2,7 @@
 // yields at barriers and warp intrinsics. Blocks and threads take turns in a shuffled order, and shared
 // memory starts out as garbage, so that a missing barrier or initialisation shows. The blocks of a cluster take turns
 // between its barriers, and can read each other's shared memory.
-// A test run compiles this hundreds of times, so it uses no container of the C++ library and links with libc alone.
+// A test run compiles this hundreds of times, so it uses no container of the C++ library and links with libc and libm alone.
 #pragma once
 #include <link.h>
 #include <stdint.h>
@@ -344,6 +344,8 @@ template <class T> T __ldg(const T* at) {
 template <class T> T __ldcg(const T* at) { return __ldg(at); }
 template <class T> T __ldcs(const T* at) { return __ldg(at); }
 
+extern "C" float exp2f(float);
+extern "C" double log(double);
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

@@ -20,7 +20,6 @@ from torch.overrides import TorchFunctionMode
 
 from bakeoff.dropin.choice import current_choices
 from bakeoff.dropin.operators import OPERATORS
-from bakeoff.dropin.planning import as_topk
 from bakeoff.dropin.programs.binding import Bound
 from bakeoff.dropin.programs.inference import Inferred, plugin_of
 from bakeoff.dropin.programs.live import LiveCall, aside, keys_of, with_files
@@ -40,7 +39,7 @@ _SEED = "seed = 0\n"  # left to --seed
 _MOST_COMPARED = 32
 _WRITE_EVERY_SECONDS, _QUICK_WRITE_SECONDS = 1.0, 0.05
 # These select or sort too, and do not reach an operator that has a kernel.
-_UNCOVERED = {"median", "nanmedian", "mode", "unique", "unique_consecutive", "gather", "take", "take_along_dim"}
+_UNCOVERED = {"mode", "unique", "unique_consecutive", "gather", "take", "take_along_dim"}
 
 
 class Recorder(TorchFunctionMode):
@@ -94,13 +93,13 @@ class Recorder(TorchFunctionMode):
                 self.uncovered["x[index]"] += 1
         return func(*args, **kwargs or {})
 
-    def _note_operator(self, name: str, x: Tensor, call: tuple[Any, ...] | None) -> None:
-        if call is not None and x.layout == torch.strided and not (x.is_nested or x.is_meta):
-            op, arguments = ("topk", as_topk(x.shape, *call[:2])) if name == "kthvalue" else (name, call)
-            if arguments and x.numel() and REGISTRY.ops[op].is_built_in:
-                self._note(REGISTRY.ops[op], (x, *arguments), {})
-                return
-        self.skipped[name] += 1
+    def _note_operator(self, name: str, call: tuple[Any, ...] | None) -> None:
+        op = REGISTRY.ops[OPERATORS[name].op]
+        is_dense = call and (x := call[0]).layout == torch.strided and not (x.is_nested or x.is_meta) and x.numel()
+        if call and is_dense and op.is_built_in:
+            self._note(op, call, {})
+        else:
+            self.skipped[name] += 1
 
     def _note_function(self, frame: FrameType, event: str, _: object) -> None:
         """Installed with `sys.setprofile`. A variant that calls another variant of its op counts as one call."""

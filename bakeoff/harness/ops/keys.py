@@ -83,9 +83,10 @@ class Arg:
     is_varied: bool = False  # whether it was declared by one number, so that the fuzzer tries others
 
     @staticmethod
-    def count(name: str, *, at_most_n: bool = False, needs_elements: bool = False) -> Count:
+    def count(name: str, *, at_most_n: bool = False, needs_elements: bool = False, at_least: int = 0) -> Count:
         """A whole number that every case gives. With `needs_elements` it must be 0 where n is."""
-        return Count(name, (f"{name} <= n",) if at_most_n else (f"n > 0 or {name} == 0",) if needs_elements else ())
+        where = (f"{name} <= n",) if at_most_n else (f"n > 0 or {name} == 0",) if needs_elements else ()
+        return Count(name, (*where, *[f"{name} >= {at_least}"] * (at_least > 0)))
 
     @classmethod
     def flag(cls, name: str, *, default: bool) -> Arg:

@@ -69,7 +69,7 @@ class Op:
 
     @property
     def is_built_in(self) -> bool:
-        return is_built_in(self.oracle)
+        return is_built_in(self.function or self.oracle)
 
     @property
     def homes(self) -> set[ModuleType]:

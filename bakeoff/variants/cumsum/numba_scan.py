@@ -1,0 +1,51 @@
+"""A CPU scan. Threads share tiles of neighbouring rows and, where those are few, parts of the dim."""
+
+import math
+
+import torch
+
+from bakeoff import Buffer, cpu, planned, variant
+from bakeoff.variants.common.rows import divide_up
+from bakeoff.variants.sum.contract import result_dtype
+
+# numba has no 16-bit floats, so the two arrive as two integer types. Floats add up in float64, as in torch.
+_TYPES = {
+    dtype: {"Element": element, "Wide": wide, "Sum": total, "Result": element if dtype.is_floating_point else total}
+    for dtype, element, wide, total in [
+        (torch.float16, "uint16", "float32", "float64"),
+        (torch.bfloat16, "int16", "float32", "float64"),
+        (torch.float32, "float32", "float32", "float64"),
+        (torch.float64, "float64", "float64", "float64"),
+        (torch.int32, "int32", "int64", "int64"),
+        (torch.int64, "int64", "int64", "int64"),
+    ]
+}
+PROGRAM = cpu.Program("bakeoff.variants.cumsum.numba_scan_kernels", ahead=_TYPES.values())
+# As the kernels declare it.
+_TILE = 1024
+# A thread is woken for this many elements.
+_LEAST_ELEMENTS = 2**15
+# Splitting the dim takes a second read, which pays only with this many threads for each tile.
+_FEWEST_SPLITS = 2
+
+
+def _no_half_conversions() -> str | None:
+    return "needs a processor with F16C" if cpu.lacks("f16c") else None
+
+
+@variant("cumsum", devices="cpu", unavailable=_no_half_conversions)
+@planned
+def numba_scan(x: Buffer, dim: int) -> Buffer:
+    out = x.new_empty(x.shape, dtype=result_dtype(x.dtype))
+    if not x.numel():
+        return out
+    outer, n, width = math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :])
+    threads, strips = cpu.threads_for(x.numel(), _LEAST_ELEMENTS), divide_up(width, _TILE)
+    splits = min(threads // (outer * strips), n) if threads >= _FEWEST_SPLITS * outer * strips else 1
+    totals = x.new_empty(outer * splits * width * (splits > 1), dtype=torch.int64)
+    scratch = x.new_empty(threads, 2, _TILE, dtype=torch.int64)
+    # The last argument is there for its type.
+    arguments = x.contiguous(), out, outer, n, width, splits, totals, scratch, scratch
+    for writes in (False, True) if splits > 1 else (True,):
+        PROGRAM.load(**_TYPES[x.dtype]).launch("scan", threads, writes, *arguments)
+    return out

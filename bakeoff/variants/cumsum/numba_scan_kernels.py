@@ -1,0 +1,106 @@
+"""The kernel of numba_scan.py.
+
+A total is the sum of the earlier parts of the dim plus the total within its own part. A part's sum is its last such
+total, so the totals of terms that are not negative never fall.
+"""
+
+from typing import Any, TypeVar
+
+from bakeoff.simd.language import Kernel, Pointer, inline, jit, like, share
+from bakeoff.variants.sum.widening import rounded, widened
+
+Element = TypeVar("Element")
+Wide = TypeVar("Wide")
+Sum = TypeVar("Sum")
+Result = TypeVar("Result")
+
+_TILE = 1024
+
+
+@Kernel
+def scan(
+    part: int,
+    parts: int,
+    writes: int,
+    x: Pointer[Element],
+    out: Pointer[Result],
+    outer: int,
+    n: int,
+    width: int,
+    splits: int,
+    totals: Pointer[Sum],
+    scratch: Pointer[Sum],
+    wide: Pointer[Wide],
+) -> None:
+    """Unless it `writes`, it leaves the sum of each part in `totals[outer][split][column]`."""
+    sums, strips = scratch + part * 2 * _TILE, (width + _TILE - 1) // _TILE
+    carries = sums + _TILE
+    first, last = share(outer * strips * splits, part, parts)
+    if width == 1 and splits == 1:
+        for row in range(first, last):
+            _scan_row(x + row * n, out + row * n, n, like(sums, 0), sums, wide, True)
+        return
+    for job in range(first, last):
+        tile, split = divmod(job, splits) if splits > 1 else (job, 0)
+        matrix, strip = divmod(tile, strips) if strips > 1 else (tile, 0)
+        column, end_column = share(width, strip, strips) if strips > 1 else (0, width)
+        begin, end = share(n, split, splits) if splits > 1 else (0, n)
+        count, start = end_column - column, (matrix * n + begin) * width + column
+        of_parts = totals + (matrix * splits * width + column)
+        for at in range(count):
+            sums[at], carries[at] = 0, 0
+        for earlier in range(split * writes):
+            for at in range(count):
+                carries[at] += of_parts[earlier * width + at]
+        if width == 1:
+            sums[0] = _scan_row(x + start, out + start, end - begin, carries[0], sums, wide, writes != 0)
+        else:
+            _scan_columns(x + start, out + start, end - begin, width, count, sums, wide, writes != 0)
+        for at in range(0 if writes else count):
+            of_parts[split * width + at] = sums[at]
+
+
+@inline
+def _scan_row(
+    x: Pointer[Any], out: Pointer[Any], n: int, carry: Any, sums: Pointer[Any], wide: Pointer[Any], writes: bool
+) -> Any:
+    """Four terms at a time, of which only one addition waits for the last four."""
+    total = like(sums, 0)
+    for at in range(0, n - 3, 4):
+        a, c = like(sums, widened(x[at])), like(sums, widened(x[at + 2]))
+        b = a + widened(x[at + 1])
+        if writes:
+            out[at] = rounded(out, like(wide, carry + (total + a)))
+            out[at + 1] = rounded(out, like(wide, carry + (total + b)))
+            out[at + 2] = rounded(out, like(wide, carry + (total + (b + c))))
+        total += b + (c + widened(x[at + 3]))
+        if writes:
+            out[at + 3] = rounded(out, like(wide, carry + total))
+    for at in range(n - n % 4, n):
+        total += widened(x[at])
+        if writes:
+            out[at] = rounded(out, like(wide, carry + total))
+    return total
+
+
+@jit
+def _scan_columns(
+    x: Pointer[Any],
+    out: Pointer[Any],
+    lines: int,
+    width: int,
+    count: int,
+    sums: Pointer[Any],
+    wide: Pointer[Any],
+    writes: bool,
+) -> None:
+    """The carries lie a tile after the sums."""
+    for line in range(lines):
+        terms, results = x + line * width, out + line * width
+        if writes:
+            for at in range(count):
+                sums[at] = total = sums[at] + widened(terms[at])
+                results[at] = rounded(out, like(wide, sums[_TILE + at] + total))
+        else:
+            for at in range(count):
+                sums[at] += widened(terms[at])
