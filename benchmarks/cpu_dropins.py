@@ -16,8 +16,10 @@ from collections import defaultdict
 import torch
 
 import bakeoff
+from bakeoff.variants.sample.contract import sample as sample_in_torch
 
 OPS = ("topk", "sort", "sum", "index_select")
+MORE_OPS = ("kthvalue", "median", "nanmedian", "quantile", "cumsum", "sample")
 
 
 def between(rng, low, high):
@@ -35,16 +37,30 @@ def draw(rng, op, elements=None, n=None, dim=None):
     elements = elements or between(rng, 20_000, 1_500_000)
     n, dim = n or between(rng, 2, elements), rng.randrange(2) if dim is None else dim
     dtype, values = rng.choice([torch.float32, torch.bfloat16, torch.int64]), rng.choice(["normal", "tied", "sorted"])
+    dtype = torch.float32 if op == "quantile" or (op, dtype) == ("sample", torch.int64) else dtype
+    dim = 1 if op == "sample" else dim
     x = tensor(rng, max(elements // n, 1), n, dim, dtype, values)
     count = between(rng, 1, n)
     arguments = {
         "topk": (count, dim, rng.random() < 0.5),
         "sort": (dim, rng.random() < 0.5),
-        "sum": (dim,),
         "index_select": (dim, torch.randint(n, (count,), generator=torch.Generator().manual_seed(count))),
-    }[op]
+        "kthvalue": (count, dim),
+        "quantile": (count / n, dim),
+        "sample": (count if count <= 1024 else n,),
+    }.get(op, (dim,))
     shown = [len(one) if isinstance(one, torch.Tensor) else one for one in arguments]
     return f"{op} {tuple(x.shape)} {shown} {dtype} {values}", (x, *arguments)
+
+
+def functions_of(op):
+    """torch's and ours. torch has no sampler, so the op's reference stands for it."""
+    if op == "sample":
+        return [
+            lambda x, k: sample_in_torch(x, 0.8, k, 0.9, 0.0),
+            lambda x, k: bakeoff.sample(x, temperature=0.8, top_k=k, top_p=0.9),
+        ]
+    return [getattr(torch, op), getattr(bakeoff, op)]
 
 
 def in_turns(functions, arguments, seconds=0.06):
@@ -79,14 +95,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--calls", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--op", dest="ops", action="append", choices=OPS)
+    parser.add_argument("--op", dest="ops", action="append", choices=OPS + MORE_OPS, help="by default the first four")
     parser.add_argument("--each", action="store_true", help="print every call, and not only the slow ones")
     options = parser.parse_args()
     options.ops = options.ops or OPS
 
     found = defaultdict(list)
     for group, op, (description, arguments) in groups(options):
-        theirs, ours = in_turns([getattr(torch, op), getattr(bakeoff, op)], arguments)
+        theirs, ours = in_turns(functions_of(op), arguments)
         is_slow = ours > max(1.25 * theirs, theirs + 10)
         found[group].append((theirs / ours, is_slow))
         if options.each or is_slow:

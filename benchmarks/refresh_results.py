@@ -48,8 +48,10 @@ class Run(NamedTuple):
 TOPK = "torch in_cluster one_read[chunk_kb=32] fused_block thread_each warp_select warp_sort best_one"
 SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort"
 SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster fused_block"
+SAMPLE, KTH = "torch after_in_cluster after_fused_block rejection", "torch in_lanes bracket"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
+RANKS_AND_SCANS = "torch numba_bracket numba_scan numba_rejection"
 ANYWHERE = "sort_slice divide_conquer divide_conquer_any"
 RANDOM = "topk-random sort-random sum-random index-select-random"
 
@@ -70,6 +72,12 @@ RUNS = {
     "h100-sum-random": Run("sum-random", SUM),
     "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
     "h100-index-select-random": Run("index-select-random", SELECT),
+    "h100-sample-named": Run("sample-named", SAMPLE),
+    "h100-sample-random": Run("sample-random", SAMPLE),
+    "h100-kthvalue-named": Run("kthvalue-named", KTH),
+    "h100-kthvalue-random": Run("kthvalue-random", KTH),
+    "h100-cumsum-named": Run("cumsum-named", "torch look_back"),
+    "h100-cumsum-random": Run("cumsum-random", "torch look_back"),
     "h100-wide": Run(f"{SPECS}/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
     "h100-topk-fresh": Run("topk-random", TOPK, seed=1, every=8),
     "h100-sort-fresh": Run("sort-random", SORT, seed=1, every=6),
@@ -79,6 +87,7 @@ RUNS = {
     "cpu-sum-quick": Run("sum-quick", "torch numba_tiles"),
     "cpu-index-select-quick": Run("index-select-quick index-select-large", "torch numba_gather contiguous_first"),
     "cpu-wide": Run(f"{SPECS}/cpu-wide.toml", ON_CPU),
+    "cpu-ranks-and-scans": Run(f"{SPECS}/cpu-ranks-and-scans.toml", RANKS_AND_SCANS),
 }
 
 

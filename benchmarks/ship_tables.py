@@ -15,7 +15,7 @@ from bakeoff.harness.runs.specs import read_specs
 
 ROOT = Path(__file__).parents[1]
 RANDOM = ["topk-random", "topk-varlen-random", "sort-random", "sum-random", "index-select-random"]
-RUNS = {"h100": [*RANDOM, "topk-patterns", "wide"], "cpu": ["wide"]}
+RUNS = {"h100": [*RANDOM, "topk-patterns", "wide"], "cpu": ["wide", "ranks-and-scans"]}
 NAMED = ["topk-named", "topk-decode", "topk-varlen-named", "sort-named", "sum-named", "index-select-named"]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from click.testing import CliRunner
 
@@ -126,3 +127,13 @@ def batch_of(space, count, seed=0):
 
 def large_cases(space, count):
     return [trial.case for trial in Batch(partial(draws.large_trial, space), 0, count).draw()]
+
+
+def save_a_small_language_model(folder):
+    """It has random weights, and the words w0 to w49."""
+    transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes)).save_pretrained(str(folder))
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{at}": at for at in range(50)}, "w9"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(str(folder))

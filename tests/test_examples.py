@@ -8,12 +8,13 @@ from importlib.metadata import version
 
 import numpy as np
 import pytest
+import torch
 
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import REGISTRY, Trial
 from bakeoff.harness.runs.specs import read_specs
 from bakeoff.harness.workers import Setup, Worker
-from tests.helpers import ROOT, case, check, run, shown
+from tests.helpers import ROOT, case, check, run, save_a_small_language_model, shown
 
 EXAMPLES = ROOT / "examples"
 
@@ -31,6 +32,16 @@ def test_the_demo(tmp_path):
     command = [sys.executable, EXAMPLES / "demo.py", "--budget", "5", "--out", tmp_path]
     assert "one_pass: wrong" in subprocess.check_output(command, text=True)
     assert "topk" in (tmp_path / "demo" / "report.html").read_text()
+
+
+def test_the_sampler_in_generation(tmp_path, monkeypatch, capsys):
+    save_a_small_language_model(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", f"--model={tmp_path}", "--batch=2", "--tokens=12", "--rounds=1"])
+    example = runpy.run_path(str(EXAMPLES / "generation.py"), run_name="__main__")
+    text, *rates = capsys.readouterr().out.splitlines()
+    assert len(text.split()) == 4 + 12 and [line.split(":")[0] for line in rates] == ["transformers", "bakeoff.sample"]
+    scores = example["Sampler"](top_k=2)(None, torch.tensor([[0.0, 1.0, 0.5, 1.0]]).repeat(64, 1))
+    assert set(scores.argmax(1).tolist()) == {1, 3} and scores.isfinite().sum() == 64
 
 
 def test_the_cuda_sum(gpu, monkeypatch):

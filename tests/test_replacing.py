@@ -1,7 +1,5 @@
 """Ops that stand for a program's own functions and modules: `routed`, `run`, `record` and `profile`."""
 
-import importlib
-import os
 import re
 import subprocess
 import sys
@@ -12,7 +10,7 @@ import torch
 import bakeoff
 from bakeoff.harness.dispatch.tables import save_table
 from bakeoff.harness.ops import REGISTRY
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, run, save_a_small_language_model
 from tests.test_tutorial import follow
 
 LAYERS = """
@@ -217,14 +215,7 @@ def test_replaces_keeps_a_name(monkeypatch):
 
 
 def test_the_manuals_page(tmp_path):
-    """A small model with random weights stands in the folder of that name."""
-    transformers, tokenizers = pytest.importorskip("transformers"), importlib.import_module("tokenizers")
-    folder = os.fspath(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes)).save_pretrained(folder)
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{at}": at for at in range(50)}, "w9"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    save_a_small_language_model(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
     profiled, recorded, fuzzed, _, routed = follow(ROOT / "docs" / "models.md", tmp_path)
     assert "LlamaRMSNorm" in profiled and "0 findings" in fuzzed and routed == recorded != ""
     assert 'op = "rms_norm"' in (tmp_path / "calls.toml").read_text()

@@ -35,8 +35,8 @@ def _with_program(command: options.Command) -> options.Command:
 @click.option("--rounds", type=click.IntRange(2, 1000), default=6, show_default=True, help="For --compare.")
 @_with_program
 def run(tables: tuple[Path, ...], verify: bool, reproducers: Path, compare: bool, rounds: int, **program: Any) -> None:
-    """Run a Python SCRIPT, with its calls of top-k, sorts, sum, index_select and whatever an op replaces routed to
-    the fastest kernels.
+    """Run a Python SCRIPT, with its calls of the built-in ops, such as top-k and sum, and of whatever an op replaces
+    routed to the fastest kernels.
 
     It ends by saying what was routed. The exit code is the script's, or 1 if --verify finds a wrong call.
     """
@@ -62,7 +62,7 @@ def run(tables: tuple[Path, ...], verify: bool, reproducers: Path, compare: bool
 )
 @_with_program
 def record(out: Path, functions: tuple[str, ...], megabytes: float, **program: Any) -> None:
-    """Run a Python SCRIPT, and write its calls of top-k, sorts, sum, index_select and plugins' ops as a spec.
+    """Run a Python SCRIPT, and write its calls of the built-in ops and of plugins' ops as a spec.
 
     With --function it also writes a plugin, under the spec's name with .py.
     """

@@ -80,5 +80,5 @@ def _checked(name: str, setting: object, logits: Tensor) -> Tensor | float:
 def _for_each_row(name: str, setting: Tensor | float, rows: Tensor) -> Tensor:
     dtype = torch.int64 if name == "top_k" else torch.float32
     if isinstance(setting, Tensor):
-        return setting.detach().to(dtype).reshape(-1).expand(len(rows))
+        return setting.detach().to(dtype).reshape(-1).expand(len(rows)).contiguous()
     return rows.new_full([len(rows)], setting, dtype=dtype)

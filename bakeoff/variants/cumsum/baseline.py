@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bakeoff import KnownFault, variant
 
-_FAULTS = [
+KNOWN_FAULTS = [
     KnownFault(
         "torch may add a long row to one running total of float32",
         when=lambda case: case.dtype.is_floating_point and case.dtype.itemsize <= 4 and case.n > 8192,
@@ -26,6 +26,6 @@ _FAULTS = [
 ]
 
 
-@variant("cumsum", name="torch", known_faults=_FAULTS)
+@variant("cumsum", name="torch", known_faults=KNOWN_FAULTS)
 def torch_cumsum(x: Tensor, dim: int) -> Tensor:
     return torch.cumsum(x, dim)

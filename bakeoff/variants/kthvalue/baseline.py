@@ -9,8 +9,10 @@ from bakeoff import variant
 from bakeoff.variants.common.known_faults import NAN_BY_ITS_BITS
 from bakeoff.variants.kthvalue.contract import ranks
 
+KNOWN_FAULTS = [replace(NAN_BY_ITS_BITS, symptoms=("another rank",))]
 
-@variant("kthvalue", name="torch", known_faults=[replace(NAN_BY_ITS_BITS, symptoms=("another rank",))])
+
+@variant("kthvalue", name="torch", known_faults=KNOWN_FAULTS)
 def torch_kthvalue(x: Tensor, k: int, dim: int, nan_wins: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
     if not (nan_wins or skips_nan):
         return torch.kthvalue(x, k, dim, keepdim=True)
