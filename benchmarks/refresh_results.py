@@ -51,7 +51,7 @@ SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_clus
 SAMPLE, KTH = "torch after_in_cluster after_fused_block rejection", "torch in_lanes bracket"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
-RANKS_AND_SCANS = "torch numba_bracket numba_scan numba_rejection"
+RANKS_AND_SCANS = "torch numba_bracket numba_lanes numba_scan numba_rejection"
 ANYWHERE = "sort_slice divide_conquer divide_conquer_any"
 RANDOM = "topk-random sort-random sum-random index-select-random"
 

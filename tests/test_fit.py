@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ import torch
 import bakeoff
 from bakeoff.harness.common import Status
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.dispatch.tables import Leaf, Split
+from bakeoff.harness.dispatch.tables import Leaf, Split, Table
+from bakeoff.harness.dispatch.tables.staleness import misfits
 from bakeoff.harness.ops import Result
 from tests.helpers import ROOT, case, run
 from tests.made_up import forced, modelled, ok, store, topk_cases
@@ -206,6 +208,20 @@ def test_other_hardware_and_changed_code_get_a_warning_that_says_how_to_refit(re
     ]:
         with pytest.warns(bakeoff.StaleTable, match=f"{message}.*bakeoff tune"):
             assert forced({"sum": "numba_tiles"}, **changes).choose(x, 0) == picked
+
+
+def test_a_table_follows_the_architecture_of_a_gpu():
+    def fitted_on(name):
+        tree = forced({"sum": "torch"}).trees[0]
+        return replace(tree, environment=tree.environment | {"device": "cuda", "hardware": f"NVIDIA {name}"})
+
+    a100, h100, h200 = trees = tuple(map(fitted_on, ["A100-SXM4-80GB", "H100 80GB HBM3", "H200"]))
+    table = Table(trees)
+    for name, wanted in {"H200": h200, "GH200 480GB": h100, "H100 PCIe": h100, "A100 80GB PCIe": a100}.items():
+        assert table.find("sum", "eager", "cuda", f"NVIDIA {name}") is wanted
+        assert not misfits(wanted, f"NVIDIA {name}")
+    for name in ["A100 80GB PCIe", "H100 80GB HBM3 MIG 1g.10gb", "H20", "GeForce RTX 4090"]:
+        assert misfits(h100, f"NVIDIA {name}") == [f"was fitted on NVIDIA H100 80GB HBM3, and this is NVIDIA {name}"]
 
 
 def test_a_table_of_format_1_opens_whole():

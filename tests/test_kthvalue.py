@@ -48,6 +48,12 @@ def test_numba_bracket(dtype):
         check_bit_for_bit("numba_bracket", one, CPU)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int64"])
+def test_numba_lanes(dtype):
+    for one in cases([*SHORT, [3, 5, 37], [5000, 7]], dtype):
+        check_bit_for_bit("numba_lanes", one, CPU)
+
+
 @pytest.mark.parametrize("sampled", [-1e9, 1e9])
 def test_a_row_that_misleads_the_sample_gets_the_right_answer(sampled, gpu):
     n = 300_000

@@ -19,6 +19,6 @@ from bakeoff.harness.common.errors import (
 )
 from bakeoff.harness.common.failures import FAULTS, Failure, Kind, Status
 from bakeoff.harness.common.files import PACKAGE, make_folder, parse_toml, read_text, write_whole
-from bakeoff.harness.common.hardware import hardware_of
+from bakeoff.harness.common.hardware import architecture_of, hardware_of
 from bakeoff.harness.common.outputs import OutputKind
 from bakeoff.harness.common.text import Style, TextTable, speaker

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from bakeoff.harness.common import PACKAGE, StaleTable, cached_file, hardware_of, warn
+from bakeoff.harness.common import PACKAGE, StaleTable, architecture_of, cached_file, hardware_of, warn
 from bakeoff.harness.common.hashing import source_hash
 from bakeoff.harness.common.hashing.source_hash import LAUNCH, digest
 from bakeoff.harness.common.machine.environment import hardware_name
@@ -28,7 +28,7 @@ def misfits(tree: Tree, hardware: str | None) -> list[str]:
     if any((tree.op.name, name) not in REGISTRY.variants for name in tree.names):
         load_plugins()  # which reads the metadata of every installed package
     fitted_on, problems = hardware_of(tree.environment), []
-    if hardware not in (None, fitted_on):
+    if hardware is not None and architecture_of(hardware) != architecture_of(fitted_on):
         problems.append(f"was fitted on {fitted_on}, and this is {hardware}")
     if names := changed(tree):
         problems.append(f"was fitted before a change to {', '.join(names)}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from bakeoff.harness.common import InvalidArgument, hardware_of, unknown
+from bakeoff.harness.common import InvalidArgument, architecture_of, hardware_of, unknown
 from bakeoff.harness.dispatch.tables.calls import Call
 from bakeoff.harness.dispatch.tables.python_source import chooser
 from bakeoff.harness.dispatch.tables.tree import EAGER, GRAPH, Tree
@@ -109,11 +109,16 @@ class Table:
         return ops[op or next(iter(ops))]
 
     def find(self, op: str, mode: str, device: str | None = None, hardware: str | None = None) -> Tree | None:
-        """The trees for this type of device, and for this very hardware if it has some."""
+        """The trees for this type of device, and for this very hardware or else its architecture, if it has some."""
         trees = [
             t for t in self.trees if (t.op.name, t.mode) == (op, mode) and device in (None, t.environment["device"])
         ]
-        return min(trees, key=lambda tree: hardware_of(tree.environment) != hardware, default=None)
+
+        def distance(tree: Tree) -> tuple[bool, bool]:
+            fitted_on = hardware_of(tree.environment)
+            return architecture_of(fitted_on) != architecture_of(hardware or ""), fitted_on != hardware
+
+        return min(trees, key=distance, default=None)
 
     def for_timer(self, op: str, environment: Mapping[str, Any]) -> Tree:
         """The tree that minimises what this environment's timer measures, or else the other."""
