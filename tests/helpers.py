@@ -137,3 +137,10 @@ def save_a_small_language_model(folder):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{at}": at for at in range(50)}, "w9"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(str(folder))
+
+
+def dtypes_to_try(op, name, device, dtypes):
+    """The settings of a family share their source. The emulator is slow, so there only the first gets every dtype."""
+    family = REGISTRY.variants[op, name].family
+    first = next(variant.name for variant in REGISTRY.variants_of(op) if variant.family == family)
+    return dtypes if device.type == "cuda" or name == first else dtypes[:1]

@@ -49,7 +49,8 @@ def by_hand():
 TABLES = {"by hand": by_hand()}
 TABLES |= {path.stem: bakeoff.load_table(path) for path in sorted((ROOT / "bakeoff/dropin/tables").glob("*.json"))}
 CUTS = [(name, op) for name, table in TABLES.items() for op in sorted({tree.op.name for tree in table.trees})]
-CUTS.remove(RAGGED := ("h100", "topk_varlen"))  # it has named sizes, and no dim
+CUTS = [(name, op) for name, op in CUTS if TABLES[name].signature(op).dim]
+RAGGED = ("h100", "topk_varlen")  # it has named sizes, and no dim
 # In the order of the C++ enum, where complex64 stands for kOther.
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "complex64", "int8", "uint8", "int16"]
 
@@ -73,7 +74,7 @@ def calls(table, op):
         shape.insert(dim, size())
         if torch.Size(min(s, 2**20) for s in shape).numel() > 2**36 or sorted([0, *shape])[-2] > 2**20:
             continue
-        args = {name: min(size(), shape[dim] + 1) if op == "topk" else size() for name in signature.counts}
+        args = {name: min(size(), shape[dim] + 1) if name == "k" else size() for name in signature.counts}
         args |= {arg.name: rng.choice(arg.choices) for arg in signature.args if arg.name not in signature.hidden}
         dtype, offset, graph = rng.choice(DTYPES[:1] * 4 + DTYPES), rng.choice([0, 0, 0, 1]), rng.random() < 0.5
         x = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")

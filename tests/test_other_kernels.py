@@ -14,7 +14,7 @@ from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
 from bakeoff.variants.sum import cooperative, short
 from tests import emulator
-from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported
+from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, dtypes_to_try
 
 BASELINES = ("torch", "cub", "thrust", "contiguous_first")
 OURS = [v for v in REGISTRY.variants.values() if v.op in ("sort", "sum", "index_select") and v.name not in BASELINES]
@@ -100,7 +100,8 @@ def check_all(op, name, device, dtypes, longest):
 
 @pytest.mark.parametrize(("op", "name"), ON_GPU)
 def test_cuda_variant(op, name, gpu):
-    check_all(op, name, gpu, SORT_DTYPES if op == "sort" else STANDARD, 10_000 if op == "sort" else 100_000)
+    dtypes, longest = (SORT_DTYPES, 10_000) if op == "sort" else (STANDARD, 100_000)
+    check_all(op, name, gpu, dtypes_to_try(op, name, gpu, dtypes), longest)
 
 
 @pytest.mark.parametrize(("op", "name"), ON_CPU)

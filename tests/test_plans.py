@@ -246,8 +246,10 @@ def test_our_structs_are_as_their_kernels_declare_them(program, structs):
 
 
 def test_every_cuda_variant_of_ours_is_planned():
+    """A sampler has torch draw its seeds first, and plans the rest."""
     ours = (v for v in REGISTRY.variants.values() if v.function.__module__.startswith("bakeoff.variants"))
-    assert {v.name for v in ours if v.devices == ("cuda",) and not isinstance(v.function, Planned)} == {"cub", "thrust"}
+    unplanned = (v for v in ours if v.devices == ("cuda",) and not isinstance(v.function, Planned))
+    assert {v.name for v in unplanned if v.op not in ("sample", "sample_per_row")} == {"cub", "thrust"}
 
 
 def test_a_cuda_call_imports_no_numba():

@@ -19,7 +19,7 @@ from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import read_specs
 from tests.helpers import ROOT, SIGNATURES, case, op_info, run
 from tests.made_up import forced
-from tests.test_dropins import KERNELS, distinct, everything
+from tests.test_dropins import FURTHER, KERNELS, distinct, everything
 
 pytestmark = pytest.mark.filterwarnings("error::bakeoff.KernelUnavailable")
 ROUTES = {route.name: route for route in routing.ROUTES}
@@ -39,7 +39,7 @@ def taken():
 
 
 def routed(device="cpu"):
-    return bakeoff.routed(forced(KERNELS[device], device))
+    return bakeoff.routed(forced(KERNELS[device] | FURTHER[device], device))
 
 
 def test_functions_methods_and_what_torch_builds_on_them(device, taken):
@@ -322,7 +322,7 @@ SCRIPT = """
         x.topk(5), bakeoff.topk(x, k=5, dim=1)
     torch.sort(x.half().T, 0, True), x[:, 1::2].sum(axis=0), x.sum(), x.bool().sum(0)
     torch.index_select(x, 1, torch.arange(7)), torch.nn.functional.embedding(torch.ones(2, 3).long(), x)
-    x.kthvalue(596), x.half().T.argsort(0, True), x.kthvalue(300), x.median(), x[torch.arange(2)]
+    x.kthvalue(596), x.half().T.argsort(0, True), x.median(), x.mode(), x[torch.arange(2)]
     sys.exit(sys.argv[1] != "--rows")
 """
 
@@ -330,23 +330,23 @@ SCRIPT = """
 def test_record_then_tune_then_route(tmp_path, write, recwarn):
     spec, table = tmp_path / "calls.toml", tmp_path / "table.json"
     said = run("record", "--out", spec, "--", write("a.py", SCRIPT), "--rows", 8).stderr
-    assert all(
-        words in said for words in ("2 calls of sum are left", "1 calls of kthvalue", "median (1), x[index] (1)")
-    )
+    assert "2 calls of sum are left" in said and "mode (1), x[index] (1)" in said
     cases = read_specs([str(spec)], SIGNATURES)
     assert [(one, one.calls) for one in cases] == [
-        (case("topk", [8, 600], k=5), 7),
+        (case("topk", [8, 600], k=5), 6),
         (case("sort", [600, 8], dim=0, descending=True, dtype="half", layout="transposed"), 2),
         (case("sum", [8, 300], dim=0, layout="strides:600,2+offset:1"), 1),
         (case("index_select", [8, 600], indices=7), 1),
         (case("index_select", [8, 600], dim=0, indices=6), 1),
+        (case("kthvalue", [8, 600], k=596), 1),
+        (case("kthvalue", [4800], k=2400, nan_wins=True), 1),
     ]
 
     run("tune", spec, "--budget", 12, "--out", table, "--device", "cpu", "--variant", "contiguous_first")
     frame = bakeoff.load(table.with_suffix(".db"))
-    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 7
+    assert {one.key for one in cases} <= set(frame["case"]) and frame["calls"].max() == 6
     assert (frame["rows"] * frame["n"]).max() == 8 * 600 and set(frame["status"]) == {"ok"}
-    assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted(KERNELS["cpu"])
+    assert sorted(tree.op.name for tree in bakeoff.load_table(table).trees) == sorted([*KERNELS["cpu"], "kthvalue"])
     with bakeoff.routed(table):
         assert torch.arange(4.0).topk(1).values == 3
     assert not [warning for warning in recwarn if warning.category is bakeoff.StaleTable]

@@ -15,7 +15,7 @@ from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.common.task import Task
 from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
 from bakeoff.variants.topk.contract import oracle
-from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, sample_positions
+from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, dtypes_to_try, sample_positions
 
 OURS = [
     v
@@ -72,10 +72,10 @@ def test_cuda_variant_avoids_known_traps(name, gpu):
     check_supported(name, KNOWN_TRAPS, gpu)
 
 
-@pytest.mark.parametrize("dtype", STANDARD)
 @pytest.mark.parametrize("name", ON_GPU)
-def test_cuda_variant_on_every_pattern(name, dtype, gpu):
-    check_supported(name, random_cases(dtype, 40_000), gpu)
+def test_cuda_variant_on_every_pattern(name, gpu):
+    for dtype in dtypes_to_try("topk", name, gpu, STANDARD):
+        check_supported(name, random_cases(dtype, 40_000), gpu)
 
 
 @pytest.mark.parametrize("name", ON_CPU)

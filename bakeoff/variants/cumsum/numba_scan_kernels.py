@@ -6,7 +6,11 @@ total, so the totals of terms that are not negative never fall.
 
 from typing import Any, TypeVar
 
+from llvmlite import ir
+from numba.extending import intrinsic
+
 from bakeoff.simd.language import Kernel, Pointer, inline, jit, like, share
+from bakeoff.simd.vectors import LANES, Vector, lane, load, store
 from bakeoff.variants.sum.widening import rounded, widened
 
 Element = TypeVar("Element")
@@ -60,23 +64,42 @@ def scan(
             of_parts[split * width + at] = sums[at]
 
 
+@intrinsic
+def _scanned(_: Any, pointer: Any, terms: Any) -> Any:
+    """The running totals of a vector, in the type that `pointer` points to.
+
+    In Sklansky's scan each upper half gets the lower half's last total, so that rounding cannot make a total fall.
+    """
+    result = Vector(pointer.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, totals = context.get_value_type(result), arguments[1]
+        totals = totals if totals.type == kind else builder.fpext(totals, kind)
+        add = builder.add if isinstance(kind.element, ir.IntType) else builder.fadd
+        for half in (2**step for step in range(LANES.bit_length() - 1)):
+            places = [at - at % half - 1 if at & half else LANES for at in range(LANES)]
+            picked = ir.VectorType(ir.IntType(32), LANES)(places)
+            totals = add(totals, builder.shuffle_vector(totals, kind(None), picked))
+        return totals
+
+    return result(pointer, terms), generate
+
+
 @inline
 def _scan_row(
     x: Pointer[Any], out: Pointer[Any], n: int, carry: Any, sums: Pointer[Any], wide: Pointer[Any], writes: bool
 ) -> Any:
-    """Four terms at a time, of which only one addition waits for the last four."""
-    total = like(sums, 0)
-    for at in range(0, n - 3, 4):
-        a, c = like(sums, widened(x[at])), like(sums, widened(x[at + 2]))
-        b = a + widened(x[at + 1])
-        if writes:
-            out[at] = rounded(out, like(wide, carry + (total + a)))
-            out[at + 1] = rounded(out, like(wide, carry + (total + b)))
-            out[at + 2] = rounded(out, like(wide, carry + (total + (b + c))))
-        total += b + (c + widened(x[at + 3]))
-        if writes:
-            out[at + 3] = rounded(out, like(wide, carry + total))
-    for at in range(n - n % 4, n):
+    """The totals of a tile pass through `sums`, so that rounding them is a loop that vectorises."""
+    total, whole = like(sums, 0), n - n % LANES
+    for begin in range(0, whole, _TILE):
+        count, results = min(whole - begin, _TILE), out + begin
+        for at in range(0, count, LANES):
+            totals = _scanned(sums, widened(load(x + (begin + at)))) + total
+            store(sums + at, totals)
+            total = lane(totals, LANES - 1)
+        for at in range(count if writes else 0):
+            results[at] = rounded(out, like(wide, carry + sums[at]))
+    for at in range(whole, n):
         total += widened(x[at])
         if writes:
             out[at] = rounded(out, like(wide, carry + total))
