@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 RANDOM = ["topk-random", "topk-varlen-random", "sort-random", "sum-random", "index-select-random"]
 RUNS = {"h100": [*RANDOM, "topk-patterns", "wide"], "cpu": ["wide", "ranks-and-scans"]}
 NAMED = ["topk-named", "topk-decode", "topk-varlen-named", "sort-named", "sum-named", "index-select-named"]
+NAMED += ["sample-named", "kthvalue-named", "cumsum-named"]
 
 
 def shape_of(case):

@@ -86,7 +86,7 @@ class Arg:
     def count(name: str, *, at_most_n: bool = False, needs_elements: bool = False, at_least: int = 0) -> Count:
         """A whole number that every case gives. With `needs_elements` it must be 0 where n is."""
         where = (f"{name} <= n",) if at_most_n else (f"n > 0 or {name} == 0",) if needs_elements else ()
-        return Count(name, (*where, *[f"{name} >= {at_least}"] * (at_least > 0)))
+        return Count(name, (*where, f"{name} >= {at_least}") if at_least > 0 else where)
 
     @classmethod
     def flag(cls, name: str, *, default: bool) -> Arg:

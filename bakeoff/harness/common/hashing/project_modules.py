@@ -78,7 +78,9 @@ def closure(home: ModuleType) -> set[ModuleType]:
 
     The harness's modules are left out. So are torch's thousand, for which its version stands.
     """
-    found, pending = {home}, [home] * (home.__name__.partition(".")[0] != "torch")
+    if home.__name__.partition(".")[0] == "torch":
+        return {home}
+    found, pending = {home}, [home]
     while pending:
         for module in _imports(pending.pop()):
             if module not in found and is_python(module) and _same_project(module, home):
