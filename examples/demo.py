@@ -14,11 +14,17 @@ import torch
 import bakeoff
 
 ON_GPU = torch.cuda.is_available()
-# One dtype, so that few kernels have to be compiled.
-SHAPES = {"count": 400, "rows": [1, 4096], "n": [64, 500_000], "k": [1, 512]}
-SHAPES["max_elements"] = 30_000_000 if ON_GPU else 1_000_000
+MOST = 30_000_000 if ON_GPU else 1_000_000
+# Routing to experts, and the best of long rows. There is one dtype, so that few kernels have to be compiled.
+SPEC = f"""
+op = "topk"
+random = [
+    {{ count = 100, rows = [64, 65536], n = [8, 256], k = [1, 8], max_elements = {MOST} }},
+    {{ count = 100, rows = [1, 1024], n = [1000, 500000], k = [1, 1024], max_elements = {MOST} }},
+]
+"""
 GPU_VARIANTS = ["in_cluster", "one_read[chunk_kb=32]", "fused_block[threads=512]", "warp_select", "thread_each"]
-VARIANTS = ["torch", *(GPU_VARIANTS if ON_GPU else ["numba_threshold", "sort_slice"])]
+VARIANTS = ["torch", *(GPU_VARIANTS if ON_GPU else ["numba_threshold", "numba_network"])]
 
 
 @bakeoff.reference(inputs={"x": "rows d"}, args={"eps": 1e-5}, sizes={"d": range(8, 4097)}, dtypes=["float32"])
@@ -49,10 +55,9 @@ def main():
             [sys.executable, "-m", "bakeoff", "compile", "--only=Program topk", "--only=float32"], check=True
         )
     with tempfile.TemporaryDirectory() as scratch:
-        spec, run = Path(scratch, "shapes.toml"), Path(scratch, "run.db")
-        spec.write_text('op = "topk"\n[[random]]\n' + "".join(f"{key} = {value}\n" for key, value in SHAPES.items()))
-        how = {"budget": options.budget, "variants": VARIANTS, "leaves": 8}
-        table = bakeoff.tune(spec, run=run, out=folder / "table.json", **how)
+        (spec := Path(scratch, "shapes.toml")).write_text(SPEC)
+        table = bakeoff.tune(spec, budget=options.budget, variants=VARIANTS, leaves=4)
+    bakeoff.save_table(table, folder / "table.json")
     print(table)
 
     print(f"3. The report is {bakeoff.report(table.rows, table=table, out=folder / 'report.html')}")

@@ -123,7 +123,8 @@ def test_noisy_cases_are_retaken_on_request_and_seeds_are_added(tmp_path, write)
 def test_a_tune_that_misses_cases_says_so_and_claims_no_regret(tmp_path, write):
     spec = write("a.csv", "op,shape\n" + "".join(f"sum,2x{5**power}\n" for power in range(6)))
     said = run("tune", spec, "--budget", 0.001, "--out", tmp_path / "t.json", "--device=cpu", "--variant=torch").stdout
-    assert "left 5 of the spec's 6 cases unmeasured: sum 2x" in said and "lie outside the measured range" in said
+    assert "left 5 of the spec's 6 cases unmeasured." in said and "lie outside" in said
+    assert "unmeasured cases: sum 2x" in run("export", tmp_path / "t.json").stdout
     assert "Regret" not in said and "always" not in said
     assert bakeoff.load_table(tmp_path / "t.json").trees[0].quality["fitted"] is None
 

@@ -1,6 +1,7 @@
 """Figures, and the HTML page that holds them."""
 
 import html
+import json
 import math
 import re
 
@@ -59,10 +60,20 @@ def test_the_page_escapes_users_text_and_reproduces_a_failure(frame, tmp_path, w
     page = (tmp_path / "report.html").read_text()
     assert page.count("<script>") == 1 and "<img src=x>" not in page and html.escape(HOSTILE) in page
     assert page.count('src="data:image/png') == page.count('src="') == 7
-    order = [page.index(words) for words in ("geomean vs torch", "<img", "<h3>Cliffs", "<h3>Failures", "<h3>Cases")]
-    assert order == sorted(order) and "0.25x" in page[order[2] : order[3]]
+    order = [page.index(words) for words in ("crash on 1 of", "geomean vs torch", "<img", "<h3>Cliffs", "<h3>Cases")]
+    assert order == sorted(order) and "0.25x" in page[order[3] : order[4]]
     spec = html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.DOTALL)[1])
     assert read_specs([write("case.toml", spec)], SIGNATURES) == [C]
+
+
+def test_a_long_table_lays_out_its_first_rows_and_holds_the_rest_as_data(tmp_path):
+    rows = bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(150), {"torch": lambda c: 9, HOSTILE: lambda c: 3})))
+    write_report(rows, tmp_path / "report.html", bakeoff.fit(rows))
+    page = (tmp_path / "report.html").read_text()
+    cases = page[page.index("<h3>Cases") : page.index("<h3>Environment")]
+    further = json.loads(re.search(r'"application/json">(.*?)</script>', cases)[1])
+    assert cases.count("<tr>") == 1 + 200 and len(further) == len(rows) - 200 and further[0][1] == HOSTILE
+    assert page.count("<script>") == 1 and page.index("3.00x over torch") < page.index("geomean vs torch")
 
 
 @pytest.mark.filterwarnings("error")

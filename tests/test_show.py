@@ -35,9 +35,38 @@ def frame(tmp_path):
 
 def test_geomeans_over_other_cases_are_not_ranked_and_declining_is_no_failure(frame):
     text = render(frame, "table", summary_only=True)
-    order = [text.index(words) for words in ("\ngeneral  ", "\ntorch", "only some cases", "\nnarrow", "\nbad")]
+    order = [text.index(words) for words in ("\ngeneral  ", "\ntorch", "only some cases", "\nnarrow", "\nbad  ")]
     assert order == sorted(order) and "unsupported" not in text and "1/1" in text
     assert "general is fastest on 3 of 4 cases" in text and "bad failed." in text
+
+
+@pytest.mark.parametrize(
+    ("models", "advice"),
+    [
+        ({"mine": lambda c: 30}, "Use mine"),
+        ({"mine": lambda c: 89}, "Keep torch"),
+        ({"mine": lambda c: 1 if c.n == 50 else Status.WRONG, "slow": lambda c: 200}, "Keep torch"),
+        ({"mine": lambda c: 10 if c.n == 50 else 360}, "up to 2.00x over mine alone"),
+    ],
+)
+def test_it_recommends_one_variant_or_a_rule(models, advice, tmp_path):
+    cases = [case("topk", [8, n], k=1) for n in (50, 900)]
+    frame = bakeoff.load(store(tmp_path / "run.db", modelled(cases, {"torch": lambda c: 90} | models)))
+    assert advice in render(frame, "table")
+
+
+def test_a_failure_is_named_where_the_cases_are_left_out(tmp_path):
+    models = {"torch": lambda c: 90, "bad": lambda c: Status.WRONG}
+    text = render(bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(40), models))), "table")
+    assert "bad: wrong on " in text and "rows are left out" in text and len(text.splitlines()) <= 24
+
+
+@pytest.mark.parametrize("command", ["list", "show {run}", "fit {run} --out {table}"])
+def test_a_command_fills_one_screen_unless_it_is_verbose(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    words = command.format(run=ROOT / "results" / "h100-sort-named.db", table=tmp_path / "table.json").split()
+    brief, whole = run(*words).stdout, run(*words, "--verbose").stdout
+    assert len(brief.splitlines()) <= 40 and len(whole) > 1.5 * len(brief)
 
 
 def test_keys_that_never_vary_are_said_once(frame):
@@ -60,7 +89,7 @@ def test_a_long_run_is_summarised_unless_it_is_asked_for(monkeypatch):
     path = ROOT / "results" / "h100-topk-random.db"
     monkeypatch.setenv("COLUMNS", "80")
     lines = run("show", path).stdout.splitlines()
-    assert len(lines) < 60 and max(map(len, lines)) <= 80 and "--all" in "".join(lines[-2:])
+    assert len(lines) < 60 and max(map(len, lines)) <= 80 and "--verbose" in "".join(lines[-2:])
     assert "Cases of topk" in run("show", path, "--variant", "one_read", "--where", "k > 2000 and rows == 1").stdout
 
 

@@ -100,7 +100,9 @@ def test_a_replayed_answer_earns_no_time(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_time_below_the_floor_is_wrong(tmp_path, device):
+def test_a_time_below_the_floor_is_wrong(tmp_path, device, worker_id):
+    if device == "cuda" and worker_id != "master":
+        pytest.skip("the variant waits for the GPU, so it is quick only while no other test runs there")
     expected = {"cached_by_a_peek": ("wrong", "below what memory bandwidth allows")}
     shape = (4, 2**24 if device == "cpu" else 2**27)
     assert_outcomes(sweep(tmp_path, "tricks.py", expected, shape=shape, device=device), expected)

@@ -1,5 +1,6 @@
 """`fit`, `tune` and `export`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import click
 
 from bakeoff.cli import options
 from bakeoff.harness.dispatch.export import FORMATS
-from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.fitting.summary import overview, summary
 from bakeoff.harness.dispatch.tables import Table, load_table, save_table
 from bakeoff.harness.dispatch.tables.table_file import require_room_for_table
 from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
@@ -27,8 +28,8 @@ _overwrites = click.option(
 )
 
 
-def _announce(table: Table, out: Path) -> None:
-    click.echo(summary(table), nl=False)
+def _announce(table: Table, out: Path, verbose: bool) -> None:
+    click.echo(summary(table) if verbose else overview(table, shlex.join(["bakeoff", "export", str(out)])), nl=False)
     options.say(f"The table is in {out}")
 
 
@@ -40,7 +41,8 @@ def _announce(table: Table, out: Path) -> None:
 @_leaves
 @_precision
 @_overwrites
-def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
+@click.option("--verbose", is_flag=True, help="Show every rule and limit.")
+def fit(runs: tuple[Path, ...], out: Path, verbose: bool, **rest: Any) -> None:
     """Learn a dispatch table from runs, by minimising regret."""
     from bakeoff.harness.dispatch.fitting.fit import fit
     from bakeoff.harness.runs.frame import load
@@ -48,7 +50,7 @@ def fit(runs: tuple[Path, ...], out: Path, **rest: Any) -> None:
     require_room_for_table(out)
     table = fit(load(*runs), say=options.say, **rest)
     save_table(table, out)
-    _announce(table, out)
+    _announce(table, out, verbose)
 
 
 @click.command()
@@ -72,7 +74,7 @@ def tune(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
     from bakeoff.harness.api.tuning import tune
 
     table = tune(specs, out=out, **rest)
-    _announce(table, out)
+    _announce(table, out, rest["verbose"])
     sys.exit(options.EXIT_FINDING if table.has_findings else 0)
 
 

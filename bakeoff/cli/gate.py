@@ -80,7 +80,7 @@ def gate(specs: tuple[str, ...], format: str, **rest: Any) -> None:
     from bakeoff.harness.gate.render import render
 
     result = gate(specs, command=_pinned_command, **rest)
-    click.echo(render(result, format), nl=False)
+    click.echo(render(result, format, whole=rest["verbose"]), nl=False)
     sys.exit(options.EXIT_FINDING if result.failed else options.EXIT_UNDECIDED if result.undecided else 0)
 
 
@@ -116,7 +116,7 @@ def bisect(specs: tuple[str, ...], format: str, **rest: Any) -> None:
     from bakeoff.harness.gate.render import render
 
     result = bisect(specs, command=_pinned_command, **rest)
-    click.echo(f"\n{render(result.gate, format)}", err=True)
+    click.echo(f"\n{render(result.gate, format, whole=rest['verbose'])}", err=True)
     for line in repr(result).split("\n"):
         options.say(line)
     if not result:

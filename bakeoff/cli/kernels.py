@@ -1,6 +1,8 @@
 """`list` and `compile`."""
 
 import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, cast
 
 import click
@@ -8,7 +10,9 @@ import click
 from bakeoff.cli import options
 from bakeoff.harness.api.session import Where, pool_of, session
 from bakeoff.harness.common import Style, TextTable
+from bakeoff.harness.common.text import terminal_width
 from bakeoff.harness.runs.specs import built_in_specs
+from bakeoff.harness.workers import VariantInfo
 
 
 @click.command("list")
@@ -17,14 +21,31 @@ def list_command(**where: Any) -> None:
     """List the ops, their variants and the built-in specs."""
     with session(pool_of(cast(Where, where))) as at:
         catalogue = at.workers[0].catalogue()
+    variants, style = sorted(catalogue.variants, key=lambda variant: variant.op), Style(width=terminal_width())
+    heading = f"on {catalogue.environment['hardware']}"
+    click.echo("\n\n".join(_in_full(variants, heading) if where["verbose"] else _in_brief(variants, heading, style)))
+
+
+def _in_full(variants: Sequence[VariantInfo], heading: str) -> Iterator[str]:
     rows = [
         [v.op, v.name, ", ".join(v.devices or ["any"]), f"unavailable: {v.obstacle}" if v.obstacle else "ready"]
-        for v in sorted(catalogue.variants, key=lambda variant: variant.op)
+        for v in variants
     ]
     specs = [[name, path.read_text().partition("\n")[0].lstrip("# ")] for name, path in built_in_specs().items()]
-    hardware = catalogue.environment["hardware"]
-    click.echo(Style().table(TextTable(["op", "variant", "devices", f"on {hardware}"], rows, left=range(4))))
-    click.echo("\n" + Style().table(TextTable(["spec", "cases"], specs, left=range(2))))
+    yield Style().table(TextTable(["op", "variant", "devices", heading], rows, left=range(4)))
+    yield Style().table(TextTable(["spec", "cases"], specs, left=range(2)))
+
+
+def _in_brief(variants: Sequence[VariantInfo], heading: str, style: Style) -> Iterator[str]:
+    def families(own: Iterable[VariantInfo]) -> str:
+        return ", ".join(dict.fromkeys(variant.family for variant in own))
+
+    ready = [[op, families(v for v in own if not v.obstacle)] for op, own in groupby(variants, lambda v: v.op)]
+    yield style.table(TextTable(["op", f"variants that are ready {heading}"], ready, left=range(2)))
+    for obstacle in dict.fromkeys(v.obstacle for v in variants if v.obstacle):
+        yield style.paragraph(f"Unavailable ({obstacle}): {families(v for v in variants if v.obstacle == obstacle)}")
+    yield style.paragraph(f"Specs: {', '.join(built_in_specs())}")
+    yield "--verbose shows each setting of a family, and what each spec holds."
 
 
 @click.command("compile")

@@ -55,7 +55,7 @@ def unwinding_on_termination() -> Iterator[None]:
 
 def _with_setup(command: Command) -> Command:
     for option in (
-        click.option("--verbose", is_flag=True, help="Pass on what the worker prints."),
+        click.option("--verbose", is_flag=True, help="Show all details, and what the worker prints."),
         click.option("--threads", type=click.IntRange(1, 4096), help="CPU threads.  [default: torch's]"),
         click.option("--python", metavar="PATH", help="The interpreter of the worker's environment."),
         click.option("--plugin", multiple=True, metavar="FILE", help="Load variants from a file. Repeats."),

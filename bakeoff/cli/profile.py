@@ -36,5 +36,5 @@ def profile(specs: tuple[str, ...], **rest: Any) -> None:
     from bakeoff.harness.api.profiling import profile
 
     rows = profile(specs, **rest)
-    click.echo(repr(rows))
+    click.echo(rows.as_text(whole=rest["verbose"]))
     sys.exit(options.EXIT_FINDING if (rows["status"].isin(FAULTS) & (rows["known_fault"] == "")).any() else 0)

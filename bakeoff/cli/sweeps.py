@@ -48,13 +48,13 @@ def sweep(specs: tuple[str, ...], out: Path, **rest: Any) -> None:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
 @click.option("--format", type=click.Choice(FORMATS), default="table", show_default=True)
 @click.option("--summary", is_flag=True, help="Leave out the cases of a table or of Markdown.")
-@click.option("--all", "whole", is_flag=True, help="Show every variant and case, even of a long run.")
+@click.option("--verbose", "--all", "whole", is_flag=True, help="Show every variant and case.")
 @options.variant
 @click.option("--where", metavar="CONDITION", help="Only rows that meet it, as in \"n > 1000 and dtype == 'float32'\".")
 def show(
     runs: tuple[Path, ...], format: str, summary: bool, whole: bool, variants: tuple[str, ...], where: str | None
 ) -> None:
-    """Say who wins where: a summary for each variant, then the cases, unless there are very many."""
+    """Say who wins where: a summary for each variant, then the cases if they are few."""
     from bakeoff.harness.common.text import terminal_width
     from bakeoff.harness.report.show.render import render
     from bakeoff.harness.report.show.selection import selected
@@ -65,7 +65,8 @@ def show(
     if rows.empty and not frame.empty and format in ("table", "markdown"):
         click.echo("No row meets that.")
     else:
-        click.echo(render(rows, format, summary_only=summary, whole=whole, width=terminal_width()), nl=False)
+        extent = {"summary_only": summary, "whole": whole, "is_selection": bool(variants or where)}
+        click.echo(render(rows, format, width=terminal_width(), **extent), nl=False)
 
 
 @click.command()

@@ -40,7 +40,7 @@ def profile(
     seed: int = 0,
     progress: bool = False,
     **where: Unpack[Where],
-) -> pd.DataFrame:
+) -> Profile:
     """What each variant's call is made of on each case, and what bounds it. It is checked and timed first.
 
         bakeoff.profile({"op": "topk", "shape": [8, 100_000], "k": 50}, variants=["torch", my_topk])

@@ -12,7 +12,7 @@ from bakeoff.harness.common import FAULTS, InvalidArgument, speaker
 from bakeoff.harness.common.git import working_tree
 from bakeoff.harness.dispatch.fitting.candidates import require_inputs
 from bakeoff.harness.dispatch.fitting.fit import fit
-from bakeoff.harness.dispatch.fitting.summary import summary
+from bakeoff.harness.dispatch.fitting.summary import overview
 from bakeoff.harness.dispatch.tables import Table, save_table
 from bakeoff.harness.dispatch.tables.table_file import require_room_for_table
 from bakeoff.harness.dispatch.tables.tree import DEFAULT_LEAVES, MOST_LEAVES
@@ -45,7 +45,7 @@ class Tuned(Table):
         return bool((self.rows["status"].isin(FAULTS) & (self.rows["known_fault"] == "")).any())
 
     def __repr__(self) -> str:
-        return summary(self)
+        return overview(self, 'bakeoff.export(table, "markdown")')
 
 
 def tune(

@@ -17,13 +17,14 @@ _NOTHING = "no case has a time on both sides, so nothing was compared"
 _MARK = "bakeoff gate"
 # GitHub drops the summary of a step if it is over 1 MiB.
 _MOST_MARKDOWN_BYTES = 1_000_000
+_ON_A_SCREEN = 20
 GATE_OUTPUT = OutputKind("a gate's output")
 _NOT_VERSIONS = ("hardware", "device", "cpu", "threads", "timer")
 
 
-def render(result: GateOutcome, format: str) -> str:
+def render(result: GateOutcome, format: str, *, whole: bool = False) -> str:
     if format == "table":
-        return _text(result, Style(), len(result.comparisons))
+        return _text(result, Style(), len(result.comparisons) if whole else min(len(result.comparisons), _ON_A_SCREEN))
     return GATE_OUTPUT.sealed(_junit(result) if format == "junit" else _markdown(result), "<!--")
 
 
@@ -44,7 +45,8 @@ def _text(result: GateOutcome, style: Style, most_rows: int) -> str:
         *map(style.text, result.notes),
     ]
     ordered, left_out = ordered[:most_rows], len(ordered) - most_rows
-    parts += [f"The last {left_out:,} rows are left out for their size. The JUnit XML has them all."] * bool(left_out)
+    whole = "The JUnit XML has" if style.markdown else "--verbose shows"
+    parts += [f"The last {left_out:,} rows are left out. {whole} them all."] * bool(left_out)
     folded = [comparison for comparison in ordered if style.markdown and comparison.verdict in _QUIET]
     if shown := ordered[: len(ordered) - len(folded)]:
         parts.append(style.table(_table(shown)))

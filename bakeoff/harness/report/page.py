@@ -1,4 +1,4 @@
-"""Fills in page.html.j2: the summaries first, then each op's figures, cliffs, failures, cases and environment."""
+"""Fills in page.html.j2: the findings and what to do first, then each op's figures, cliffs, cases and environment."""
 
 import base64
 import io
@@ -11,7 +11,8 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bakeoff.harness.common import FAULTS, OutputKind, Status, TextTable
+from bakeoff.harness.common import OutputKind, Status, TextTable
+from bakeoff.harness.dispatch.fitting.summary import main_lines, picks
 from bakeoff.harness.dispatch.tables import MODES
 from bakeoff.harness.dispatch.tables import Table as DispatchTable
 from bakeoff.harness.ops import case_of
@@ -25,8 +26,8 @@ from bakeoff.harness.report.show.trends import obstacles, trend_sections
 from bakeoff.harness.runs.frame import of_a_history, of_sweeps
 
 _CLIFF = 2
-# A browser takes seconds to lay out and sort a longer table.
-_MOST_ROWS = 10_000
+# The page lays out a few rows of a table at a time, and searches and sorts them all.
+_ROWS_AT_A_TIME, _MOST_ROWS = 200, 100_000
 _MOST_FURTHER_SIZES, _MOST_FAMILIES = 3, 4
 _REPORT = OutputKind("a report")
 
@@ -36,19 +37,25 @@ def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = N
     page = jinja2.Template(
         Path(__file__).with_name("page.html.j2").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
+    page.globals |= {"drawn": MOST_DRAWN, "at_a_time": _ROWS_AT_A_TIME}
     if of_a_history(frame) and table is None:
         histories = [(part, _png(trend_figure(part))) for part in trend_sections(frame)]
-        text = page.render(histories=histories, obstacles=obstacles(frame), drawn=MOST_DRAWN)
+        text = page.render(histories=histories, obstacles=obstacles(frame))
     else:
         parts = [_part(section, frame.attrs, table) for section in sections(of_sweeps(frame))]
-        text = page.render(parts=parts, cliff=_CLIFF, drawn=MOST_DRAWN)
+        text = page.render(parts=parts, cliff=_CLIFF)
     _REPORT.write(out, _REPORT.sealed(text + "\n", "<!--"))
 
 
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:
     rows, plotted = section.rows, section.rows.copy(deep=False)
     plotted.attrs = {key: attrs[key] for key in ("variants", "environments", "baseline") if key in attrs}
-    covered = table and any(table.find(section.op, mode, section.environment["device"]) for mode in MODES)
+    trees = (
+        [table.find(section.op, mode, section.environment["device"], section.environment["hardware"]) for mode in MODES]
+        if table
+        else []
+    )
+    covered = any(trees)
     figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
     figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
     figures["speedup map"] = plot.speedup_map(plotted)
@@ -71,6 +78,8 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
         "title": section.title,
         "conditions": section.conditions,
         "finding": section.finding,
+        "recommendation": section.recommendation.replace("`", ""),
+        "rules": [(tree.title, " ".join(main_lines(tree)), picks(tree)) for tree in trees if tree],
         "baseline": section.baseline,
         "summaries": list(summary_tables(section)),
         "left_out": rows["variant"].nunique() - MOST_DRAWN,
@@ -86,14 +95,10 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
 
 
 def _failures(section: Section) -> Iterator[dict[str, Any]]:
-    """One failure for each variant and status, with its smallest case."""
-    failed = section.rows[section.rows["status"].isin(FAULTS)]
-    for _, own in failed.groupby(["variant", "status", "known_fault"]):
-        smallest = own.loc[own["case"].map(lambda key: case_of(key).elements).idxmin()]
-        command = ["bakeoff", "sweep", "case.toml", "--out", "case.db", f"--variant={smallest['variant']}"]
+    for row in section.failures:
+        command = ["bakeoff", "sweep", "case.toml", "--out", "case.db", f"--variant={row['variant']}"]
         command += ["--device", section.environment["device"], "--timer", section.environment["timer"]]
-        spec = case_of(smallest["case"]).to_toml()
-        yield smallest.to_dict() | {"count": len(own), "command": shlex.join(command), "spec": spec}
+        yield row | {"command": shlex.join(command), "spec": case_of(row["case"]).to_toml()}
 
 
 def _png(figure: Figure) -> str:

@@ -39,6 +39,7 @@ _HEAD = f"""\
 //   graph           whether only device time counts, as in a CUDA graph
 //   needs_grad      whether the call needs the gradient of an input that the op's `backward` does not list
 //   autocast        whether it is made under autocast
+//   far_strides     whether the strides of an input with fewer than 2^31 elements reach past 2^31
 #pragma once
 #include <cstdint>
 #include <limits>

@@ -60,7 +60,7 @@ class Function:
     @property
     def _unchecked(self) -> list[str]:
         """The parameters that say that no check covers a call."""
-        return [name + "_" * (name in self.op.keys) for name in ("needs_grad", "autocast")]
+        return [name + "_" * (name in self.op.keys) for name in ("needs_grad", "autocast", "far_strides")]
 
     @cached_property
     def definitions(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ aligned         whether every input starts on a 16-byte boundary
 graph           whether the call is captured in a CUDA graph, where only device time counts
 needs_grad      whether it needs the gradient of an input that the op's `backward` does not list
 autocast        whether it is made under autocast
+far_strides     whether the strides of an input with fewer than 2^31 elements reach past 2^31
 """
 
 

@@ -32,14 +32,11 @@ def _with_missing(tree: Tree, cases: Sequence[Case], measured: Collection[str]) 
     if not missing:
         return tree
     outside = sum(not holds(tree.measured, tree.facts.of_case(case)) for case in missing)
-    more = f"; and {len(missing) - _LISTED:,} more" if len(missing) > _LISTED else ""
     sentences = [
-        f"The budget left {len(missing):,} of the spec's {len(cases):,} cases unmeasured: "
-        f"{'; '.join(map(str, missing[:_LISTED]))}{more}.",
+        f"The budget left {len(missing):,} of the spec's {len(cases):,} cases unmeasured.",
         f"{outside:,} of those lie outside the measured range." if outside else "",
         "" if tree.quality.get("held_out") else "Too few were measured to judge the table.",
         "The same command measures more.",
     ]
-    return dataclasses.replace(
-        tree, quality={**tree.quality, "fitted": None, "missing": " ".join(filter(None, sentences))}
-    )
+    notice = {"missing": " ".join(filter(None, sentences)), "missing_cases": list(map(str, missing[:_LISTED]))}
+    return dataclasses.replace(tree, quality={**tree.quality, "fitted": None, **notice})

@@ -11,14 +11,24 @@ from bakeoff.harness.ops import case_of
 from bakeoff.harness.report.profiling.timeline import OPERATOR
 
 _MOST_STEPS = 40
-_LONGEST_NAME = 160
+# More calls than this get a line each in a terminal.
+_MOST_IN_FULL = 3
+_LONGEST_NAME, _SHORT_NAME = 160, 30
 
 
 class Profile(pd.DataFrame):
     """A row for each step of each variant's call, or one for a variant that has none. A selection is a plain frame."""
 
     def __repr__(self) -> str:
-        return "\n\n".join(paragraphs(self, Style(width=terminal_width())))
+        return self.as_text()
+
+    def as_text(self, *, whole: bool = False) -> str:
+        style, calls = Style(width=terminal_width()), self.groupby(["case", "variant"], sort=False)
+        if whole or calls.ngroups <= _MOST_IN_FULL or self["ncu"].any():
+            return "\n\n".join(paragraphs(self, style))
+        header = ["case", "variant", "time us", "bound by", "steps", "longest step"]
+        table = TextTable(header, [_line(steps) for _, steps in calls], left={0, 1, 3, 5})
+        return f"{style.table(table)}\n\nTo see each call's steps, add --verbose, or choose a case with --set."
 
     def _repr_html_(self) -> None:
         return None
@@ -27,12 +37,25 @@ class Profile(pd.DataFrame):
         return "\n\n".join(paragraphs(self, Style(markdown=True)))
 
 
+def _line(steps: pd.DataFrame) -> list[str]:
+    call, timed = steps.iloc[0], steps.dropna(subset="step_us")
+    named = [str(case_of(call["case"])), call["variant"]]
+    if pd.isna(call["time_us"]):
+        return [*named, "-", "", "", _outcome(call)]
+    longest = timed.loc[timed["step_us"].idxmax(), "name"][:_SHORT_NAME] if len(timed) else ""
+    return [*named, f"{call['time_us']:,.1f}", call["bound"], str(len(timed)), longest]
+
+
+def _outcome(call: pd.Series) -> str:
+    return ": ".join(filter(None, [call["status"], call["message"]]))
+
+
 def paragraphs(frame: pd.DataFrame, style: Style) -> Iterator[str]:
     for (case, variant), steps in frame.groupby(["case", "variant"], sort=False):
         call = steps.iloc[0]
         yield style.heading(f"{variant} on {case_of(case)}")
         if pd.isna(call["time_us"]):
-            yield style.paragraph(": ".join(filter(None, [call["status"], call["message"]])))
+            yield style.paragraph(_outcome(call))
             continue
         yield style.paragraph(f"{call['time_us']:,.1f} us, bound by {_WORDS[call['bound']]}: {call['reason']}.")
         counts = {name: int(call[name]) for name in ("launches", "copies", "allocations", "syncs")}

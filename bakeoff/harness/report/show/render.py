@@ -9,23 +9,31 @@ from typing import Any
 
 import pandas as pd
 
-from bakeoff.harness.common import Status, Style, TextTable
+from bakeoff.harness.common import FAULTS, Status, Style, TextTable
 from bakeoff.harness.common.git import short
 from bakeoff.harness.common.text import spreadsheet_text
 from bakeoff.harness.ops import BASELINE, case_of
 from bakeoff.harness.report.show.coverage import coverage_lines
-from bakeoff.harness.report.show.finding import finding
+from bakeoff.harness.report.show.finding import finding, recommendation
 from bakeoff.harness.report.show.labels import Labels
 from bakeoff.harness.report.show.summary import summarise
 from bakeoff.harness.runs.frame import of_a_history
 from bakeoff.harness.runs.noise import is_noisy, noise_notice, with_steady_speedups
 
-# A run of more rows is shown as its summary, and a summary names no more variants of each kind than this.
-_MOST_ROWS, _MOST_VARIANTS = 200, 20
+# A run of more rows is shown as its summary: in a terminal, and in Markdown or where the rows were selected.
+_ON_A_SCREEN, _MOST_ROWS = 20, 200
+# A summary names no more variants of each kind than this.
+_MOST_VARIANTS, _MOST_FAILURES = 20, 5
 
 
 def render(
-    frame: pd.DataFrame, format: str, *, summary_only: bool = False, whole: bool = False, width: int | None = None
+    frame: pd.DataFrame,
+    format: str,
+    *,
+    summary_only: bool = False,
+    whole: bool = False,
+    is_selection: bool = False,
+    width: int | None = None,
 ) -> str:
     """CSV and JSON are always whole. `width` is for the plain table."""
     if format == "json":
@@ -39,7 +47,8 @@ def render(
         from bakeoff.harness.report.show.trends import paragraphs  # scipy is slow to import
 
         return "\n\n".join(paragraphs(frame, style, summary_only, whole)) + "\n"
-    return "\n\n".join([*_paragraphs(sections(frame), style, summary_only, whole), *_replaced(frame, style)]) + "\n"
+    most_rows = math.inf if whole else _MOST_ROWS if style.markdown or is_selection else _ON_A_SCREEN
+    return "\n\n".join([*_paragraphs(sections(frame), style, summary_only, most_rows), *_replaced(frame, style)]) + "\n"
 
 
 def _replaced(frame: pd.DataFrame, style: Style) -> Iterator[str]:
@@ -98,6 +107,19 @@ class Section:
         return finding(self.rows, self.baseline)
 
     @property
+    def recommendation(self) -> str:
+        return recommendation(self.rows, self.baseline)
+
+    @cached_property
+    def failures(self) -> list[dict[str, Any]]:
+        """For each variant and status, the row of its smallest case and their `count`. Known faults come last."""
+        groups = self.rows[self.rows["status"].isin(FAULTS)].groupby(["known_fault", "variant", "status"])
+        return [
+            own.loc[own["case"].map(lambda key: case_of(key).elements).idxmin()].to_dict() | {"count": len(own)}
+            for _, own in groups
+        ]
+
+    @property
     def conditions(self) -> str:
         found = self.environment
         host = f"{found['threads']} threads" if found["device"] == "cpu" else f"driver {found['driver']}"
@@ -134,21 +156,27 @@ def sections(frame: pd.DataFrame) -> list[Section]:
     ]
 
 
-def _paragraphs(parts: list[Section], style: Style, summary_only: bool, whole: bool) -> Iterator[str]:
+def _paragraphs(parts: list[Section], style: Style, summary_only: bool, most_rows: float) -> Iterator[str]:
     """One case needs no summary, so its rows stand in that place."""
     shown = sum((part.rows["status"] != Status.UNSUPPORTED).sum() for part in parts)
-    is_long = shown > _MOST_ROWS and not whole
+    is_long = shown > most_rows
     for part in parts:
-        yield from (style.heading(part.title), style.paragraph(part.conditions), style.paragraph(part.finding))
+        yield from (style.heading(part.title), style.paragraph(part.conditions))
+        yield style.paragraph(" ".join(filter(None, [part.finding, part.recommendation])))
         if part.labels.is_single and not is_long:
             yield style.table(case_table(part, part.rows))
         else:
-            for caption, table in summary_tables(part, None if whole else _MOST_VARIANTS):
+            for caption, table in summary_tables(part, None if most_rows == math.inf else _MOST_VARIANTS):
                 yield from [*[style.paragraph(caption)] * bool(caption), style.table(table)]
+        for row in part.failures[:_MOST_FAILURES] if is_long or (summary_only and not part.labels.is_single) else ():
+            if not row["known_fault"]:
+                yield style.paragraph(
+                    f"{row['variant']}: {row['status']} on {part.labels[row['case']]}: {row['message']}"
+                )
         yield from map(style.paragraph, part.notices)
     if is_long and not summary_only:
         yield style.paragraph(
-            f"The {shown:,} rows are left out. Show them with --all, or some with --where or --variant."
+            f"The {shown:,} rows are left out. Show them with --verbose, or some with --where or --variant."
         )
     for part in [] if summary_only or is_long else parts:
         if not part.labels.is_single:
@@ -171,7 +199,7 @@ def summary_tables(part: Section, most: int | None = None) -> Iterator[tuple[str
                 | (summary["variant"] == part.baseline)
                 | summary.index.isin(summary.index[:most])
             )
-            caption = f"{caption} The first {kept.sum()} of {len(summary)} variants (--all shows the rest):".strip()
+            caption = f"{caption} The first {kept.sum()} of {len(summary)} variants (--verbose shows the rest):".strip()
             summary = summary[kept]
         yield caption, _summary_table(part, summary)
 

@@ -98,14 +98,14 @@ def paragraphs(frame: pd.DataFrame, style: Style, summary_only: bool, whole: boo
             if shown := table.rows if whole else table.rows[:_MOST_ROWS]:
                 yield style.table(TextTable(table.header, shown, table.left))
             if left_out := len(table.rows) - len(shown):
-                yield style.paragraph(f"{left_out:,} more rows are left out. Show them with --all.")
+                yield style.paragraph(f"{left_out:,} more rows are left out. Show them with --verbose.")
     yield from map(style.paragraph, obstacles(frame, None if whole else _MOST_OBSTACLES))
 
 
 def obstacles(frame: pd.DataFrame, most: int | None = None) -> list[str]:
     lines = [f"Stepped over {short(commit)}: {cause}" for commit, cause in frame.attrs["stepped_over"].items()]
     more = len(lines) - len(lines[:most])
-    return [*lines[:most], *[f"Stepped over {more:,} more, which --all shows."] * bool(more)]
+    return [*lines[:most], *[f"Stepped over {more:,} more, which --verbose shows."] * bool(more)]
 
 
 def _commits(event: Event) -> str:
