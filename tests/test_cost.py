@@ -109,3 +109,9 @@ def test_a_reference_with_control_flow_operators_is_unsupported():
     x = torch.ones(4)
     with pytest.raises(Unsupported, match="uses cond"):
         trace_cost(lambda: torch.ops.higher_order.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), [x])
+
+
+def test_the_weights_that_a_reference_holds_are_read_too():
+    layer, table, x, index = torch.nn.Linear(8, 100), torch.randn(100, 8), torch.randn(1, 8), torch.tensor([1, 1, 5])
+    assert trace_cost(lambda: layer(x * torch.tensor([2.0] * 8)), [x]).bytes_read == ROW + TABLE + 100 * 4
+    assert trace_cost(lambda: table[index], [index]).bytes_read == 2 * ROW + INDEX

@@ -328,6 +328,7 @@ class Arguments(Memory):
         cost = trace_cost(
             lambda: zeros_for_unused(gradients(results, self._cotangents, leaves), leaves),
             list(self._cotangents.values()),
+            counts_weights=False,  # they are among the saved tensors
         )
         return Work(cost.bytes_read + min(sum(saved), input_bytes), cost.bytes_written, cost.flops)
 

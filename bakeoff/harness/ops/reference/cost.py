@@ -26,12 +26,13 @@ def changes_only_metadata(operator: Any) -> bool:
     return is_view or operator.overloadpacket.__name__ == "_unsafe_view"
 
 
-def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor]) -> Work:
+def trace_cost(call: Callable[[], Any], inputs: Sequence[Tensor], *, counts_weights: bool = True) -> Work:
     """Runs `call` once. It reads `inputs`, may write to them, and returns its results.
 
-    Each element counts once, however often it is used. Intermediate tensors do not count.
+    Each element counts once, however often it is used. Intermediate tensors do not count. A weight is any other
+    tensor that was there before the call.
     """
-    with CausalShare() as causal, _Tracer(inputs, causal) as tracer:
+    with CausalShare() as causal, _Tracer(inputs, causal, counts_weights) as tracer:
         results = _tensors(call())
     fresh = _footprints(result for result in results if _storage(result) not in tracer.read)
     for result in results:
@@ -129,18 +130,25 @@ class _Footprint:
 
 
 class _Tracer(OperatorMode):
-    def __init__(self, inputs: Sequence[Tensor], causal: CausalShare) -> None:
+    def __init__(self, inputs: Sequence[Tensor], causal: CausalShare, counts_weights: bool) -> None:
         super().__init__()
         self.read, self.written = _footprints(inputs), _footprints(inputs)
         self.flops = 0
-        self._causal = causal
+        self._causal, self._counts_weights = causal, counts_weights
+        self._made: set[int] = set()
 
     def on_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self:  # composite operators arrive whole in inference mode
             result = operator.decompose(*args, **kwargs)
         if result is not NotImplemented:
             return result
+        # A constant that the call builds, as torch.tensor does, first shows as the argument of lift_fresh.
+        if self._counts_weights and operator is not torch.ops.aten.lift_fresh.default:
+            for tensor in _tensors((args, kwargs)):
+                if (storage := _storage(tensor)) not in self._made and storage not in self.read:
+                    self.read[storage], self.written[storage] = _Footprint(tensor), _Footprint(tensor)
         result = operator(*args, **kwargs)
+        self._made.update(map(_storage, _tensors(result)))
         name = operator.overloadpacket.__name__
         given = dict(zip((argument.name for argument in parameters_of(operator)), args, strict=False)) | kwargs
         self.flops += count_flops(operator, args, kwargs, given, result, self._causal.share)
