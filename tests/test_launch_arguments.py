@@ -35,10 +35,16 @@ def test_nvrtc_tells_the_kinds(write):
         enum Mode { A };
         extern "C" __global__ void g(__half, __nv_bfloat16, Mode, float2, size_t, const __grid_constant__ long n) {}
         extern "C" __global__ void none() {}
-        namespace hidden { extern "C" __global__ void h(int) {} }
+        namespace outer { namespace inner { extern "C" __global__ void h(float) {} } }
         __global__ void mangled(int) {}  // and no newline"""
     kinds = cuda.Program(write("g.cu", source)).parameter_kinds("sm_90", {})
-    assert kinds == {"g": [Kind.FLOAT, Kind.BFLOAT16, Kind.ENUM, Kind.STRUCT, Kind.UNSIGNED, Kind.SIGNED], "none": []}
+    assert kinds.pop("g") == [Kind.FLOAT, Kind.BFLOAT16, Kind.ENUM, Kind.STRUCT, Kind.UNSIGNED, Kind.SIGNED]
+    assert kinds == {"none": [], "h": [Kind.FLOAT]}
+
+
+def test_a_number_is_refused_where_the_type_is_unknown():
+    with pytest.raises(TypeError, match="of unknown type"):
+        Parameters("mangled", [4]).pack([1])
 
 
 def test_16_bit_floats_get_their_own_bits():

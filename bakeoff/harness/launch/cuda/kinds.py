@@ -36,6 +36,7 @@ template <int bakeoff_number, class... bakeoff_types>
 bakeoff_kinds<bakeoff_number, bakeoff_kind<bakeoff_types>::is...> bakeoff_ask(void (*)(bakeoff_types...));
 """
 _ANSWER = re.compile(r"bakeoff_answer ?= ?<([0-9, ]+)>")
+_NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{")
 _KERNEL_SECTION = re.compile(rb"\0\.text\.(?!_Z)([A-Za-z_]\w*)(?=\0)")
 
 
@@ -44,12 +45,14 @@ def kernels_in(cubin: bytes) -> list[str]:
     return sorted({name.decode() for name in _KERNEL_SECTION.findall(cubin)})
 
 
-def question(kernels: Sequence[str]) -> str:
+def question(kernels: Sequence[str], source: str) -> str:
+    """The namespaces that `source` opens are made visible first, each after the one around it."""
+    usings = "".join(f"using namespace {name};\n" for name in dict.fromkeys(_NAMESPACE.findall(source)))
     asks = (f'static_assert(sizeof(decltype(bakeoff_ask<{at}>({name}))), "");\n' for at, name in enumerate(kernels))
-    return f"\n\n{KIND_OF}{_QUESTION}{''.join(asks)}"
+    return f"\n\n{KIND_OF}{_QUESTION}{usings}{''.join(asks)}"
 
 
 def answers(kernels: Sequence[str], log: str) -> dict[str, list[int]]:
-    """The kinds of each kernel's parameters. A kernel that global scope cannot name, as in a namespace, is missing."""
+    """The kinds of each kernel's parameters. A kernel that the question could not name is missing."""
     found = ([int(number) for number in text.split(",")] for text in _ANSWER.findall(log))
     return {kernels[at]: kinds for at, *kinds in found}

@@ -66,7 +66,7 @@ class Parameters:
 
     def _misfit(self, argument: Any, at: int) -> TypeError:
         what = argument if isinstance(argument, int | float) else type(argument).__name__
-        kind = f" ({self._kinds[at].name.lower()})" if self._kinds[at] else ""
+        kind = f" ({self._kinds[at].name.lower() if self._kinds[at] else 'of unknown type, so pass its bytes'})"
         return TypeError(f"{self._kernel}: {what} does not fit parameter {at + 1}, of {self._sizes[at]} bytes{kind}")
 
 
@@ -122,12 +122,8 @@ def _struct(argument: Any, size: int) -> bytes:
     return b"" if isinstance(argument, int | float) else _pointer(argument, size)
 
 
-def _by_argument(argument: Any, size: int) -> bytes:
-    return _enum(argument, size) or (_float if isinstance(argument, float) else _pointer)(argument, size)
-
-
 _ENCODERS: dict[Kind, Callable[[Any, int], bytes]] = {
-    Kind.UNKNOWN: _by_argument,
+    Kind.UNKNOWN: _struct,  # a number is refused, since it could be meant as an integer or as a float
     Kind.SIGNED: _signed,
     Kind.UNSIGNED: _unsigned,
     Kind.BOOL: _bool,

@@ -74,12 +74,13 @@ class Program(Source):
         def ask(target: Path) -> None:
             kernels, log = kinds.kernels_in(cubin.read_bytes()), ""
             try:
-                self._compile(arch, defines, kinds.question(kernels))
+                self._compile(arch, defines, kinds.question(kernels, "".join(self.texts())))
             except CompileError as error:
                 log = str(error)
             target.write_text(json.dumps(kinds.answers(kernels, log)))
 
-        return json.loads(self._cached(".json", [cubin.name, kinds.KIND_OF], ask).read_text())
+        recipe = [cubin.name, kinds.question(["kernel"], "namespace any {")]
+        return json.loads(self._cached(".json", recipe, ask).read_text())
 
     def _compile(self, arch: str, defines: Defines, appendix: str = "") -> bytes:
         with _IMPORTING:
