@@ -48,7 +48,7 @@ class Run(NamedTuple):
 TOPK = "torch in_cluster one_read[chunk_kb=32] fused_block thread_each warp_select warp_sort best_one"
 SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort"
 SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster fused_block"
-SAMPLE, KTH = "torch after_in_cluster after_fused_block rejection", "torch in_lanes bracket"
+SAMPLE, KTH = "torch in_cluster rejection", "torch in_lanes bracket"
 RADIX = "radix_single_block radix_multi_block"
 ON_CPU = "torch numba_threshold numba_network numba_radix numba_tiles numba_gather"
 RANKS_AND_SCANS = "torch numba_bracket numba_lanes numba_scan numba_rejection"
@@ -81,6 +81,8 @@ RUNS = {
     "h100-wide": Run(f"{SPECS}/h100-wide.toml", f"{TOPK} {SORT} {SUM} {SELECT}"),
     "h100-topk-fresh": Run("topk-random", TOPK, seed=1, every=8),
     "h100-sort-fresh": Run("sort-random", SORT, seed=1, every=6),
+    "h100-kthvalue-fresh": Run("kthvalue-random", "in_lanes[each=16] bracket", seed=1, every=2),
+    "h100-cumsum-fresh": Run("cumsum-random", "look_back", seed=1, every=2),
     "h100-dropin-wall": Run(RANDOM, "torch dropin", seed=3, every=8, timer="wall"),
     "cpu-topk-quick": Run("topk-quick", f"torch numba_threshold numba_network numpy_packed {ANYWHERE}"),
     "cpu-sort-quick": Run("sort-quick", "torch numba_radix numpy_packed numba_merge_path"),

@@ -13,12 +13,15 @@ from tests.helpers import CPU, LAYOUTS, case, check
 
 # Rows that end inside a thread's lines, at a tile's edge and past it, in narrow and wide matrices.
 SHAPES = [
-    *(([rows, n], 1) for rows, n in [(0, 4), (4, 0), (1, 1), (5000, 1), (3000, 3), (9, 1000), (3, 4096), (3, 4097)]),
+    *(
+        ([rows, n], 1)
+        for rows, n in [(0, 4), (4, 0), (1, 1), (5000, 1), (3000, 3), (9, 1000), (3, 8192), (3, 8193), (40, 517)]
+    ),
     *(([outer, n, width], 1) for outer, n, width in [(1, 9000, 3), (3, 700, 9), (2, 300, 33), (300, 2, 7)]),
     *(([outer, n, width], 1) for outer, n, width in [(1, 3, 700), (2, 20, 1100), (1, 1300, 130)]),
 ]
-# Three levels of the tree of tiles, with rows that start and end under its nodes.
-LONG = [([1, 300_000], 1), ([5, 70_001], 1), ([2, 9000, 32], 1)]
+# Several levels of the tree of tiles, with rows that start and end under its nodes.
+LONG = [([1, 600_000], 1), ([5, 150_001], 1), ([2, 9000, 32], 1)]
 
 
 def cases(dtype):

@@ -9,7 +9,6 @@ import torch
 from bakeoff import WrongResult
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.values import PATTERNS
-from bakeoff.variants.kthvalue import kernels
 from bakeoff.variants.kthvalue.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check_bit_for_bit, sample_positions
 
@@ -36,9 +35,9 @@ def test_in_lanes(each, dtype, gpu):
         check_bit_for_bit(f"in_lanes[each={each}]", one, gpu)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int64"])
 def test_bracket(dtype, gpu):
-    for one in cases([[2, 1], [2, 2049], [1, 16384], [2, 16385], [1, 20_000, 2], [1, 300_000], [1, 50_001]], dtype):
+    for one in cases([[2, 1], [2, 2049], [13, 4099], [2, 16385], [1, 20_000, 2], [1, 300_000], [7, 50_001]], dtype):
         check_bit_for_bit("bracket", one, gpu)
 
 
@@ -54,11 +53,25 @@ def test_numba_lanes(dtype):
         check_bit_for_bit("numba_lanes", one, CPU)
 
 
-@pytest.mark.parametrize("sampled", [-1e9, 1e9])
-def test_a_row_that_misleads_the_sample_gets_the_right_answer(sampled, gpu):
-    n = 300_000
-    first, _ = kernels.narrowings(n, 1, 16)
-    x = torch.randn(1, n).index_fill(1, sample_positions(first.samples, n), sampled).to(gpu)
+def misleading(n, sampled):
+    return torch.randn(1, n).index_fill(1, sample_positions(256, n), sampled)
+
+
+def clustered(n):
+    """Each histogram leaves most of the row in one bin."""
+    scales = 2 ** torch.randint(0, 60, (1, n)).where(torch.rand(1, n) < 0.1, 1)
+    return (torch.randint(-2, 3, (1, n)) * scales).index_fill(1, sample_positions(256, n), 2**62)
+
+
+@pytest.mark.parametrize("rows", [1, 13])
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: misleading(n, -1e9), lambda n: misleading(n, 1e9), lambda n: torch.randn(1, n).relu(), clustered],
+    ids=["a low sample", "a high sample", "half zeros", "clustered"],
+)
+def test_a_bin_that_is_too_full_to_list_is_narrowed_down(make, rows, gpu):
+    torch.manual_seed(0)
+    x = make(n := 70_000).expand(rows, n).to(gpu)
     oracle(None, x, n // 2, 1, False, False)(*REGISTRY.variants["kthvalue", "bracket"].call(x, n // 2, 1, False, False))
 
 

@@ -1,6 +1,7 @@
 """The samplers against probabilities that are worked out token by token. The CUDA ones run in the emulator too."""
 
 import math
+from collections import Counter
 
 import pytest
 import torch
@@ -30,9 +31,8 @@ def assert_drawn_from(tokens, logits, settings):
     """Tokens with equal logits stand for each other, but only so many of them may occur."""
     wanted, drawn = probabilities(logits, *settings), tokens.tolist()
     levels = sorted({logits[token] for token in wanted})
-    assert sorted(logits[token] for token in set(drawn) if logits[token] > -5) == sorted(
-        logits[token] for token in wanted if logits[token] > -5
-    )
+    seen, kept = (Counter(logits[token] for token in tokens) for tokens in (set(drawn), wanted))
+    assert Counter(logits[token] for token, p in wanted.items() if p * len(drawn) > 12) <= seen <= kept
     counts = [sum(logits[token] == level for token in drawn) for level in levels]
     expected = [len(drawn) * sum(p for token, p in wanted.items() if logits[token] == level) for level in levels]
     assert sum(counts) == len(drawn) and chisquare(counts, expected).pvalue > 1e-5
@@ -72,7 +72,7 @@ def test_the_distribution_on_a_cpu():
     check_the_distribution("numba_rejection", "cpu", 50_000)
 
 
-@pytest.mark.parametrize("name", ["rejection", "after_in_cluster"])
+@pytest.mark.parametrize("name", ["rejection", "in_cluster"])
 def test_the_distribution_on_a_gpu(name, gpu):
     check_the_distribution(name, gpu, 50_000 if gpu.type == "cuda" else 400)
 
@@ -88,7 +88,7 @@ def check_long_rows(name, device, dtype, calls):
     assert_drawn_from(tokens // 1499, LOGITS, SETTINGS[3])
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("rejection", torch.bfloat16), ("after_fused_block", torch.float32)])
+@pytest.mark.parametrize(("name", "dtype"), [("rejection", torch.bfloat16), ("in_cluster", torch.float32)])
 def test_long_rows_on_a_gpu(name, dtype, gpu):
     check_long_rows(name, gpu, dtype, 2000 if gpu.type == "cuda" else 50)
 
@@ -143,7 +143,7 @@ def test_a_seed_repeats_and_a_generator_of_its_own_leaves_the_global_one(device)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["rejection", "after_in_cluster", "torch"])
+@pytest.mark.parametrize("name", ["rejection", "in_cluster", "torch"])
 def test_a_graph_draws_anew_on_each_replay(name):
     logits, draw = torch.randn(8, 128_256, device="cuda"), REGISTRY.variants["sample", name].call
     draw(logits, 1.0, 50, 0.9, 0.0)

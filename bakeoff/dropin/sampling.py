@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from bakeoff.dropin.without_torch import by_table
 from bakeoff.variants.sample import contract
 
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_FLOATS = [getattr(torch, name) for name in contract.DTYPES]
 # The least and the greatest value of each setting.
 _RANGES = {"temperature": (0, 1e30), "top_k": (1, math.inf), "top_p": (0, 1), "min_p": (0, 1)}
 

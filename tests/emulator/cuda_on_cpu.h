@@ -345,7 +345,9 @@ template <class T> T __ldcg(const T* at) { return __ldg(at); }
 template <class T> T __ldcs(const T* at) { return __ldg(at); }
 
 extern "C" float exp2f(float);
-extern "C" double log(double);
+extern "C" float log1pf(float);
+extern "C" float sqrtf(float);
+extern "C" float fminf(float, float);
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

@@ -1,5 +1,7 @@
 """Pieces of the contracts of top-k and sort. They gather, compare and count, and never sort."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -82,3 +84,21 @@ def value_of(key: Tensor, dtype: torch.dtype) -> float:
     if not dtype.is_floating_point:
         return key.item()
     return key.abs().view(dtype).item() * (-1 if key < 0 else 1)
+
+
+def within(what: str, exact: Tensor, tolerance: Tensor | None, dtype: torch.dtype) -> Callable[[Tensor], None]:
+    """A check of a result that was rounded to `dtype`. An infinite tolerance leaves an element unjudged."""
+    low = high = exact
+    is_nan, is_judged = exact.isnan(), torch.ones_like(exact, dtype=torch.bool)
+    if tolerance is not None:
+        # Rounding keeps the order, so rounding the interval's ends allows for the output's rounding.
+        low, high, is_judged = (exact - tolerance).to(dtype), (exact + tolerance).to(dtype), tolerance.isfinite()
+
+    def check(result: Tensor) -> None:
+        wrong = is_judged & ~torch.where(is_nan, result.isnan(), (low <= result) & (result <= high))
+        if wrong.any():
+            where = first_position(wrong)
+            ends = " to ".join(dict.fromkeys(str(end[where].item()) for end in (low, high)))
+            raise WrongResult(f"{what} is off: result{list(where)} is {result[where].item()}, and must be {ends}")
+
+    return check

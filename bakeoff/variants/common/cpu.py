@@ -2,7 +2,7 @@
 
 import torch
 
-from bakeoff import Buffer
+from bakeoff import Buffer, cpu
 from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 
 # A CPU kernel's index has 31 bits, with room to spare for the positions that a last vector pads.
@@ -33,3 +33,7 @@ def new_keys(x: Buffer, count: int) -> Buffer:
 def order(dtype: torch.dtype, larger_first: bool) -> tuple[int, int]:
     """The `infinity` and `flip` of a row."""
     return _INFINITY_BITS.get(dtype, 0), -larger_first
+
+
+def no_half_conversions() -> str | None:
+    return "needs a processor with F16C" if cpu.lacks("f16c") else None

@@ -1,4 +1,4 @@
-"""What the fuzzer has found in torch and CUB. docs/fuzzing.md has the reproducers."""
+"""What the fuzzer has found in torch and CUB. docs/reference/known-faults.md has the reproducers."""
 
 from bakeoff import Case, KnownFault
 

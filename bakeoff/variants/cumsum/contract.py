@@ -10,8 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff import Case, Output, WrongResult, op
-from bakeoff.variants.common.certificate import first_position
+from bakeoff import Case, Output, op
+from bakeoff.variants.common.certificate import within
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype
 
 # A partial sum of runs that are no neighbours may be this many times the largest total.
@@ -47,24 +47,8 @@ def _tolerance(x: Tensor) -> Tensor:
 
 def oracle(case: Case, x: Tensor, dim: int) -> Callable[..., None]:
     x = x.movedim(dim, -1)
-    low = high = exact = _scanned(x.to(torch.float64 if x.is_floating_point() else torch.int64, copy=True))
-    is_judged = torch.ones_like(x, dtype=torch.bool)
-    if x.is_floating_point():
-        tolerance = _tolerance(x)
-        # Rounding keeps the order, so rounding the interval's ends allows for the output's rounding.
-        low, high, is_judged = (exact - tolerance).to(x.dtype), (exact + tolerance).to(x.dtype), tolerance.isfinite()
-    low, high, is_judged, is_nan = (one.movedim(-1, dim) for one in (low, high, is_judged, exact.isnan()))
-
-    def check(totals: Tensor) -> None:
-        wrong = is_judged & ~torch.where(is_nan, totals.isnan(), (low <= totals) & (totals <= high))
-        if wrong.any():
-            where = first_position(wrong)
-            ends = dict.fromkeys(str(end[where].item()) for end in (low, high))
-            raise WrongResult(
-                f"a total is off: result{list(where)} is {totals[where].item()}, and must be {' to '.join(ends)}"
-            )
-
-    return check
+    exact = _scanned(x.to(torch.float64 if x.is_floating_point() else torch.int64, copy=True)).movedim(-1, dim)
+    return within("a total", exact, _tolerance(x).movedim(-1, dim) if x.is_floating_point() else None, x.dtype)
 
 
 op("cumsum", outputs=outputs, oracle=oracle, deterministic=True)

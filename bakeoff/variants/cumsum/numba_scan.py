@@ -5,6 +5,7 @@ import math
 import torch
 
 from bakeoff import Buffer, cpu, planned, variant
+from bakeoff.variants.common.cpu import no_half_conversions
 from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.sum.contract import result_dtype
 
@@ -29,11 +30,7 @@ _LEAST_ELEMENTS = 2**15
 _FEWEST_SPLITS = 2
 
 
-def _no_half_conversions() -> str | None:
-    return "needs a processor with F16C" if cpu.lacks("f16c") else None
-
-
-@variant("cumsum", devices="cpu", unavailable=_no_half_conversions)
+@variant("cumsum", devices="cpu", unavailable=no_half_conversions)
 @planned
 def numba_scan(x: Buffer, dim: int) -> Buffer:
     out = x.new_empty(x.shape, dtype=result_dtype(x.dtype))

@@ -1,27 +1,28 @@
 """The CUDA variants: lanes bisect a short row, and a longer one is narrowed down until a block can hold it."""
 
-import math
 from pathlib import Path
-from typing import NamedTuple
 
-from bakeoff import Buffer, Case, cuda, planned, variant
+from bakeoff import Buffer, cuda, planned, variant
 from bakeoff.variants.common import transpose
-from bakeoff.variants.common.rows import divide_up, power_of_two_from, power_of_two_up_to, resized
+from bakeoff.variants.common.rows import divide_up, power_of_two_from, resized
 from bakeoff.variants.common.task import Outputs, Task, fits_kernels, for_each_dtype, no_kernels
-from bakeoff.variants.topk.sampling import RISK
 
-IN_LANES, BRACKET = (
-    cuda.Program(Path(__file__).with_name(name), ahead=for_each_dtype()) for name in ("in_lanes.cu", "bracket.cu")
+_SMALL, _LARGE = 128, 512
+IN_LANES = cuda.Program(Path(__file__).with_name("in_lanes.cu"), ahead=for_each_dtype())
+BRACKET = cuda.Program(
+    Path(__file__).with_name("bracket.cu"), ahead=for_each_dtype({"THREADS": threads} for threads in (_SMALL, _LARGE))
 )
 WANTED = cuda.Struct(k="uint32", nan_wins="uint32", skips_nan="uint32")
-ROUND = cuda.Struct(brackets="pointer", items="pointer", capacity="uint32", is_first="uint32")
+PLAN = cuda.Struct(rows="pointer", blocks="uint32", samples="uint32", cached="uint32")
 # As the kernels declare them.
-_LANE_THREADS, _SAMPLERS, _READERS, _CHUNK, _BRACKET_BYTES = 128, 512, 256, 8192, 48
+_LANE_THREADS, _MOST_SAMPLES, _RESIDENT_THREADS, _BIN_BYTES_EACH, _SEARCH_BYTES = 128, 256, 1536, 32, 80
 _LONGEST_IN_LANES = 1024
-# A sample reads a whole sector, so it takes at most one of this many elements.
-_SAMPLED_ONE_IN = 32
-# From this many elements on, rows that lie side by side are first turned into dense ones.
-_TRANSPOSE_FROM = 2**19
+# A block that shares a row reads at least this much. A small block suits many rows up to this length.
+_LEAST_SHARE_BYTES, _LONGEST_FOR_SMALL_BLOCKS = 2**15, 2**15
+# About this much of one read is still in the L2 cache for the next.
+_CACHED_BYTES = 2**24
+# Rows that lie side by side are first made dense, unless they are small or only a few share each cache line.
+_TRANSPOSE_FROM, _MOST_INTERLEAVED = 2**19, 6
 
 
 @variant(
@@ -43,52 +44,33 @@ def in_lanes(x: Buffer, k: int, dim: int, nan_wins: bool, skips_nan: bool, each:
     return task.outputs
 
 
-class Narrowing(NamedTuple):
-    samples: int
-    margin: int  # in ranks of samples
-    capacity: int  # of the list
-
-
-def narrowings(n: int, rows: int, held: int) -> list[Narrowing]:
-    """The rounds after which the largest block holds a row's list, if each thread holds `held` items.
-
-    By Hoeffding's inequality, a share of the samples is as good as never more than `margin` from its expectation.
-    """
-    rounds: list[Narrowing] = []
-    while n > 1024 * held:
-        samples = min(max(power_of_two_up_to(n // _SAMPLED_ONE_IN), _SAMPLERS), _SAMPLERS * held)
-        margin = math.ceil(math.sqrt(samples * math.log(8 * rows / RISK) / 2))
-        # The bracket's own share varies far less than either of its ends.
-        spanned = 2 * (margin + margin // 16 + 1)
-        n = math.ceil(n * (spanned + 6 * math.sqrt(spanned) + 8) / samples)
-        rounds.append(Narrowing(samples, margin, n))
-    return rounds
-
-
-def _supports(case: Case) -> bool:
-    return fits_kernels(case) and case.rows * case.n < 2**42
-
-
-@variant("kthvalue", devices="cuda", unavailable=no_kernels, supports=_supports)
+@variant("kthvalue", devices="cuda", unavailable=no_kernels, supports=fits_kernels)
 @planned
 def bracket(x: Buffer, k: int, dim: int, nan_wins: bool, skips_nan: bool) -> Outputs:
-    shape, is_large = resized(x.shape, dim, 1), x.numel() >= _TRANSPOSE_FROM
-    task = Task(*(transpose.to_rows(x, dim) if is_large else (x, dim)), 1, larger_first=False)
+    shape, transposes = resized(x.shape, dim, 1), x.numel() >= _TRANSPOSE_FROM and x.stride(dim) > _MOST_INTERLEAVED
+    task = Task(*(transpose.to_rows(x, dim) if transposes else (x, dim)), 1, larger_first=False)
     outputs = task.outputs[0].view(shape), task.outputs[1].view(shape)
     if task.is_empty:
         return outputs
-    module, wanted, rows = task.load(BRACKET), _wanted(k, nan_wins, skips_nan), task.rows.count
-    held, count, first = 8 if x.itemsize == 8 else 16, task.n, None
-    source = ROUND(brackets=None, items=None, capacity=0, is_first=False)
-    for samples, margin, capacity in narrowings(task.n, rows, held):
-        brackets, chunks = task.workspace(rows * _BRACKET_BYTES), divide_up(count, _CHUNK)
-        own = ROUND(brackets=brackets, items=task.new_items(capacity), capacity=capacity, is_first=first is None)
-        arguments = task.packed, wanted, source, own, samples, margin
-        module.launch("choose_bounds", rows, _SAMPLERS, *arguments, overlap=first is not None)
-        module.launch("filter", rows * chunks, _READERS, task.packed, source, own, chunks, overlap=True)
-        source, count, first = own, capacity, brackets if first is None else first
-    threads = max(power_of_two_from(divide_up(count, held)), 128)
-    module.launch(f"finish_{threads}", rows, threads, task.packed, wanted, first, source, overlap=first is not None)
+    rows, n, resident = task.rows.count, task.n, _RESIDENT_THREADS * task.gpu.multiprocessors
+    blocks = max(min(resident // _LARGE // rows, n * x.itemsize // _LEAST_SHARE_BYTES), 1)
+    is_small = blocks == 1 and n <= _LONGEST_FOR_SMALL_BLOCKS // (1 if rows * _LARGE > resident else 8)
+    threads = _SMALL if is_small else _LARGE
+    plan = PLAN(
+        rows=task.workspace(rows * (_BIN_BYTES_EACH * threads + _SEARCH_BYTES)) if blocks > 1 else None,
+        blocks=blocks,
+        samples=min(max(n // 128, 32), _MOST_SAMPLES, threads, n),
+        cached=_CACHED_BYTES // x.itemsize // min(rows * blocks, resident // threads),
+    )
+    module, arguments = task.load(BRACKET, THREADS=threads), (task.packed, _wanted(k, nan_wins, skips_nan), plan)
+    if blocks > 1:
+        module.launch("choose_windows", rows, threads, *arguments)
+    # Two reads are enough, unless the first leaves too many items to list. A read that is not needed ends at once.
+    reads = 1 if blocks == 1 else 4 if x.itemsize == 8 else 3
+    for read in range(reads):
+        module.launch(
+            "narrow_down", rows * blocks, threads, *arguments, read == 0, read == reads - 1, overlap=blocks > 1
+        )
     return outputs
 
 

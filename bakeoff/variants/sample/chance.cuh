@@ -1,7 +1,7 @@
 // A row's settings, its tokens' weights and its random numbers.
 #pragma once
+#include "../common/device/lanes.cuh"
 #include "../common/device/numbers.cuh"
-#include "../common/device/task.cuh"
 
 // One value for all rows, unless there is a tensor.
 template <class T> struct Setting {
@@ -16,26 +16,46 @@ struct Settings {
   Setting<float> temperature;
   Setting<i64> top_k;
   Setting<float> top_p, min_p;
-  const u64* seeds;
+  const u64* seeds;  // the previous kernel writes them
 };
 
-// A token's probability over that of the most likely one. Logits equal to the top weigh 1, even if that is infinite.
+// A token's probability over that of the most likely one.
 struct Weigher {
   float top, scale;
 
   DEVICE Weigher(float top, float temperature)
-      : top(top), scale(temperature > 0 ? least(1.442695041f / temperature, 3e38f) : 3e38f) {}
+      : top(top), scale(temperature > 0 ? most(least(1.442695041f / temperature, 3e38f), 2e-38f) : 3e38f) {}
 
+  // If the top is finite.
+  DEVICE float of_finite(float logit) const {
+    float weight = (logit - top) * scale;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(weight));
+    return weight;
+#else
+    return exp2f(weight);
+#endif
+  }
+
+  // NaN and the logits equal to the top weigh 1, even if that is infinite.
   DEVICE float operator()(float logit) const {
-    const float weight = exp2f((logit - top) * scale);
+    const float weight = of_finite(logit);
     return weight >= 0 ? weight : logit != logit || logit == top;
   }
 };
 
-// Number `count` of a seed's stream, by SplitMix64. It lies strictly between 0 and 1.
-DEVICE double uniform(u64 seed, u64 count) {
+// Number `count` of a seed's stream, by SplitMix64.
+DEVICE u64 random_bits(u64 seed, u64 count) {
   u64 z = seed + (count + 1) * 0x9e3779b97f4a7c15ull;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ull;
   z = (z ^ z >> 27) * 0x94d049bb133111ebull;
-  return (double((z ^ z >> 31) >> 12) + 0.5) * 0x1p-52;
+  return z ^ z >> 31;
+}
+
+constexpr u64 NO_ENTRY = ~u64(0);
+
+// In a race, each entrant waits for an exponential time at the rate of its mass. The least word is that of the winner.
+DEVICE u64 entry(float mass, u64 random, u32 entrant) {
+  const float time = -log1pf(-float(random) * 0x1p-64f) / mass;
+  return mass > 0 ? u64(__float_as_uint(time) & 0x7fffffffu) << 32 | entrant : NO_ENTRY;
 }

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 
 from bakeoff import Input, reference
 
-DTYPES = ("float32", "bfloat16", "float16")
+DTYPES: tuple[str, ...] = ("float32", "bfloat16", "float16")
 # The most categories that torch.multinomial takes.
 MOST_TOKENS = 2**24
 

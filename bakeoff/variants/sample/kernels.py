@@ -1,6 +1,5 @@
-"""The CUDA variants: a top-k with a small last step, or rejection sampling in a cluster."""
+"""The CUDA variants: a top-k that ends in a draw, or rejection sampling in a cluster."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -8,20 +7,21 @@ import torch
 from torch import Generator, Tensor
 
 from bakeoff import Buffer, Case, cuda, planned, variant
-from bakeoff.variants.common.rows import divide_up, power_of_two_from, power_of_two_up_to
-from bakeoff.variants.common.task import MAX_BLOCKS, Outputs, Task, load_for, no_kernels
+from bakeoff.variants.common.rows import power_of_two_from, power_of_two_up_to
+from bakeoff.variants.common.task import MAX_BLOCKS, Task, load_for, no_kernels
 from bakeoff.variants.sample.contract import DTYPES, seeds_for
-from bakeoff.variants.topk import fused_block, in_cluster
+from bakeoff.variants.topk import in_cluster as cluster_top_k
 
-AMONG_SORTED, REJECTION = (
-    cuda.Program(Path(__file__).with_name(name), ahead=[{"DTYPE": dtype} for dtype in DTYPES])
-    for name in ("among_sorted.cu", "rejection.cu")
+IN_CLUSTER = cuda.Program(
+    Path(__file__).with_name("in_cluster.cu"),
+    ahead=[{"DTYPE": dtype, **shape.defines, "DENSE_ROWS": True} for dtype in DTYPES for shape in cluster_top_k.SHAPES],
 )
+REJECTION = cuda.Program(Path(__file__).with_name("rejection.cu"), ahead=[{"DTYPE": dtype} for dtype in DTYPES])
 _SHARE, _COUNT = (cuda.Struct(each="pointer", step="int64", value=dtype) for dtype in ("float32", "int64"))
 SETTINGS = cuda.Struct(temperature=_SHARE, top_k=_COUNT, top_p=_SHARE, min_p=_SHARE, seeds="pointer")
 _MOST_SORTED = 1024
-# A thread reads at least this much. With no more in a block, the rows under way stay in the L2 cache between reads.
-_THREAD_BYTES, _BLOCK_BYTES = 64, 2**17
+# What a thread reads at least, and what a block of a cluster reads. Small blocks hide each other's barriers.
+_THREAD_BYTES, _LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 64, 2**14, 2**16
 
 Setting = Buffer | float
 
@@ -40,52 +40,55 @@ def _settings(seeds: Buffer, temperature: Setting, top_k: Setting, top_p: Settin
 
 @planned
 def by_rejection(logits: Buffer, seeds: Buffer, *settings: Setting) -> Buffer:
-    task = Task(logits, 1, 1, larger_first=True)
-    rows, row_bytes, blocks = task.rows.count, task.n * logits.itemsize, 1
-    if rows and task.gpu.capability >= 90:
-        wanted = max(power_of_two_up_to(task.gpu.multiprocessors // rows), power_of_two_from(row_bytes // _BLOCK_BYTES))
-        blocks = max(min(wanted, in_cluster.MOST_BLOCKS, power_of_two_up_to(row_bytes // (256 * _THREAD_BYTES))), 1)
-    threads = min(max(power_of_two_up_to(row_bytes // blocks // _THREAD_BYTES), 64), 1024)
-    arguments = task.packed, _settings(seeds, *settings), blocks.bit_length() - 1
-    task.load(REJECTION).launch("draw_by_rejection", rows * blocks, threads, *arguments, cluster=blocks)
-    return task.outputs[1].view(rows)
+    # The kernel reads the logits while the seeds are being drawn, but must not do so while they are being copied.
+    is_dense = logits.stride(1) == 1
+    logits = logits if is_dense else logits.contiguous()
+    (rows, n), gpu = logits.shape, cuda.gpu_of(logits)
+    tokens, row_bytes, seats = logits.new_empty(rows, dtype=torch.int64), n * logits.itemsize, 2 * gpu.multiprocessors
+    wanted = max(power_of_two_up_to(seats // max(rows, 1)), power_of_two_from(row_bytes // _MOST_BLOCK_BYTES))
+    most = min(cluster_top_k.MOST_BLOCKS, power_of_two_up_to(row_bytes // _LEAST_BLOCK_BYTES))
+    blocks = max(min(wanted, most), 1) if gpu.capability >= 90 else 1
+    most_threads = 512 if rows * blocks <= seats else 256
+    threads = min(max(power_of_two_up_to(row_bytes // blocks // _THREAD_BYTES), 64), most_threads)
+    arguments = logits, logits.stride(0), n, _settings(seeds, *settings), tokens, blocks.bit_length() - 1
+    module = load_for(REJECTION, logits)
+    module.launch("draw_by_rejection", rows * blocks, threads, *arguments, cluster=blocks, overlap=is_dense)
+    return tokens
 
 
-def _after(top_k: Callable[[Buffer, int], Outputs]) -> Callable[..., Tensor]:
-    @planned
-    def draw(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p: float, min_p: float) -> Buffer:
-        k, rows = k if temperature else 1, logits.shape[0]
-        tokens, settings = logits.new_empty(rows, dtype=torch.int64), _settings(seeds, temperature, k, top_p, min_p)
-        arguments = *top_k(logits, k), k, settings, tokens
-        load_for(AMONG_SORTED, logits).launch(
-            "draw_among_sorted", rows, 32 * divide_up(k, 32), *arguments, overlap=True
-        )
-        return tokens
+@planned
+def among_top_k(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p: float, min_p: float) -> Buffer:
+    task = Task(logits, 1, k if temperature else 1, larger_first=True)
+    tokens = logits.new_empty(task.rows.count, dtype=torch.int64)
+    shape, blocks, whole_up_to = cluster_top_k.choose_cluster(task)
+    task.load(IN_CLUSTER, **shape.defines, DENSE_ROWS=task.has_dense_rows).launch(
+        "draw_in_cluster",
+        task.rows.count * blocks,
+        shape.threads,
+        task.packed,
+        blocks.bit_length() - 1,
+        whole_up_to,
+        _settings(seeds, temperature, k, top_p, min_p),
+        tokens,
+        shared=shape.block_sort_bytes(logits.itemsize),
+        cluster=blocks,
+        overlap=True,
+    )
+    return tokens
 
-    return draw
 
-
-_AFTER_CLUSTER = _after(lambda logits, k: in_cluster.in_cluster(logits, k, 1, True, True))
-_AFTER_BLOCK = _after(lambda logits, k: fused_block.fused_block(logits, k, 1, True, True, threads=512))
 _on_a_gpu = partial(variant, devices="cuda", unavailable=no_kernels)
 
 
 def _fits_a_grid(case: Case) -> bool:
-    return case.rows <= MAX_BLOCKS // in_cluster.MOST_BLOCKS
+    return case.rows <= MAX_BLOCKS // cluster_top_k.MOST_BLOCKS
 
 
-@_on_a_gpu("sample", supports=lambda case: case.k <= _MOST_SORTED and in_cluster.supports(case))
-def after_in_cluster(
+@_on_a_gpu("sample", supports=lambda case: case.k <= _MOST_SORTED and cluster_top_k.supports(case))
+def in_cluster(
     logits: Tensor, temperature: float, k: int, top_p: float, min_p: float, generator: Generator | None = None
 ) -> Tensor:
-    return _AFTER_CLUSTER(logits, seeds_for(logits, generator), temperature, k, top_p, min_p)
-
-
-@_on_a_gpu("sample", supports=lambda case: case.k <= _MOST_SORTED and fused_block.supports(case))
-def after_fused_block(
-    logits: Tensor, temperature: float, k: int, top_p: float, min_p: float, generator: Generator | None = None
-) -> Tensor:
-    return _AFTER_BLOCK(logits, seeds_for(logits, generator), temperature, k, top_p, min_p)
+    return among_top_k(logits, seeds_for(logits, generator), temperature, k, top_p, min_p)
 
 
 @_on_a_gpu("sample", supports=_fits_a_grid)

@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from bakeoff import Buffer, cpu, planned, variant
+from bakeoff.variants.common.cpu import no_half_conversions
 from bakeoff.variants.sample.contract import seeds_for
 
 # numba has no 16-bit floats, so the two arrive as two integer types.
@@ -40,18 +41,14 @@ def by_rejection(logits: Buffer, seeds: Buffer, *settings: Buffer | float) -> Bu
     return tokens
 
 
-def _no_half_conversions() -> str | None:
-    return "needs a processor with F16C" if cpu.lacks("f16c") else None
-
-
-@variant("sample", devices="cpu", unavailable=_no_half_conversions)
+@variant("sample", devices="cpu", unavailable=no_half_conversions)
 def numba_rejection(
     logits: Tensor, temperature: float, k: int, top_p: float, min_p: float, generator: Generator | None = None
 ) -> Tensor:
     return by_rejection(logits, seeds_for(logits, generator), temperature, k, top_p, min_p)
 
 
-@variant("sample_per_row", name="numba_rejection", devices="cpu", unavailable=_no_half_conversions)
+@variant("sample_per_row", name="numba_rejection", devices="cpu", unavailable=no_half_conversions)
 def numba_rejection_per_row(
     logits: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, min_p: Tensor, generator: Generator | None = None
 ) -> Tensor:

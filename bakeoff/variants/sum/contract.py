@@ -12,8 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bakeoff import Case, Output, WrongResult, op
-from bakeoff.variants.common.certificate import first_position
+from bakeoff import Case, Output, op
+from bakeoff.variants.common.certificate import within
 
 # Here a value depends on its position, so an order may meet all those of one sign first.
 _RAMPS = ("ascending", "descending", "sawtooth")
@@ -87,25 +87,8 @@ def _tolerance(case: Case, x: Tensor, dim: int) -> Tensor:
 
 
 def oracle(case: Case, x: Tensor, dim: int) -> Callable[..., None]:
-    if x.is_floating_point():
-        reference, tolerance = _total(x.to(torch.float64, copy=True), dim), _tolerance(case, x, dim)
-        # Rounding keeps the order, so rounding the interval's ends allows for the output's rounding.
-        low, high = (reference - tolerance).to(x.dtype), (reference + tolerance).to(x.dtype)
-        judged, undefined = tolerance.isfinite(), reference.isnan()
-    else:
-        low = high = reference = _total(x.to(torch.int64, copy=True), dim)
-        judged, undefined = torch.ones_like(low, dtype=torch.bool), torch.zeros_like(low, dtype=torch.bool)
-
-    def check(total: Tensor) -> None:
-        wrong = judged & ~torch.where(undefined, total.isnan(), (low <= total) & (total <= high))
-        if wrong.any():
-            where = first_position(wrong)
-            ends = dict.fromkeys(str(end[where].item()) for end in (low, high))
-            raise WrongResult(
-                f"a sum is off: result{list(where)} is {total[where].item()}, and must be {' to '.join(ends)}"
-            )
-
-    return check
+    exact = _total(x.to(torch.float64 if x.is_floating_point() else torch.int64, copy=True), dim)
+    return within("a sum", exact, _tolerance(case, x, dim) if x.is_floating_point() else None, x.dtype)
 
 
 op("sum", outputs=outputs, oracle=oracle, deterministic=True)

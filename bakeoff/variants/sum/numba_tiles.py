@@ -3,6 +3,7 @@
 import torch
 
 from bakeoff import Buffer, cpu, planned, variant
+from bakeoff.variants.common.cpu import no_half_conversions
 from bakeoff.variants.common.rows import divide_up, rows_of
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype, without
 
@@ -27,11 +28,7 @@ _NARROWEST_TILE, _SHORT_DIM = 1024, 32
 _LEAST_BYTES, _SCATTERED_BYTES = 2**18, 32
 
 
-def _no_half_conversions() -> str | None:
-    return "needs a processor with F16C" if cpu.lacks("f16c") else None
-
-
-@variant("sum", devices="cpu", unavailable=_no_half_conversions)
+@variant("sum", devices="cpu", unavailable=no_half_conversions)
 @planned
 def numba_tiles(x: Buffer, dim: int) -> Buffer:
     shape = without(x.shape, dim)

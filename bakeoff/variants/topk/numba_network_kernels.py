@@ -50,13 +50,14 @@ def insert_rows(
                 elements = load_first(line, count)
             else:
                 elements = load_strided(line, across, count)
-            passing, place = to_keys(row, elements), splat(places, at)
+            new = passing = to_keys(row, elements)
+            place = splat(places, at)
             # Late in a long row, few lines change anything, and the branch is seldom mispredicted.
             if at > _SKIPPING_FROM_IN_K * k and not bits_of(passing < load(keys + (k - 1) * LANES)):
                 continue
             for rank in range(min(at, k)):
                 kept, kept_place = load(keys + rank * LANES), load(places + rank * LANES)
-                is_ahead = passing < kept
+                is_ahead = new < kept  # so that equal keys keep their order
                 store(keys + rank * LANES, lesser(kept, passing))
                 store(places + rank * LANES, where(is_ahead, place, kept_place))
                 passing, place = greater(kept, passing), where(is_ahead, kept_place, place)

@@ -7,7 +7,7 @@ a time, so that it is read from memory once, and each chunk tightens the bound.
 
 from typing import Any
 
-from bakeoff.simd.language import Pointer, bit_count, inline, itemsize, jit, largest, prefetch
+from bakeoff.simd.language import Pointer, bit_count, bit_length, inline, itemsize, jit, largest, prefetch
 from bakeoff.simd.vectors import (
     LANES,
     bits_of,
@@ -64,7 +64,7 @@ def kth_key(keys: Pointer[Any], count: int, k: int) -> int:
 
 @jit
 def keep_best(items: Items, count: int, k: int) -> None:
-    """Moves the best k to the front, in the order that they had."""
+    """Moves the best k to the front, in the order that they had. Of equal ones, the first are kept."""
     keys, indices = items
     pad(items, count)
     bound, ahead = kth_key(keys, count, k), splat(keys, 0)
@@ -75,7 +75,7 @@ def keep_best(items: Items, count: int, k: int) -> None:
         these = load(keys + at)
         equal = bits_of((these == bound) & first_lanes(count - at)) if ties else 0
         while bit_count(equal) > ties:
-            equal &= equal - 1
+            equal ^= 1 << bit_length(equal) - 1
         held = append(items, held, these, load(indices + at), bits_of(these < bound) | equal)
         ties -= bit_count(equal)
 

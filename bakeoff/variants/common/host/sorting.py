@@ -94,11 +94,14 @@ def take_in_order(items: Items, count: int, k: int, slope: int, words: Pointer[A
     for at in range(k):
         words[at] = indices[count - 1 - at]
     begin = 0
-    for end in range(1, k + 1):
-        if end == k or keys[count - 1 - end] != keys[count - 1 - begin]:
-            for at in range((end - begin) // 2):
-                words[begin + at], words[end - 1 - at] = words[end - 1 - at], words[begin + at]
-            begin = end
+    while begin < k:  # each run of equal keys is taken from its start, even if only a part of it is wanted
+        end = begin + 1
+        while end < count and keys[count - 1 - end] == keys[count - 1 - begin]:
+            end += 1
+        if end > begin + 1:
+            for at in range(min(end, k) - begin):
+                words[begin + at] = indices[count - end + at]
+        begin = end
 
 
 @inline

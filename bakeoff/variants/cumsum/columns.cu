@@ -1,74 +1,52 @@
 // A contiguous tensor is a matrix whose lines hold the axes after the dim. Its columns are scanned, and start afresh every
 // n lines. A block takes a tile, in which each thread has EACH lines of one column.
-//
-// Decoupled look-back adds whichever sums happen to be ready, so its bits vary. Here the tiles of a strip are the leaves of
-// a Fenwick tree of radix 8. Each publishes one node, and adds the same nodes in the same order on every call.
-#include "../common/device/numbers.cuh"
-#include "../common/device/vectors.cuh"
+#include "tree.cuh"
 
-constexpr u32 THREADS = 256, EACH = 64 / sizeof(Result), RADIX_BITS = 3, RADIX = 1 << RADIX_BITS;
-constexpr int HALVES = sizeof(Sum) / 4;
+constexpr u32 EACH = 64 / sizeof(Result), RADIX_BITS = 3, RADIX = 1 << RADIX_BITS;
 
 struct Tiling {
   i64 lines, n, width;
   u32 across, down;  // the threads of a tile
   u32 strips;        // the tiles beside each other
+  u32 starts;        // bit i * n is set
+  u32 reciprocal;    // 2^16 / across, rounded up
+
+  DEVICE u32 row_of(u32 thread) const { return thread * reciprocal >> 16; }
 };
 
-// Each word has a flag beside its half of the sum, so no fence is needed.
-DEVICE void publish(volatile u64* node, Sum sum) {
-  u32 halves[HALVES];
-  memcpy(halves, &sum, sizeof sum);
-#pragma unroll
-  for (int h = 0; h < HALVES; h++) node[h] = u64(1) << 32 | halves[h];
-}
+KERNEL(THREADS) clear(u64* workspace, u64 words) { clear_words(workspace, words); }
 
-DEVICE Sum await(const volatile u64* node) {
-  u32 halves[HALVES];
-#pragma unroll
-  for (int h = 0; h < HALVES; h++) {
-    u64 word;
-    while (!(word = node[h])) {}
-    halves[h] = word;
-  }
-  Sum sum;
-  memcpy(&sum, halves, sizeof sum);
-  return sum;
-}
-
-DEVICE u64 remainder_of(u64 a, u64 b) { return a - divide(a, b) * b; }
-
-// One thread's place. Tiles are numbered as their blocks start, so a block waits only for blocks that are running.
+// One thread's place. Each column has a tree of its own.
 struct Place {
   Tiling tiling;
-  volatile u64* nodes;  // null if no run of n lines crosses from one tile into the next
+  u64* workspace;  // null if no run of n lines crosses from one tile into the next
   u32 tile, strip, row, column;
   i64 first_line;  // of the tile
 
-  DEVICE Place(Tiling tiling, u64* workspace) : tiling(tiling), nodes(workspace ? workspace + 1 : nullptr) {
-    __shared__ u32 ticket;
-    if (workspace) {
-      if (threadIdx.x == 0) ticket = atomicAdd(reinterpret_cast<u32*>(workspace), 1);
-      __syncthreads();
-    }
-    const u32 number = workspace ? ticket : blockIdx.x;
+  DEVICE Place(Tiling tiling, u64* workspace, u32 number) : tiling(tiling), workspace(workspace) {
     tile = number / tiling.strips, strip = number - tile * tiling.strips;
-    row = threadIdx.x / tiling.across, column = threadIdx.x - row * tiling.across;
+    row = tiling.row_of(threadIdx.x), column = threadIdx.x - row * tiling.across;
     first_line = i64(tile) * tiling.down * EACH;
   }
 
-  DEVICE volatile u64* node(u32 of_tile) const {
-    return nodes + ((u64(of_tile) * tiling.strips + strip) * tiling.across + column) * HALVES;
+  DEVICE volatile Node& node(u32 of_tile) const {
+    return nodes_in(workspace)[(u64(of_tile) * tiling.strips + strip) * tiling.across + column];
   }
 
-  // The sum of the nodes at these levels that lie before this tile, from the tile `start` on. A node holds the sum since
-  // the last fresh start under it. It has one barrier.
-  DEVICE Sum gather(u32 level, u32 end, u32 start, Sum* scratch) const {
+  // The sum of the leaf's earlier nodes at these levels. It has one barrier.
+  DEVICE Sum gather(Leaf<RADIX_BITS> leaf, u32 level, u32 end, Sum* scratch) const {
+    constexpr int IN_FLIGHT = 4;
     Sum sum = 0;
-    for (; row < RADIX && level < end && tile >> RADIX_BITS * level; level++) {
-      const u32 shift = RADIX_BITS * level, own = tile >> shift, other = own / RADIX * RADIX + row;
-      const u32 last_tile = (u64(other + 1) << shift) - 1;
-      if (other < own && last_tile >= start) sum += await(node(last_tile));
+    for (; row < RADIX && level < end && tile >> RADIX_BITS * level; level += IN_FLIGHT) {
+      Sum parts[IN_FLIGHT] = {};
+      for (bool is_complete = false; !is_complete;) {
+        is_complete = true;
+#pragma unroll
+        for (int u = 0; u < IN_FLIGHT; u++)
+          if (const int other = leaf.publisher(level + u, row); other >= 0 && level + u < end) is_complete &= node(other).read(parts[u]);
+      }
+#pragma unroll
+      for (int u = 0; u < IN_FLIGHT; u++) sum += parts[u];
     }
     if (row < RADIX) scratch[threadIdx.x] = sum;
     __syncthreads();
@@ -85,9 +63,8 @@ DEVICE void scan(const Place& place, Sum (&sums)[EACH]) {
   const Tiling& tiling = place.tiling;
   const u32 height = tiling.down * EACH, own_line = place.row * EACH;
   const u64 tile_since = remainder_of(place.first_line, tiling.n);  // the lines since the last fresh start
-  const u64 since = remainder_of(tile_since + own_line, tiling.n), until = since ? tiling.n - since : 0;
-  u32 starts = 0;
-  for (u64 e = until; e < EACH; e += tiling.n) starts |= 1u << e;
+  const u64 since = remainder_of(tile_since + own_line, tiling.n);
+  const u32 until = since ? least<u64>(tiling.n - since, EACH) : 0, starts = until < EACH ? tiling.starts << until & ~0u >> (32 - EACH) : 0;
 #pragma unroll
   for (u32 e = 1; e < EACH; e++)
     if (!(starts >> e & 1)) sums[e] += sums[e - 1];
@@ -105,13 +82,12 @@ DEVICE void scan(const Place& place, Sum (&sums)[EACH]) {
   __syncthreads();
   Sum carry = place.row ? tails[side][threadIdx.x - tiling.across] : 0;
 
-  if (place.nodes) {
-    // The node's level is the number of 7s that the tile's number ends in. It must not wait for higher levels.
-    const u32 level = (__ffs(~place.tile) - 1) / RADIX_BITS, start = divide(place.first_line - tile_since, height);
-    const bool goes_through = tile_since && tile_since + height <= tiling.n;
-    Sum before = level && tile_since ? place.gather(0, level, start, gathered[0]) : 0;
-    if (place.row == tiling.down - 1) publish(place.node(place.tile), goes_through ? before + tail : tail);
-    if (tile_since) before += place.gather(level, 32 / RADIX_BITS + 1, start, gathered[1]);
+  if (place.workspace) {
+    const Leaf<RADIX_BITS> leaf{place.tile, u32(divide(place.first_line - tile_since, height))};
+    const u32 level = tile_since && tile_since + height <= tiling.n ? leaf.level() : 0;
+    Sum before = level ? place.gather(leaf, 0, level, gathered[0]) : 0;
+    if (place.row == tiling.down - 1) place.node(place.tile).publish(before + tail);
+    if (tile_since) before += place.gather(leaf, level, 32 / RADIX_BITS + 1, gathered[1]);
     if (since > own_line) carry += before;
   }
 #pragma unroll
@@ -120,8 +96,14 @@ DEVICE void scan(const Place& place, Sum (&sums)[EACH]) {
 }
 
 // A warp reads neighbouring columns.
-KERNEL(THREADS) scan_wide(const Bits* x, Result* out, Tiling tiling, u64* workspace) {
-  const Place place(tiling, workspace);
+KERNEL(THREADS, 4) scan_wide(const Bits* x, Result* out, Tiling tiling, u64* workspace) {
+  if (workspace) {  // the tile that this block would have without tickets, which some block will soon want
+    const Place likely(tiling, workspace, blockIdx.x);
+    const i64 column = i64(likely.strip) * tiling.across, line = likely.first_line + threadIdx.x;
+    if (threadIdx.x < tiling.down * EACH && line < tiling.lines)
+      for (u32 at = 0; at < tiling.across && column + at < tiling.width; at += 64 / sizeof(Bits)) warm(x + line * tiling.width + column + at);
+  }
+  const Place place(tiling, workspace, take_ticket(workspace));
   const i64 column = i64(place.strip) * tiling.across + place.column, line = place.first_line + place.row * EACH;
   const bool has_a_column = place.row < tiling.down && column < tiling.width;
   const i64 lines = has_a_column ? tiling.lines - line : 0, first = line * tiling.width + column;
@@ -137,14 +119,15 @@ KERNEL(THREADS) scan_wide(const Bits* x, Result* out, Tiling tiling, u64* worksp
     if (e < lines) out[first + e * tiling.width] = narrow(sums[e]);
 }
 
-// A word is left out after every 128 bytes, so that threads EACH apart use different banks.
-DEVICE constexpr u32 padded(u32 at) { return at + at / (128 / sizeof(Result)) * most<u32>(4 / sizeof(Result), 1); }
-
 // The tile has whole lines, and so is one run of memory. It goes through shared memory in both directions.
-KERNEL(THREADS) scan_narrow(const Bits* x, Result* out, Tiling tiling, u64* workspace) {
+KERNEL(THREADS, sizeof(Bits) == 2 ? 3 : 4) scan_narrow(const Bits* x, Result* out, Tiling tiling, u64* workspace) {
   constexpr u32 VECTORS = EACH / VECTOR;
-  __shared__ Result staged[padded(THREADS * EACH)];
-  const Place place(tiling, workspace);
+  // A line is left out after each thread's lines, so that the threads use different banks.
+  __shared__ Result staged[THREADS * (EACH + 1)];
+  const auto padded = [&](u32 at) { return at + tiling.row_of(at / EACH) * tiling.across; };
+  const u32 most_count = tiling.down * EACH * tiling.across;
+  if (workspace) warm_run(x, i64(blockIdx.x) * most_count, most_count, tiling.lines * tiling.width);
+  const Place place(tiling, workspace, take_ticket(workspace));
   const u32 count = least<i64>(tiling.down * EACH, tiling.lines - place.first_line) * tiling.across;
   x += place.first_line * tiling.width, out += place.first_line * tiling.width;
 
@@ -164,14 +147,14 @@ KERNEL(THREADS) scan_narrow(const Bits* x, Result* out, Tiling tiling, u64* work
   __syncthreads();
 
   const bool has_a_column = place.row < tiling.down;
-  const u32 first = place.row * EACH * tiling.across + place.column;
+  const u32 first = place.row * (EACH + 1) * tiling.across + place.column;
   Sum sums[EACH];
 #pragma unroll
-  for (u32 e = 0; e < EACH; e++) sums[e] = has_a_column ? widen(Bits(staged[padded(first + e * tiling.across)])) : 0;
+  for (u32 e = 0; e < EACH; e++) sums[e] = has_a_column ? widen(Bits(staged[first + e * tiling.across])) : 0;
   scan(place, sums);
 #pragma unroll
   for (u32 e = 0; e < EACH; e++)
-    if (has_a_column) staged[padded(first + e * tiling.across)] = narrow(sums[e]);
+    if (has_a_column) staged[first + e * tiling.across] = narrow(sums[e]);
   __syncthreads();
 
   constexpr u32 STORED = 16 / sizeof(Result);
