@@ -8,6 +8,7 @@ tied or sorted values. Then come sums over a short last dim, and sorts by the le
 
 import argparse
 import math
+import os
 import random
 import statistics
 import time
@@ -92,6 +93,7 @@ def groups(options):
 
 
 def main():
+    os.environ["BAKEOFF_WAIT"] = "1"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--calls", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)

@@ -142,6 +142,7 @@ def compare(sides, name, rounds):
 
 
 def main():
+    os.environ["BAKEOFF_WAIT"] = "1"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", metavar="NAME", nargs="*", default=list(PROGRAMS), help=", ".join(PROGRAMS))
     parser.add_argument("--rounds", type=int, default=12)

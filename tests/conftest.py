@@ -9,6 +9,8 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Compiled kernels stay out of the user's own cache, and survive from one test run to the next.
 os.environ.setdefault("BAKEOFF_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
+# Or else a test of a drop-in might test only its stand-in.
+os.environ["BAKEOFF_WAIT"] = "1"
 
 # What `make test-quick` runs: the modules that start few processes and compile few kernels.
 QUICK = """autotuning cliffs cost declarations export fit inputs launch_arguments layers limits long_sums machine

@@ -1,5 +1,7 @@
 """A drop-in's result depends on the call and on the table's contents, and on nothing that came before."""
 
+import itertools
+import math
 import shutil
 from contextlib import nullcontext
 
@@ -10,10 +12,13 @@ from hypothesis import strategies as st
 
 import bakeoff
 from bakeoff.dropin import choice, failures
+from bakeoff.dropin.stand_ins import stand_in
 from bakeoff.harness.common.bits import bits
+from bakeoff.harness.ops import REGISTRY
 from tests.helpers import ROOT
 from tests.made_up import forced
 from tests.test_dropins import KERNELS, answered  # noqa: F401 - a fixture
+from tests.test_dropins_anywhere import script
 
 pytestmark = pytest.mark.filterwarnings("ignore::bakeoff.StaleTable", "error::bakeoff.KernelUnavailable")
 SHIPPED = ROOT / "bakeoff" / "dropin" / "tables"
@@ -111,3 +116,30 @@ def test_a_failure_on_one_shape_takes_no_other_from_a_kernel_that_works(own_regi
     for _ in range(2):
         with choice.tables_in_front([forced({"sum": "picky"})]), nullcontext() if _ else pytest.warns(UserWarning):
             assert [bakeoff.sum(torch.ones(n), 0) for n in (3, 2, 3)] == [4, 2, 4]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+@pytest.mark.parametrize("name", ["numba_threshold", "numba_network"])
+def test_a_stand_in_gives_the_kernels_bits(name, dtype):
+    kernel = REGISTRY.variants["topk", name].call
+    shapes = [(9, 1), (9, 33), (20, 130), (40, 3000), (1, 300_000)]
+    for shape, largest, k, dim in itertools.product(shapes, [True, False], [1, 5, 32], [0, 1]):
+        distinct, tied = torch.randperm(math.prod(shape)).view(shape), with_ties(shape, "cpu") * 10
+        ordered = [tied.nan_to_num().sort(dim, descending).values for descending in (True, False)]
+        for x in [tied, *ordered, torch.randn(shape).mul(30).round(), distinct.T.contiguous().T]:
+            x, arguments = x.to(dtype), (min(x.shape[dim], k), dim, largest, True)
+            for own, other in zip(kernel(x, *arguments), stand_in("topk", x, arguments), strict=True):
+                assert own.stride() == other.stride() and torch.equal(bits(own), bits(other))
+
+
+def test_a_first_call_is_answered_while_another_process_compiles(tmp_path):
+    text = """
+    from bakeoff.dropin import failures, stand_ins
+    bakeoff.use_table(forced({"topk": "numba_network"}))
+    first = bakeoff.topk(x, 5)
+    (compiler,) = stand_ins._compilers.values()
+    assert not failures.WORKING and compiler.wait() == 0
+    later = bakeoff.topk(x, 5)
+    assert failures.WORKING and "numba" not in __import__("sys").modules and all(map(torch.equal, first, later))
+    """
+    script(text, BAKEOFF_CACHE=str(tmp_path), BAKEOFF_WAIT="")

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from bakeoff.harness.common import InvalidArgument
+from bakeoff.harness.common.build_cache import WAIT
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 
@@ -53,7 +54,7 @@ class Script:
 
     def timed(self, **request: object) -> tuple[float, subprocess.CompletedProcess[bytes]]:
         """Its seconds, with its output kept. With no request it is plain `python`."""
-        start, environment = time.perf_counter(), self._environment(request) if request else None
+        start, environment = time.perf_counter(), self._environment(request) | {WAIT: "1"} if request else None
         done = subprocess.run(self._command(), env=environment, stdin=subprocess.DEVNULL, capture_output=True)
         return time.perf_counter() - start, done
 

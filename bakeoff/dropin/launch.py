@@ -1,6 +1,7 @@
 """Runs the kernel that a table picks, unless the tensor or torch's state calls for torch's own op."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,9 +11,10 @@ from torch import Tensor
 from bakeoff.dropin.cpu_threads import run_on_cpu
 from bakeoff.dropin.failures import FAILED, WORKING, give_up_on, warn_of
 from bakeoff.dropin.planning import Choice, is_capturing
+from bakeoff.dropin.stand_ins import is_being_built, may_stand_in, stand_in
+from bakeoff.harness.common.build_cache import NotCached, without_building
 from bakeoff.harness.common.internals import count_dispatch_modes, is_tracing, is_under_forward_ad, is_under_functorch
 from bakeoff.harness.launch.plans import Planned
-from bakeoff.harness.launch.plans.buffers import dense_strides
 from bakeoff.harness.ops import Variant
 
 # True while this thread's calls of torch are routed. Unset, it follows the process.
@@ -54,16 +56,30 @@ def _launch_unprepared(choice: Choice, x: Tensor, index: Tensor | None) -> Any:
     variant, is_new, choice.is_new = choice.variant(), choice.is_new, False
     if variant is None or variant in FAILED:
         return None
-    if is_new and choice.is_small and not (x.is_cuda and is_capturing(x.get_device())):
-        if variant.op == "index_select":
-            return None
-        if variant.op == "sort" and x.is_cpu:  # on a GPU, torch may rank a negative NaN lowest
-            outputs = torch.sort(x.detach(), dim=choice.dim, descending=choice.arguments[1], stable=True)
-            return tuple(one.contiguous().as_strided(x.shape, dense_strides(x.shape)).detach() for one in outputs)
-    run = choice.runs[choice.circumstance()] = _prepared(variant, choice, x, index)
+    # On a GPU, torch's sort may rank a negative NaN lowest.
+    torch_is_as_good = variant.op == "index_select" or (variant.op == "sort" and x.is_cpu)
+    if is_new and choice.is_small and torch_is_as_good and not (x.is_cuda and is_capturing(x.get_device())):
+        return _by_a_stand_in(variant, choice, x)
+    try:
+        with without_building() if may_stand_in(variant, x, choice.arguments) else nullcontext():
+            run = _prepared(variant, choice, x, index)
+    except NotCached as missing:
+        arguments = choice.arguments if index is None else (*choice.arguments[:-1], index)
+        if is_being_built(missing.path, variant, x, *arguments):
+            return _by_a_stand_in(variant, choice, x)
+        run = _prepared(variant, choice, x, index)
+    choice.runs[choice.circumstance()] = run
     outputs = run(x) if index is None else run(x, index)
     WORKING.add(variant)
     return outputs
+
+
+def _by_a_stand_in(variant: Variant, choice: Choice, x: Tensor) -> Any:
+    token = IS_ROUTED.set(False)
+    try:
+        return stand_in(variant.op, x, choice.arguments)
+    finally:
+        IS_ROUTED.reset(token)
 
 
 def _by_torch(*tensors: Tensor) -> None:

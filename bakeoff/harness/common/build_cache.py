@@ -3,11 +3,32 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from bakeoff.harness.common.clock import off_the_clock
 from bakeoff.harness.common.errors import warn
+
+# The environment variable that has a drop-in wait for its kernel, as whatever measures one must.
+WAIT = "BAKEOFF_WAIT"
+_may_build = ContextVar("may_build", default=True)
+
+
+class NotCached(Exception):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
+@contextmanager
+def without_building() -> Iterator[None]:
+    """Inside, a missing file raises NotCached."""
+    token = _may_build.set(False)
+    try:
+        yield
+    finally:
+        _may_build.reset(token)
 
 
 def cache_folder() -> Path:
@@ -28,6 +49,8 @@ def cached_file(stem: str, suffix: str, recipe: object, build: Callable[[Path], 
         return target.exists() and checksum.exists() and checksum.read_bytes() == _checksum(target)
 
     if not is_whole():
+        if not (_may_build.get() or target.exists()):
+            raise NotCached(target)
         from filelock import FileLock  # slow to import
 
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bakeoff.harness.common import Failure, InvalidArgument, Kind, Unsupported, clock, off_the_clock
+from bakeoff.harness.common.build_cache import WAIT
 from bakeoff.harness.common.internals import writes_to
 from bakeoff.harness.common.machine import Device
 from bakeoff.harness.common.machine.environment import describe
@@ -48,6 +49,7 @@ T = TypeVar("T")
 def serve(channel: Channel) -> None:
     """Answer requests until the parent hangs up or this process can no longer be trusted."""
     faulthandler.enable()
+    os.environ[WAIT] = "1"
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     clock.listeners.append(lambda is_stopped: channel.send(protocol.Clock(is_stopped, clock.is_in_a_call)))
     jobs = Jobs(channel)
