@@ -52,7 +52,7 @@ def generation(model, tokens):
 
 
 def prepare(folder):
-    """The commands of docs/models.md, on a model of two layers, which makes the same calls."""
+    """The commands of docs/speed-up-a-model.md, on a model of two layers, which makes the same calls."""
 
     def command(name, *words):
         return [sys.executable, "-m", "bakeoff", name, f"--plugin={PLUGIN}", *words]

@@ -76,14 +76,14 @@ def sample_positions(count, n):
     return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
-def run(*arguments, expect=0):
+def run(*arguments, expect=0, folder=ROOT):
     """The real command. It runs in this process, whose commands share a fork server, unless it needs its own."""
     words = list(map(str, arguments))
     if words[0] in ("run", "record", "compile") or "--ray" in words:
-        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=ROOT, timeout=900)
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=folder, timeout=900)
     else:
         # A command's own process would have none of the ops that other tests register in this one.
-        with chdir(ROOT), mock.patch.object(pickled_plugin, "registered_here", lambda: ({}, [])):
+        with chdir(folder), mock.patch.object(pickled_plugin, "registered_here", lambda: ({}, [])):
             result = CliRunner().invoke(main, words, prog_name="bakeoff", catch_exceptions=False)
         done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
     assert done.returncode == expect, done.stdout + done.stderr

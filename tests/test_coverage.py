@@ -168,15 +168,15 @@ def test_only_what_is_declared_may_be_overwritten():
 def test_no_choice_ignores_a_gradient_autocast_or_far_offsets(tmp_path):
     table = bakeoff.fit(bakeoff.load(stored(tmp_path / "run.db")))
     far, weight = torch.empty_strided((4, 64), (2**30, 1), device="meta"), X.clone().requires_grad_()
-    assert [table.choose(x, 1.0) for x in (X, weight, far)] == ["mine", "torch", "torch"]
+    assert [table.choose(x, 1.0) for x in (X, weight, far)] == ["mine", "torch", "torch", "torch"]
     with torch.no_grad():
         assert table.choose(weight, 1.0) == "mine"
     with torch.autocast("cpu"):
         assert table.choose(X, 1.0) == "torch"
     (tmp_path / "exported.py").write_text(bakeoff.export(table, "python"))
     choose = runpy.run_path(tmp_path / "exported.py")["choose_scaled"]
-    flags = ({}, {"needs_grad": True}, {"autocast": True})
-    assert [choose(4, 64, "float32", **flag) for flag in flags] == ["mine", "torch", "torch"]
+    flags = ({}, {"needs_grad": True}, {"autocast": True}, {"far_strides": True})
+    assert [choose(4, 64, "float32", **flag) for flag in flags] == ["mine", "torch", "torch", "torch"]
 
 
 def test_what_an_older_table_does_not_record_counts_as_unchecked(tmp_path):

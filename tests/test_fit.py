@@ -45,7 +45,9 @@ def test_it_says_when_it_had_too_few_cases(fitted):
 
 
 def test_it_finds_the_rule_and_reports_on_it(tmp_path):
-    done = run("fit", store(tmp_path / "run.db", modelled(CASES, MODELS)), "--out", tmp_path / "table.json", "--verbose")
+    done = run(
+        "fit", store(tmp_path / "run.db", modelled(CASES, MODELS)), "--out", tmp_path / "table.json", "--verbose"
+    )
     table = bakeoff.load_table(tmp_path / "table.json")
     (tree,) = table.trees
     assert {(condition, leaf.variant) for condition, leaf in tree.rules()} == {

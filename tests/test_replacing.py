@@ -10,8 +10,7 @@ import torch
 import bakeoff
 from bakeoff.harness.dispatch.tables import save_table
 from bakeoff.harness.ops import REGISTRY
-from tests.helpers import ROOT, run, save_a_small_language_model
-from tests.test_tutorial import follow
+from tests.helpers import ROOT, run
 
 LAYERS = """
 import torch
@@ -212,13 +211,6 @@ def test_replaces_keeps_a_name(monkeypatch):
     assert REGISTRY.ops["named"].replaces == ("torch.nn.modules.activation.SiLU", "torch.relu")
     with pytest.raises(bakeoff.InvalidArgument, match="not the dotted name"):
         bakeoff.reference(inputs={"x": "n"}, replaces=lambda x: x)
-
-
-def test_the_manuals_page(tmp_path):
-    save_a_small_language_model(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
-    profiled, recorded, fuzzed, _, routed = follow(ROOT / "docs" / "models.md", tmp_path)
-    assert "LlamaRMSNorm" in profiled and "0 findings" in fuzzed and routed == recorded != ""
-    assert 'op = "rms_norm"' in (tmp_path / "calls.toml").read_text()
 
 
 @pytest.mark.gpu

@@ -67,7 +67,9 @@ def test_the_page_escapes_users_text_and_reproduces_a_failure(frame, tmp_path, w
 
 
 def test_a_long_table_lays_out_its_first_rows_and_holds_the_rest_as_data(tmp_path):
-    rows = bakeoff.load(store(tmp_path / "run.db", modelled(topk_cases(150), {"torch": lambda c: 9, HOSTILE: lambda c: 3})))
+    rows = bakeoff.load(
+        store(tmp_path / "run.db", modelled(topk_cases(150), {"torch": lambda c: 9, HOSTILE: lambda c: 3}))
+    )
     write_report(rows, tmp_path / "report.html", bakeoff.fit(rows))
     page = (tmp_path / "report.html").read_text()
     cases = page[page.index("<h3>Cases") : page.index("<h3>Environment")]

@@ -45,7 +45,7 @@ def profile(
 
         bakeoff.profile({"op": "topk", "shape": [8, 100_000], "k": 50}, variants=["torch", my_topk])
 
-    A row is one kernel, copy or fill, or on a CPU one operator. docs/profiling.md lists the columns.
+    A row is one kernel, copy or fill, or on a CPU one operator. docs/reference/profiling.md lists the columns.
 
     trace: a Chrome trace of all the calls is written there
     ncu:   also run each call under Nsight Compute, whose report goes into the column `ncu`

@@ -24,7 +24,7 @@ def digest_of(path: Path) -> str:
 
 @dataclass
 class Judgement:
-    """docs/check.md explains the fields."""
+    """docs/reference/check.md explains the fields."""
 
     problem: str
     solution: str

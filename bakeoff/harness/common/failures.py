@@ -22,7 +22,7 @@ FAULTS = (Status.WRONG, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 
 
 class Kind(StrEnum):
-    """docs/runs.md explains each."""
+    """docs/reference/runs.md explains each."""
 
     # The result is wrong.
     NUMBERS = "numbers"

@@ -51,14 +51,14 @@ class StoredCoverage(dict[tuple[object, ...], list[Record]]):
 
 
 def load(*runs: str | PathLike[str]) -> pd.DataFrame:
-    """The results of one or more runs. docs/runs.md lists the columns.
+    """The results of one or more runs. docs/reference/runs.md lists the columns.
 
         slower = bakeoff.load("run.db").query("speedup < 1")
 
     `frame.attrs["environments"]` maps each value of the `environment` column to its description, and
     `frame.attrs["variants"]` each op to its variants. Its "ops", "limits" and "coverage" are for `fit`.
 
-    A history has a row for each case, variant and commit, with the columns of docs/history.md.
+    A history has a row for each case, variant and commit, with the columns of docs/reference/history.md.
     """
     if not runs:
         raise InvalidArgument("load needs at least one run file")

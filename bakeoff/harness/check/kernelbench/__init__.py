@@ -1,3 +1,3 @@
-"""Reads a KernelBench problem as an op, and its solutions as variants. docs/check.md describes what is done to them."""
+"""Reads a KernelBench problem as an op, and its solutions as variants. docs/reference/check.md has the method."""
 
 SMALLER_BY = 16  # the inputs of the form `small`

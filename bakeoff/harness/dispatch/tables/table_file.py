@@ -1,4 +1,4 @@
-"""The format of a table: JSON, with a format version. docs/dispatch.md describes it."""
+"""The format of a table: JSON, with a format version. docs/reference/tables.md describes it."""
 
 import dataclasses
 import json
