@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from bakeoff.harness.common import OutputKind, Status, TextTable
 from bakeoff.harness.dispatch.fitting.summary import main_lines, picks
-from bakeoff.harness.dispatch.tables import MODES
+from bakeoff.harness.dispatch.tables import MODES, Tree
 from bakeoff.harness.dispatch.tables import Table as DispatchTable
 from bakeoff.harness.ops import case_of
 from bakeoff.harness.report import plot
@@ -79,7 +79,7 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
         "conditions": section.conditions,
         "finding": section.finding,
         "recommendation": section.recommendation.replace("`", ""),
-        "rules": [(tree.title, " ".join(main_lines(tree)), picks(tree)) for tree in trees if tree],
+        "rules": [(tree.title, _gain(tree, section), picks(tree)) for tree in trees if tree],
         "baseline": section.baseline,
         "summaries": list(summary_tables(section)),
         "left_out": rows["variant"].nunique() - MOST_DRAWN,
@@ -92,6 +92,10 @@ def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) 
         "case_count": len(taken),
         "environment": TextTable(["setting", "value"], settings, left={0, 1}),
     }
+
+
+def _gain(tree: Tree, section: Section) -> str:
+    return " ".join(line for line in main_lines(tree) if line not in section.notices)
 
 
 def _failures(section: Section) -> Iterator[dict[str, Any]]:
