@@ -1,6 +1,6 @@
 """The figures of docs/results.md: our best kernel on each case, against the baselines of the same run.
 
-python benchmarks/best_own.py RUN... [--cases]
+python benchmarks/best_own.py RUN... [--cases] [--from-megabytes N]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import argparse
 import pandas as pd
 
 import bakeoff
+from bakeoff.harness.ops import case_of
 from bakeoff.harness.report.show.summary import fastest, geomean
 
 # These call torch, CUB or Thrust for the work.
@@ -24,9 +25,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--cases", action="store_true", help="list every case")
+    parser.add_argument("--from-megabytes", type=float, default=0, help="only cases with so much input")
     options = parser.parse_args()
     for run in options.runs:
-        for op, timed in bakeoff.load(run).query("status == 'ok'").groupby("op"):
+        rows = bakeoff.load(run).query("status == 'ok'")
+        is_large = rows["case"].map(lambda key: case_of(key).input_bytes >= 1e6 * options.from_megabytes)
+        for op, timed in rows[is_large].groupby("op"):
             best = best_of_each_case(timed)
             print(
                 f"{run}, {op}, {len(best)} cases: {geomean(best['speedup']):.2f}x torch "

@@ -21,7 +21,7 @@ from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import read_specs
 
-PROGRAM = cuda.Program(Path(__file__).with_suffix(".cu"))
+OP, PROGRAM = "index_select", cuda.Program(Path(__file__).with_suffix(".cu"))
 
 
 def bytes_moved(x, dim, index):
@@ -38,8 +38,8 @@ def main():
     parser.add_argument("--every", type=int, default=1)
     options = parser.parse_args()
     load_plugins()
-    device, op = Device(), REGISTRY.ops["index_select"]
-    floor, ours = Floor.measure(device), REGISTRY.variants[op.name, "vector_gather"].call
+    device, op = Device(), REGISTRY.ops[OP]
+    floor, ours = Floor.measure(device), REGISTRY.variants[OP, "vector_gather"].call
 
     def microseconds(call, samples=7):
         call()
@@ -49,7 +49,7 @@ def main():
     index = torch.ones(1, dtype=torch.int64, device=device.torch)
     least_us = microseconds(partial(PROGRAM.load(x).launch, "gather_one", 1, 1, x, index, out), 51)
     ratios = []
-    for case in read_specs(["index-select-random"], {op.name: op.signature}, seed=options.seed)[:: options.every]:
+    for case in read_specs(["index-select-random"], {OP: op.signature}, seed=options.seed)[:: options.every]:
         arguments, _ = Arguments(op, case, device.torch).bound()
         in_elements, in_sectors = bytes_moved(*arguments)
         times = least_us + in_sectors / floor.bytes_per_us, microseconds(partial(ours, *arguments))

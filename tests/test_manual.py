@@ -47,7 +47,8 @@ def follow(tmp_path, monkeypatch):
             elif language == "sh":
                 # test_wheel.py installs the package, and test_examples.py runs the demo.
                 for line in (line for line in lines if not line.startswith(("pip ", "make "))):
-                    yield execute(shlex.split(line, comments=True), expect=int("# exits with 1" in line))
+                    words = shlex.split(re.sub(r"--budget \d\d+", "--budget 8", line), comments=True)
+                    yield execute(words, expect=int("# exits with 1" in line))
             elif first.startswith(("# ", "// ")):
                 file.write_text(block)
             elif language != "text":

@@ -238,7 +238,7 @@ class Recorder(TorchFunctionMode):
         for op, how in self._disagreements.items():
             yield f"{op} does not agree with what it replaces: {how}"
         if kept:
-            yield f"{kept:,} more cases have real tensors, which take {self._samples.bytes / 1e6:,.1f} MB"
+            yield f"Cases with real tensors: {kept:,} more, which take {self._samples.bytes / 1e6:,.1f} MB"
         if ops := ", ".join(sorted(self._samples.left_out)):
             yield f"Some tensors of {ops} are not kept, since they do not fit in --megabytes"
 

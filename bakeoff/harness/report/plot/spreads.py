@@ -68,6 +68,8 @@ def _lines(axes: Axes, frame: pd.DataFrame, column: str, *, best_first: bool) ->
     axes.set_ylim(-0.6, len(lines) - 0.4)
     if medians.notna().any():
         axes.set_xscale("log")
+        # Equal values would leave the axis no width.
+        axes.update_datalim([(frame[column].min() / 1.1, 0), (frame[column].max() * 1.1, 0)], updatey=False)
     return lines
 
 
