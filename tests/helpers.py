@@ -76,9 +76,9 @@ def sample_positions(count, n):
     return torch.from_numpy(i.astype(np.int64) * width + np.minimum(i, wider) + (x * (width + (i < wider)) >> 32))
 
 
-def run(*arguments, expect=0, folder=ROOT):
+def run(*arguments, expect=0, folder=None):
     """The real command. It runs in this process, whose commands share a fork server, unless it needs its own."""
-    words = list(map(str, arguments))
+    words, folder = list(map(str, arguments)), folder or ROOT
     if words[0] in ("run", "record", "compile") or "--ray" in words:
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, cwd=folder, timeout=900)
     else:

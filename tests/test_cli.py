@@ -50,7 +50,8 @@ def test_list_shows_entry_points_and_why_a_variant_is_unavailable(tmp_path, writ
     write("extra-1.dist-info/entry_points.txt", "[bakeoff.plugins]\nextra = extra_kernels")
     write("extra_kernels.py", "import bakeoff\nbakeoff.variant('topk', unavailable=lambda: 'no FPGA')(print)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    lines = {" ".join(line.split()) for line in run("list", "--device", "cpu").stdout.splitlines()}
+    assert "Unavailable (no FPGA): print" in run("list", "--device", "cpu").stdout
+    lines = {" ".join(line.split()) for line in run("list", "--device", "cpu", "--verbose").stdout.splitlines()}
     assert {"topk torch any ready", "topk print any unavailable: no FPGA"} <= lines
     assert any(line.startswith("topk radix_multi_block cuda unavailable: ") for line in lines)
 

@@ -168,7 +168,7 @@ def test_only_what_is_declared_may_be_overwritten():
 def test_no_choice_ignores_a_gradient_autocast_or_far_offsets(tmp_path):
     table = bakeoff.fit(bakeoff.load(stored(tmp_path / "run.db")))
     far, weight = torch.empty_strided((4, 64), (2**30, 1), device="meta"), X.clone().requires_grad_()
-    assert [table.choose(x, 1.0) for x in (X, weight, far)] == ["mine", "torch", "torch", "torch"]
+    assert [table.choose(x, 1.0) for x in (X, weight, far)] == ["mine", "torch", "torch"]
     with torch.no_grad():
         assert table.choose(weight, 1.0) == "mine"
     with torch.autocast("cpu"):

@@ -51,7 +51,7 @@ def is_being_built(missing: Path, variant: Variant, *call: Any) -> bool:
     """The first time, it starts a process that may outlast the program. If that fails, the caller builds."""
     if missing not in _compilers:
         job = [sys.path, variant.op, variant.name, torch.get_num_threads(), list(map(_described, call))]
-        command = [sys.executable, "-c", _COMMAND.format(__name__), json.dumps(job, default=str)]
+        command = [sys.executable, "-P", "-c", _COMMAND.format(__name__), json.dumps(job, default=str)]
         silent: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
         _compilers[missing] = subprocess.Popen(command, start_new_session=True, **silent)
     return _compilers[missing].poll() is None

@@ -50,11 +50,8 @@ def write_report(frame: pd.DataFrame, out: Path, table: DispatchTable | None = N
 def _part(section: Section, attrs: dict[str, Any], table: DispatchTable | None) -> dict[str, Any]:
     rows, plotted = section.rows, section.rows.copy(deep=False)
     plotted.attrs = {key: attrs[key] for key in ("variants", "environments", "baseline") if key in attrs}
-    trees = (
-        [table.find(section.op, mode, section.environment["device"], section.environment["hardware"]) for mode in MODES]
-        if table
-        else []
-    )
+    where = section.environment["device"], section.environment["hardware"]
+    trees = [table.find(section.op, mode, *where) for mode in MODES] if table else []
     covered = any(trees)
     figures = {"winner map": plot.winner_map(plotted, table if covered else None)}
     figures |= {"regret": plot.regret(plotted, table)} if table and covered else {}
