@@ -1,4 +1,4 @@
-"""What a drop-in costs the host, beside torch's own ops, what a dispatcher costs, and how soon things start.
+"""What a drop-in costs the host, beside torch's own ops, and what a dispatcher costs.
 
 python -m benchmarks.host_time
 
@@ -6,12 +6,8 @@ Without a GPU, the CUDA kernels go to the tests' stand-in driver, which returns 
 own time for each launch, and shows the rest.
 """
 
-import compileall
 import ctypes
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -27,15 +23,6 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 # Few enough calls for the launch queue to hold them, so that the host never waits for the device.
 CALLS, ROUNDS = 200, 40
-FIRST_CALL = """
-import time, torch
-x = torch.randn(8, 128_256, device="{device}")
-x.sum().item()
-start = time.perf_counter()
-import bakeoff
-bakeoff.topk(x, 50).values[0, 0].item()
-print(time.perf_counter() - start)
-"""
 
 
 def host_us(**calls):
@@ -132,12 +119,6 @@ def main():
         show("A new shape, handed to torch", host_us(**calls))
 
     time_the_dispatcher(small)
-    compileall.compile_dir(Path(bakeoff.__file__).parent, quiet=1)  # as pip does when it installs
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-W", "ignore", "-c", FIRST_CALL.format(device=DEVICE)]
-        environment = os.environ | {"BAKEOFF_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}  # NVRTC has a cache of its own
-        cold, *warm = (float(subprocess.check_output(command, env=environment)) for _ in range(4))
-    print(f"The first top-k on {DEVICE}, with the import: {cold:.2f} s cold, {statistics.median(warm):.2f} s warm")
 
 
 if __name__ == "__main__":

@@ -122,12 +122,13 @@ def test_a_failure_on_one_shape_takes_no_other_from_a_kernel_that_works(own_regi
 @pytest.mark.parametrize("name", ["numba_threshold", "numba_network"])
 def test_a_stand_in_gives_the_kernels_bits(name, dtype):
     kernel = REGISTRY.variants["topk", name].call
-    shapes = [(9, 1), (9, 33), (20, 130), (40, 3000), (1, 300_000)]
-    for shape, largest, k, dim in itertools.product(shapes, [True, False], [1, 5, 32], [0, 1]):
+    shapes = [(9, 1), (9, 33), (20, 160), (20, 161), (40, 3000), (1, 300_000)]
+    asked = [(1, True), (5, False), (32, True)] + [(33, False), (200, False)] * (name == "numba_threshold")
+    for shape, largest, (k, in_order), dim in itertools.product(shapes, [True, False], asked, [0, 1]):
         distinct, tied = torch.randperm(math.prod(shape)).view(shape), with_ties(shape, "cpu") * 10
         ordered = [tied.nan_to_num().sort(dim, descending).values for descending in (True, False)]
         for x in [tied, *ordered, torch.randn(shape).mul(30).round(), distinct.T.contiguous().T]:
-            x, arguments = x.to(dtype), (min(x.shape[dim], k), dim, largest, True)
+            x, arguments = x.to(dtype), (min(x.shape[dim], k), dim, largest, in_order)
             for own, other in zip(kernel(x, *arguments), stand_in("topk", x, arguments), strict=True):
                 assert own.stride() == other.stride() and torch.equal(bits(own), bits(other))
 

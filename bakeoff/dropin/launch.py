@@ -61,7 +61,7 @@ def _launch_unprepared(choice: Choice, x: Tensor, index: Tensor | None) -> Any:
     if is_new and choice.is_small and torch_is_as_good and not (x.is_cuda and is_capturing(x.get_device())):
         return _by_a_stand_in(variant, choice, x)
     try:
-        with without_building() if may_stand_in(variant, x, choice.arguments) else nullcontext():
+        with without_building() if may_stand_in(variant, x) else nullcontext():
             run = _prepared(variant, choice, x, index)
     except NotCached as missing:
         arguments = choice.arguments if index is None else (*choice.arguments[:-1], index)

@@ -88,7 +88,7 @@ def _answer_sum(choice: Choice, x: Tensor, dims: list[int], keepdim: bool = Fals
 
 
 _median, _nanmedian = partial(median_call, True), partial(median_call, False)
-OPERATORS = {
+OPERATORS: dict[str, Operator] = {
     "topk": Operator("topk", aten.topk.default, _topk, _launched),
     "kthvalue": Operator("kthvalue", aten.kthvalue.default, _kthvalue, _answer_kthvalue),
     "median": Operator("kthvalue", aten.median.dim, _median, _answer_along_a_dim),

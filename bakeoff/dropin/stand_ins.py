@@ -16,35 +16,38 @@ from bakeoff.harness.launch.plans import Planned
 from bakeoff.harness.launch.plans.buffers import dense_strides
 from bakeoff.harness.ops import REGISTRY, Variant
 from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.variants.common.unsorted import sorts_anyway
 
 _COMMAND = "import json, sys; sys.path[:], *call = json.loads(sys.argv[1]); from {0} import _compile; _compile(*call)"
 _compilers: dict[Path, subprocess.Popen[bytes]] = {}  # by the file that each is to build
 
 
 def stand_in(op: str, x: Tensor, arguments: tuple[Any, ...]) -> tuple[Tensor, ...] | None:
-    """For a stable sort, or a sorted top-k, whose ties go to the first. None if torch's own call gives the same."""
+    """For a stable sort, or a top-k, whose ties go to the first. None if torch's own call gives the same."""
     if op == "index_select":
         return None
     x = x.detach()
     outputs: Any
     if op == "sort":
         dim, descending = arguments
-        outputs, k = torch.sort(x, dim=dim, descending=descending, stable=True), x.shape[dim]
+        outputs, k, in_order = torch.sort(x, dim=dim, descending=descending, stable=True), x.shape[dim], True
     else:
-        k, dim, largest, _ = arguments
+        k, dim, largest, in_order = arguments
         outputs = torch.topk(x, min(k + 1, x.shape[dim]), dim, largest)
         ahead, behind = (outputs.values.narrow(dim, at, outputs.values.shape[dim] - 1) for at in (0, 1))
         if not ((ahead > behind) | (ahead < behind)).all():  # a tie, or a NaN
             outputs = torch.sort(x, dim=dim, descending=largest, stable=True)
-    indices = outputs.indices.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format)
+    indices = outputs.indices.narrow(dim, 0, k)
+    if not (in_order or sorts_anyway(x.shape[dim], k)):
+        indices = indices.sort(dim).values
+    indices = indices.clone(memory_format=torch.contiguous_format)
     values = bits(x).gather(dim, indices).view(x.dtype)  # torch may not keep a NaN's bits
     return tuple(one.as_strided(one.shape, dense_strides(one.shape)).detach() for one in (values, indices))
 
 
-def may_stand_in(variant: Variant, x: Tensor, arguments: tuple[Any, ...]) -> bool:
-    has_one_answer = variant.op in ("sort", "index_select") or (variant.op == "topk" and arguments[-1])
+def may_stand_in(variant: Variant, x: Tensor) -> bool:
     is_ours = x.is_cpu and variant.is_built_in and isinstance(variant.function, Planned)
-    return is_ours and has_one_answer and not os.environ.get(WAIT)
+    return is_ours and variant.op in ("topk", "sort", "index_select") and not os.environ.get(WAIT)
 
 
 def is_being_built(missing: Path, variant: Variant, *call: Any) -> bool:

@@ -10,11 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
+from bakeoff.simd.pipeline import ToIR
+
 # Without numba's runtime, a check for division by zero, or a way to be called from Python.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-jit = numba.njit(**_OPTIONS)
-inline = numba.njit(**_OPTIONS, forceinline=True)
+jit = numba.njit(**_OPTIONS, pipeline_class=ToIR)
+inline = numba.njit(**_OPTIONS, pipeline_class=ToIR, forceinline=True)
 
 T = TypeVar("T", covariant=True)
 

@@ -7,6 +7,7 @@ import torch
 from bakeoff import Buffer, cpu
 from bakeoff.variants.common.cpu import KEYED_TYPES, keyed_types, new_keys, order
 from bakeoff.variants.common.rows import Rows, divide_up, resized, rows_of
+from bakeoff.variants.common.unsorted import LONGEST_COMPARED, sorts_anyway
 
 PROGRAM = cpu.Program("bakeoff.variants.common.ranking_kernels", ahead=KEYED_TYPES)
 SHORT_ROWS = cpu.Program("bakeoff.variants.common.short_rows_kernels", ahead=KEYED_TYPES)
@@ -22,7 +23,7 @@ _CHUNK_BYTES = 2**17
 # Threads share a row if it is this long, and for a top-k if each gets this many times k.
 _SHORTEST_SHARED, _SHORTEST_SEGMENT_IN_K = 8192, 8
 # Comparing every pair suits rows with this many bytes of keys, or a multiple of k if that is more, up to a limit.
-_IN_LANES_BYTES, _IN_LANES_BYTES_PER_WINNER, _MOST_IN_LANES_BYTES = 192, 16, 640
+_IN_LANES_BYTES, _IN_LANES_BYTES_PER_WINNER, _MOST_IN_LANES_BYTES = 192, 16, 4 * LONGEST_COMPARED
 _LINE_BYTES, _MOST_TILE_ELEMENTS = 64, 2**22
 
 
@@ -41,6 +42,7 @@ def rank(x: Buffer, dim: int, k: int, larger_first: bool, in_order: bool) -> tup
     outputs = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
     if not (k and rows.count):
         return outputs
+    in_order = in_order or sorts_anyway(rows.n, k)
     call = _Call(x, rows, (x, rows.words, *order(x.dtype, larger_first)), outputs, k, in_order)
     threads = cpu.threads_for(rows.count * (rows.n + _ROW_WORK + _WINNER_WORK * k), _LEAST_WORK)
     # Whole rows may leave threads idle for a third of the time or more.

@@ -32,15 +32,17 @@ def _scratch(
 
 @jit
 def _best_of(row: Row, items: Items, count: int, k: int, in_order: int, scratch: Scratch) -> Pointer[Any]:
-    """Words whose low halves are the indices of the best k of the listed items."""
+    """Words whose low halves are the indices of the best k of the listed items: in order, or else as listed."""
     slope = direction(items.keys, count)
-    if not slope:
-        if count > k and (count > max(_MOST_SORTED_WHOLE, k + k // 2) or not is_counted(items, count)):
+    if not slope or (slope < 0 and not in_order):
+        is_sorted_whole = in_order and count <= max(_MOST_SORTED_WHOLE, k + k // 2) and is_counted(items, count)
+        if count > k and not is_sorted_whole:
             keep_best(items, count, k)
             count = k
-        if in_order or count > k:
+        if in_order:
             return sort_items(row, items, count, scratch)
-    take_in_order(items, count, k, slope if slope else 1, scratch.words)
+        slope = 1
+    take_in_order(items, count, k, slope, scratch.words)
     return scratch.words
 
 

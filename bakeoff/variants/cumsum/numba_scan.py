@@ -24,8 +24,8 @@ _TYPES = {
 PROGRAM = cpu.Program("bakeoff.variants.cumsum.numba_scan_kernels", ahead=_TYPES.values())
 # As the kernels declare it.
 _TILE = 1024
-# A thread is woken for this many elements.
-_LEAST_ELEMENTS = 2**15
+# A thread is woken for this many elements, or for more if it is to take a part of the dim.
+_LEAST_ELEMENTS, _LEAST_OF_A_SPLIT = 2**13, 2**15
 # Splitting the dim takes a second read, which pays only with this many threads for each tile.
 _FEWEST_SPLITS = 2
 
@@ -38,9 +38,11 @@ def numba_scan(x: Buffer, dim: int) -> Buffer:
         return out
     outer, n, width = math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :])
     threads, strips = cpu.threads_for(x.numel(), _LEAST_ELEMENTS), divide_up(width, _TILE)
-    splits = min(threads // (outer * strips), n) if threads >= _FEWEST_SPLITS * outer * strips else 1
+    for_splits = cpu.threads_for(x.numel(), _LEAST_OF_A_SPLIT) // (outer * strips)
+    splits = min(for_splits, n) if for_splits >= _FEWEST_SPLITS else 1
+    threads = min(threads, outer * strips * splits)
     totals = x.new_empty(outer * splits * width * (splits > 1), dtype=torch.int64)
-    scratch = x.new_empty(threads, 2, _TILE, dtype=torch.int64)
+    scratch = x.new_empty(threads, 3, _TILE, dtype=torch.int64)
     # The last argument is there for its type.
     arguments = x.contiguous(), out, outer, n, width, splits, totals, scratch, scratch
     for writes in (False, True) if splits > 1 else (True,):

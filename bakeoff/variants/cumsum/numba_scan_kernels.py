@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from bakeoff.simd.language import Kernel, Pointer, inline, jit, like, share
-from bakeoff.simd.vectors import LANES, Vector, lane, load, store
+from bakeoff.simd.vectors import LANES, Vector, lane, load, load_first, store
 from bakeoff.variants.sum.widening import rounded, widened
 
 Element = TypeVar("Element")
@@ -18,7 +18,7 @@ Wide = TypeVar("Wide")
 Sum = TypeVar("Sum")
 Result = TypeVar("Result")
 
-_TILE = 1024
+_TILE, _LONGEST_UNROLLED = 1024, 31
 
 
 @Kernel
@@ -37,9 +37,12 @@ def scan(
     wide: Pointer[Wide],
 ) -> None:
     """Unless it `writes`, it leaves the sum of each part in `totals[outer][split][column]`."""
-    sums, strips = scratch + part * 2 * _TILE, (width + _TILE - 1) // _TILE
+    sums, strips = scratch + part * 3 * _TILE, (width + _TILE - 1) // _TILE
     carries = sums + _TILE
     first, last = share(outer * strips * splits, part, parts)
+    if width == 1 and splits == 1 and n <= _LONGEST_UNROLLED:
+        _scan_short_rows(x + first * n, out + first * n, last - first, n, sums, wide)
+        return
     if width == 1 and splits == 1:
         for row in range(first, last):
             _scan_row(x + row * n, out + row * n, n, like(sums, 0), sums, wide, True)
@@ -58,6 +61,8 @@ def scan(
                 carries[at] += of_parts[earlier * width + at]
         if width == 1:
             sums[0] = _scan_row(x + start, out + start, end - begin, carries[0], sums, wide, writes != 0)
+        elif width <= LANES:
+            _scan_few_columns(x + start, out + start, end - begin, width, sums, wide, writes != 0)
         else:
             _scan_columns(x + start, out + start, end - begin, width, count, sums, wide, writes != 0)
         for at in range(0 if writes else count):
@@ -65,16 +70,25 @@ def scan(
 
 
 @intrinsic
-def _scanned(_: Any, pointer: Any, terms: Any) -> Any:
-    """The running totals of a vector, in the type that `pointer` points to.
+def _as_totals(_: Any, pointer: Any, terms: Any) -> Any:
+    """A vector in the type that `pointer` points to: its own, or a wider float."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        return arguments[1] if arguments[1].type == kind else builder.fpext(arguments[1], kind)
+
+    return Vector(pointer.dtype)(pointer, terms), generate
+
+
+@intrinsic
+def _scanned(_: Any, terms: Any) -> Any:
+    """The running totals of a vector.
 
     In Sklansky's scan each upper half gets the lower half's last total, so that rounding cannot make a total fall.
     """
-    result = Vector(pointer.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind, totals = context.get_value_type(result), arguments[1]
-        totals = totals if totals.type == kind else builder.fpext(totals, kind)
+        kind, totals = arguments[0].type, arguments[0]
         add = builder.add if isinstance(kind.element, ir.IntType) else builder.fadd
         for half in (2**step for step in range(LANES.bit_length() - 1)):
             places = [at - at % half - 1 if at & half else LANES for at in range(LANES)]
@@ -82,7 +96,7 @@ def _scanned(_: Any, pointer: Any, terms: Any) -> Any:
             totals = add(totals, builder.shuffle_vector(totals, kind(None), picked))
         return totals
 
-    return result(pointer, terms), generate
+    return terms(terms), generate
 
 
 @inline
@@ -90,11 +104,12 @@ def _scan_row(
     x: Pointer[Any], out: Pointer[Any], n: int, carry: Any, sums: Pointer[Any], wide: Pointer[Any], writes: bool
 ) -> Any:
     """The totals of a tile pass through `sums`, so that rounding them is a loop that vectorises."""
-    total, whole = like(sums, 0), n - n % LANES
+    is_integer = like(sums, 0.5) == 0  # an integer's addition takes one cycle, which a scan in SIMD cannot beat
+    total, whole = like(sums, 0), 0 if is_integer else n - n % LANES
     for begin in range(0, whole, _TILE):
         count, results = min(whole - begin, _TILE), out + begin
         for at in range(0, count, LANES):
-            totals = _scanned(sums, widened(load(x + (begin + at)))) + total
+            totals = _scanned(_as_totals(sums, widened(load(x + (begin + at))))) + total
             store(sums + at, totals)
             total = lane(totals, LANES - 1)
         for at in range(count if writes else 0):
@@ -104,6 +119,54 @@ def _scan_row(
         if writes:
             out[at] = rounded(out, like(wide, carry + total))
     return total
+
+
+@jit
+def _scan_short_rows(
+    x: Pointer[Any], out: Pointer[Any], rows: int, n: int, sums: Pointer[Any], wide: Pointer[Any]
+) -> None:
+    """With a constant length, LLVM shuffles a row into each lane."""
+    if n == 2:
+        _scan_unrolled(x, out, rows, 2, sums, wide)
+    elif n == 3:
+        _scan_unrolled(x, out, rows, 3, sums, wide)
+    elif n == 4:
+        _scan_unrolled(x, out, rows, 4, sums, wide)
+    else:
+        _scan_unrolled(x, out, rows, n, sums, wide)
+
+
+@inline
+def _scan_unrolled(
+    x: Pointer[Any], out: Pointer[Any], rows: int, n: int, sums: Pointer[Any], wide: Pointer[Any]
+) -> None:
+    """The bound on the inner loop has the compiler unroll it in full, with no set-up for each row."""
+    for row in range(rows):
+        total, terms, results = like(sums, 0), x + row * n, out + row * n
+        for at in range(_LONGEST_UNROLLED):
+            if at == n:
+                break
+            total += widened(terms[at])
+            results[at] = rounded(out, like(wide, total))
+
+
+@jit
+def _scan_few_columns(
+    x: Pointer[Any], out: Pointer[Any], lines: int, width: int, sums: Pointer[Any], wide: Pointer[Any], writes: bool
+) -> None:
+    """A line is one vector, so its totals stay in registers. Each is stored over the unused lanes of the one before."""
+    totals, together = sums + 2 * _TILE, (_TILE - LANES) // width * width
+    total, carries = load(sums), load(sums + _TILE)
+    for begin in range(0, lines * width, together):
+        count, terms, results, at = min(together, lines * width - begin), x + begin, out + begin, 0
+        while at < count:
+            total = total + _as_totals(sums, widened(load_first(terms + at, width)))
+            if writes:
+                store(totals + at, carries + total)
+            at += width
+        for at in range(count if writes else 0):
+            results[at] = rounded(out, like(wide, totals[at]))
+    store(sums, total)
 
 
 @jit

@@ -5,14 +5,15 @@ import torch
 from bakeoff import Buffer, Case, cpu, planned, variant
 from bakeoff.variants.common.cpu import KEYED_TYPES, MAX_N, keyed_types, new_keys, order
 from bakeoff.variants.common.rows import divide_up, resized, rows_of
+from bakeoff.variants.common.unsorted import MOST_INSERTED
 
 PROGRAM = cpu.Program("bakeoff.variants.topk.numba_network_kernels", ahead=KEYED_TYPES[2:])
-_MOST_K, _FEWEST_ROWS, _LANES = 32, 8, 16
+_FEWEST_ROWS, _LANES = 8, 16
 _LEAST_ELEMENTS_PER_THREAD = 8192
 
 
 def _supports(case: Case) -> bool:
-    return case.k <= _MOST_K and case.n <= MAX_N and case.rows >= _FEWEST_ROWS
+    return case.k <= MOST_INSERTED and case.n <= MAX_N and case.rows >= _FEWEST_ROWS
 
 
 @variant("topk", devices="cpu", supports=_supports)

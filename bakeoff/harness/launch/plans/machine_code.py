@@ -53,7 +53,7 @@ def linked(texts: Iterable[str], names: Collection[str]) -> bytes:
         if not value.is_declaration and value.name not in names:
             value.linkage = "internal"
     machine = _machine()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(whole, builder)
     needed = {value.name for value in (*whole.functions, *whole.global_variables) if value.is_declaration}
     if foreign := sorted(name for name in needed - _OF_THE_C_LIBRARY if not name.startswith("llvm.")):

@@ -1,0 +1,74 @@
+"""The samplers, judged by whether each token of one call can be drawn at all.
+
+bakeoff fuzz single_draw --plugin benchmarks/single_draws.py --cases 20000
+bakeoff fuzz single_draw_per_row --plugin benchmarks/single_draws.py --cases 20000
+
+To judge a distribution takes hundreds of calls a case. This takes one, so a long fuzz or a sanitizer reaches many more
+shapes and layouts. It cannot see a bias, so fuzz `sample` and `sample_per_row` too.
+"""
+
+import torch
+
+import bakeoff
+from bakeoff.harness.ops import BASELINE, REGISTRY
+from bakeoff.variants.sample import contract
+
+# How far float32 may move the edge of a top-p or a min-p.
+SLACK = 1e-4
+SETTINGS = {"temperature": [1.0, 0.7, 0.0, 2.5], "top_p": [1.0, 0.9, 0.3], "min_p": [0.0, 0.05, 0.5]}
+SIZES = range(1, contract.MOST_TOKENS + 1)
+
+
+def oracle(case, logits, *settings):
+    """Tokens with equal logits stand for each other."""
+    (rows, n), logits = logits.shape, logits.double()
+    temperature, k, top_p, min_p = (torch.as_tensor(one).to(logits).expand(rows)[:, None] for one in settings)
+    k = k.where(k > 0, n).where(temperature > 0, 1)
+    values = logits.sort(descending=True).values
+    weights = ((values - values[:, :1]) / temperature).exp() * (torch.arange(n, device=logits.device) < k)
+
+    def check(tokens):
+        assert ((tokens >= 0) & (tokens < n)).all(), "a token is out of range"
+        drawn = logits.gather(1, tokens[:, None])
+        is_ahead, weight = values > drawn, ((drawn - values[:, :1]) / temperature).exp()
+        is_past = {
+            "a token of no weight was drawn": weight == 0,
+            "a token is past the top k": is_ahead.sum(1, keepdim=True) >= k,
+            "a token is past the top p": (weights * is_ahead).sum(1, True) >= (top_p + SLACK) * weights.sum(1, True),
+            "a token is below the min p": weight < min_p * (1 - SLACK),
+        }
+        for rule, is_wrong in is_past.items():
+            wrong = (is_wrong & is_ahead[:, :1]).nonzero()[:, 0]
+            assert not len(wrong), f"{rule}: {int(tokens[wrong[0]])}, in row {int(wrong[0])}"
+
+    return check
+
+
+def declare(name, reference, **declared):
+    bakeoff.reference(name=name, oracle=oracle, dtypes=contract.DTYPES, flops=0, **declared)(reference)
+    for (op, own_name), variant in list(REGISTRY.variants.items()):
+        if op == reference.__name__ and own_name != BASELINE:
+            limits = {"devices": variant.devices, "supports": variant.supports, "unavailable": variant.unavailable}
+            bakeoff.variant(name, name=own_name, **limits)(variant.function)
+
+
+declare(
+    "single_draw",
+    contract.sample,
+    inputs={"logits": "rows n"},
+    args=SETTINGS,
+    sizes={"n": SIZES, "k": SIZES},
+    where="k <= n",
+)
+declare(
+    "single_draw_per_row",
+    contract.sample_per_row,
+    inputs={
+        "logits": "rows n",
+        "temperature": bakeoff.Input("rows", dtype="float32", make=contract._temperatures),
+        "top_k": bakeoff.Input("rows", below="n+2"),
+        "top_p": bakeoff.Input("rows", dtype="float32", make=contract._shares),
+        "min_p": bakeoff.Input("rows", dtype="float32", make=contract._small_shares),
+    },
+    sizes={"n": SIZES},
+)
