@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from bakeoff.simd.language import Kernel, Pointer, inline, jit, like, share
+from bakeoff.simd.language import Kernel, Pointer, inline, itemsize, jit, like, share
 from bakeoff.simd.vectors import LANES, Vector, lane, load, load_first, store
 from bakeoff.variants.sum.widening import rounded, widened
 
@@ -132,8 +132,10 @@ def _scan_short_rows(
         _scan_unrolled(x, out, rows, 3, sums, wide)
     elif n == 4:
         _scan_unrolled(x, out, rows, 4, sums, wide)
-    else:
+    elif itemsize(x) == 8:  # nothing is widened or rounded
         _scan_unrolled(x, out, rows, n, sums, wide)
+    else:
+        _scan_in_tiles(x, out, rows, n, sums, wide)
 
 
 @inline
@@ -150,22 +152,66 @@ def _scan_unrolled(
             results[at] = rounded(out, like(wide, total))
 
 
+@inline
+def _scan_in_tiles(
+    x: Pointer[Any], out: Pointer[Any], rows: int, n: int, sums: Pointer[Any], wide: Pointer[Any]
+) -> None:
+    """Whole rows are widened, and later rounded, by loops that vectorise."""
+    for begin in range(0, rows * n, _TILE // n * n):
+        count, terms, results, first = min(_TILE // n * n, rows * n - begin), x + begin, out + begin, 0
+        for at in range(count):
+            sums[at] = widened(terms[at])
+        while first < count:
+            total, row = like(sums, 0), sums + first
+            for at in range(_LONGEST_UNROLLED):
+                if at == n:
+                    break
+                total += row[at]
+                row[at] = total
+            first += n
+        for at in range(count):
+            results[at] = rounded(out, like(wide, sums[at]))
+
+
 @jit
 def _scan_few_columns(
     x: Pointer[Any], out: Pointer[Any], lines: int, width: int, sums: Pointer[Any], wide: Pointer[Any], writes: bool
 ) -> None:
-    """A line is one vector, so its totals stay in registers. Each is stored over the unused lanes of the one before."""
+    """A tile of whole lines at a time, so that rounding their totals is a loop that vectorises."""
     totals, together = sums + 2 * _TILE, (_TILE - LANES) // width * width
-    total, carries = load(sums), load(sums + _TILE)
     for begin in range(0, lines * width, together):
-        count, terms, results, at = min(together, lines * width - begin), x + begin, out + begin, 0
-        while at < count:
-            total = total + _as_totals(sums, widened(load_first(terms + at, width)))
-            if writes:
-                store(totals + at, carries + total)
-            at += width
+        count, terms, results = min(together, lines * width - begin), x + begin, out + begin
+        if width == 2:
+            _scan_pairs(terms, count, sums, totals)
+        else:
+            _scan_lines(terms, count, width, sums, totals, writes)
         for at in range(count if writes else 0):
             results[at] = rounded(out, like(wide, totals[at]))
+
+
+@inline
+def _scan_pairs(x: Pointer[Any], count: int, sums: Pointer[Any], totals: Pointer[Any]) -> None:
+    for at in range(count):
+        totals[at] = widened(x[at])
+    left, right, left_carry, right_carry = sums[0], sums[1], sums[_TILE], sums[_TILE + 1]
+    for line in range(count // 2):
+        pair = totals + 2 * line
+        left, right = left + pair[0], right + pair[1]
+        pair[0], pair[1] = left_carry + left, right_carry + right
+    sums[0], sums[1] = left, right
+
+
+@inline
+def _scan_lines(
+    x: Pointer[Any], count: int, width: int, sums: Pointer[Any], totals: Pointer[Any], writes: bool
+) -> None:
+    """A line is one vector, which is stored over the unused lanes of the one before."""
+    total, carries, at = load(sums), load(sums + _TILE), 0
+    while at < count:
+        total = total + _as_totals(sums, widened(load_first(x + at, width)))
+        if writes:
+            store(totals + at, carries + total)
+        at += width
     store(sums, total)
 
 
