@@ -7,22 +7,21 @@ To judge a distribution takes hundreds of calls a case. This takes one, so a lon
 shapes and layouts. It cannot see a bias, so fuzz `sample` and `sample_per_row` too.
 """
 
+from dataclasses import replace
+
 import torch
 
-import bakeoff
-from bakeoff.harness.ops import BASELINE, REGISTRY
-from bakeoff.variants.sample import contract
+import bakeoff.variants  # noqa: F401
+from bakeoff.harness.ops import REGISTRY
 
 # How far float32 may move the edge of a top-p or a min-p.
 SLACK = 1e-4
-SETTINGS = {"temperature": [1.0, 0.7, 0.0, 2.5], "top_p": [1.0, 0.9, 0.3], "min_p": [0.0, 0.05, 0.5]}
-SIZES = range(1, contract.MOST_TOKENS + 1)
 
 
 def oracle(case, logits, *settings):
     """Tokens with equal logits stand for each other."""
     (rows, n), logits = logits.shape, logits.double()
-    temperature, k, top_p, min_p = (torch.as_tensor(one).to(logits).expand(rows)[:, None] for one in settings)
+    temperature, k, top_p, min_p = (torch.as_tensor(one).to(logits).expand(rows)[:, None] for one in settings[:4])
     k = k.where(k > 0, n).where(temperature > 0, 1)
     values = logits.sort(descending=True).values
     weights = ((values - values[:, :1]) / temperature).exp() * (torch.arange(n, device=logits.device) < k)
@@ -44,31 +43,8 @@ def oracle(case, logits, *settings):
     return check
 
 
-def declare(name, reference, **declared):
-    bakeoff.reference(name=name, oracle=oracle, dtypes=contract.DTYPES, flops=0, **declared)(reference)
-    for (op, own_name), variant in list(REGISTRY.variants.items()):
-        if op == reference.__name__ and own_name != BASELINE:
-            limits = {"devices": variant.devices, "supports": variant.supports, "unavailable": variant.unavailable}
-            bakeoff.variant(name, name=own_name, **limits)(variant.function)
-
-
-declare(
-    "single_draw",
-    contract.sample,
-    inputs={"logits": "rows n"},
-    args=SETTINGS,
-    sizes={"n": SIZES, "k": SIZES},
-    where="k <= n",
-)
-declare(
-    "single_draw_per_row",
-    contract.sample_per_row,
-    inputs={
-        "logits": "rows n",
-        "temperature": bakeoff.Input("rows", dtype="float32", make=contract._temperatures),
-        "top_k": bakeoff.Input("rows", below="n+2"),
-        "top_p": bakeoff.Input("rows", dtype="float32", make=contract._shares),
-        "min_p": bakeoff.Input("rows", dtype="float32", make=contract._small_shares),
-    },
-    sizes={"n": SIZES},
-)
+for original, name in {"sample": "single_draw", "sample_per_row": "single_draw_per_row"}.items():
+    op = REGISTRY.ops[original]
+    REGISTRY.add_op(replace(op, signature=replace(op.signature, name=name), oracle=oracle))
+    for variant in REGISTRY.variants_of(original):
+        REGISTRY.add_variant(replace(variant, op=name))

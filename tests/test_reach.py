@@ -34,6 +34,10 @@ WRONG = {
     ("by_block_maximum", "divides_by_zero"): "NaN everywhere",
     ("tripled", "gaps_in_the_gradient"): "the layout of grad",
     ("above", "skips_the_last"): "shape",
+    ("window_mean", "one_tile"): "n=65",
+    ("row_maximum", "finite_mask"): "causal=",
+    ("magnitude", "in_eight_bits"): "the values of q",
+    ("top_bits", "takes_the_sign"): "the values of words",
 }
 
 

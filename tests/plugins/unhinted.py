@@ -123,3 +123,45 @@ def above(a, b):
 
 bakeoff.variant("above", name="right")(lambda a, b: (a.double() * b.double() > 0.5).nonzero())
 bakeoff.variant("above", name="skips_the_last")(lambda a, b: (a * b > 0.5)[:-1].nonzero())
+
+
+@bakeoff.reference(inputs={"k": "n d"}, args={"window": [16, 64, 128]}, sizes={"d": [16, 64]})
+def window_mean(k, window):
+    return k[-window:].float().mean(0)
+
+
+bakeoff.variant("window_mean", name="right")(lambda k, window: k.flip(0)[:window].double().mean(0).float())
+bakeoff.variant("window_mean", name="one_tile")(lambda k, window: k[-min(window, 64) :].float().mean(0))
+
+
+@bakeoff.reference(inputs={"x": "rows d"}, args={"causal": [False, True]}, dtypes=["float32"])
+def row_maximum(x, causal):
+    return x.masked_fill(is_later(x) & causal, -torch.inf).amax(1)
+
+
+def is_later(x):
+    return torch.arange(x.shape[1]) > torch.arange(len(x))[:, None]
+
+
+@bakeoff.variant("row_maximum", params={"mask": [-torch.inf]}, name="right")
+@bakeoff.variant("row_maximum", params={"mask": [-1e4]}, name="finite_mask")
+def by_where(x, causal, mask):
+    return torch.where(is_later(x) & causal, mask, x).max(1).values
+
+
+@bakeoff.reference(inputs={"q": Input("n", dtype="int8"), "scale": "n"}, dtypes=["float32"])
+def magnitude(q, scale):
+    return q.float().abs() * scale
+
+
+bakeoff.variant("magnitude", name="right")(lambda q, scale: q.int().abs() * scale)
+bakeoff.variant("magnitude", name="in_eight_bits")(lambda q, scale: q.abs() * scale)
+
+
+@bakeoff.reference(inputs={"words": Input("n", dtype="int32"), "scale": "n"}, dtypes=["float32"])
+def top_bits(words, scale):
+    return ((words >> 28) & 7) * scale
+
+
+bakeoff.variant("top_bits", name="right")(lambda words, scale: (words.long() // 2**28 % 8) * scale)
+bakeoff.variant("top_bits", name="takes_the_sign")(lambda words, scale: (words < 0) * 7 * scale)

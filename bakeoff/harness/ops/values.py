@@ -45,6 +45,10 @@ MASKS, ZERO_BLOCKS, POISONED, PADDED = ("partmask", "rowmask"), "zeroblocks", "p
 # Positive, and spread over several powers of two, as the scales of blocks are. It is drawn only where it is named.
 SCALES = "scales"
 GUESSED_PATTERNS = (*MASKS, ZERO_BLOCKS, POISONED, PADDED)
+# Below where a running maximum may start, if that is not -inf. The spread grows too, or rounding would hide it.
+DEEP_SHIFTS = ("normal*30-30000", "normal*30000-30000000")
+# Quantised and packed integers fill their dtype, which the ordinary patterns do not.
+WHOLE_RANGE = ("bits", "extremes")
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _PATTERN = re.compile(rf"([a-z]+[0-9]*)(?:\*(-?{_NUMBER}))?([+-]{_NUMBER})?")

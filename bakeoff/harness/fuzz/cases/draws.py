@@ -30,8 +30,8 @@ _OCTAVES, _HEADROOM = 2, 3
 _ATTEMPTS, _LAYOUT_ATTEMPTS = 64, 4
 _LARGE = 2**31
 _ORDINARY_SIZES, _ORDINARY_LENGTHS, _ORDINARY_WORK = (3, 4, 5, 6, 7, 9, 10), (20, 24, 37, 40), 2**15
-# The share of the drawn cases in which one tensor has a guessed pattern.
-_GUESS_SHARE = 0.2
+# The shares of the drawn cases in which one tensor has a guessed pattern, and lies far below zero.
+_GUESS_SHARE, _DEEP_SHARE = 0.2, 0.05
 
 
 class Dice(NamedTuple):
@@ -141,8 +141,8 @@ def ordinary(
             lengths = sizer.lengths_of(space.op.inputs[0].name)
             usual = dict(zip(sizer.free, itertools.cycle(shuffled(_ORDINARY_SIZES, rng))))
             usual |= {name: rng.choice(_ORDINARY_LENGTHS) for name in lengths if name in usual}
-            target = (dict.fromkeys(sizer.free, 2) if sizes else usual) | given
-            most_work = sizer.work(smallest | target) if sizes else _ORDINARY_WORK
+            target = ({name: max(smallest[name], 2) for name in sizer.free} if sizes else usual) | given
+            most_work = sizer.work(sizer.nearest(smallest | target) or smallest | target) if sizes else _ORDINARY_WORK
             values = sizer.fitted(rng, smallest, target, most_work, given)
             settings = {key: word for key, word in keys.items() if "." in key}
             case = space.case(sizer.fixed.keys(values) | settings | {"seed": rng.randrange(256)})
@@ -191,9 +191,10 @@ def _varied(space: Space, rng: random.Random, keys: Values, limit: str, given: M
         return case if case and space.is_inside(limit, case) else None
 
     drawn = {"values": given.get("values") or tensors.draw_values(rng, space.op, plain), "seed": rng.randrange(256)}
-    guesses = [(name, word) for name, words in space.guesses.items() for word in words]
-    if guesses and not given and rng.random() < _GUESS_SHARE:
-        drawn["values"] = dict([rng.choice(guesses)])
+    guesses = [{name: word} for name, words in space.guesses.items() for word in words]
+    for offered, share in ((guesses, _GUESS_SHARE), (tensors.deep_shifts(space.op, plain), _DEEP_SHARE)):
+        if offered and not given and rng.random() < share:
+            drawn["values"] = rng.choice(offered)
     for _ in range(_LAYOUT_ATTEMPTS):
         layouts = {} if given and rng.random() < 0.6 else tensors.draw_layouts(rng, space.op, plain)
         if case := laid_out(layouts) or laid_out(

@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from bakeoff.harness.common import DType
 from bakeoff.harness.fuzz.cases.draws import ordinary
 from bakeoff.harness.fuzz.cases.limits import NO_LIMIT
 from bakeoff.harness.fuzz.cases.space import Space
 from bakeoff.harness.ops import GRAD, Case, Meaning, Signature
-from bakeoff.harness.ops.values import MASKS, PADDED, POISONED, ZERO_BLOCKS
+from bakeoff.harness.ops.values import MASKS, PADDED, POISONED, WHOLE_RANGE, ZERO_BLOCKS
 from bakeoff.harness.workers import Worker, WorkerLost
 from bakeoff.harness.workers.protocol import AskReference
 
 # Padding in a table of slots or experts, and the label that a loss ignores.
 _PADDINGS = (PADDED, f"{PADDED}-100")
+# An int64 is a count or a position, and is not expected to fill its range.
+_QUANTISED = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 # A tiny case may take anything by luck, so a guess is put to the reference on this many ordinary ones.
 _CASES = 3
 
@@ -67,6 +70,8 @@ def candidates(op: Signature, tensor: str) -> list[str]:
         return [] if spec.padding else list(_PADDINGS)
     if tensor == GRAD:
         return [ZERO_BLOCKS]
+    if all(dtype in _QUANTISED for dtype in spec.dtypes or op.dtypes):
+        return [] if spec.values else list(WHOLE_RANGE)
     is_wide = all(dtype.is_floating_point and dtype.itemsize > 1 for dtype in spec.dtypes or op.dtypes[:1])
     return [*MASKS * (is_wide and op.scalable(tensor)), *[ZERO_BLOCKS] * op.scalable(tensor), *[POISONED] * is_wide]
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bakeoff.harness.fuzz.cases.draws import ordinary, some_limit
-from bakeoff.harness.fuzz.cases.space import DEEP_SHIFTS, Space
-from bakeoff.harness.fuzz.cases.tensors import with_a_wide_stride
+from bakeoff.harness.fuzz.cases.space import Space
+from bakeoff.harness.fuzz.cases.tensors import deep_shifts, with_a_wide_stride
 from bakeoff.harness.ops import GRAD, Case, Trial, inputs_of
 from bakeoff.harness.ops.signature import GRAD_LAYOUTS
 from bakeoff.harness.ops.tensor_files import PREFIX as FILE_PREFIX
+from bakeoff.harness.ops.values import DEEP_SHIFTS
 
 _LAYOUTS = ("transposed", "padded:4", "offset", "stepped")
 # Close values, which cancel and which share their leading bits, in rows of these lengths.
@@ -46,11 +47,12 @@ def _cases(space: Space, rng: random.Random) -> Iterator[Case | None]:
     yield from (case({f"layout.{GRAD}": layout}) for layout in GRAD_LAYOUTS[1:] if op.backward)
     for name in list(inputs_of(base))[: _MOST_TENSORS + 1]:
         yield (plain := case()) and space.changed(plain, with_a_wide_stride(plain, name, 0))
+    shifts = [{f"values.{name}": word for name, word in values.items()} for values in deep_shifts(op, base)]
+    yield from map(case, shifts[: len(DEEP_SHIFTS) * _MOST_TENSORS])
+    # A flag may turn on a mask, whose finite stand-in for -inf shows only below it.
+    flags = [{arg.name: choice} for arg in op.args for choice in arg.choices[1:] if isinstance(choice, bool)]
+    yield from (case(flag | shift) for flag in flags for shift in shifts[: len(DEEP_SHIFTS)])
     scalable = [name for name, x in inputs_of(base).items() if op.scalable(name) and x.dtype.itemsize > 1]
-    for name in scalable[:_MOST_TENSORS]:
-        # With the others positive, a product with this tensor is far below zero too.
-        others = {f"values.{other}": "uniform+0.5" for other in scalable}
-        yield from (case(others | {f"values.{name}": word}) for word in DEEP_SHIFTS)
     sizer = space.sizer_for(base)
     for name in scalable[:1]:
         for length in (length for length in sizer.lengths_of(name)[:1] if length in sizer.free):
@@ -66,7 +68,7 @@ def _around_whole_numbers(space: Space, base: Case) -> Iterator[tuple[dict[str, 
         least = min((value for value in listed if value > 2), default=0)
         if least:
             yield {name: least}, dict.fromkeys(names, least + 2)
-        for value in {least, listed[0]} - {0}:
+        for value in {least, listed[0], max(listed)} - {0}:
             # The shorter ones show a variant's pace, without which it would be spared the longest.
             for length in (value // 16, value // 4, value) if value > 256 else (value,) * (value > 2):
                 yield from (({name: value}, {size: length + 2}) for size in names)

@@ -18,7 +18,7 @@ from bakeoff.harness.ops import Case, Signature, Trial, expression, setting_of, 
 from bakeoff.harness.ops.ranks import fixed_rank
 from bakeoff.harness.ops.rules.facts import call_facts
 from bakeoff.harness.ops.rules.limits import Limits
-from bakeoff.harness.ops.values import GUESSED_PATTERNS
+from bakeoff.harness.ops.values import DEEP_SHIFTS, GUESSED_PATTERNS, WHOLE_RANGE
 from bakeoff.harness.workers import Worker
 
 # A case's settings by name. A layout can have several at once.
@@ -27,8 +27,7 @@ Traits = dict[str, set[object]]
 # The number of axes that the variadic ones stand for together. Repeated entries are weights.
 _RANKS = (1, 1, 1, 1, 1, 0, 0, 2, 2, 2, 3, 3, 4, 5)
 _ATTEMPTS = 200
-# Below where a running maximum may start, if that is not -inf. The spread grows too, or rounding would hide it.
-DEEP_SHIFTS = ("normal*30-30000", "normal*30000-30000000")
+_GUESSED = (*GUESSED_PATTERNS, *DEEP_SHIFTS, *WHOLE_RANGE)
 
 
 class Space:
@@ -79,8 +78,7 @@ class Space:
         varied = (arg for arg in op.args if arg.is_varied and arg.name not in pins and not self.steering.cases)
         words = ((name, setting_of(case, "values", name)) for name in op.tensor_names if f"values.{name}" not in pins)
         return any(getattr(case, arg.name) != arg.default for arg in varied) or any(
-            word.startswith((*GUESSED_PATTERNS, *DEEP_SHIFTS)) and word not in op.patterns_of(name, case.dtype)
-            for name, word in words
+            word.startswith(_GUESSED) and word not in op.patterns_of(name, case.dtype) for name, word in words
         )
 
     def case(self, keys: Mapping[str, Any]) -> Case:

@@ -9,7 +9,7 @@ from bakeoff.harness.ops import Case, Signature, inputs_of, is_file
 from bakeoff.harness.ops.layouts import STEPS, overlaps, place
 from bakeoff.harness.ops.rules.coverage import FAR
 from bakeoff.harness.ops.signature import GRAD_LAYOUTS
-from bakeoff.harness.ops.values import PADDED, Pattern
+from bakeoff.harness.ops.values import DEEP_SHIFTS, PADDED, Pattern
 
 # Repeated entries are weights.
 _VARIED = ("none",) * 3 + ("one",) * 4 + ("each",) * 3
@@ -45,6 +45,12 @@ def draw_values(rng: random.Random, op: Signature, case: Case) -> dict[str, str]
     if wide and rng.random() < 0.15:  # a sum or a product is only tiny, or huge, if all its terms are
         return dict.fromkeys(wide, str(Pattern(Case.values, rng.choice(_SCALES))))
     return {name: _values(rng, op, case, name) for name in _varied(rng, op)}
+
+
+def deep_shifts(op: Signature, case: Case) -> list[dict[str, str]]:
+    """Values that put one input far below zero. With the others positive, so is a product with it."""
+    scalable = [name for name, x in inputs_of(case).items() if _is_scalable(op, case, name) and x.dtype.itemsize > 1]
+    return [dict.fromkeys(scalable, "uniform+0.5") | {name: word} for name in scalable for word in DEEP_SHIFTS]
 
 
 def kind_of_values(word: str) -> str:
