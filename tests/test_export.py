@@ -28,7 +28,7 @@ LIMITS = [
     "dtype not in ('float16', 'int64') and rank in (1, 2) and shape[rank - 1] > 3",
     "contiguous and aligned",
     "-k + 2 * itemsize < 0 or strides[dim] == 1",
-    "rows <= 512",
+    "rows <= 512 and elements * elements * (n * k) > 9",
 ]
 
 

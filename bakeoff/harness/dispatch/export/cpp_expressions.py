@@ -87,6 +87,11 @@ class Translator:
                 if dtype not in ITEMSIZES:
                     return literal(isinstance(operator, ast.NotEq))
                 return f"{identifier(name)} {_SYMBOLS[type(operator)]} DType::{constant(dtype)}"
+            case ast.Compare(
+                ast.BinOp(_, ast.Mult()) as product, [symbol], [ast.Constant(int() | float() as bound)]
+            ) if abs(bound) < 2**53:
+                # A product of sizes can pass 2^63. A double is exact up to the bound, and stays beyond it from there.
+                return f"{self._in_double(product)} {_SYMBOLS[type(symbol)]} {literal(bound)}"
             case ast.BinOp(left, ast.Div(), right):
                 return f"double({self.expression(left)}) / {self.operand(right)}"
             case ast.BinOp(left, ast.Mod(), right):
@@ -119,6 +124,11 @@ class Translator:
         text = self.expression(node)
         is_whole = isinstance(_folded(node), ast.Name | ast.Constant | ast.Subscript | ast.Call)
         return text if is_whole and not text.startswith("-") else f"({text})"
+
+    def _in_double(self, node: ast.expr) -> str:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            return f"{self._in_double(node.left)} * {self._in_double(node.right)}"
+        return f"double({self.expression(node)})"
 
     def _call(self, primitive: str, *arguments: ast.expr) -> str:
         self.called.add(primitive)
