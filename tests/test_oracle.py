@@ -172,6 +172,31 @@ def test_gradients_of_right_code_pass(dtype, scale, offset):
         judge(with_gradients(reference), with_gradients(variant), x, *others, grad, gradients=names)
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (100, 0), (30, -30000)])
+def test_a_cross_entropy_may_keep_a_rounded_logsumexp(scale, offset):
+    x, target = normal(200, 9, scale=scale, offset=offset), torch.randint(9, (200,), device=DEVICE)
+    inputs, names = (x, normal(200)), ["the gradient of x"]
+
+    def fused(rounded):
+        def run(x, grad):
+            total = x.logsumexp(1, keepdim=True).to(rounded).float()
+            loss = (total - x.gather(1, target[:, None]))[:, 0]
+            return loss, ((x - total).exp() - F.one_hot(target, 9)) * grad[:, None]
+
+        return run
+
+    reference = with_gradients(lambda x: F.cross_entropy(x, target, reduction="none"))
+    passes(reference, fused(torch.float32), *inputs, gradients=names)
+    fails(reference, fused(torch.float16), *inputs, gradients=names)
+
+
+def test_a_loss_may_compute_its_targets_logit_a_second_time():
+    h, w = normal(64, 8192), normal(1, 8192)
+    judge(
+        lambda h, w: (h @ w.T).log_softmax(1), lambda h, w: one_chain((h * w).T, torch.float32)[:, None] - h @ w.T, h, w
+    )
+
+
 @pytest.mark.parametrize("values", ["normal", "constant", "ramp"])
 def test_a_float32_product_may_accumulate_in_one_chain(values):
     a = {"normal": normal(3, 4000), "constant": normal(3, 1).expand(3, 4000), "ramp": torch.linspace(-1, 1, 4000)[None]}

@@ -19,6 +19,7 @@ from bakeoff.harness.ops.oracle.widening import Widening, floats_in, map_floats,
 POOL = 262_147  # a prime, so that the rows of a larger tensor do not repeat each other's noise
 BLOCKS = 4
 _MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_WIDEST_HEAD = 256
 
 
 class Recipe(NamedTuple):
@@ -73,7 +74,7 @@ class Noise(Widening):
         else:
             result = self._compute(operator, kind, args, kwargs)
         if self.recipe.thorough:
-            self._recompute_attention(operator, kind, args, operands, result)
+            self._recompute_softmax(operator, kind, args, operands, result)
             if name_of(operator) in _MATRIX_PRODUCTS and were_float8[-2:] == [True, True]:
                 result.add_(float8_error(*map(widened, operands[-2:])) * self._draw(result, self.recipe.gain))
         is_from_float8 = kind in (Kind.EXACT, Kind.POINTWISE) and (reads_float8 or any(were_float8))
@@ -82,21 +83,22 @@ class Noise(Widening):
             (self.from_float8.add if is_from_float8 else self.from_float8.discard)(_storage(tensor))
         return result
 
-    def _recompute_attention(
+    def _recompute_softmax(
         self, operator: Operator, kind: Kind, args: Sequence[Any], operands: list[torch.Tensor], result: Any
     ) -> None:
-        """In a softmax and its gradient, an error that a whole row shares cancels. In flash attention it does not.
+        """In a softmax and its gradient, an error that a whole row shares cancels. In a fused kernel it does not.
 
-        Its backward pass takes the weights as exp(scores - logsumexp) from scores computed anew, and the sum of each
-        row of their gradient from the rounded output.
+        Flash attention and a fused cross entropy keep a rounded logsumexp, and take the weights as exp(scores - that).
+        The former also computes the scores anew, and the sum of each row of their gradient from the rounded output.
         """
         if not operands or not isinstance(result, torch.Tensor) or not result.numel():
             return
         name, gain = name_of(operator), self.recipe.gain
         partial = self.partial_sums.get(_storage(operands[0]))
-        if name in ("_softmax", "_safe_softmax"):
+        if name in ("_softmax", "_safe_softmax", "_log_softmax"):
             top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0) + (0 if partial is None else partial)
-            result.mul_(self._draw(result) * top * (self.precision.fine * gain) + 1)
+            error = self._draw(result) * top * (self.precision.fine * gain)
+            result.add_(error if name == "_log_softmax" else result * error)
         elif name == "_softmax_backward_data" and partial is not None:
             row = result.narrow(args[2], 0, 1) if result.ndim else result
             result.add_(args[1] * self._draw(row) * partial, alpha=self.precision.stored * gain)
@@ -104,7 +106,9 @@ class Noise(Widening):
             result.add_(args[1].sign() * self._draw(result), alpha=4 * underflow(self.dtype) * gain)
         if name in ("mm", "bmm"):
             left, right = (operand.abs().mean().nan_to_num_(0, 0) for operand in operands)
-            self.partial_sums[_storage(result)] = left * right * math.sqrt(terms_of(operator, args))
+            terms = terms_of(operator, args)
+            # The roundings of a chain add up as a random walk. Up to a head's width, `fine` has room for them.
+            self.partial_sums[_storage(result)] = left * right * math.sqrt(terms * max(1, terms / _WIDEST_HEAD))
         elif partial is not None and kind in (Kind.EXACT, Kind.POINTWISE):
             self.partial_sums[_storage(result)] = partial
         else:
