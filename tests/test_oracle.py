@@ -204,6 +204,15 @@ def test_a_float32_product_may_accumulate_in_one_chain(values):
     judge(torch.matmul, lambda a, b: one_chain(a.T[:, :, None] * b[:, None], torch.float32), a[values].to(DEVICE), b)
 
 
+def test_an_operator_without_a_decomposition_may_accumulate_in_one_chain():
+    def total(x):
+        return torch.fft.rfft(x)[:, 0].real
+
+    x = normal(50, 1).expand(50, 300)
+    passes(total, lambda x: one_chain(x.T, torch.float32), x)
+    fails(total, lambda x: one_chain(x.T[1:], torch.float32), x)
+
+
 def test_a_float32_sum_of_equal_terms_may_be_one_serial_loop():
     passes(lambda x: x.sum(0), lambda x: one_chain(x, torch.float32), normal(1, 1).expand(6000, 1))
     fails(lambda x: x.sum(0), lambda x: x[1:].sum(0), normal(6000, 1, offset=3))

@@ -262,6 +262,13 @@ def test_a_layout_or_a_dtype_that_the_reference_lacks_is_unsupported():
     assert measure(REGISTRY.variants["tried", "torch"], dtype="float8_e5m2").status == "unsupported"
 
 
+def test_values_on_which_alone_the_reference_fails_are_unsupported():
+    declare(lambda x: torch.linalg.inv(x), {"x": "rows rows"})
+    assert not trial().inconclusive
+    with pytest.raises(Unsupported, match=r"does not take these values: .*singular"):
+        trial(values="ones")
+
+
 def test_growth_shows_work_that_the_inputs_do_not():
     op = declare(lambda q, k: (q @ k.T).sum(1), {"q": "m d", "k": "n d"})
     assert growth(op, case_of(m=10**6, n=10**6, d=2)) == 10**12

@@ -108,7 +108,10 @@ class Arguments(Memory):
 
     def reseeded(self, seed: int) -> "Arguments":
         """The same case with other data, to be copied over these."""
-        return Arguments(self.op, self.case.replace(seed=seed), self.device).read_only()
+        return self._for(self.case.replace(seed=seed)).read_only()
+
+    def _for(self, case: Case) -> "Arguments":
+        return Arguments(self.op, case, self.device)
 
     @property
     def bytes(self) -> int:
@@ -353,7 +356,9 @@ class Arguments(Memory):
         """Run the reference, to learn what its outputs are."""
         tensors, case = self.tensors, self.case
         before = random_state(self.device)
-        with first_run(case, self.device, lambda: self._first_forward({n: x.contiguous() for n, x in tensors.items()})):
+        with first_run(
+            case, self.device, lambda: self._first_forward({n: x.contiguous() for n, x in tensors.items()}), self._for
+        ):
             results = self._first_forward(tensors)
         self.is_random = (after := random_state(self.device)) != before
         if self.is_random and self._first_forward(tensors) and random_state(self.device) == after:
@@ -450,7 +455,12 @@ class Arguments(Memory):
     @cached_property
     def _of_backward(self) -> Expectation | RandomExpectation:
         inputs, before = self.originals(), random_state(self.device)
-        with first_run(self.case, self.device, lambda: self._run_backward([x.contiguous() for x in inputs])):
+        with first_run(
+            self.case,
+            self.device,
+            lambda: self._run_backward([x.contiguous() for x in inputs]),
+            lambda case: self._for(case)._of_backward,
+        ):
             own = self._run_backward(inputs)
         if random_state(self.device) != before:
             partners = dict(zip(self._cotangents, inputs[len(self.tensors) :], strict=True))

@@ -17,12 +17,12 @@ _BLOCKS = 4  # the sums of so many parts of a product stand for all its partial 
 
 
 def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
-    """The relative error of a SUM's or a PRODUCT's partial sums, in roundoffs of the accumulator.
+    """The relative error of an operator's partial sums, in roundoffs of the accumulator.
 
     Roundings add up as a random walk, but linearly where the terms are so alike that they all round the same way.
     """
-    if kind is Kind.PRODUCT:
-        terms = terms_of(operator, args)
+    if kind is not Kind.SUM:
+        terms = terms_of(operator, args) if kind is Kind.PRODUCT else min(_most_terms(args), LONGEST_SERIAL_SUM)
         return math.sqrt(terms) / 2 + terms / 32
     values, axes = args[0], _summed_axes(operator, args)
     terms = math.prod(values.shape[axis] for axis in axes)
@@ -60,6 +60,12 @@ def terms_of(operator: Operator, args: Sequence[Any]) -> int:
     if name in ("prod", "cumprod"):
         return math.prod(args[0].shape[axis] for axis in _summed_axes(operator, args))
     return tensors[-2].shape[-1]
+
+
+def _most_terms(args: Sequence[Any]) -> int:
+    """An operator whose steps are not known may accumulate along any axis, or once for each index."""
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.ndim]
+    return max((x.numel() if x.dtype in (torch.int32, torch.int64) else max(x.shape) for x in tensors), default=1)
 
 
 def _summed_axes(operator: Operator, args: Sequence[Any]) -> Sequence[int]:

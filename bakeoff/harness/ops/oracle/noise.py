@@ -19,7 +19,6 @@ from bakeoff.harness.ops.oracle.widening import Widening, floats_in, map_floats,
 POOL = 262_147  # a prime, so that the rows of a larger tensor do not repeat each other's noise
 BLOCKS = 4
 _MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
-_WIDEST_HEAD = 256
 
 
 class Recipe(NamedTuple):
@@ -31,6 +30,13 @@ class Recipe(NamedTuple):
     decomposed: bool = False  # fused operators round after each of their steps
     underflows: bool = False  # float16 results lose their bits below the least normal number
     gain: float = 1.0
+
+
+class PartialSums(NamedTuple):
+    """Those of a matrix product: their usual size, and their relative error."""
+
+    size: torch.Tensor
+    error: float
 
 
 @cache
@@ -57,8 +63,8 @@ class Noise(Widening):
         self.constants: set[int] = set()
         # The storages of values that were float8, and have at most been moved or scaled since.
         self.from_float8: set[int] = set()
-        # For the storage of a matrix product, or of a tensor made from one: the usual size of its partial sums.
-        self.partial_sums: dict[int, torch.Tensor] = {}
+        # For the storage of a matrix product, or of a tensor made from one.
+        self.partial_sums: dict[int, PartialSums] = {}
 
     def apply(self, operator: Operator, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = [] if kind is Kind.FACTORY else floats_in([*args, *kwargs.values()])
@@ -96,19 +102,20 @@ class Noise(Widening):
         name, gain = name_of(operator), self.recipe.gain
         partial = self.partial_sums.get(_storage(operands[0]))
         if name in ("_softmax", "_safe_softmax", "_log_softmax"):
-            top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0) + (0 if partial is None else partial)
-            error = self._draw(result) * top * (self.precision.fine * gain)
-            result.add_(error if name == "_log_softmax" else result * error)
+            size, relative = partial or (0, 0)
+            top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0) + size
+            error = self._draw(result) * top * (max(self.precision.fine, relative) * gain)
+            # In an exponent, a large error does harm only upwards, which a few random signs could miss.
+            result.add_(error.where(error > -1, -error) if name == "_log_softmax" else result * error)
         elif name == "_softmax_backward_data" and partial is not None:
             row = result.narrow(args[2], 0, 1) if result.ndim else result
-            result.add_(args[1] * self._draw(row) * partial, alpha=self.precision.stored * gain)
+            result.add_(args[1] * self._draw(row) * partial.size, alpha=self.precision.stored * gain)
             # This gradient is scaled down and rounded before the products that follow, and in float16 may underflow.
             result.add_(args[1].sign() * self._draw(result), alpha=4 * underflow(self.dtype) * gain)
         if name in ("mm", "bmm"):
             left, right = (operand.abs().mean().nan_to_num_(0, 0) for operand in operands)
-            terms = terms_of(operator, args)
-            # The roundings of a chain add up as a random walk. Up to a head's width, `fine` has room for them.
-            self.partial_sums[_storage(result)] = left * right * math.sqrt(terms * max(1, terms / _WIDEST_HEAD))
+            size, roundoffs = left * right * math.sqrt(terms_of(operator, args)), growth(operator, kind, args, 0)
+            self.partial_sums[_storage(result)] = PartialSums(size, roundoffs * self.precision.accumulated)
         elif partial is not None and kind in (Kind.EXACT, Kind.POINTWISE):
             self.partial_sums[_storage(result)] = partial
         else:
@@ -147,6 +154,8 @@ class Noise(Widening):
             return max(precision.stored, roundoffs * precision.accumulated)
         if precision.declared or (recipe.thorough and name_of(operator) == "add"):
             return precision.stored
+        if kind is Kind.FUSED and recipe.blockwise and not decomposition_of(operator):
+            return max(precision.fine, growth(operator, kind, args, precision.accumulated) * precision.accumulated)
         return precision.fine if recipe.thorough or kind is Kind.FUSED else 0.0
 
     def _scatter(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:

@@ -15,8 +15,10 @@ _MISSING_KERNEL = re.compile(r"not implemented for|[Pp]romotion for \w+ [Tt]ypes
 
 
 @contextmanager
-def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], Any]) -> Iterator[None]:
-    """Surrounds the reference's first run on a case."""
+def first_run(
+    case: Case, device: torch.device, on_dense_inputs: Callable[[], Any], on_case: Callable[[Case], Any]
+) -> Iterator[None]:
+    """Surrounds the reference's first run on a case. The two functions repeat that run with other inputs."""
     try:
         yield
     except (BadDeclaration, Unsupported):
@@ -29,6 +31,8 @@ def first_run(case: Case, device: torch.device, on_dense_inputs: Callable[[], An
             raise Unsupported(f"the reference does not run in {case.dtype} on {device.type}: {cause}") from None
         if case.layout != Case.layout and _succeeds(on_dense_inputs):
             raise Unsupported(f"the reference does not take this layout: {cause}") from None
+        if case.values != Case.values and _succeeds(lambda: on_case(case.replace(values=Case.values))):
+            raise Unsupported(f"the reference does not take these values: {cause}") from None
         raise BadDeclaration(
             f"the reference of {case.op} fails on a case that its declaration allows, {case}: {cause}. "
             "Correct the axes, or narrow the cases with where, sizes, dtypes or an Input's values"
