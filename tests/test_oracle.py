@@ -204,6 +204,18 @@ def test_a_float32_product_may_accumulate_in_one_chain(values):
     judge(torch.matmul, lambda a, b: one_chain(a.T[:, :, None] * b[:, None], torch.float32), a[values].to(DEVICE), b)
 
 
+def test_a_sum_of_products_may_be_one_chain():
+    def over_the_group(a, b):
+        return (a @ b).sum(0)
+
+    def chained(a, b):
+        return one_chain((a[:, 0, :, None] * b).flatten(0, 1), torch.float32)[None]
+
+    a, b = normal(64, 1, 1, scale=0.01, offset=1).expand(64, 1, 64), normal(1, 1, 40).expand(64, 64, 40)
+    passes(over_the_group, chained, a, b)
+    fails(over_the_group, lambda a, b: chained(a[1:], b[1:]), a, b)
+
+
 def test_an_operator_without_a_decomposition_may_accumulate_in_one_chain():
     def total(x):
         return torch.fft.rfft(x)[:, 0].real

@@ -155,6 +155,9 @@ def variant(
     """
     if not isinstance(op, str):
         raise InvalidArgument('bakeoff.variant needs the name of an op, as in @bakeoff.variant("topk")')
+    for option, given in {"supports": supports, "unavailable": unavailable}.items():
+        if not callable(given):
+            raise InvalidArgument(f"{option} must be a function, such as a lambda, not {given!r}")
     device_types = None if devices is None else (devices,) if isinstance(devices, str) else tuple(devices)
     faults, files = tuple(known_faults), tuple(Path(path).resolve() for path in sources)
     taken = None if dtypes is None else parse_dtypes(dtypes)

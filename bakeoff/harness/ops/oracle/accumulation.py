@@ -16,22 +16,27 @@ FLOAT8_ROUNDOFF = 2.0**-14
 _BLOCKS = 4  # the sums of so many parts of a product stand for all its partial sums
 
 
-def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float) -> float:
+def growth(operator: Operator, kind: Kind, args: Sequence[Any], roundoff: float, each: int = 1) -> float:
     """The relative error of an operator's partial sums, in roundoffs of the accumulator.
 
     Roundings add up as a random walk, but linearly where the terms are so alike that they all round the same way.
+    Where a SUM adds up matrix products of `each` terms, a kernel may run one chain through them all.
     """
     if kind is not Kind.SUM:
-        terms = terms_of(operator, args) if kind is Kind.PRODUCT else min(_most_terms(args), LONGEST_SERIAL_SUM)
-        return math.sqrt(terms) / 2 + terms / 32
+        return _chain(terms_of(operator, args) if kind is Kind.PRODUCT else min(_most_terms(args), LONGEST_SERIAL_SUM))
     values, axes = args[0], _summed_axes(operator, args)
     terms = math.prod(values.shape[axis] for axis in axes)
     if terms <= 1 or not values.numel():
         return 0.0
-    serial = min(terms, LONGEST_SERIAL_SUM)
+    serial = min(terms * each, LONGEST_SERIAL_SUM)
     steps = values.diff(dim=max(axes, key=values.size)).abs()
     alike = (steps <= values.abs().mean() * (serial * roundoff / 4)).double().mean().item()
-    return math.sqrt(terms) / 4 + terms / 512 + serial * alike / 6
+    own = math.sqrt(terms) / 4 + terms / 512 + serial * alike / 6
+    return own if each == 1 else max(own, _chain(serial))
+
+
+def _chain(terms: int) -> float:
+    return math.sqrt(terms) / 2 + terms / 32
 
 
 def float8_error(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

@@ -37,6 +37,7 @@ class PartialSums(NamedTuple):
 
     size: torch.Tensor
     error: float
+    terms: int  # 1 once the product has been computed with, since a later sum cannot then go on with its chain
 
 
 @cache
@@ -98,11 +99,14 @@ class Noise(Widening):
         The former also computes the scores anew, and the sum of each row of their gradient from the rounded output.
         """
         if not operands or not isinstance(result, torch.Tensor) or not result.numel():
+            # A new storage may have the address of one that was freed.
+            for storage in set(map(_storage, floats_in([result]))) - set(map(_storage, operands)):
+                self.partial_sums.pop(storage, None)
             return
         name, gain = name_of(operator), self.recipe.gain
         partial = self.partial_sums.get(_storage(operands[0]))
         if name in ("_softmax", "_safe_softmax", "_log_softmax"):
-            size, relative = partial or (0, 0)
+            size, relative, _ = partial or (0, 0, 1)
             top = args[0].amax(args[1], keepdim=True).abs().nan_to_num_(0, 0) + size
             error = self._draw(result) * top * (max(self.precision.fine, relative) * gain)
             # In an exponent, a large error does harm only upwards, which a few random signs could miss.
@@ -114,10 +118,10 @@ class Noise(Widening):
             result.add_(args[1].sign() * self._draw(result), alpha=4 * underflow(self.dtype) * gain)
         if name in ("mm", "bmm"):
             left, right = (operand.abs().mean().nan_to_num_(0, 0) for operand in operands)
-            size, roundoffs = left * right * math.sqrt(terms_of(operator, args)), growth(operator, kind, args, 0)
-            self.partial_sums[_storage(result)] = PartialSums(size, roundoffs * self.precision.accumulated)
+            terms, relative = terms_of(operator, args), growth(operator, kind, args, 0) * self.precision.accumulated
+            self.partial_sums[_storage(result)] = PartialSums(left * right * math.sqrt(terms), relative, terms)
         elif partial is not None and kind in (Kind.EXACT, Kind.POINTWISE):
-            self.partial_sums[_storage(result)] = partial
+            self.partial_sums[_storage(result)] = partial if kind is Kind.EXACT else partial._replace(terms=1)
         else:
             self.partial_sums.pop(_storage(result), None)
 
@@ -150,7 +154,9 @@ class Noise(Widening):
         """Noise in the operands shows the cancellation inside an operator, which noise in its result cannot."""
         precision, recipe = self.precision, self.recipe
         if kind in (Kind.SUM, Kind.PRODUCT):
-            roundoffs = growth(operator, kind, args, precision.accumulated) if recipe.blockwise else 0
+            partial = self.partial_sums.get(_storage(args[0]))
+            each = partial.terms if partial else 1
+            roundoffs = growth(operator, kind, args, precision.accumulated, each) if recipe.blockwise else 0
             return max(precision.stored, roundoffs * precision.accumulated)
         if precision.declared or (recipe.thorough and name_of(operator) == "add"):
             return precision.stored
