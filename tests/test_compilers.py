@@ -60,6 +60,28 @@ def test_torchs_compilers_are_off_the_clock(write, tmp_path):
             worker.request_each(Try(trial, ["hangs_after"]), results.append, timeout)
 
 
+RECOMPILED = """
+    import torch, bakeoff
+
+    def wrong_when_long(graph, inputs):
+        return (lambda x: [total + 1 for total in graph(x)]) if len(inputs[0]) == 12 else graph
+
+    torch.compiler.config.recompile_limit = 4
+    faulty = torch.compile(lambda x: x.sum(0), backend=wrong_when_long, dynamic=False)
+    whole = torch.compile(lambda x: x.sum(0), backend="eager", dynamic=False, fullgraph=True)
+    bakeoff.variant("sum", name="faulty")(lambda x, dim: faulty(x))
+    bakeoff.variant("sum", name="whole")(lambda x, dim: whole(x))
+"""
+
+
+def test_torch_compile_compiles_for_every_case(write):
+    results = []
+    with Worker(Setup("cpu", (write("recompiled.py", RECOMPILED),))) as worker:
+        for n in range(2, 13):
+            worker.request_each(Try(Trial(case("sum", [n])), ["whole", "faulty"]), results.append, 60)
+    assert [result.status for result in results] == [Status.OK] * 21 + [Status.WRONG]
+
+
 @contextmanager
 def building(lock, marked):
     """Another process, which holds the lock as we do or as plain torch does, and is killed at the end."""

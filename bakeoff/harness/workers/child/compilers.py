@@ -1,4 +1,4 @@
-"""Stops the `--timeout` clock while numba, Triton, torch.compile or torch's extension builder is at work."""
+"""How a worker treats numba, Triton, torch.compile and torch's extension builder, whose time is off the clock."""
 
 import gc
 import os
@@ -11,10 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from numba.core import event
 
 from bakeoff.harness.common import clock, off_the_clock
-from bakeoff.harness.common.internals import COMPILE_CONTEXTS, COMPILE_FUNCTIONS, SLOW_IMPORTS
+from bakeoff.harness.common.internals import COMPILE_CONTEXTS, COMPILE_FUNCTIONS, DYNAMO, SLOW_IMPORTS
 from bakeoff.harness.workers.child import build_locks, dependencies
 from bakeoff.harness.workers.child.numba_cache import follow_imports
 
@@ -28,6 +29,12 @@ def watch_compilers() -> None:
     for name in _WATCHED & sys.modules.keys():
         _watch(sys.modules[name])
     sys.meta_path.insert(0, _Finder())
+
+
+def lift_recompile_limits() -> None:
+    """After eight kinds of call torch.compile would run its function eagerly, and that would be checked and timed."""
+    if DYNAMO in sys.modules:
+        torch.compiler.config.recompile_limit = torch.compiler.config.accumulated_recompile_limit = 2**30
 
 
 class _NumbaListener(event.Listener):

@@ -39,7 +39,7 @@ from bakeoff.harness.ops.rules.limits import Limits, trace_limits
 from bakeoff.harness.workers import protocol
 from bakeoff.harness.workers.catalogue import VariantInfo
 from bakeoff.harness.workers.channel import Channel, any_of
-from bakeoff.harness.workers.child.compilers import watch_compilers
+from bakeoff.harness.workers.child.compilers import lift_recompile_limits, watch_compilers
 from bakeoff.harness.workers.child.dependencies import Dependencies
 from bakeoff.harness.workers.child.refereeing import Appeals, Referee
 
@@ -58,6 +58,7 @@ def serve(channel: Channel) -> None:
             job = channel.receive(any_of(protocol.Job))
         except EOFError:
             return
+        lift_recompile_limits()
         try:
             answer = jobs.do(job)
             if isinstance(job, protocol.Try):  # its layout may span gigabytes, which other processes would lack
