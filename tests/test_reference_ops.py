@@ -193,6 +193,54 @@ def test_gradients_are_checked_and_the_wrong_one_is_named():
     assert measure(forward_only).status == "ok"
 
 
+class Scaled(torch.autograd.Function):
+    last = None
+
+    @staticmethod
+    def forward(context, x, w, fault):
+        context.fault, Scaled.last = fault, x.detach()
+        context.save_for_backward(x, w if context.needs_input_grad[0] or fault != "unsaved" else None)
+        return x * w
+
+    @staticmethod
+    def backward(context, gradient):
+        x, w = context.saved_tensors
+        x = Scaled.last if context.fault == "shared" else x
+        is_skipped = context.fault == "skipped" and not context.needs_input_grad[1]
+        return None if is_skipped else gradient * w, (gradient * x).sum(0), None
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "status", "occasion"),
+    [
+        ("shared", "wrong", "when another forward pass came before the backward pass"),
+        ("skipped", "wrong", "when no gradient was needed for w"),
+        ("unsaved", "error", "when no gradient was needed for x"),
+    ],
+)
+def test_a_backward_pass_is_run_as_a_model_runs_it(fault, status, occasion, backward):
+    declare(lambda x, w: x * w, {"x": "rows d", "w": "d"}, backward=["x", "w"])
+    with pytest.raises(WrongResult, match=occasion):
+        trial(lambda x, w: Scaled.apply(x, w, fault), backward=backward)
+    faulty = variant_of(lambda x, w: Scaled.apply(x, w, fault))
+    for _ in range(2):
+        row = measure(faulty, backward=backward)
+        assert row.status == status and occasion in row.message
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "expanded:1"])
+def test_an_output_may_depend_on_frozen_inputs_alone(layout):
+    declare(lambda x, w: (x * w, 2 * w), {"x": "rows d", "w": "d"}, backward=["x", "w"])
+    assert not trial(lambda x, w: (Scaled.apply(x, w, None), w + w), layout={"x": layout}).inconclusive
+
+
+def test_supports_must_be_a_function():
+    declare(lambda x: x + 1, {"x": "n"})
+    with pytest.raises(bakeoff.InvalidArgument, match="supports must be a function"):
+        variant_of(lambda x: x + 1, supports="contiguous")
+
+
 def test_gradients_flow_through_an_in_place_tensor():
     declare(lambda x, y: x.mul_(2).add_(y), IN_PLACE, backward=["x", "y"])
     assert not trial(backward=True).inconclusive

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol, Self
@@ -20,6 +20,7 @@ from bakeoff.harness.ops.axes import products
 from bakeoff.harness.ops.expressions import expression
 from bakeoff.harness.ops.inputs.build import build_cotangent, build_inputs
 from bakeoff.harness.ops.inputs.memory import Memory
+from bakeoff.harness.ops.layouts import overlaps
 from bakeoff.harness.ops.op import Check
 from bakeoff.harness.ops.oracle import Expectation
 from bakeoff.harness.ops.oracle.bounds import loses_nan
@@ -81,9 +82,10 @@ class Arguments(Memory):
         self._built = build_inputs(op, case, device, margin=margin)
         self.tensors = tensors = {name: x for name, x in self._built.items() if isinstance(x, Tensor)}
         self._in_place = [spec.name for spec in op.signature.inputs if spec.inplace]
-        self._leaves = [name for name in op.signature.backward if tensors[name].is_floating_point()]
+        # The inputs whose gradients are checked.
+        self.leaves = [name for name in op.signature.backward if tensors[name].is_floating_point()]
         self._times_backward = bool(op.signature.backward) and case.backward
-        if self._times_backward and not self._leaves:
+        if self._times_backward and not self.leaves:
             raise Unsupported(f"no input has a gradient in {case.dtype}")
 
         self._left_alone: list[str] = []  # the in-place tensors that the reference does not write
@@ -123,10 +125,6 @@ class Arguments(Memory):
         """Whether the case leaves room for only the copies that the harness cannot do without."""
         return self.bytes > _HUGE_SHARE * total_bytes(self.device)
 
-    @property
-    def has_gradients(self) -> bool:
-        return bool(self._leaves)
-
     def bound(self, tensors: Tensors | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword arguments of a call, by default with the tensors as they were built."""
         values = {**self._built, **(tensors or {})}
@@ -143,9 +141,31 @@ class Arguments(Memory):
         collect = partial(self.results_of, tensors=self.tensors)
         return Call(partial(function, *positional, **keywords), collect, restore, concessions)
 
+    def frozen_call(
+        self, function: Callable[..., Any], concessions: Concessions, frozen: Collection[str], whole: Sequence[Tensor]
+    ) -> Call:
+        """A backward pass in which these inputs need no gradient. Theirs are taken from the results `whole`."""
+        results: list[Any] = []
+        leaves: list[Tensor] = []
+        full = self.call(function, concessions, backward=True)
+
+        def forward() -> None:
+            results[:], leaves[:] = self._forward(function, self.tensors, frozen)
+
+        def backward() -> list[Tensor | None]:
+            reached = {at: x for at, x in self._cotangents.items() if results[at].requires_grad}
+            return gradients(results, reached, leaves)
+
+        def collect(found: Sequence[Tensor | None]) -> list[Any]:
+            new, old = iter(zeros_for_unused(found, leaves)), zip(self.leaves, whole[len(results) :], strict=True)
+            return [*(x.detach() for x in results), *(x if name in frozen else next(new) for name, x in old)]
+
+        return Call(backward, collect, full.restore, concessions, forward)
+
     def private(self, *, differentiable: bool) -> dict[str, Tensor]:
-        """Copies of the inputs, for a call that is not judged."""
-        copies = {name: copy_with_strides(x) for name, x in self._own_tensors().items()}
+        """Copies of the inputs, for a call that is not judged. No call may write one whose elements overlap."""
+        own = self._own_tensors().items()
+        copies = {name: x if overlaps(x.shape, x.stride()) else copy_with_strides(x) for name, x in own}
         return self._differentiable(copies)[0] if differentiable else copies
 
     def scratch(self, concessions: Concessions) -> list[str]:
@@ -156,7 +176,7 @@ class Arguments(Memory):
     @cached_property
     def expected(self) -> list[Output]:
         """The name, shape and dtype of each result."""
-        named = [*((name, name) for name in self._in_place), *((f"the gradient of {x}", x) for x in self._leaves)]
+        named = [*((name, name) for name in self._in_place), *((f"the gradient of {x}", x) for x in self.leaves)]
         return [
             *self._outputs,
             *(Output(name, tuple(self.tensors[x].shape), self.tensors[x].dtype) for name, x in named),
@@ -342,14 +362,14 @@ class Arguments(Memory):
     def _writable(self, tensors: Tensors) -> dict[str, Tensor]:
         return {name: copy_with_strides(x) if name in self._in_place else x for name, x in tensors.items()}
 
-    def _differentiable(self, tensors: Tensors) -> tuple[dict[str, Tensor], list[Tensor]]:
-        leaves = {name: tensors[name].detach().requires_grad_() for name in self._leaves}
+    def _differentiable(self, tensors: Tensors, frozen: Collection[str] = ()) -> tuple[dict[str, Tensor], list[Tensor]]:
+        leaves = {name: tensors[name].detach().requires_grad_() for name in self.leaves if name not in frozen}
         return self._writable({**tensors, **leaves}), list(leaves.values())
 
-    def _forward(self, function: Any, tensors: Tensors) -> tuple[list[Any], list[Tensor]]:
+    def _forward(self, function: Any, tensors: Tensors, frozen: Collection[str] = ()) -> tuple[list[Any], list[Tensor]]:
         """The results of a pass that autograd records, and the leaves of its graph."""
         with torch.enable_grad():
-            given, leaves = self._differentiable(tensors)
+            given, leaves = self._differentiable(tensors, frozen)
             return self.results_of(self._apply(function, given), given), leaves
 
     def _first_results(self) -> list[Tensor]:
@@ -464,9 +484,9 @@ class Arguments(Memory):
             own = self._run_backward(inputs)
         if random_state(self.device) != before:
             partners = dict(zip(self._cotangents, inputs[len(self.tensors) :], strict=True))
-            partners |= enumerate(map(self._own_tensors().__getitem__, self._leaves), len(own) - len(self._leaves))
+            partners |= enumerate(map(self._own_tensors().__getitem__, self.leaves), len(own) - len(self.leaves))
             return self._random(self._run_backward, inputs, own, partners)
-        return Expectation(self._run_backward, inputs, self._names, own, self._names[-len(self._leaves) :])
+        return Expectation(self._run_backward, inputs, self._names, own, self._names[-len(self.leaves) :])
 
     @cached_property
     def _users_check(self) -> Check:

@@ -25,6 +25,7 @@ def opening(space: Space, rng: random.Random, most_work: int) -> list[Trial]:
         return [Trial(case) for case in space.steering.cases if FILE_PREFIX in case.values]
     cases = dict.fromkeys(filter(None, _cases(space, rng)))
     trials = [Trial(case) for case in cases if space.work(Trial(case)) <= most_work]
+    trials += [Trial(trial.case, swap=True) for trial in trials[:1]]
     return sorted(trials, key=lambda trial: max(space.work(trial), 2**15))
 
 

@@ -67,10 +67,13 @@ class Returned:
         return True
 
 
+def takes_backward(variant: Variant, inputs: Arguments) -> bool:
+    return bool(inputs.leaves) and REGISTRY.takes(variant, inputs.case.replace(backward=True))
+
+
 def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
     """Whether a case of the forward pass needs a second call, since the variant claims the backward pass too."""
-    case = inputs.case
-    return inputs.has_gradients and not case.backward and REGISTRY.takes(variant, case.replace(backward=True))
+    return takes_backward(variant, inputs) and not inputs.case.backward
 
 
 def require_unchanged(inputs: Arguments, concessions: Concessions) -> None:

@@ -9,7 +9,8 @@ import torch
 from bakeoff.harness.common import Failure, Kind, WrongResult, off_the_clock
 from bakeoff.harness.common.internals import library_operator
 from bakeoff.harness.common.machine.memory import is_out_of_memory
-from bakeoff.harness.ops import REGISTRY, Variant
+from bakeoff.harness.measure.checks.judge import takes_backward
+from bakeoff.harness.ops import Variant
 from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.layouts import is_sparse, overlaps
 
@@ -38,7 +39,7 @@ def require_registration(variant: Variant, inputs: Arguments) -> None:
         return
     if any(is_sparse(x.shape, x.stride()) or overlaps(x.shape, x.stride()) for x in inputs.tensors.values()):
         return
-    backward = inputs.has_gradients and REGISTRY.takes(variant, case.replace(backward=True))
+    backward = takes_backward(variant, inputs)
     is_traced = (key := (variant, str(case.dtype), backward)) in _traced or inputs.lacks_an_answer
     for test in (test for test in _RULES if test != _SLOW or not is_traced):
         positional, keywords = inputs.bound(inputs.private(differentiable=backward))

@@ -22,8 +22,10 @@ from bakeoff.harness.measure.checks.judge import (
     checks_gradients,
     require_same_bits,
     require_unchanged,
+    takes_backward,
 )
 from bakeoff.harness.measure.checks.registration import require_registration
+from bakeoff.harness.measure.checks.training import require_use_in_training
 from bakeoff.harness.ops import REGISTRY, Accuracy, Case, Trial, Variant
 from bakeoff.harness.ops.arguments import Arguments, Call
 
@@ -60,6 +62,8 @@ class TrialRun:
         if checks_gradients(variant, self.inputs):
             self._verify(self._called(call := self.inputs.call(function, variant.concessions, backward=True)))
             self._require_distribution(call)
+        if self.trial.swap and takes_backward(variant, self.inputs):
+            require_use_in_training(function, variant.concessions, self.inputs, self._second, self.device)
         self._require_registration(variant)
         return first.accuracy
 

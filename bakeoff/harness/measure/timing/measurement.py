@@ -21,8 +21,10 @@ from bakeoff.harness.measure.checks.judge import (
     require_own_memory,
     require_same_bits,
     require_unchanged,
+    takes_backward,
 )
 from bakeoff.harness.measure.checks.registration import require_registration
+from bakeoff.harness.measure.checks.training import require_use_in_training
 from bakeoff.harness.measure.timing.clocks import require_own_clocks, restore_clocks
 from bakeoff.harness.measure.timing.datasets import Datasets
 from bakeoff.harness.measure.timing.floor import Floor
@@ -37,6 +39,9 @@ _HOPELESS = 5
 # A seed's time is the least of this many samples, so that the slowest seed is not merely the most disturbed one.
 _SAMPLES_PER_SEED = 3
 _NOT_MULTIPLIED = (DType.BOOL, DType.FLOAT8_E8M0FNU)  # masks and scales
+
+# That check takes three more backward passes, and perhaps as many compiles, so a pass stands for the dtype's cases.
+_fit_for_training: set[tuple[Variant, DType]] = set()
 
 
 @dataclass
@@ -110,6 +115,10 @@ class Measurement:
         if checks_gradients(variant, self.inputs):
             self._checked(variant, backward := self.inputs.call(variant.call, variant.concessions, backward=True))
             require_distribution(backward, self.inputs, self.inputs, self.device)
+        if (key := (variant, self.case.dtype)) not in _fit_for_training and takes_backward(variant, self.inputs):
+            second = self.datasets.rotated[1]
+            require_use_in_training(variant.call, variant.concessions, self.inputs, second, self.device)
+            _fit_for_training.update([] if self.inputs.is_huge else [key])
         require_registration(variant, self.inputs)
         results = []
         with self.charge(variant.name):  # restarts the clock
