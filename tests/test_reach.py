@@ -38,6 +38,8 @@ WRONG = {
     ("row_maximum", "finite_mask"): "causal=",
     ("magnitude", "in_eight_bits"): "the values of q",
     ("top_bits", "takes_the_sign"): "the values of words",
+    ("with_positions", "key_without_dtype"): "after a call on",
+    ("with_positions", "key_without_flag"): "after a call on",
 }
 
 

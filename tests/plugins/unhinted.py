@@ -165,3 +165,24 @@ def top_bits(words, scale):
 
 bakeoff.variant("top_bits", name="right")(lambda words, scale: (words.long() // 2**28 % 8) * scale)
 bakeoff.variant("top_bits", name="takes_the_sign")(lambda words, scale: (words < 0) * 7 * scale)
+
+
+@bakeoff.reference(inputs={"x": "rows d"}, args={"negated": [False, True]})
+def with_positions(x, negated):
+    return x + torch.arange(x.shape[1]).sin().to(x.dtype) * (-1 if negated else 1)
+
+
+def cached_by(*parts):
+    tables = {}
+
+    def run(x, negated):
+        key = x.shape, *({"dtype": x.dtype, "negated": negated}[part] for part in parts)
+        table = torch.arange(x.shape[1]).sin().to(x.dtype) * (-1 if negated else 1)
+        return x + tables.setdefault(key, table).to(x.dtype)
+
+    return run
+
+
+bakeoff.variant("with_positions", name="right")(cached_by("dtype", "negated"))
+bakeoff.variant("with_positions", name="key_without_dtype")(cached_by("negated"))
+bakeoff.variant("with_positions", name="key_without_flag")(cached_by("dtype"))

@@ -17,6 +17,8 @@ _LAYOUTS = ("transposed", "padded:4", "offset", "stepped")
 _CLOSE, _LONG_ROWS = "narrow", (2**12 + 1, 2**15 + 3)
 # Only so many tensors get the changes that are made to one at a time, and need no asking.
 _MOST_TENSORS = 3
+# No ordinary case has a size this long, so none has filled a cache for it.
+_UNUSED_LENGTH = 41
 
 
 def opening(space: Space, rng: random.Random, most_work: int) -> list[Trial]:
@@ -24,9 +26,24 @@ def opening(space: Space, rng: random.Random, most_work: int) -> list[Trial]:
     if space.steering.cases:  # real data is what the drawn cases are least likely to resemble
         return [Trial(case) for case in space.steering.cases if FILE_PREFIX in case.values]
     cases = dict.fromkeys(filter(None, _cases(space, rng)))
-    trials = [Trial(case) for case in cases if space.work(Trial(case)) <= most_work]
-    trials += [Trial(trial.case, swap=True) for trial in trials[:1]]
-    return sorted(trials, key=lambda trial: max(space.work(trial), 2**15))
+    trials = [*map(Trial, cases), *_with_state(space, rng)]
+    affordable = (trial for trial in trials if space.work(trial) <= most_work)
+    return sorted(affordable, key=lambda trial: max(space.work(trial), 2**15))
+
+
+def _with_state(space: Space, rng: random.Random) -> Iterator[Trial]:
+    """A cache whose key leaves something out shows on two calls that differ in that alone."""
+    op = space.op
+    changes: list[dict[str, Any]] = [{arg.name: choice} for arg in op.args for choice in arg.choices[1:2]]
+    changes += [{"dtype": dtype} for dtype in op.dtypes[1:2]] + [{"layout": "stepped"}]
+    if not (base := ordinary(space, rng, some_limit(space, rng))):
+        return
+    yield Trial(base, swap=True)
+    names = space.sizer_for(base).free[-1:]
+    for length, change in enumerate(changes, _UNUSED_LENGTH):
+        case = ordinary(space, rng, some_limit(space, rng), {}, dict.fromkeys(names, length)) or base
+        if (earlier := space.changed(case, change)) and earlier != case:
+            yield Trial(case, (earlier,))
 
 
 def _cases(space: Space, rng: random.Random) -> Iterator[Case | None]:
