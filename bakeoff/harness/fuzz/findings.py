@@ -73,14 +73,25 @@ class Finding:
         """Whether `later` is likely this same fault."""
         if later.variant != self.variant or self.failure.known or later.failure.known:
             return False
+        if self._is_explained_by(later):
+            return True
         if self.is_stateful or later.is_stateful:
             return self.is_stateful and later.is_stateful and self.failure.status == later.failure.status
         if self.rate and later.rate and self.failure.symptom == later.failure.symptom:
             return True
         return any(region.resembles(later.regions[0]) for region in self.regions)
 
+    def _is_explained_by(self, later: "Finding") -> bool:
+        """Whether this failure, which was seen only once, came of the state that `later` has tracked down."""
+        is_single = self.rate is not None and self.rate[0] == 1 and not self.is_stateful
+        return is_single and later.is_stateful and self.failure.symptom == later.failure.symptom
+
     def take_in(self, other: "Finding") -> None:
         """Add another's cases. The plainer of the two smallest ones leads, since it says most of the cause."""
+        if self._is_explained_by(other):
+            self.regions, self.rate = other.regions, other.rate
+            self.is_shrunk, self.integers = other.is_shrunk, other.integers
+            return
         is_plainer = other._complexity < self._complexity and not (other.rate or self.rate or self.is_stateful)
         self.regions = other.regions + self.regions if is_plainer else self.regions + other.regions
         if is_plainer:
