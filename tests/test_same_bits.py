@@ -123,7 +123,7 @@ def test_a_failure_on_one_shape_takes_no_other_from_a_kernel_that_works(own_regi
 def test_a_stand_in_gives_the_kernels_bits(name, dtype):
     kernel = REGISTRY.variants["topk", name].call
     shapes = [(9, 1), (9, 33), (20, 160), (20, 161), (40, 3000), (1, 300_000)]
-    asked = [(1, True), (5, False), (32, True)] + [(33, False), (200, False)] * (name == "numba_threshold")
+    asked = [(1, True), (5, True), (5, False), (32, True)] + [(33, False), (200, False)] * (name == "numba_threshold")
     for shape, largest, (k, in_order), dim in itertools.product(shapes, [True, False], asked, [0, 1]):
         distinct, tied = torch.randperm(math.prod(shape)).view(shape), with_ties(shape, "cpu") * 10
         ordered = [tied.nan_to_num().sort(dim, descending).values for descending in (True, False)]

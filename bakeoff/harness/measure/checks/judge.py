@@ -73,7 +73,7 @@ def takes_backward(variant: Variant, inputs: Arguments) -> bool:
 
 def checks_gradients(variant: Variant, inputs: Arguments) -> bool:
     """Whether a case of the forward pass needs a second call, since the variant claims the backward pass too."""
-    return takes_backward(variant, inputs) and not inputs.case.backward
+    return bool(inputs.leaves) and not inputs.case.backward and takes_backward(variant, inputs)
 
 
 def require_unchanged(inputs: Arguments, concessions: Concessions) -> None:

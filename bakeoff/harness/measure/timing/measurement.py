@@ -40,7 +40,7 @@ _HOPELESS = 5
 _SAMPLES_PER_SEED = 3
 _NOT_MULTIPLIED = (DType.BOOL, DType.FLOAT8_E8M0FNU)  # masks and scales
 
-# That check takes three more backward passes, and perhaps as many compiles, so a pass stands for the dtype's cases.
+# The check of use in training takes three backward passes and perhaps compiles, so it must pass once for each dtype.
 _fit_for_training: set[tuple[Variant, DType]] = set()
 
 

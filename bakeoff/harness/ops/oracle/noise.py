@@ -154,9 +154,10 @@ class Noise(Widening):
         """Noise in the operands shows the cancellation inside an operator, which noise in its result cannot."""
         precision, recipe = self.precision, self.recipe
         if kind in (Kind.SUM, Kind.PRODUCT):
+            if not recipe.blockwise:
+                return precision.stored
             partial = self.partial_sums.get(_storage(args[0]))
-            each = partial.terms if partial else 1
-            roundoffs = growth(operator, kind, args, precision.accumulated, each) if recipe.blockwise else 0
+            roundoffs = growth(operator, kind, args, precision.accumulated, partial.terms if partial else 1)
             return max(precision.stored, roundoffs * precision.accumulated)
         if precision.declared or (recipe.thorough and name_of(operator) == "add"):
             return precision.stored
