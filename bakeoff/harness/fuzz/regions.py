@@ -123,7 +123,7 @@ class Region:
                 triggers.add(_DATA if self.depends_on_seed and values == {"expanded"} else name)
             elif name in _unusual(self.smallest, self.space):  # on so small a case, the other setting may pass by luck
                 triggers.add(name)
-        has_layout = any(name.partition(".")[0] in ("layout", "index_layout") for name in settings)
+        has_layout = any(name.partition(".")[0].rpartition("_")[2] == "layout" for name in settings)
         return triggers | ({_DATA} if self.depends_on_seed and not has_layout else set())
 
     def _is_larger(self, other: "Region") -> bool:

@@ -131,36 +131,23 @@ class Arguments(Memory):
         return (tuple(values.values()), {}) if self.op.arguments else self.op.bind(self.case, values)
 
     def call(
-        self, function: Callable[..., Any], concessions: Concessions = NO_CONCESSIONS, *, backward: bool | None = None
+        self,
+        function: Callable[..., Any],
+        concessions: Concessions = NO_CONCESSIONS,
+        *,
+        backward: bool | None = None,
+        frozen: Tensors | None = None,
     ) -> Call:
-        """By default the case says whether it is the backward pass that runs."""
+        """By default the case says whether it is the backward pass that runs.
+
+        The inputs named in `frozen` need no gradient from that pass, and get the one that stands there.
+        """
         restore = partial(self.restore_some, [*self._in_place, *self.scratch(concessions)])
         if self._times_backward if backward is None else backward:
-            return self._backward_call(function, restore, concessions)
+            return self._backward_call(function, restore, concessions, frozen or {})
         positional, keywords = self.bound()
         collect = partial(self.results_of, tensors=self.tensors)
         return Call(partial(function, *positional, **keywords), collect, restore, concessions)
-
-    def frozen_call(
-        self, function: Callable[..., Any], concessions: Concessions, frozen: Collection[str], whole: Sequence[Tensor]
-    ) -> Call:
-        """A backward pass in which these inputs need no gradient. Theirs are taken from the results `whole`."""
-        results: list[Any] = []
-        leaves: list[Tensor] = []
-        full = self.call(function, concessions, backward=True)
-
-        def forward() -> None:
-            results[:], leaves[:] = self._forward(function, self.tensors, frozen)
-
-        def backward() -> list[Tensor | None]:
-            reached = {at: x for at, x in self._cotangents.items() if results[at].requires_grad}
-            return gradients(results, reached, leaves)
-
-        def collect(found: Sequence[Tensor | None]) -> list[Any]:
-            new, old = iter(zeros_for_unused(found, leaves)), zip(self.leaves, whole[len(results) :], strict=True)
-            return [*(x.detach() for x in results), *(x if name in frozen else next(new) for name, x in old)]
-
-        return Call(backward, collect, full.restore, concessions, forward)
 
     def private(self, *, differentiable: bool) -> dict[str, Tensor]:
         """Copies of the inputs, for a call that is not judged. No call may write one whose elements overlap."""
@@ -427,14 +414,19 @@ class Arguments(Memory):
             )
         return [*outputs, *(tensors[name] for name in self._in_place)]
 
-    def _backward_call(self, function: Callable[..., Any], restore: Callable[[], None], asked: Concessions) -> Call:
+    def _backward_call(
+        self, function: Callable[..., Any], restore: Callable[[], None], asked: Concessions, frozen: Tensors
+    ) -> Call:
         results: list[Any] = []
         leaves: list[Tensor] = []
+        cotangents = dict(self._cotangents)
 
         def forward() -> None:
-            results[:], leaves[:] = self._forward(function, self.tensors)
-            for at in self._cotangents:
-                if not getattr(results[at], "requires_grad", False):
+            results[:], leaves[:] = self._forward(function, self.tensors, frozen)
+            for at in [at for at in cotangents if not getattr(results[at], "requires_grad", False)]:
+                if frozen:  # it may depend on the frozen inputs alone
+                    del cotangents[at]
+                else:
                     raise WrongResult(
                         f"{self._names[at]} has no gradient: autograd does not reach it. A variant without a backward "
                         "pass needs supports=lambda case: not case.backward",
@@ -447,9 +439,10 @@ class Arguments(Memory):
 
         def collect(found: Sequence[Tensor | None]) -> list[Any]:
             plain = (result.detach() if type(result) is Tensor else result for result in results)
-            return [*plain, *zeros_for_unused(found, leaves)]
+            own = iter(zeros_for_unused(found, leaves))
+            return [*plain, *(frozen[name] if name in frozen else next(own) for name in self.leaves)]
 
-        return Call(partial(gradients, results, self._cotangents, leaves), collect, restore, asked, forward)
+        return Call(partial(gradients, results, cotangents, leaves), collect, restore, asked, forward)
 
     @property
     def _names(self) -> list[str]:

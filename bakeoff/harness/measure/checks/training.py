@@ -31,7 +31,8 @@ def require_use_in_training(
     plain = inputs.call(function, concessions, backward=True)
 
     def both_layers() -> None:
-        plain.prepare()
+        assert plain.forward
+        plain.forward()
         positional, keywords = second.bound(second.private(differentiable=True))
         with torch.enable_grad():
             function(*positional, **keywords)
@@ -41,9 +42,10 @@ def require_use_in_training(
     if len(inputs.leaves) < 2 or inputs.is_random:
         return
     # The first is the activation as a rule, and the others are weights.
-    for frozen in (inputs.leaves[1:], inputs.leaves[:1]):
+    gradients = list(zip(inputs.leaves, whole.snapshot[-len(inputs.leaves) :], strict=True))
+    for frozen in map(dict, (gradients[1:], gradients[:1])):
         with _on_occasion(f"when no gradient was needed for {' or '.join(frozen)}", device):
-            partly = called(inputs.frozen_call(function, concessions, frozen, whole.snapshot))
+            partly = called(inputs.call(function, concessions, backward=True, frozen=frozen))
             # If it broke a tie in another way this time, the borrowed gradients do not fit.
             pairs = zip(partly.snapshot, whole.snapshot, strict=True)
             if all(new.is_floating_point() or torch.equal(new, old) for new, old in pairs):
