@@ -52,6 +52,7 @@ def gate(folder: Path, options: argparse.Namespace, seed: int, slow: tuple[int, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=40, help="of each kind")
+    parser.add_argument("--first", type=int, default=0, help="the first run's seed, to go on from an earlier call")
     parser.add_argument("--threshold", type=float, default=0.1)
     parser.add_argument("--slowdown", type=float, default=0.3)
     parser.add_argument("--seconds", type=float, default=math.inf, help="begin no run after this time")
@@ -81,7 +82,8 @@ def main() -> None:
     lanes = ThreadPoolExecutor(options.lanes, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
     with tempfile.TemporaryDirectory() as folder, lanes:
         prepare(Path(folder))
-        for run in [lanes.submit(one_run, seed, kind) for seed in range(options.runs) for kind in outcomes]:
+        seeds = range(options.first, options.first + options.runs)
+        for run in [lanes.submit(one_run, seed, kind) for seed in seeds for kind in outcomes]:
             run.result()
     for kind, counts in outcomes.items():
         tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())

@@ -1,8 +1,9 @@
-"""What bounds index_select on a GPU: two trips to memory, one after the other, and reads of whole 32-byte sectors.
+"""What bounds index_select on a GPU: two trips to memory, one after the other, and reads of 64 bytes at a time.
 
 python benchmarks/gather_bound.py [--seed 1] [--every 1]
 
-The floor leaves out both. The bound is the time of gathering one element, plus that of the sectors at full bandwidth.
+The floor leaves out both. The bound is the time of gathering the spec's fewest elements, plus that of the lines touched
+at full bandwidth. Or it is that of one trip and the whole source, if that is less.
 """
 
 import argparse
@@ -22,14 +23,15 @@ from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import read_specs
 
 OP, PROGRAM = "index_select", cuda.Program(Path(__file__).with_suffix(".cu"))
+LINE, FEWEST = 64, 16
 
 
 def bytes_moved(x, dim, index):
-    """Counted in elements, and in sectors."""
+    """Counted in elements, in the lines that those touch, and with the whole source."""
     rows = torch.arange(x.shape[1 - dim], device=x.device) * x.stride(1 - dim)
     addresses = x.data_ptr() + x.itemsize * (index.unique()[:, None] * x.stride(dim) + rows)
     others = index.nbytes + len(index) * len(rows) * x.itemsize
-    return others + addresses.numel() * x.itemsize, others + 32 * len((addresses // 32).unique())
+    return others + addresses.numel() * x.itemsize, others + LINE * len((addresses // LINE).unique()), others + x.nbytes
 
 
 def main():
@@ -45,17 +47,26 @@ def main():
         call()
         return statistics.median(ColdTimer(call, device).sample(samples))
 
-    x, out = (torch.zeros(2**20, dtype=torch.int32, device=device.torch) for _ in range(2))
-    index = torch.ones(1, dtype=torch.int64, device=device.torch)
-    least_us = microseconds(partial(PROGRAM.load(x).launch, "gather_one", 1, 1, x, index, out), 51)
+    x, out = (torch.zeros(size, dtype=torch.int32, device=device.torch) for size in (2**27, FEWEST))
+    launch = PROGRAM.load(x).launch
+
+    def trips_us(kernel):
+        indices = (torch.randint(2**10, [FEWEST], device=device.torch) for _ in range(15))
+        return statistics.median(microseconds(partial(launch, kernel, 1, FEWEST, x, index, out)) for index in indices)
+
+    one_trip, two_trips = trips_us("copy"), trips_us("gather")
+    print(f"An empty kernel takes {floor.launch_us:.2f} us, one trip {one_trip:.2f} us and two {two_trips:.2f} us.")
+    for gap in (32, 64, 128):
+        each = (microseconds(partial(launch, "touch", 4096, 256, x, out, gap // 4)) - one_trip) / 2**22
+        print(f"A word in every {gap} bytes costs as much as {each * floor.bytes_per_us:.0f} bytes.")
     ratios = []
     for case in read_specs(["index-select-random"], {OP: op.signature}, seed=options.seed)[:: options.every]:
         arguments, _ = Arguments(op, case, device.torch).bound()
-        in_elements, in_sectors = bytes_moved(*arguments)
-        times = least_us + in_sectors / floor.bytes_per_us, microseconds(partial(ours, *arguments))
+        in_elements, in_lines, whole = bytes_moved(*arguments)
+        least_us = min(two_trips + in_lines / floor.bytes_per_us, one_trip + whole / floor.bytes_per_us)
+        times = least_us, microseconds(partial(ours, *arguments))
         ratios.append([time / floor.microseconds(in_elements) for time in times])
     bound, own = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"An empty kernel takes {floor.launch_us:.2f} us, and a gather of one element {least_us:.2f} us.")
     print(f"On {len(ratios)} cases, the bound is {bound:.2f}x the floor, and vector_gather {own:.2f}x.")
 
 
