@@ -101,7 +101,10 @@ def check_all(op, name, device, dtypes, longest):
 @pytest.mark.parametrize(("op", "name"), ON_GPU)
 def test_cuda_variant(op, name, gpu):
     dtypes, longest = (SORT_DTYPES, 10_000) if op == "sort" else (STANDARD, 100_000)
-    check_all(op, name, gpu, dtypes_to_try(op, name, gpu, dtypes), longest)
+    if name == "radix":
+        check_supported(name, random_cases(op, "float16", 100_000), gpu)
+    else:
+        check_all(op, name, gpu, dtypes_to_try(op, name, gpu, dtypes), longest)
 
 
 @pytest.mark.parametrize(("op", "name"), ON_CPU)

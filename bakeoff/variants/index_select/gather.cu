@@ -47,12 +47,20 @@ KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, Index index, Rows rows, 
     if (e * THREADS + threadIdx.x < units) out[e * THREADS + threadIdx.x] = loaded[e];
 }
 
-// The same for a small output, whose time is that of two trips to memory: a thread moves one unit.
-KERNEL(THREADS) gather_units(const Unit* x, Unit* out, Index index, i64 n, i64 step, i64 stride, u32 inner, u32 units) {
-  const u32 at = blockIdx.x * THREADS + threadIdx.x, slice = at / inner;
-  if (at >= units) return;
-  const u64 chosen = index[slice];
-  if (in_range(chosen, n)) out[at] = __ldg(x + chosen * step + (at - slice * inner) * stride);
+// Divides numbers below 2^31 by `value`, in one multiplication.
+struct Divisor {
+  u32 value, reciprocal, shift;
+
+  DEVICE u32 quotient(u32 dividend) const { return u64(dividend) * reciprocal >> shift; }
+};
+
+// A matrix with a small output, whose time is that of two trips to memory: a thread moves one unit. The index runs
+// along the output's rows or across them. The first `lines` of 64 bytes are fetched from x meanwhile, which saves a trip.
+KERNEL(THREADS) gather_units(const Unit* x, Unit* out, Index index, i64 n, i64 step, i64 stride, Divisor width, u32 units, u32 along, u32 lines) {
+  const u32 at = blockIdx.x * THREADS + threadIdx.x, row = width.quotient(at), column = at - row * width.value;
+  const u64 chosen = at < units ? index[along ? column : row] : 0;
+  if (at < lines) warm(x + at * (64 / BYTES));
+  if (at < units && in_range(chosen, n)) out[at] = __ldg(x + chosen * step + (along ? row : column) * stride);
 }
 
 // Where the dim itself is the dense one: a thread serves one index for ROWS rows. All the indices pass over those

@@ -11,7 +11,10 @@ from bakeoff.variants.common.task import beside, no_kernels
 
 PROGRAM = cuda.Program(beside(__file__), ahead=[{"BYTES": size, "INDEX": "i64"} for size in (2, 4, 8, 16)])
 INDEX = cuda.Struct(data="pointer", step="int64")
+DIVISOR = cuda.Struct(value="uint32", reciprocal="uint32", shift="uint32")
 _THREADS = 256
+# A source of up to this many bytes arrives whole in less time than a second trip takes.
+_FETCHED_WHOLE = 2**20
 # Up to this many elements, the time is that of two trips to memory, and the kernel with the most threads wins.
 SMALL_OUTPUT = 2**19
 
@@ -38,6 +41,8 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         gather.with_dense_slices().by_slices()
     elif 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
         gather.by_slices()
+    elif rows.inner == len(rows.sizes) == 1 and not is_large:
+        gather.by_units(rows, x.itemsize)
     elif gather.suits_shared():
         gather.from_shared()
     else:
@@ -71,12 +76,22 @@ class Gather:
         size, units = _in_widest_units(self.rows, self.x.itemsize, self.x.alignment)
         total = self.count * units.count
         if units.count == units.inner and total < 2**31 and (size == 16 or total <= SMALL_OUTPUT):
-            sizes = units.n, units.step, units.strides[0], units.inner, total
-            self._launch("gather_units", divide_up(total, _THREADS), *sizes, unit_bytes=size)
+            self.by_units(units, size)
         else:
             tiles = divide_up(self.count * units.inner, _THREADS * (4 if size == 16 else 8))
             blocks = units.count // units.inner * tiles
             self._launch("gather_slices", blocks, units.packed, units.n, self.count, unit_bytes=size)
+
+    def by_units(self, rows: Rows, size: int) -> None:
+        """`rows` are those of a matrix, and count in units of `size` bytes."""
+        along, total = rows.inner < rows.count, self.count * rows.count
+        width = self.count if along else rows.count
+        shift = 31 + (width - 1).bit_length()
+        divisor = DIVISOR(value=width, reciprocal=divide_up(2**shift, width), shift=shift)
+        span = ((rows.n - 1) * rows.step + (rows.count - 1) * rows.strides[0] + 1) * size
+        lines = divide_up(span, 64) if span <= _FETCHED_WHOLE else 0
+        sizes = rows.n, rows.step, rows.strides[0], divisor, total, along, lines
+        self._launch("gather_units", divide_up(max(total, lines), _THREADS), *sizes, unit_bytes=size)
 
     def by_rows(self, many: bool) -> None:
         kernel, each = ("gather_many_rows", 8 if self.x.itemsize <= 4 else 4) if many else ("gather_two_rows", 2)
@@ -94,7 +109,7 @@ class Gather:
         # The L1 cache serves a row of a few lines just as well.
         fits = rows.n >= 256 and 1024 <= row_bytes <= room - 4096
         is_wanted = row_bytes <= count * (32 if 2 * row_bytes < room else 4)
-        return is_matrix and fits and is_wanted and 2 * count * rows.count > SMALL_OUTPUT and count < 2**31
+        return is_matrix and fits and is_wanted and count < 2**31
 
     def from_shared(self) -> None:
         rows, count, itemsize = self.rows, self.count, self.x.itemsize
