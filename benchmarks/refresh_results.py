@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
 # The shipped tables choose among these. The others need nvcc, or were seldom the fastest on the named specs.
 TOPK = "torch in_cluster one_read[chunk_kb=32] fused_block thread_each warp_select warp_sort best_one"
-SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort"
+SORT = "torch in_registers one_block in_ranges sample_sort two_level_sample_sort radix"
 SUM, SELECT, VARLEN = "torch cooperative", "torch vector_gather", "torch in_cluster fused_block"
 SAMPLE, KTH = "torch in_cluster rejection", "torch in_lanes bracket"
 RADIX = "radix_single_block radix_multi_block"

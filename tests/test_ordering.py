@@ -9,7 +9,7 @@ from bakeoff import planned
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import Lists, Task
-from bakeoff.variants.sort import kernels, two_levels
+from bakeoff.variants.sort import kernels, radix, two_levels
 from tests.helpers import case, check_bit_for_bit, sample_positions
 
 
@@ -114,3 +114,30 @@ def test_two_levels_on_keys_with_a_small_range_and_outliers_that_the_sample_miss
         values, indices = kernels.by_two_levels(ids.to(gpu), 0, descending)
         wanted = ids.sort(descending=descending, stable=True)
         assert torch.equal(values.cpu(), wanted.values) and torch.equal(indices.cpu(), wanted.indices)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(("distinct", "others"), [(1, 0.5), (2, 0), (7, 0.001), (40, 0.2), (200, 0)])
+def test_two_levels_on_frequent_floats_with_other_values_between_them(distinct, others, descending, gpu):
+    generator, n = torch.Generator().manual_seed(distinct), 40_000
+    frequent = torch.cat([torch.tensor([0.0, -0.0, -torch.nan, torch.inf]), torch.randn(196, generator=generator)])
+    x = frequent[torch.randint(distinct, [n], generator=generator)]
+    x = torch.where(torch.rand(n, generator=generator) < others, torch.randn(n, generator=generator), x)
+    for parts in (64, 256):
+        ordered = planned(lambda x, parts=parts: in_parts(Task(x, 0, n, descending), parts))
+        values, indices = ordered(x.to(gpu))
+        wanted = x.sort(descending=descending, stable=True).indices
+        assert torch.equal(indices.cpu(), wanted)
+        assert torch.equal(values.cpu().view(torch.int32), x[wanted].view(torch.int32))
+
+
+def in_parts(task, parts):
+    in_two_levels(parts)(task, None)
+    return task.outputs
+
+
+@pytest.mark.parametrize("dtype", radix.DTYPES)
+@pytest.mark.parametrize("values", ["normal", "ties", "ascending", "special", "extremes"])
+def test_radix(values, dtype, gpu):
+    for shape, dim, largest in ([70_001], 0, True), ([4096 * 3, 2], 0, False), ([5, 4097], 1, False):
+        check_order(lambda task, _: radix.sort(task), gpu, shape, dim=dim, values=values, dtype=dtype, largest=largest)

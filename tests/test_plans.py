@@ -19,8 +19,9 @@ from bakeoff.harness.measure.checks.guards import Guards
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.variants.common import rows, task
 from bakeoff.variants.common.ordering import block, sample_sort
+from bakeoff.variants.sort import counting, radix, two_levels
 from bakeoff.variants.sum import cooperative
-from bakeoff.variants.topk import finish, one_read, radix_multi_block
+from bakeoff.variants.topk import fused_block, one_read, radix_multi_block
 from tests import emulator
 from tests.helpers import ROOT
 
@@ -229,7 +230,8 @@ def test_a_planned_function_travels_without_its_plans():
     ("program", "structs"),
     [
         (block.PROGRAM, {"Rows": rows.ROWS, "Task": task.TASK, "Lists": task.LISTS}),
-        (finish.PROGRAM, {"Sampling": finish.SAMPLING}),
+        (fused_block.PROGRAM, {"Sampling": fused_block.SAMPLING}),
+        *((home.PROGRAM, {"Plan": home.PLAN, "Segments": counting.SEGMENTS}) for home in (two_levels, radix)),
         *((home.PROGRAM, {"Plan": home.PLAN}) for home in (sample_sort, cooperative, one_read, radix_multi_block)),
     ],
     ids=lambda value: value.path.stem if isinstance(value, cuda.Program) else "",

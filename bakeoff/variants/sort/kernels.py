@@ -7,7 +7,7 @@ from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common import transpose
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels
-from bakeoff.variants.sort import two_levels
+from bakeoff.variants.sort import counting, radix, two_levels
 
 # A block that has a row to itself uses 4 or 8 bytes of each 32 that it touches along a strided dim.
 # From this many elements on, that costs more than turning the rows and the results around.
@@ -59,13 +59,21 @@ def by_sample_sort(x: Buffer, dim: int, descending: bool) -> Outputs:
 
 
 def _suits_two_levels(case: Case) -> bool:
-    return case.n >= two_levels.SHORTEST and _up_to(two_levels.longest)(case)
+    return case.n >= counting.SHORTEST and _up_to(two_levels.longest)(case)
 
 
 @_cuda_variant(name="two_level_sample_sort", supports=_suits_two_levels)
 @planned
 def by_two_levels(x: Buffer, dim: int, descending: bool) -> Outputs:
     return _sort_dense_rows(lambda task, _: two_levels.sort(task), x, dim, descending)
+
+
+@_cuda_variant(
+    name="radix", dtypes=radix.DTYPES, supports=lambda case: fits_kernels(case) and case.n >= counting.SHORTEST
+)
+@planned
+def by_radix(x: Buffer, dim: int, descending: bool) -> Outputs:
+    return _sort_dense_rows(lambda task, _: radix.sort(task), x, dim, descending)
 
 
 @_cuda_variant(

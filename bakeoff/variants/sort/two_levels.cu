@@ -1,7 +1,7 @@
 // Rows of any length: a sample sort whose first level cuts each row into parts, and whose second sorts each part.
 //
-// The first level counts and then scatters, so each part gets exactly its room. Where the keys have a small range,
-// that is a counting sort, and the blocks of the second level find nothing left to do.
+// The first level counts and then scatters, so each part gets exactly its room. Where the keys have a small range
+// or few values, that is a counting sort, and the blocks of the second level find nothing left to do.
 #include "partition.cuh"
 
 // As in ordering/sample_sort.py.
@@ -14,10 +14,9 @@ struct alignas(16) Job {
 };
 
 struct Plan {
-  Window* windows;  // [row]
-  Item* dividers;   // [row][parts]: the first level's splitters, the first unused
-  u32* counts;      // [row][segments][PARTS]; then how many each part got from earlier segments
-  u32* totals;      // [row][PARTS]
+  Segments segments;
+  Survey* surveys;  // [row]
+  Item* dividers;   // [row][slots]: the first level's splitters, the first unused
   u16* part_of;     // [row][n]
   Item* lists;      // [row][n]
   Job* tile_jobs;   // [row][most_tiles]
@@ -25,42 +24,60 @@ struct Plan {
   Item* splitters;  // [row][most_buckets]
   u16* starts;      // [row][most_tiles][MOST_BUCKETS + 1]
   u32 first_row;    // of the rows that this chain of launches sorts
-  u32 parts, oversampling, segments, segment_length, most_tiles, most_buckets;
+  u32 slots;        // the most parts that can be left to sort: `parts`, or more where some keys are frequent
+  u32 parts, oversampling, most_tiles, most_buckets;
 };
 
-// A block for each row.
+// A block for each row. It takes a quantile of the sample for each slot, and an even share of those divide the parts.
 KERNEL(THREADS, 1024 / THREADS) choose_parts(Task task, Plan plan) {
+  __shared__ Item quantiles[THREADS];
+  __shared__ Survey survey;
+  __shared__ u32 sums[32];
+  __shared__ Key following[THREADS];  // the key of the sample after a quantile
   admit_next_kernel();
-  const u32 samples = least(task.n, plan.parts * plan.oversampling);
-  Item* dividers = plan.dividers + u64(blockIdx.x) * plan.parts;
-  if (threadIdx.x < plan.parts && threadIdx.x * plan.oversampling >= samples) dividers[threadIdx.x] = padding();
+  const u32 samples = least(task.n, plan.parts * plan.oversampling), for_part = plan.slots / plan.parts, spacing = plan.oversampling / for_part;
+  quantiles[threadIdx.x] = padding(), following[threadIdx.x] = 0;
   sort_sample(Lists{}, task.row(plan.first_row + blockIdx.x), 0, task.n, samples, [&](u32 rank, Item item) {
-    if (rank % plan.oversampling == 0) dividers[rank / plan.oversampling] = item;
-    if (rank == 0) plan.windows[blockIdx.x].low = item.key();
-    if (rank == samples - 1) plan.windows[blockIdx.x].high = item.key();
+    if (rank % spacing == 0) quantiles[rank / spacing] = item;
+    if (rank % spacing == 1) following[rank / spacing] = item.key();
+    if (rank == 0) survey.low = item.key();
+    if (rank == samples - 1) survey.high = item.key();
   });
+  __syncthreads();
+
+  // Where an eighth of the quantiles repeat the one before, the keys that the sample has twice get parts of their own.
+  // So do the usual dividers' keys, which keeps the parts in between as short as ever.
+  const Item own = quantiles[threadIdx.x];
+  const bool is_quantile = threadIdx.x && threadIdx.x < plan.slots, is_divider = is_quantile && threadIdx.x % for_part == 0;
+  const bool repeats = is_quantile && threadIdx.x > 1 && quantiles[threadIdx.x - 1].key() == own.key();
+  const bool is_chosen = is_divider || is_quantile && following[threadIdx.x] == own.key();
+  const bool has_frequent = 8 * __syncthreads_count(repeats) >= plan.slots;
+  const Sums keys = block_sums(is_chosen && !repeats, sums);
+  Item* dividers = plan.dividers + u64(blockIdx.x) * plan.slots;
+  if (threadIdx.x == 0) plan.surveys[blockIdx.x] = {survey.low, survey.high, has_frequent ? keys.total : 0};
+  if (has_frequent && is_chosen && !repeats) dividers[keys.before + 1] = Item(own.key(), 0);
+  if (!has_frequent && is_divider) dividers[threadIdx.x / for_part] = own;
 }
 
-// A block's share of a row in the first level.
-struct Segment {
-  u32 number, begin, end;
-
-  DEVICE Segment(const Task& task, const Plan& plan)
-      : number(blockIdx.x / plan.segments), begin(blockIdx.x % plan.segments * plan.segment_length),
-        end(begin + least(plan.segment_length, task.n - begin)) {}
-};
+// The keys of a row that have parts of their own. Put a barrier after it.
+DEVICE void load_frequent(const Plan& plan, u32 number, Survey survey, Key* keys) {
+  if (threadIdx.x < survey.frequent) keys[threadIdx.x] = plan.dividers[u64(number) * plan.slots + threadIdx.x + 1].key();
+}
 
 // A block for each segment.
 KERNEL(THREADS, 1024 / THREADS) count_parts(Task task, Plan plan) {
   __shared__ Tree tree;
   __shared__ u32 counts[PARTS];
-  const Segment segment(task, plan);
+  __shared__ Key frequent_keys[THREADS];
+  const Segment segment(plan.segments, task.n);
   const Row row = task.row(plan.first_row + segment.number);
   u16* part_of = plan.part_of + u64(segment.number) * task.n;
   counts[threadIdx.x] = counts[THREADS + threadIdx.x] = 0;
   join_chain();
-  const Window window = plan.windows[segment.number];
-  tree.fill(plan.dividers + u64(segment.number) * plan.parts, plan.parts);
+  const Survey survey = plan.surveys[segment.number];
+  const u32 divided = survey.frequent ? survey.frequent + 1 : plan.parts;
+  tree.fill(plan.dividers + u64(segment.number) * plan.slots, divided);
+  load_frequent(plan, segment.number, survey, frequent_keys);
   __syncthreads();
 
 #pragma unroll 1
@@ -68,62 +85,50 @@ KERNEL(THREADS, 1024 / THREADS) count_parts(Task task, Plan plan) {
     Item own[EACH];
     u32 parts[EACH];
     Lists{}.load(own, row, 0, segment.end, [&](int e) { return first + position(e); });
-    if (window.is_narrow()) {
+    if (survey.is_narrow()) {
 #pragma unroll
-      for (int e = 0; e < EACH; e++) parts[e] = Window::part_of(own[e].key(), window.first());
+      for (int e = 0; e < EACH; e++) parts[e] = Survey::part_of(own[e].key(), survey.first());
     } else {
-      tree.classify(own, plan.parts, parts);
+      tree.classify(own, divided, parts);
+      if (survey.frequent) {
+#pragma unroll
+        for (int e = 0; e < EACH; e++) parts[e] = 2 * parts[e] - (parts[e] && frequent_keys[parts[e] - 1] == own[e].key());
+      }
     }
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
       if (first + position(e) >= segment.end) break;
       atomicAdd(&counts[parts[e]], 1);
-      if (!window.is_narrow()) part_of[first + position(e)] = parts[e];
+      if (!survey.is_narrow()) part_of[first + position(e)] = parts[e];
     }
   }
   __syncthreads();
-  for (int e = 0; e < 2; e++) plan.counts[u64(blockIdx.x) * PARTS + position(e)] = counts[position(e)];
+  plan.segments.store(counts);
 }
 
-// A block for every 32 parts of a row, and a warp for a run of segments.
-KERNEL(THREADS) sum_segments(Plan plan) {
-  __shared__ u32 of_warp[WARPS][32];
-  const u32 number = blockIdx.x / (PARTS / 32), part = blockIdx.x % (PARTS / 32) * 32 + lane_id();
-  const u32 each = divide_up(plan.segments, WARPS), begin = warp_id() * each, end = least(begin + each, plan.segments);
-  u32* counts = plan.counts + u64(number) * plan.segments * PARTS + part;
-  join_chain();
-  u32 total = 0;
-#pragma unroll 8
-  for (u32 segment = begin; segment < end; segment++) total += counts[segment * PARTS];
-  of_warp[warp_id()][lane_id()] = total;
-  __syncthreads();
-  u32 before = 0;
-  for (u32 warp = 0; warp < warp_id(); warp++) before += of_warp[warp][lane_id()];
-  if (warp_id() == WARPS - 1) plan.totals[u64(number) * PARTS + part] = before + total;
-#pragma unroll 8
-  for (u32 segment = begin; segment < end; segment++) {
-    const u32 count = counts[segment * PARTS];
-    counts[segment * PARTS] = before;
-    before += count;
-  }
-}
+KERNEL(THREADS) sum_segments(Segments segments) { segments.sum(); }
 
 // A block for each segment.
 KERNEL(THREADS, 1024 / THREADS) scatter_to_parts(Task task, Plan plan) {
-  __shared__ u32 sums[32];
-  const Segment segment(task, plan);
+  __shared__ Key frequent_keys[THREADS];
+  const Segment segment(plan.segments, task.n);
   const Row row = task.row(plan.first_row + segment.number);
+  const u16* part_of = plan.part_of + u64(segment.number) * task.n;
+  Item* list = plan.lists + u64(segment.number) * task.n;
   join_chain();
-  const Window window = plan.windows[segment.number];
-  const u32* totals = plan.totals + u64(segment.number) * PARTS + 2 * threadIdx.x;
-  const u32* earlier = plan.counts + u64(blockIdx.x) * PARTS + 2 * threadIdx.x;
-  Cursors cursors{{earlier[0], earlier[1] + totals[0]}};
-  const u32 start = block_sums(totals[0] + totals[1], sums).before;
-  cursors.next[0] += start, cursors.next[1] += start;
+  const Survey survey = plan.surveys[segment.number];
+  load_frequent(plan, segment.number, survey, frequent_keys);
+  const Cursors cursors(plan.segments, segment.number);
 
-  const u64 first = u64(segment.number) * task.n;
-  if (window.is_narrow()) scatter_by_key(row, segment.begin, segment.end, window.first(), cursors, plan.lists + first);
-  else scatter_by_splitters(row, segment.begin, segment.end, plan.part_of + first, cursors, plan.lists + first);
+  if (survey.is_narrow()) {
+    const Key first = survey.first();
+    const auto part_at = [&](u32 i) { return Survey::part_of(row.item(i).key(), first); };
+    scatter_by_key(row, segment, survey, part_at, [&](u32 part) { return first + (part - 1); }, cursors, list);
+  } else if (survey.frequent) {
+    scatter_by_key(row, segment, survey, [&](u32 i) { return part_of[i]; }, [&](u32 part) { return frequent_keys[part / 2]; }, cursors, list);
+  } else {
+    scatter_by_splitters(row, segment.begin, segment.end, part_of, cursors, list);
+  }
 }
 
 // Only an input that is built against the sample makes a part with too many tiles. That part is one large bucket.
@@ -133,16 +138,16 @@ DEVICE Job job_for(u32 count) {
   return {0, count, 0, tiles, 0, least(divide_up(count, BUCKET), MOST_BUCKETS), 0};
 }
 
-// A block for each part, which also hands out the part's jobs. The last block marks the rest as idle.
+// A block for each slot, which also hands out its part's jobs. The last block marks the rest as idle.
 KERNEL(THREADS, 1024 / THREADS) split_parts(Task task, Plan plan) {
   __shared__ u32 sums[3][32];
-  const u32 number = blockIdx.x / plan.parts;
-  const bool is_last = blockIdx.x % plan.parts == plan.parts - 1;
+  const u32 number = blockIdx.x / plan.slots, own = blockIdx.x % plan.slots;
+  const bool is_last = own == plan.slots - 1;
   join_chain();
-  const bool is_narrow = plan.windows[number].is_narrow();
-  const u32 part = is_narrow && is_last ? PARTS - 1 : blockIdx.x % plan.parts;
-  const u32* totals = plan.totals + u64(number) * PARTS;
-  const auto unsorted = [&](u32 other) { return is_narrow && other && other < PARTS - 1 ? 0 : totals[other]; };
+  const Survey survey = plan.surveys[number];
+  const u32 part = survey.is_narrow() ? (is_last ? PARTS - 1 : own) : survey.frequent ? 2 * own : own;
+  const u32* totals = plan.segments.totals + u64(number) * PARTS;
+  const auto unsorted = [&](u32 other) { return survey.has_one_key(other) ? 0 : totals[other]; };
 
   Job before{};
   for (u32 other = threadIdx.x; other < part; other += THREADS) {

@@ -1,29 +1,28 @@
-"""Rows too long for one level of sample sort, and keys with a small range (two_levels.cu)."""
+"""Rows too long for one level of sample sort, and keys with a small range or few values (two_levels.cu)."""
 
 from functools import partial
 
 from bakeoff import cuda
 from bakeoff.variants.common.ordering import block, sample_sort
 from bakeoff.variants.common.ordering.block import Shape
-from bakeoff.variants.common.rows import divide_up, power_of_two_from
+from bakeoff.variants.common.rows import divide_up, power_of_two_from, power_of_two_up_to
 from bakeoff.variants.common.task import Task, beside, for_each_dtype
+from bakeoff.variants.sort.counting import SEGMENTS, Segments
 
 SHAPES = [Shape(512, 8), Shape(512, 16), Shape(1024, 16)]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
 PLAN = cuda.Struct(
-    **dict.fromkeys(["windows", "dividers", "counts", "totals", "part_of", "lists"], "pointer"),
+    segments=SEGMENTS,
+    **dict.fromkeys(["surveys", "dividers", "part_of", "lists"], "pointer"),
     **dict.fromkeys(["tile_jobs", "bucket_jobs", "splitters", "starts"], "pointer"),
-    **dict.fromkeys(["first_row", "parts", "oversampling", "segments", "segment_length"], "uint32"),
-    **dict.fromkeys(["most_tiles", "most_buckets"], "uint32"),
+    **dict.fromkeys(["first_row", "slots", "parts", "oversampling", "most_tiles", "most_buckets"], "uint32"),
 )
-_JOB_BYTES, _WINDOW_BYTES = 32, 16
+_JOB_BYTES, _SURVEY_BYTES = 32, 24
 # Samples for each part. With the fewest, about one part in 1,000 is twice as long as the mean.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 64
 _FEWEST_PARTS, _LONGEST_PART = 64, 2**20
 # Rows are sorted in batches of about this many elements, which is enough to fill the device. They share one workspace.
 BATCH_ELEMENTS = 2**23
-# Each row has tables of its own, which would outweigh a shorter one.
-SHORTEST = 16384
 
 
 def _most_parts(shape: Shape) -> int:
@@ -54,39 +53,39 @@ def sort(task: Task, setting: tuple[Shape, int] | None = None) -> None:
     shape, parts = setting or choose_parts(task)
     n, tile, threads = task.n, shape.capacity, shape.threads
     rows = min(divide_up(BATCH_ELEMENTS, n), task.rows.count)
+    slots = max(min(power_of_two_up_to(n // tile), _most_parts(shape)), parts)
     resident = task.gpu.multiprocessors * 1024 // threads
-    segment_length = max(divide_up(n, max(resident // rows, 1) * threads) * threads, tile)
-    segments, most_tiles, most_buckets = divide_up(n, segment_length), n // tile + parts, 2 * n // tile + parts
+    length = max(divide_up(n, max(resident // rows, 1) * threads) * threads, tile)
+    segments = Segments(task, shape, rows, length, 2 * threads)
+    most_tiles, most_buckets = n // tile + slots, 2 * n // tile + slots
     plan_from = partial(
         PLAN,
-        windows=task.workspace(rows * _WINDOW_BYTES),
-        dividers=task.workspace(rows * parts * task.item_bytes),
-        counts=task.workspace(rows * segments * 2 * threads * 4),
-        totals=task.workspace(rows * 2 * threads * 4),
+        segments=segments.packed,
+        surveys=task.workspace(rows * _SURVEY_BYTES),
+        dividers=task.workspace(rows * slots * task.item_bytes),
         part_of=task.workspace(rows * n * 2),
         lists=task.workspace(rows * n * task.item_bytes),
         tile_jobs=task.workspace(rows * most_tiles * _JOB_BYTES),
         bucket_jobs=task.workspace(rows * most_buckets * _JOB_BYTES),
         splitters=task.workspace(rows * most_buckets * task.item_bytes),
         starts=task.workspace(rows * most_tiles * (tile // sample_sort.OVERSAMPLING + 1) * 2),
+        slots=slots,
         parts=parts,
         oversampling=min(tile // parts, _MOST_SAMPLES),
-        segments=segments,
-        segment_length=segment_length,
         most_tiles=most_tiles,
         most_buckets=most_buckets,
     )
 
     module = task.load(PROGRAM, **shape.defines)
     sorting, grouping = shape.block_sort_bytes(task.x.itemsize), sample_sort.grouping_bytes(task, shape)
-    scattering = max(tile * (task.item_bytes + 2) + 8 * threads, 4 * tile + threads * threads // 8) + 8 * threads + 128
+    scattering = max(tile * (task.item_bytes + 2) + 16 * threads + 128, segments.stable_scatter_bytes)
     for first_row in range(0, task.rows.count, rows):
         batch, plan = min(rows, task.rows.count - first_row), plan_from(first_row=first_row)
         arguments = threads, task.packed, plan
         module.launch("choose_parts", batch, *arguments, shared=sorting)
-        module.launch("count_parts", batch * segments, *arguments, overlap=True)
-        module.launch("sum_segments", batch * 2 * threads // 32, threads, plan, overlap=True)
-        module.launch("scatter_to_parts", batch * segments, *arguments, shared=scattering, overlap=True)
-        module.launch("split_parts", batch * parts, *arguments, shared=sorting, overlap=True)
+        module.launch("count_parts", batch * segments.count, *arguments, overlap=True)
+        segments.sum(module, batch)
+        module.launch("scatter_to_parts", batch * segments.count, *arguments, shared=scattering, overlap=True)
+        module.launch("split_parts", batch * slots, *arguments, shared=sorting, overlap=True)
         module.launch("group_parts", batch * most_tiles, *arguments, shared=grouping, overlap=True)
         module.launch("sort_parts", batch * most_buckets, *arguments, shared=sorting, overlap=True)
