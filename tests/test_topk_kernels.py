@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -159,7 +160,7 @@ def test_a_cluster_of_each_size(blocks, dtype, gpu):
     @planned
     def in_blocks(x, k, dim, largest, sorted):
         task = Task(x, dim, k, largest)
-        in_cluster.launch(task, sorted, in_cluster.SHAPES[0], blocks, 0)
+        in_cluster.launch(task, sorted, in_cluster.SHAPES[1], blocks, 0)
         return task.outputs
 
     for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 90, 500]):
@@ -177,6 +178,49 @@ def test_a_cluster_of_each_size(blocks, dtype, gpu):
         tied = x.clamp(max=300).masked_fill(is_tied, 290).to(getattr(torch, dtype))
         for row in (tied, tied.clamp(max=290), tied.T.contiguous().T):
             assert torch.equal(in_blocks(row.to(gpu), k, 1, True, True)[1].cpu(), first_of_a_stable_sort(row, k))
+
+
+@pytest.mark.parametrize(("blocks", "pieces"), [(1, 8), (8, 4)])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_row_in_pieces(blocks, pieces, dtype, gpu):
+    @planned
+    def in_pieces(x, k, dim, largest, sorted):
+        task = Task(x, dim, k, largest)
+        in_cluster.launch_in_pieces(task, sorted, in_cluster.SHAPES[2], blocks, pieces)
+        return task.outputs
+
+    for values, k in itertools.product(["normal", "ascending", "ties", "special"], [3, 300]):
+        one = case("topk", [2, 20_011], k=k, dtype=dtype, values=values, layout="offset:1" if k == 3 else "stepped")
+        (x, *_), (_, indices) = check(in_pieces, one, gpu)
+        assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k)), one
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_piece_has_k_elements_and_their_winners_fit_a_block(capability):
+    h100 = type("Gpu", (), {"multiprocessors": 132, "capability": capability, "shared_bytes": 99 * 1024})()
+    found = 0
+    for rows, power, k, step in itertools.product([1, 3, 5], range(10, 32), [1, 20, 21, 1024, 1025], [0, 1, 1000]):
+        task = SimpleNamespace(
+            x=torch.empty(0), gpu=h100, n=2**power + 1, k=k, rows=SimpleNamespace(count=rows, step=step)
+        )
+        if chosen := in_cluster.choose_pieces(task):
+            (shape, blocks, pieces), found = chosen, found + 1
+            assert task.n // pieces - 64 >= k and 2 * k <= shape.capacity and (blocks == 1 or capability >= 90)
+            assert pieces * k <= finish.choose_shape(task, pieces * k).capacity
+    assert found
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+def test_buckets_keep_the_order_whatever_the_ends_of_their_range(dtype, gpu):
+    """Buckets cut the range of values only where both ends are finite, and else the range of keys."""
+    info, generator = torch.finfo(dtype), torch.Generator().manual_seed(0)
+    ends = [math.nan, math.inf, -math.inf, info.max, info.min, 0.0]
+    for scale, pair in itertools.product([1, info.smallest_normal, info.max / 8], itertools.combinations(ends, 2)):
+        x = torch.randn(500, generator=generator, dtype=torch.float64).mul(scale).to(dtype)
+        x[[7, 400]] = torch.tensor(pair, dtype=dtype)
+        for k, largest in (150, True), (500, True), (500, False):
+            indices = in_cluster.in_cluster(x.to(gpu), k, 0, largest, True)[1]
+            assert torch.equal(indices.cpu(), x.sort(descending=largest, stable=True).indices[:k]), (scale, pair)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])

@@ -348,6 +348,7 @@ extern "C" float exp2f(float);
 extern "C" float log1pf(float);
 extern "C" float sqrtf(float);
 extern "C" float fminf(float, float);
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

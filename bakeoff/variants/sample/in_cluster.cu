@@ -2,11 +2,16 @@
 #include "../topk/in_cluster.cuh"
 #include "chance.cuh"
 
+constexpr u32 MOST_WINNERS = least(CAPACITY, 1024u);
+
 KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, u32 shift, u32 whole_up_to, Settings settings, i64* tokens) {
-  __shared__ float of_warp[32];
+  __shared__ float logits[MOST_WINNERS], of_warp[32];
+  __shared__ u32 candidates[MOST_WINNERS];
   __shared__ u64 winner;
   const u32 row = blockIdx.x >> shift, k = task.k;
-  select_row(task, shift, whole_up_to, true);
+  select_row(task.row(row), k, shift, whole_up_to, true, [](u32 rank, Item item) {
+    logits[rank] = widen(from_key(item.key() ^ LAST_KEY)), candidates[rank] = item.index();
+  });
   if (blockIdx.x != row << shift) return;
   await_previous_kernel();
   const u64 seed = settings.seeds[row];
@@ -14,12 +19,11 @@ KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, u32 shift, u32 whole_
   __syncthreads();
 
   // Each thread has a run of the winners.
-  const Bits* values = task.values + u64(row) * k;
   const u32 each = (k - 1) / THREADS + 1, begin = threadIdx.x * each, end = least(begin + each, k);
-  const Weigher weigh(widen(values[0]), settings.temperature.value);
+  const Weigher weigh(logits[0], settings.temperature.value);
   float through = 0;
 #pragma unroll 2
-  for (u32 at = begin; at < end; at++) through += weigh(widen(values[at]));
+  for (u32 at = begin; at < end; at++) through += weigh(logits[at]);
 #pragma unroll
   for (u32 step = 1; step < 32; step *= 2) {
     const float below = __shfl_up_sync(ALL_LANES, through, step);
@@ -34,10 +38,9 @@ KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, u32 shift, u32 whole_
   u64 best = NO_ENTRY;
 #pragma unroll 1
   for (u32 at = begin; at < end; at++) {
-    const u32 token = task.indices[u64(row) * k + at];
-    const float weight = weigh(widen(values[at]));
+    const float weight = weigh(logits[at]);
     if (at == 0 || (weight >= settings.min_p.value && (top_p >= 1 || before < kept_below)))
-      best = least(best, entry(weight, random_bits(seed, at), token));
+      best = least(best, entry(weight, random_bits(seed, at), candidates[at]));
     before += weight;
   }
   if (best = least_of_lanes(best); lane_id() == 0 && best != NO_ENTRY) atomicMin(&winner, best);

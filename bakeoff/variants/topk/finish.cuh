@@ -2,27 +2,51 @@
 #pragma once
 #include "../common/device/block_sort.cuh"
 #include "../common/device/task.cuh"
-#include "../common/device/select.cuh"
+#include "ahead.cuh"
+#include "buckets.cuh"
 
 using Sort = BlockSort<THREADS, EACH>;
 constexpr u32 CAPACITY = Sort::CAPACITY;
 // Up to this many items are ranked by counting, for each, those ahead of it.
-constexpr u32 FEW = THREADS < 160 ? THREADS : 160;
+constexpr u32 FEW = THREADS < 128 ? THREADS : 128;
 
 DEVICE u32 position(int e) { return e * THREADS + threadIdx.x; }
 
 // The block's list of items, which shares its memory with the sort.
 DEVICE Item* listed() { return shared_as<Sort>().items; }
 
-// Takes the first `count` listed items into registers, once the whole block has listed its own.
-DEVICE void hold_listed(Item (&own)[EACH], u32 count) {
-  __syncthreads();
+// The sort's counters are free until it starts.
+DEVICE u16* beside_list() { return shared_as<Sort>().buckets; }
+
+// A block holds survivors in its registers: item e of a thread is the one at position(e). Time goes to issuing instructions,
+// so it handles only as many of each thread's items as `count` needs, up to a power of two. This calls visit(e) for those.
+template <int FROM = 0, int TO = 2, class Visit> DEVICE void for_needed(u32 count, Visit visit) {
 #pragma unroll
-  for (int e = 0; e < EACH; e++) own[e] = position(e) < count ? listed()[position(e)] : padding();
+  for (int e = FROM; e < TO; e++) visit(e);
+  if constexpr (TO < EACH)
+    if (count > TO * THREADS) for_needed<TO, 2 * TO>(count, visit);
+}
+
+DEVICE void hold(Item (&own)[EACH], const Item* list, u32 count) {
+  for_needed(count, [&](int e) { own[e] = position(e) < count ? list[position(e)] : padding(); });
+}
+
+// The survivor at each position is the row's element index_at(position). All loads are in flight at once.
+template <class IndexAt> DEVICE void hold(Item (&own)[EACH], const Row& row, u32 count, IndexAt index_at) {
+  Bits bits[EACH];
+  u32 indices[EACH];
+  for_needed(count, [&](int e) { bits[e] = row.bits(indices[e] = index_at(least(position(e), count - 1))); });
+  for_needed(count, [&](int e) { own[e] = position(e) < count ? row.item(bits[e], indices[e]) : padding(); });
+}
+
+// Fills the list with padding, from this place up to the most that are ranked by counting.
+DEVICE void pad_list(u32 from) {
+  if (from <= threadIdx.x && threadIdx.x < FEW) listed()[threadIdx.x] = padding();
 }
 
 template <class Each> DEVICE void list_best(Select<THREADS>& select, Each each, u32 count, u32 k) {
   select.take(each, count, k, [](u32 place, Item item) { listed()[place] = item; });
+  pad_list(k);
 }
 
 // The exact way, for any input: lists the k best of `count` items in global memory, or of the row if `list` is null.
@@ -33,40 +57,102 @@ __device__ __noinline__ void select_slowly(Select<THREADS>& select, Row row, con
     for (u32 i = threadIdx.x; i < count; i += THREADS) visit(list[i]);
   };
   list_best(select, each, count, k);
+  __syncthreads();
 }
 
-// Eight lanes share the counting for one item.
-DEVICE void rank_by_counting(const Row& row, const Item* items, u32 count, u32 k) {
+// Up to FEW items, with padding behind them to a multiple of 16. A few neighbouring lanes share the counting for one.
+template <class Emit> DEVICE void rank_by_counting(const Item* items, u32 count, u32 k, Emit emit) {
+  constexpr u32 LANES = least(THREADS / FEW, 4u);
+  if (warp_id() * 32 >= count * LANES) return;
+  const Item item = items[threadIdx.x / LANES];
+  u32 rank = 0;
 #pragma unroll 1
-  for (u32 first = warp_id() * 4; first < count; first += THREADS / 8) {
-    const u32 place = first + lane_id() / 8;
-    const Item item = items[least(place, count - 1)];
-    u32 rank = 0;
-#pragma unroll 4
-    for (u32 other = lane_id() % 8; other < count; other += 8) rank += items[other] < item;
+  for (u32 first = 0; first < count; first += 16) {
 #pragma unroll
-    for (int step = 1; step < 8; step *= 2) rank += __shfl_xor_sync(ALL_LANES, rank, step);
-    if (lane_id() % 8 == 0 && place < count && rank < k) row.emit(rank, item);
+    for (u32 part = 0; part < 4; part += LANES) {
+      const Pack<Item, 4> others = reinterpret_cast<const Pack<Item, 4>*>(items + first)[part + threadIdx.x % LANES];
+#pragma unroll
+      for (int e = 0; e < 4; e++) rank = count_if_ahead(rank, others.at[e], item);
+    }
+  }
+#pragma unroll
+  for (int step = 1; step < LANES; step *= 2) rank += __shfl_xor_sync(ALL_LANES, rank, step);
+  if (threadIdx.x % LANES == 0 && threadIdx.x / LANES < count && rank < k) emit(rank, item);
+}
+
+// Lists the buckets that hold winners, in their order, with each item's bucket beside it. If any is crowded, it lists all
+// the survivors and returns false.
+template <int N> DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[EACH], u32 count, u32 k) {
+  if constexpr (N > 1)
+    if (count <= N / 2 * THREADS) return list_in_buckets<N / 2>(buckets, row, held, count, k);
+  Item own[N];
+  u32 places[N];
+  memcpy(own, held, sizeof own);
+  if (!buckets.count(own, row.n, row.worst_key(), k, places)) {
+#pragma unroll
+    for (int e = 0; e < N; e++) listed()[position(e)] = own[e];
+    return false;
+  }
+#pragma unroll
+  for (int e = 0; e < N; e++) {
+    const u32 begin = buckets[places[e] % 65536].begin();
+    places[e] = begin < k & !is_padding(own[e]) ? places[e] + begin * 65536 : ~0u;
+  }
+#pragma unroll
+  for (int e = 0; e < N; e++)
+    if (places[e] != ~0u) listed()[places[e] / 65536] = own[e], beside_list()[places[e] / 65536] = places[e];
+  __syncthreads();
+  return true;
+}
+
+// An unsorted result needs ranks only within its last bucket.
+template <class Emit> DEVICE void rank_in_buckets(Buckets<THREADS> buckets, u32 k, bool sorted, Emit emit) {
+  const Bucket last = buckets[beside_list()[k - 1]];
+#pragma unroll 1
+  for (u32 slot = threadIdx.x; slot < last.begin() + last.size(); slot += THREADS) {
+    const Item item = listed()[slot];
+    u32 rank = slot;
+    if (sorted || slot >= last.begin()) {
+      const Bucket bucket = buckets[beside_list()[slot]];
+      u32 other = rank = bucket.begin();
+#pragma unroll 1
+      for (const u32 end = other + bucket.size(); other < end; other += 2) {
+        const Item first = listed()[other], second = listed()[least(other + 1, end - 1)];
+        rank += (first < item) + (other + 1 < end & second < item);
+      }
+    }
+    if (rank < k) emit(rank, item);
   }
 }
 
-// Writes the k best of the survivors. Item e of a thread is one if position(e) < count.
-DEVICE void finish(Select<THREADS>& select, const Row& row, Item (&own)[EACH], u32 count, u32 k, bool sorted) {
-  __shared__ Item few[FEW];
-  const auto emit = [&](u32 rank, Item item) { row.emit(rank, item); };
+// The way for listed survivors that crowd a bucket. Like all that is seldom run, it is a function of its own, which keeps
+// the rest together. On an H100 with a cold cache, a step that lay 80 KB into the kernel's code took 0.6 us longer.
+template <class Emit> __device__ __noinline__ void select_and_sort(Select<THREADS>& select, u32 count, u32 n, u32 k, bool sorted, Emit emit) {
+  Item own[EACH] = {};
+  __syncthreads();
+  hold(own, listed(), count);
   // Select, unless ordering the few extra survivors too is quicker.
-  if (count > FEW && (!sorted || k <= FEW || 2 * count > 3 * k)) {
+  if (!sorted || 2 * count > 3 * k) {
     select.take_held(each_held<THREADS>(own, count), count, k, listed());
+    __syncthreads();
     if (!sorted || k == 1) {
-      __syncthreads();
 #pragma unroll 1
       for (u32 place = threadIdx.x; place < k; place += THREADS) emit(place, listed()[place]);
       return;
     }
-    hold_listed(own, count = k);
+    hold(own, listed(), count = k);
   }
-  if (count > FEW) return shared_as<Sort>().sort(own, count, row.n, k, emit);
-  if (threadIdx.x < count) few[threadIdx.x] = own[0];
-  __syncthreads();
-  rank_by_counting(row, few, count, k);
+  shared_as<Sort>().sort(own, count, n, k, emit);
+}
+
+// Calls emit(rank, item) for the k best of the `count` survivors that the block holds.
+template <class Emit> DEVICE void finish(Select<THREADS>& select, const Row& row, const Item (&own)[EACH], u32 count, u32 k, bool sorted, Emit emit) {
+  if (count <= FEW) {
+    __shared__ __align__(16) Item few[FEW];
+    if (threadIdx.x < FEW) few[threadIdx.x] = own[0];
+    __syncthreads();
+    return rank_by_counting(few, count, k, emit);
+  }
+  if (!list_in_buckets<EACH>({select}, row, own, count, k)) return select_and_sort(select, count, row.n, k, sorted, emit);
+  rank_in_buckets({select}, k, sorted, emit);
 }

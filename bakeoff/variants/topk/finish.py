@@ -1,4 +1,4 @@
-"""The block that makes a row's top k out of its survivors (finish.cu)."""
+"""The block that makes a row's top k out of its listed survivors (finish.cu)."""
 
 from functools import cache
 
@@ -7,14 +7,8 @@ from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import Lists, Task, beside, for_each_dtype
 
-SAMPLES_EACH = 4
-SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(512, 16), *(Shape(1024, each) for each in (4, 8, 16))]
+SHAPES = [Shape(128, 8), Shape(256, 8), Shape(512, 8), Shape(512, 16), Shape(1024, 8), Shape(1024, 16)]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in SHAPES))
-SAMPLING = cuda.Struct(count="uint32", rank="uint32", slack="uint32")
-
-# The number of samples, the rank of the one that becomes the bound, and the slack of that rank.
-Sampling = tuple[int, int, int]
-NO_SAMPLING = (0, 0, 0)
 
 
 @cache
@@ -25,16 +19,17 @@ def fitting_shapes(itemsize: int, gpu: cuda.Gpu) -> tuple[Shape, ...]:
     return shapes[: last + 1]
 
 
-def launch(task: Task, shape: Shape, lists: Lists, sorted: bool, sampling: Sampling = NO_SAMPLING) -> None:
-    """With `sampling`, the block finds the survivors itself."""
-    task.load(PROGRAM, **shape.defines).launch(
-        "finish_rows",
-        task.rows.count,
-        shape.threads,
-        task.packed,
-        lists.packed,
-        SAMPLING(count=sampling[0], rank=sampling[1], slack=sampling[2]),
-        sorted,
-        shared=shape.block_sort_bytes(task.x.itemsize),
-        overlap=lists.follows_kernel,
-    )
+def choose_shape(task: Task, survivors: int) -> Shape:
+    """The block with the least room for the survivors. With a multiprocessor to itself, it takes more threads."""
+    shapes = fitting_shapes(task.x.itemsize, task.gpu)
+    fitting = [shape for shape in shapes if shape.capacity >= survivors] or [shapes[-1]]
+    if task.rows.count > task.gpu.multiprocessors:
+        return min(fitting, key=lambda shape: (shape.capacity, shape.threads))
+    threads = min(max(survivors // 2, 256), 512)
+    return min(fitting, key=lambda shape: (shape.threads < threads, shape.capacity, -shape.threads))
+
+
+def launch(task: Task, shape: Shape, lists: Lists, sorted: bool) -> None:
+    module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task.x.itemsize)
+    arguments = task.packed, lists.packed, sorted
+    module.launch("finish_rows", task.rows.count, shape.threads, *arguments, shared=shared, overlap=True)

@@ -6,11 +6,13 @@ from itertools import groupby
 
 from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering.block import Shape
-from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Lists, Outputs, Task, no_kernels
+from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Outputs, Task, beside, for_each_dtype, no_kernels
 from bakeoff.variants.topk import finish
-from bakeoff.variants.topk.finish import Sampling
 from bakeoff.variants.topk.sampling import RISK, estimate
 
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in finish.SHAPES))
+SAMPLING = cuda.Struct(count="uint32", rank="uint32", slack="uint32")
+_SAMPLES_EACH = 4
 # The least that a block has. More threads finish one row sooner, and many rows later.
 PARAMS = {"threads": [128, 512, 1024]}
 # A row that falls back holds up only its own block. Among this many rows that does not show, so each may take a
@@ -22,6 +24,8 @@ _ROOM_COST, _WHOLE_ROW_COST = 0.25, 0.5
 # A row this short is quicker to select from whole than to sample first.
 _WHOLE_UP_TO = 2048
 
+# The number of samples, the rank of the one that becomes the bound, and the slack of that rank.
+Sampling = tuple[int, int, int]
 _Block = tuple[Shape, Sampling]
 
 
@@ -45,10 +49,10 @@ def _samplings(n: int, k: int, risk: float, shape: Shape) -> Iterator[tuple[Samp
     """Each way to find survivors that fit in this block, with its cost."""
     room_cost = _ROOM_COST * shape.capacity
     if n <= shape.capacity:
-        yield finish.NO_SAMPLING, room_cost + _WHOLE_ROW_COST * n
+        yield (0, 0, 0), room_cost + _WHOLE_ROW_COST * n
     if n > min(shape.capacity, _WHOLE_UP_TO):
         for samples in (2**power for power in range(7, 13)):
-            fits = samples <= min(finish.SAMPLES_EACH * shape.threads, n // 4)
+            fits = samples <= min(_SAMPLES_EACH * shape.threads, n // 4)
             if fits and (found := estimate(n, k, samples, risk)) and found.most <= shape.capacity:
                 yield (samples, found.rank, found.slack), room_cost + samples + found.likely
 
@@ -70,7 +74,10 @@ def launch(task: Task, sorted: bool, threads: int) -> None:
     chosen = choose_block(task.n, task.k, task.rows.count, shapes, threads)
     if chosen is None:
         raise ValueError(f"the survivors for k = {task.k} of n = {task.n} do not fit in a block")
-    finish.launch(task, chosen[0], Lists(task.n), sorted, chosen[1])
+    shape, (count, rank, slack) = chosen
+    module, shared = task.load(PROGRAM, **shape.defines), shape.block_sort_bytes(task.x.itemsize)
+    arguments = task.packed, SAMPLING(count=count, rank=rank, slack=slack), sorted
+    module.launch("select_in_block", task.rows.count, shape.threads, *arguments, shared=shared)
 
 
 @variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=supports, params=PARAMS)

@@ -1,27 +1,44 @@
-"""Few rows, in one launch: a thread block cluster for each row bounds its winners by the best of many groups."""
+"""A block or a thread block cluster for each row bounds its winners by the best of many groups."""
 
 from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.ordering.block import Shape
-from bakeoff.variants.common.rows import power_of_two_from
-from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, MAX_N, Outputs, Task, beside, for_each_dtype, no_kernels
+from bakeoff.variants.common.rows import power_of_two_from, power_of_two_up_to
+from bakeoff.variants.common.task import (
+    DTYPES,
+    MAX_BLOCKS,
+    MAX_N,
+    Lists,
+    Outputs,
+    Task,
+    beside,
+    for_each_dtype,
+    no_kernels,
+)
+from bakeoff.variants.topk import finish
 
-SHAPES = [Shape(threads, 8) for threads in (128, 256, 512, 1024)]
+SHAPES = [Shape(threads, 8) for threads in (64, 128, 256, 512, 1024)]
 PROGRAM = cuda.Program(
     beside(__file__), ahead=for_each_dtype({**shape.defines, "DENSE_ROWS": True} for shape in SHAPES)
 )
+IN_PIECES = cuda.Program(
+    beside(__file__).with_stem("in_pieces"),
+    ahead=for_each_dtype({**shape.defines, "DENSE_ROWS": True} for shape in SHAPES[2:]),
+)
 # The largest cluster that every GPU with clusters can launch.
 MOST_BLOCKS = 8
-# These were fitted to 800 random shapes on an H100. The work on a row counts its bytes, and this many for each winner.
-_WINNER_BYTES = 256
-# The least work for which a cluster of each size pays. A pair pays only where more blocks would not find room.
-_WORK_FOR_BLOCKS = {8: 2**17, 4: 2**16, 2: 2**17}
+# The rest were fitted to 800 random shapes on an H100. A cluster pays once its blocks times the row's bytes pass this.
+_CLUSTER_BYTES = 2**19
 # A thread reads at least this much, and a block of 1024 threads pays from this much on.
 _THREAD_BYTES, _LARGEST_BLOCK_BYTES = 128, 2**18
 # Up to this many elements in all, the device has threads to spare for selecting from whole rows.
 _FEW_ELEMENTS = 2**20
-# With these k, only the largest cluster leaves each block few enough winners for the quick bound (MOST_FROM_LANES).
-_QUICK_IN_LARGEST = range(81, 161)
+# One cluster reads about 1 TB/s, so a single row of more bytes than this is cut into pieces.
+_PIECES_BYTES = 2**21
+# The most winners of all pieces, which one block finishes quickly.
+_MOST_LISTED = 4096
+# Up to this k a block's bound is quick (MOST_FROM_LANES), so a piece needs no cluster, and pays from half that size.
+_SMALL_K = 20
 
 
 def supports(case: Case) -> bool:
@@ -30,36 +47,47 @@ def supports(case: Case) -> bool:
     return case.n <= MAX_N and case.rows <= MAX_BLOCKS // MOST_BLOCKS and case.k <= capacity // 2
 
 
+def _smallest_shape(task: Task, threads: int, items: int) -> Shape:
+    shapes = block.fitting(SHAPES, task.x.itemsize, task.gpu)
+    return next((shape for shape in shapes if shape.threads >= threads and shape.capacity >= items), shapes[-1])
+
+
+def _blocks_within(task: Task, room: int) -> int:
+    return min(power_of_two_up_to(max(room, 1)), MOST_BLOCKS) if task.gpu.capability >= 90 else 1
+
+
 def choose_cluster(task: Task) -> tuple[Shape, int, int]:
     """The blocks' shape, how many of them share a row, and the length up to which a row is selected from whole."""
-    shapes = block.fitting(SHAPES, task.x.itemsize, task.gpu)
     rows, n, k, row_bytes = task.rows.count, task.n, task.k, task.n * task.x.itemsize
-    seats = 1024 * task.gpu.multiprocessors
+    multiprocessors = task.gpu.multiprocessors
+    seats = 1024 * multiprocessors
+    if n <= max(k * (8 if rows * n > _FEW_ELEMENTS else 64), 512):
+        shape = _smallest_shape(task, min(n // 2, 512, seats // rows // 3 + 1), n)
+        if n <= shape.capacity:
+            return shape, 1, n
 
-    def shape_of(threads: int, items: int) -> Shape:
-        return next((shape for shape in shapes if shape.threads >= threads and shape.capacity >= items), shapes[-1])
-
-    whole_up_to = k * (8 if rows * n > _FEW_ELEMENTS else 64 if n > 2048 else 256)
-    if n <= min(whole_up_to, shapes[-1].capacity):
-        return shape_of(min(n, 512, seats // rows // 2 + 1), n), 1, n
-
-    if k in _QUICK_IN_LARGEST and 8000 < n <= 2**17 // task.x.itemsize and _room(task) >= MOST_BLOCKS // 2:
-        return shapes[0], MOST_BLOCKS, shapes[0].capacity
-    work, room = row_bytes + _WINNER_BYTES * k, _room(task)
-    blocks = next((blocks for blocks, least in _WORK_FOR_BLOCKS.items() if blocks <= room and work > least), 1)
+    blocks = _blocks_within(task, 2 * multiprocessors // rows)
+    blocks = blocks if row_bytes * blocks > _CLUSTER_BYTES else 1
     share = row_bytes // blocks
-    threads = min(max(power_of_two_from(share // _THREAD_BYTES), 256), 512)
-    if share > _LARGEST_BLOCK_BYTES and rows * blocks <= 2 * task.gpu.multiprocessors:
+    threads = min(max(power_of_two_from(share // _THREAD_BYTES), 256 if blocks > 1 else 64), 512)
+    if share > _LARGEST_BLOCK_BYTES and rows * blocks <= multiprocessors:
         threads = 1024
-    while threads > 128 and threads * rows * blocks > seats and share < 4 * _THREAD_BYTES * threads:
+    while threads > 256 and 2 * threads * rows * blocks > seats and share < 4 * _THREAD_BYTES * threads:
         threads //= 2
-    shape = shape_of(max(threads, k // blocks // 2), 3 * k // 2)
+    shape = _smallest_shape(task, threads, 2 * k)
     return shape, blocks, min(8 * k, shape.capacity)
 
 
-def _room(task: Task) -> int:
-    """How many blocks a row can have, if each is to have a multiprocessor to itself."""
-    return task.gpu.multiprocessors // task.rows.count if task.gpu.capability >= 90 else 1
+def choose_pieces(task: Task) -> tuple[Shape, int, int] | None:
+    """The blocks' shape, how many of them share a piece, and their number, if a cluster for each row is too little."""
+    rows, k, room = task.rows.count, task.k, task.gpu.multiprocessors // task.rows.count
+    row_bytes = task.n * min(max(task.rows.step, 1) * task.x.itemsize, 32)
+    blocks = 1 if k <= _SMALL_K else _blocks_within(task, room)
+    pieces = power_of_two_up_to(min(room // blocks, _MOST_LISTED // k, 64))
+    if pieces < 4 or pieces * blocks < 4 * MOST_BLOCKS or row_bytes <= rows * _PIECES_BYTES // (1 + (k <= _SMALL_K)):
+        return None
+    threads = 1024 if row_bytes > pieces * blocks * _LARGEST_BLOCK_BYTES else 256 if _SMALL_K < k <= 128 else 512
+    return _smallest_shape(task, threads, 2 * k), blocks, pieces
 
 
 def launch(task: Task, sorted: bool, shape: Shape, blocks: int, whole_up_to: int) -> None:
@@ -76,10 +104,34 @@ def launch(task: Task, sorted: bool, shape: Shape, blocks: int, whole_up_to: int
     )
 
 
+def launch_in_pieces(task: Task, sorted: bool, shape: Shape, blocks: int, pieces: int) -> None:
+    """`pieces` is a power of two, and each has k elements or more."""
+    winners = Lists(pieces * task.k, task.new_items(pieces * task.k))
+    finisher = finish.choose_shape(task, winners.length)
+    finish.PROGRAM.compile_meanwhile(task.x, **task.defines, **finisher.defines)
+    task.load(IN_PIECES, **shape.defines, DENSE_ROWS=task.has_dense_rows).launch(
+        "select_in_pieces",
+        task.rows.count * pieces * blocks,
+        shape.threads,
+        task.packed,
+        blocks.bit_length() - 1,
+        pieces.bit_length() - 1,
+        task.n // pieces // 64 * 64,
+        winners.items,
+        shared=shape.block_sort_bytes(task.x.itemsize),
+        cluster=blocks,
+    )
+    finish.launch(task, finisher, winners, sorted)
+
+
 @variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=supports)
 @planned
 def in_cluster(x: Buffer, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
     task = Task(x, dim, k, largest)
-    if not task.is_empty:
+    if task.is_empty:
+        return task.outputs
+    if in_pieces := choose_pieces(task):
+        launch_in_pieces(task, sorted, *in_pieces)
+    else:
         launch(task, sorted, *choose_cluster(task))
     return task.outputs

@@ -6,7 +6,6 @@ from functools import lru_cache
 from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common import ordering
 from bakeoff.variants.common.ordering import ranges
-from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 from bakeoff.variants.topk import finish
@@ -72,7 +71,7 @@ def sample_for(task: Task) -> Sample | None:
 
 
 def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int, along_rows: bool) -> None:
-    x, k, rows, shapes = task.x, task.k, task.rows.count, finish.fitting_shapes(task.x.itemsize, task.gpu)
+    x, k, rows = task.x, task.k, task.rows.count
     groups = min(sample.samples, _MOST_GROUPS)
     share = _share(sample.samples, rows)
     sampling_blocks = groups // share
@@ -94,7 +93,7 @@ def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int, along_rows: 
     arguments = task.packed, plan
 
     roomy = min(sample.most, (sample.likely + sample.most) // 2)
-    finisher = _finisher(shapes, roomy, has_a_multiprocessor=rows <= task.gpu.multiprocessors)
+    finisher = finish.choose_shape(task, roomy)
     # Ordering many winners takes one block longer than it takes several to order all the survivors.
     spread = sorted and roomy > _FEW_SURVIVORS and sample.most <= ranges.LONGEST and 2 * k > _FEW_SURVIVORS
     in_ranges = ranges.spread_out(task, roomy) if spread else None
@@ -115,14 +114,6 @@ def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int, along_rows: 
         return finish.launch(task, finisher, lists, sorted)
     module.launch("repair_lists", rows, _SAMPLERS, *arguments, overlap=True)
     return ranges.order(task, lists, in_ranges) if in_ranges else ordering.order(task, lists)
-
-
-def _finisher(shapes: tuple[Shape, ...], survivors: int, has_a_multiprocessor: bool) -> Shape:
-    """The block with the least room for the survivors. With a multiprocessor to itself, it takes more threads."""
-    fitting = [shape for shape in shapes if shape.capacity >= survivors] or [shapes[-1]]
-    if has_a_multiprocessor:
-        return min(fitting, key=lambda shape: (max(shape.capacity, _FEW_SURVIVORS), -shape.threads))
-    return min(fitting, key=lambda shape: (shape.capacity, shape.threads))
 
 
 def _chunk(task: Task, sample: Sample, most_bytes: int) -> int:
