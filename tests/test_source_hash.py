@@ -148,6 +148,19 @@ def test_a_run_with_an_older_hash_resumes(write, tmp_path):
     assert "already holds 1 of the 1 cases" in done.stdout + done.stderr
 
 
+def test_runs_that_hold_one_code_under_two_hashes_are_loaded_together(tmp_path):
+    variant = REGISTRY.variants["sum", "torch"]
+    for half, code in enumerate([variant.earlier_hashes[-1], variant.source_hash]):
+        path = shutil.copy(ROOT / "results" / "h100-sum-named.db", tmp_path / f"{half}.db")
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("DELETE FROM results WHERE variant != 'torch'")
+            connection.execute("DELETE FROM results WHERE id IN (SELECT id FROM results LIMIT 6 OFFSET ?)", [6 * half])
+            for table in ("results", "variants", "limits"):
+                connection.execute(f"UPDATE {table} SET source_hash = ? WHERE variant = 'torch'", [code])
+    rows = bakeoff.load(tmp_path / "0.db", tmp_path / "1.db")
+    assert len(rows) == 12 and set(rows["source_hash"]) == {variant.source_hash}
+
+
 def test_a_plugin_that_launches_from_inside_a_function_covers_the_launcher(write, own_registry, monkeypatch):
     from bakeoff.harness.common.hashing import source_hash as hashing
 

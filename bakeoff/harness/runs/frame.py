@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bakeoff.harness.common import InvalidArgument, Status
+from bakeoff.harness.common.hashing.source_hash import earlier_hashes
 from bakeoff.harness.measure.timing.statistics import is_too_wide
 from bakeoff.harness.ops import BASELINE, Case, case_of, shape_text, sizes_of
 from bakeoff.harness.ops.params import params_of
@@ -67,6 +68,8 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
     cases: dict[str, Case] = {}
     limits: dict[tuple[object, ...], tuple[str, str]] = {}
     environments, parts, coverage = {}, [], StoredCoverage()
+    # Runs of two releases may hold the same built-in code under different hashes.
+    today = {old: new for new, olds in earlier_hashes().items() for old in olds}
     for run in runs:
         with open_run(Path(run)) as connection:
             if is_history(connection):
@@ -90,10 +93,12 @@ def load(*runs: str | PathLike[str]) -> pd.DataFrame:
                 number = numbers.setdefault(description, len(numbers) + 1)
                 environments[number] = json.loads(description) | json.loads(floor)
         renumbered = {id: numbers[description] for id, description, _ in stored}
-        limits |= {(renumbered[id], *variant): (rule, caveat) for id, *variant, rule, caveat in stored_limits}
-        for (id, *variant), record in records:
-            coverage.setdefault((renumbered[id], *variant), []).append(record)
-        parts.append(part.assign(environment=part["environment"].map(renumbered)))
+        for id, op, variant, code, rule, caveat in stored_limits:
+            limits[renumbered[id], op, variant, today.get(code, code)] = rule, caveat
+        for (id, op, variant, code), record in records:
+            coverage.setdefault((renumbered[id], op, variant, today.get(code, code)), []).append(record)
+        codes = part["source_hash"].replace(today)
+        parts.append(part.assign(environment=part["environment"].map(renumbered), source_hash=codes))
 
     whole = pd.concat(parts, ignore_index=True)
     frame = _latest(whole).astype({"dirty": "boolean"})
