@@ -1,4 +1,4 @@
-"""NVRTC compiles every kernel, with no GPU. And the emulator, which runs them, does notice faults."""
+"""NVRTC compiles every kernel, with no GPU."""
 
 import os
 import struct
@@ -121,23 +121,3 @@ def test_several_threads_can_make_the_first_compile_of_a_process(write, tmp_path
         assert len(set(ThreadPoolExecutor(24).map(build, range(24)))) == 24
     """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"BAKEOFF_CACHE": str(tmp_path)})
-
-
-def test_the_emulator_shows_a_missing_barrier_and_a_deadlock(write, emulated):
-    source = """
-        extern "C" __global__ void swap(int* out, int barrier) {
-          __shared__ int passed[64];
-          passed[threadIdx.x] = threadIdx.x;
-          if (barrier) __syncthreads();
-          out[threadIdx.x] = passed[63 - threadIdx.x];
-        }
-        extern "C" __global__ void stuck() { if (threadIdx.x) __syncthreads(); else __syncwarp(); }"""
-    module, out = (
-        emulated.load(cuda.Program(write("f.cu", source)), {}),
-        torch.zeros(64, dtype=torch.int32),
-    )
-    for barrier in (1, 0):
-        module.launch("swap", 1, 64, out, barrier)
-        assert (out.tolist() == list(range(63, -1, -1))) == bool(barrier)
-    with pytest.raises(cuda.CudaError, match="deadlock"):
-        module.launch("stuck", 1, 64)

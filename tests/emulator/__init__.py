@@ -87,6 +87,7 @@ class EmulatedGpu(driver.Gpu):
     """Few multiprocessors, so that plans spread small inputs as they would large ones."""
 
     index, capability, arch, shared_bytes = -1, 90, "sm_90", 227 * 1024
+    header, flags = HEADER, tuple(FLAGS)
 
     def __init__(self, multiprocessors=4):
         self.multiprocessors = multiprocessors
@@ -105,15 +106,15 @@ class EmulatedGpu(driver.Gpu):
 
     def prepare(self, program, defines):
         names = KERNEL.findall(program.texts()[0])
-        source = f'#include "{HEADER}"\n#include "{program.path}"\n{KINDS}'
+        source = f'#include "{self.header}"\n#include "{program.path}"\n{KINDS}'
         source += "".join(f"EMULATE({n})\nKINDS_OF({n})\n" for n in names)
         macros = [f"-D{name}={int(value) if value in (True, False) else value}" for name, value in defines.items()]
 
         def compile(target):
-            command = ["g++", *FLAGS, *macros, "-xc++", "-", *LIBRARIES, "-o", target]
+            command = ["g++", *self.flags, *macros, "-xc++", "-", *LIBRARIES, "-o", target]
             subprocess.run(command, input=source, text=True, check=True)
 
-        recipe = [HEADER.read_text(), KINDS, FLAGS, macros]
+        recipe = [HEADER.read_text(), self.header.read_text(), KINDS, self.flags, macros]
         return program._cached(".so", recipe, compile), names
 
     def load(self, program, defines):

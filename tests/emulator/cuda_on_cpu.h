@@ -20,6 +20,8 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Nothing else here is thread-local, so the library's TLS block is exactly the shared memory.
 #define __shared__ thread_local
+// By sanitizer.h.
+#define UNCHECKED __attribute__((no_sanitize_thread))
 
 struct uint3 { unsigned x, y, z; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
@@ -67,6 +69,7 @@ static Block cluster[MOST_IN_CLUSTER];
 static Block* block;
 static unsigned cluster_round;
 static unsigned char* shared_start;
+static size_t shared_size, dynamic_bytes;
 static Place scheduler;
 static void (*body)();
 static void** arguments;
@@ -214,7 +217,7 @@ inline void forget_fibers() {
 }
 
 // `first` is the number of its first block. A block that has ended leaves garbage for the others to read.
-template <class Scrub> void run_cluster(uint64_t first, unsigned blocks, size_t shared_size, Scrub scrub) {
+template <class Scrub> void run_cluster(uint64_t first, unsigned blocks, Scrub scrub) {
   for (block = cluster; block < cluster + blocks; block++) {
     start_block();
     if (blocks == 1) continue;
@@ -248,26 +251,26 @@ inline const char* run_grid(const unsigned* grid, unsigned threads, unsigned blo
   if (std::exchange(last_shared, dynamic_shared) != dynamic_shared) forget_fibers();
   const Shuffled order(uint64_t(grid[0]) * grid[1] * grid[2] / blocks_in_cluster);
   const auto memory = shared_memory();
-  const size_t size = memory.second;
-  memset(shared_start = memory.first, GARBAGE, size);
+  shared_start = memory.first, shared_size = memory.second, dynamic_bytes = shared_bytes;
+  memset(shared_start, GARBAGE, shared_size);
   unsigned char *const beyond = dynamic_shared + shared_bytes, *const end = dynamic_shared + MOST_SHARED_BYTES;
   const auto scrub = [&] {
-    memset(shared_start, GARBAGE, beyond - shared_start), memset(end, GARBAGE, shared_start + size - end);
+    memset(shared_start, GARBAGE, beyond - shared_start), memset(end, GARBAGE, shared_start + shared_size - end);
   };
-  for (uint64_t turn = 0; turn < order.count && !fault; turn++) run_cluster(order[turn] * blocks_in_cluster, blocks_in_cluster, size, scrub);
+  for (uint64_t turn = 0; turn < order.count && !fault; turn++) run_cluster(order[turn] * blocks_in_cluster, blocks_in_cluster, scrub);
   if (*beyond != GARBAGE || memcmp(beyond, beyond + 1, MOST_SHARED_BYTES - shared_bytes - 1))
     fault = "a write past the dynamic shared memory that the launch asked for";
   if (fault) forget_fibers();
   return fault;
 }
 
-template <class T> T parameter(const void* bytes) {
+template <class T> UNCHECKED T parameter(const void* bytes) {
   T value;
   memcpy(&value, bytes, sizeof value);
   return value;
 }
 
-template <class... Parameters, size_t... I> void call(void (*kernel)(Parameters...), std::index_sequence<I...>) {
+template <class... Parameters, size_t... I> UNCHECKED void call(void (*kernel)(Parameters...), std::index_sequence<I...>) {
   kernel(parameter<Parameters>(arguments[I])...);
 }
 
