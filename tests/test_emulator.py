@@ -33,7 +33,7 @@ PLANTED = {
     "write_after_read": ("race", "x[t] = s[0]; if (!bad) __syncthreads(); else __syncwarp(); if (!t) s[0] = 1;"),
     "two_writes": ("race", "s[bad ? t / 2 : t] = t;"),
     "vote_as_barrier": ("race", "s[t] = t; if (bad) __any_sync(~0u, 1); else __syncwarp(); x[t] = s[t ^ 1];"),
-    "plain_and_atomic": ("race", "if (!t) s[0] = 0; if (!bad) __syncthreads(); atomicAdd(s, 1);"),
+    "plain_and_atomic": ("race", "if (!t) s[0] = 0; if (!bad) __syncthreads(); x[atomicAdd(s, 1) & 63] = 0;"),
     "between_blocks": ("race", "s[t] = t; if (!bad) cluster_sync(); x[t] = other[t]; cluster_sync();"),
     "ended_block": ("ended", "cluster_sync(); x[t] = other[t]; if (!bad) cluster_sync();"),
     "past_shared": ("past the dynamic", "x[t] = s[t + bad];"),

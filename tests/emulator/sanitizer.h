@@ -108,7 +108,7 @@ inline void sync_warp(unsigned mask = ~0u) {
 }  // namespace sanitizer
 
 #define __syncwarp sanitizer::sync_warp
-#define ATOMICALLY(name) [](auto* at, auto value) { return sanitizer::atomically([=] { return (name)(at, value); }); }
+#define ATOMICALLY(name) ([](auto* at, auto value) { return sanitizer::atomically([=] { return (name)(at, value); }); })
 #define atomicAdd(...) ATOMICALLY(atomicAdd)(__VA_ARGS__)
 #define atomicMin(...) ATOMICALLY(atomicMin)(__VA_ARGS__)
 #define atomicMax(...) ATOMICALLY(atomicMax)(__VA_ARGS__)
