@@ -4,6 +4,7 @@ import os
 import struct
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,11 +15,16 @@ from bakeoff.harness.common.hashing.source_hash import source_hash
 from bakeoff.harness.launch.cuda.source import Source
 from bakeoff.variants.common.ordering import block, ranges
 from bakeoff.variants.common.ordering.block import Shape
+from bakeoff.variants.common.task import Task
+from bakeoff.variants.sample import kernels as sampling
+from bakeoff.variants.sort import radix, two_levels
 from bakeoff.variants.topk import finish, in_cluster
 
 # A cubin counts this too, and a GPU's limit for one block does not.
 RESERVED_SHARED_BYTES = 1024
 OURS = [source for source in Source.declared if source.path.is_relative_to(bakeoff.variants.__path__[0])]
+# These declare more than a shape sets aside, so each of their launches is added up.
+BEYOND_SPARE_BYTES = [radix.PROGRAM, two_levels.PROGRAM, sampling.IN_CLUSTER]
 
 
 @pytest.mark.parametrize("source", [s for s in OURS if isinstance(s, cuda.Program)], ids=lambda s: s.path.stem)
@@ -30,7 +36,7 @@ def test_nvrtc_compiles(source, arch, dtype):
     setting = next(widest, settings[0])
     sizes = section_sizes(source.build(arch, setting).read_bytes())
     assert any(name.startswith(".text.") for name in sizes)
-    if setting.keys() >= {"THREADS", "EACH"}:
+    if setting.keys() >= {"THREADS", "EACH"} and source not in BEYOND_SPARE_BYTES:
         declared = [size for name, size in sizes.items() if name.startswith(".nv.shared.")]
         assert max(declared) <= Shape(setting["THREADS"], setting["EACH"]).spare_bytes + RESERVED_SHARED_BYTES
 
@@ -48,6 +54,30 @@ def test_a_gpu_with_99_kb_of_shared_memory_gets_no_block_that_needs_more():
     for shapes in (in_cluster.SHAPES, ranges.SHAPES):
         assert block.fitting(shapes, 4, small)[-1] == Shape(512, 8)
     assert finish.fitting_shapes(4, small)[-1] == block.largest_shape(4, small) == Shape(512, 16)
+
+
+@pytest.mark.parametrize("kilobytes", [99, 163, 227], ids=["sm_89", "sm_80", "sm_90"])
+def test_the_largest_blocks_fit_with_all_that_their_kernels_declare(kilobytes, emulated, monkeypatch):
+    needs = {program: [] for program in BEYOND_SPARE_BYTES}
+
+    def load(task, program, **defines):
+        sizes = section_sizes(program.build("sm_90", task.defines | defines).read_bytes())
+
+        def launch(kernel, *arguments, shared=0, **options):
+            needs[program].append(shared + sizes[f".nv.shared.{kernel}"] - RESERVED_SHARED_BYTES)
+
+        return SimpleNamespace(launch=launch)
+
+    monkeypatch.setattr(Task, "load", load)
+    monkeypatch.setattr(emulated, "shared_bytes", kilobytes * 1024)
+    monkeypatch.setattr(sampling.among_top_k, "_plans", {})
+    n = 2**20
+    radix.sort(Task(torch.empty(n, dtype=torch.bfloat16), 0, n, False))
+    for x in (torch.empty(n), torch.empty(n, dtype=torch.int64)):
+        two_levels.sort(Task(x, 0, n, False), (block.fitting(two_levels.SHAPES, x.itemsize, emulated)[-1], 64))
+    sampling.among_top_k(torch.empty(1, n), torch.zeros(1, dtype=torch.int64), 1.0, 1024, 1.0, 0.0)
+    for program, sums in needs.items():
+        assert max(sums) <= kilobytes * 1024, program.path
 
 
 def test_a_compile_error_names_its_line(write):
