@@ -70,8 +70,9 @@ def test_the_largest_blocks_fit_with_all_that_their_kernels_declare(kilobytes, e
 
     monkeypatch.setattr(Task, "load", load)
     monkeypatch.setattr(emulated, "shared_bytes", kilobytes * 1024)
+    monkeypatch.setattr(emulated, "multiprocessors", 132)
     monkeypatch.setattr(sampling.among_top_k, "_plans", {})
-    n = 2**20
+    n = 2**22
     radix.sort(Task(torch.empty(n, dtype=torch.bfloat16), 0, n, False))
     for x in (torch.empty(n), torch.empty(n, dtype=torch.int64)):
         two_levels.sort(Task(x, 0, n, False), (block.fitting(two_levels.SHAPES, x.itemsize, emulated)[-1], 64))
