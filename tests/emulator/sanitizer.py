@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch.overrides import TorchFunctionMode
 
+from bakeoff.harness.ops.layouts import span
 from tests.emulator import EmulatedGpu
 
 # As in sanitizer.h. Only the pages that a kernel touches take memory.
@@ -45,11 +46,10 @@ class KnownTensors(TorchFunctionMode):
     def add(self, *values):
         for tensor in values:
             if isinstance(tensor, torch.Tensor) and tensor.numel():
-                last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
                 self.kept.append(tensor)
                 count = self.memory[0] = len(self.kept)
                 self.memory[2 * count - 1] = tensor.data_ptr()
-                self.memory[2 * count] = tensor.data_ptr() + (last + 1) * tensor.element_size()
+                self.memory[2 * count] = tensor.data_ptr() + span(tensor.shape, tensor.stride()) * tensor.itemsize
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         result = function(*arguments, **(keywords or {}))

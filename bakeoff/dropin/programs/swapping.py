@@ -16,6 +16,7 @@ from bakeoff.dropin.programs.targets import Function, replace
 from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.common.internals import mark_as_constant
 from bakeoff.harness.ops import REGISTRY, Op, Variant
+from bakeoff.harness.ops.layouts import span
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -131,7 +132,7 @@ def _misaligned(form: Sequence[Any]) -> Any:
     if len(form) == 1:
         return form[0]
     sizes, strides, dtype, device, requires_grad = form
-    length = 2 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    length = 1 + span(sizes, strides)
     memory = torch.empty(max(length, 0), dtype=dtype, device=device)
     return memory.as_strided(sizes, strides, 1).requires_grad_(requires_grad)
 

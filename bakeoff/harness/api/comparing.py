@@ -19,7 +19,7 @@ from bakeoff.harness.common.internals import set_grad_enabled
 from bakeoff.harness.ops import BASELINE, Case, Op, Variant
 from bakeoff.harness.ops.concessions import Concessions
 from bakeoff.harness.ops.declaration import Input, declared_op
-from bakeoff.harness.ops.layouts import layout_of, overlaps
+from bakeoff.harness.ops.layouts import layout_of, overlaps, span
 from bakeoff.harness.ops.rules.facts import misalignment
 from bakeoff.harness.report.show.progress import progress_for
 from bakeoff.harness.report.show.results import Results
@@ -132,8 +132,7 @@ class _Call:
                 raise InvalidArgument(f"{name} must be a dense tensor with data")
             x, view = value.detach().resolve_neg(), None
             if x.numel() and overlaps(x.shape, x.stride()):
-                span = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-                x, view = x.as_strided([span], [1]), (tuple(x.shape), x.stride())
+                x, view = x.as_strided([span(x.shape, x.stride())], [1]), (tuple(x.shape), x.stride())
             tensors[name if name.isascii() and name[0].isalpha() and name not in tensors else f"x{len(tensors)}"] = x
             return _Slot(len(tensors) - 1, view)
 

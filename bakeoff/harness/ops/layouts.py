@@ -102,10 +102,14 @@ def overlaps(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return False
 
 
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of memory lie from a view's first to its last, with both. The view must not be empty."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
 def is_sparse(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether a few elements lie so far apart that the memory between them is reserved, but never touched."""
-    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return reach >= max(2**27, 256 * math.prod(shape)) and all(shape) and not overlaps(shape, strides)
+    return all(shape) and span(shape, strides) > max(2**27, 256 * math.prod(shape)) and not overlaps(shape, strides)
 
 
 def step_names(layout: str) -> list[str]:

@@ -9,7 +9,7 @@ from bakeoff.harness.common import InvalidArgument
 from bakeoff.harness.ops import MAX_ELEMENTS, Signature, Values, expression, products
 from bakeoff.harness.ops.axes import matched, variadic_names
 from bakeoff.harness.ops.expressions import Expression
-from bakeoff.harness.ops.layouts import layout_of
+from bakeoff.harness.ops.layouts import layout_of, span
 from bakeoff.harness.ops.rules.coverage import FAR
 from bakeoff.harness.ops.rules.facts import call_facts, is_aligned, misalignment
 
@@ -51,7 +51,7 @@ class Call:
     def has_far_strides(self) -> bool:
         """Whether an input's offsets overflow 32 bits although its elements are fewer, which no rule can see."""
         strided = (x for x in self.tensors.values() if not x.is_contiguous() and x.numel() < FAR)
-        return any(sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)) >= FAR for x in strided)
+        return any(span(x.shape, x.stride()) > FAR for x in strided)
 
     @property
     def keys(self) -> Values:

@@ -28,6 +28,7 @@ from bakeoff.harness.measure.checks.registration import require_registration
 from bakeoff.harness.measure.checks.training import require_use_in_training
 from bakeoff.harness.ops import REGISTRY, Accuracy, Case, Trial, Variant
 from bakeoff.harness.ops.arguments import Arguments, Call
+from bakeoff.harness.ops.layouts import span
 
 _MOST_POISONED_BYTES = 2**26
 
@@ -165,10 +166,9 @@ class _ToTheGpu(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, gpu: torch.device) -> Tensor:
         lead = x.data_ptr() % 16 // x.itemsize
-        reach = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True)) + 1
         if not x.numel():
             return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=gpu)
-        flat = bits(x).as_strided([lead + reach], [1], int(x.storage_offset()) - lead)
+        flat = bits(x).as_strided([lead + span(x.shape, x.stride())], [1], int(x.storage_offset()) - lead)
         return flat.to(gpu).view(x.dtype).as_strided(x.shape, x.stride(), lead).detach()
 
     @staticmethod

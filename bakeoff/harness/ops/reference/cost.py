@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bakeoff.harness.common.internals import parameters_of, tree_leaves
+from bakeoff.harness.ops.layouts import span
 from bakeoff.harness.ops.reference.flops import CausalShare, count_flops
 from bakeoff.harness.ops.reference.operator_mode import OperatorMode
 
@@ -118,8 +119,7 @@ class _Footprint:
     def bytes(self) -> int:
         owner = self._owner
         if self._mask is None:
-            span = 1 + sum((size - 1) * step for size, step in zip(owner.shape, owner.stride(), strict=True))
-            return min(owner.numel(), span) * owner.itemsize * self._whole
+            return min(owner.numel(), span(owner.shape, owner.stride())) * owner.itemsize * self._whole
         if self._whole:
             self._flags(owner).fill_(True)
         return int(self._mask.count_nonzero()) * owner.itemsize
