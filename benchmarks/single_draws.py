@@ -21,14 +21,14 @@ SLACK = 1e-4
 def oracle(case, logits, *settings):
     """Tokens with equal logits stand for each other."""
     (rows, n), logits = logits.shape, logits.double()
-    temperature, k, top_p, min_p = (torch.as_tensor(one).to(logits).expand(rows)[:, None] for one in settings[:4])
+    temperature, k, top_p, min_p = ((logits.new_zeros(rows) + one)[:, None] for one in settings[:4])
     k = k.where(k > 0, n).where(temperature > 0, 1)
     values = logits.sort(descending=True).values
     weights = ((values - values[:, :1]) / temperature).exp() * (torch.arange(n, device=logits.device) < k)
 
     def check(tokens):
-        assert ((tokens >= 0) & (tokens < n)).all(), "a token is out of range"
-        drawn = logits.gather(1, tokens[:, None])
+        is_outside = ((tokens < 0) | (tokens >= n))[:, None]
+        drawn = logits.gather(1, tokens.clamp(0, n - 1)[:, None])
         is_ahead, weight = values > drawn, ((drawn - values[:, :1]) / temperature).exp()
         is_past = {
             "a token of no weight was drawn": weight == 0,
@@ -36,9 +36,10 @@ def oracle(case, logits, *settings):
             "a token is past the top p": (weights * is_ahead).sum(1, True) >= (top_p + SLACK) * weights.sum(1, True),
             "a token is below the min p": weight < min_p * (1 - SLACK),
         }
-        for rule, is_wrong in is_past.items():
-            wrong = (is_wrong & is_ahead[:, :1]).nonzero()[:, 0]
-            assert not len(wrong), f"{rule}: {int(tokens[wrong[0]])}, in row {int(wrong[0])}"
+        # All rules are read back at once, since workers that share a GPU pay for each wait.
+        wrong = torch.cat([is_outside, torch.cat(list(is_past.values()), 1) & is_ahead[:, :1]], 1).nonzero().tolist()
+        for row, rule in wrong[:1]:
+            raise AssertionError(f"{['a token is out of range', *is_past][rule]}: {int(tokens[row])}, in row {row}")
 
     return check
 
