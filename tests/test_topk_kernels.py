@@ -14,7 +14,7 @@ from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.common.task import Task
-from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
+from bakeoff.variants.topk import finish, fused_block, in_cluster, many_winners, one_read
 from bakeoff.variants.topk.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, dtypes_to_try, sample_positions
 
@@ -154,8 +154,10 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
 
 @pytest.mark.parametrize("blocks", [1, 2, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
-def test_a_cluster_of_each_size(blocks, dtype, gpu):
+@pytest.mark.parametrize("spared", [math.inf, -math.inf], ids=["whole groups", "noting turns"])
+def test_a_cluster_of_each_size(blocks, dtype, spared, gpu, monkeypatch):
     """Values that repeat with the blocks' period make one block's list overflow, or all the lists together."""
+    monkeypatch.setattr(in_cluster, "_SPARED_BY_NOTING", spared)
 
     @planned
     def in_blocks(x, k, dim, largest, sorted):
@@ -178,6 +180,35 @@ def test_a_cluster_of_each_size(blocks, dtype, gpu):
         tied = x.clamp(max=300).masked_fill(is_tied, 290).to(getattr(torch, dtype))
         for row in (tied, tied.clamp(max=290), tied.T.contiguous().T):
             assert torch.equal(in_blocks(row.to(gpu), k, 1, True, True)[1].cpu(), first_of_a_stable_sort(row, k))
+
+
+@pytest.mark.parametrize("turns", [3, 256, 257])
+def test_winners_in_each_turn_of_one_group(turns, gpu, monkeypatch):
+    """A byte numbers the turns. One group's winners lie in several, and another's in the last one alone."""
+    monkeypatch.setattr(in_cluster, "_SPARED_BY_NOTING", -math.inf)
+
+    @planned
+    def in_one_block(x, k):
+        task = Task(x, 0, k, True)
+        in_cluster.launch(task, True, in_cluster.SHAPES[0], 1, 0)
+        return task.outputs
+
+    one_turn = 8 * 4 * in_cluster.SHAPES[0].threads
+    x = torch.rand(turns * one_turn, generator=torch.Generator().manual_seed(0))
+    x[5 :: one_turn * (turns // 3)] += 1
+    x[[-100, -100 - one_turn // 8]] += 2
+    assert torch.equal(in_one_block(x.to(gpu), 12)[1].cpu(), first_of_a_stable_sort(x, 12))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+@pytest.mark.parametrize("name", ["fused_block[threads=128]", "one_read[chunk_kb=32]"])
+def test_many_winners_through_transposes(name, dtype, gpu, monkeypatch):
+    monkeypatch.setattr(many_winners, "TRANSPOSE_FROM", 0)
+    for variant in (fused_block.fused_block, one_read.one_read):
+        monkeypatch.setattr(variant, "_plans", {})
+    shapes = [([7000, 3], 0, 90), ([2, 300, 35], 1, 280), ([5, 3000], 1, 9), ([70, 3], 0, 0)]
+    for (shape, dim, k), layout in itertools.product(shapes, ["contiguous", "transposed", "stepped"]):
+        check(name, case("topk", shape, dim=dim, k=k, dtype=dtype, layout=layout), gpu)
 
 
 @pytest.mark.parametrize(("blocks", "pieces"), [(1, 8), (8, 4)])

@@ -14,7 +14,7 @@ from bakeoff.variants.topk import in_cluster as cluster_top_k
 
 IN_CLUSTER = cuda.Program(
     Path(__file__).with_name("in_cluster.cu"),
-    ahead=[{"DTYPE": dtype, **shape.defines, "DENSE_ROWS": True} for dtype in DTYPES for shape in cluster_top_k.SHAPES],
+    ahead=[{"DTYPE": dtype, **defines} for dtype in DTYPES for defines in cluster_top_k.USUAL_DEFINES],
 )
 REJECTION = cuda.Program(Path(__file__).with_name("rejection.cu"), ahead=[{"DTYPE": dtype} for dtype in DTYPES])
 _SHARE, _COUNT = (cuda.Struct(each="pointer", step="int64", value=dtype) for dtype in ("float32", "int64"))
@@ -61,7 +61,7 @@ def among_top_k(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p
     task = Task(logits, 1, k if temperature else 1, larger_first=True)
     tokens = logits.new_empty(task.rows.count, dtype=torch.int64)
     shape, blocks, whole_up_to = cluster_top_k.choose_cluster(task)
-    task.load(IN_CLUSTER, **shape.defines, DENSE_ROWS=task.has_dense_rows).launch(
+    task.load(IN_CLUSTER, **cluster_top_k.defines_for(task, shape, blocks)).launch(
         "draw_in_cluster",
         task.rows.count * blocks,
         shape.threads,

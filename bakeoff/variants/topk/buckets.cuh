@@ -60,15 +60,21 @@ template <int BLOCK> struct Buckets {
     return {keys.low, most(keys.high + 1, keys.low)};
   }
 
+  // A double is cut short by integer instructions. On an H100, a short kernel took 0.9 us longer with those for doubles.
+  static DEVICE float value_of(Key key) {
+    if constexpr (!WIDE) return widen(from_key(key));
+    const u32 upper = u64(from_key(key)) >> 32, exponents = (1023 - 127) << 20;
+    return __uint_as_float(upper & 1u << 31 | least(most(upper & ~0u >> 1, exponents) - exponents, 255u << 20) << 3);
+  }
+
   // Floats around zero have most of their keys' range to spare, so there the buckets cut the range of values.
   template <int N> static DEVICE void find_buckets(const Item (&own)[N], Range<Key> keys, u32 n, u32 (&buckets)[N]) {
     if constexpr (IS_FLOAT) {
-      const Sum first = widen(from_key(keys.low));
-      const float width = widen(from_key(keys.high)) - first;
+      const float first = value_of(keys.low), width = value_of(keys.high) - first;
       if (keys.high - keys.low > DTYPE::INFINITE / 4 & keys.low > SIGN - DTYPE::INFINITE & width > 1e-30f & width < 1e30f) {
         const float scale = __fdividef(COUNT - 1, width);
 #pragma unroll
-        for (int e = 0; e < N; e++) buckets[e] = float(widen(from_key(least(own[e].key(), keys.high))) - first) * scale;
+        for (int e = 0; e < N; e++) buckets[e] = (value_of(least(own[e].key(), keys.high)) - first) * scale;
         return;
       }
     }

@@ -7,7 +7,7 @@ from itertools import groupby
 from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Outputs, Task, beside, for_each_dtype, no_kernels
-from bakeoff.variants.topk import finish
+from bakeoff.variants.topk import finish, many_winners
 from bakeoff.variants.topk.sampling import RISK, estimate
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in finish.SHAPES))
@@ -83,7 +83,4 @@ def launch(task: Task, sorted: bool, threads: int) -> None:
 @variant("topk", devices="cuda", dtypes=DTYPES, unavailable=no_kernels, supports=supports, params=PARAMS)
 @planned
 def fused_block(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, threads: int) -> Outputs:
-    task = Task(x, dim, k, largest)
-    if not task.is_empty:
-        launch(task, sorted, threads)
-    return task.outputs
+    return many_winners.select(lambda task: launch(task, sorted, threads), x, k, dim, largest, reads_rows=True)

@@ -2,7 +2,7 @@
 //
 // The row is dealt into groups, and the best element of a group is its leader. If each of the C blocks has k / C leaders
 // that meet a bound, then so do all k winners. One read finds the leaders. Only the groups whose leaders meet the bound
-// are read again, from the cache, and the cluster's first block finishes among the few elements that pass.
+// are read again, or only a part of each, and the cluster's first block finishes among the few elements that pass.
 #pragma once
 #include "../common/device/cluster.cuh"
 #include "finish.cuh"
@@ -21,8 +21,11 @@ struct Shared {
   Select<THREADS> select;
   Pack<Key, RANKING_WARPS> bounds;  // the worst of them is the block's
   Key agreed_bound;
-  u32 groups, survivors;  // counts
+  u32 turns, groups, survivors;  // counts
 };
+
+// The bins are free once the bound is known. They have room for four turns a thread.
+DEVICE u32* listed_turns(Shared& shared) { return shared.select.bins[0].at; }
 
 template <int N> DEVICE Key best_of(const Key (&keys)[N]) {
   Key best = keys[0];
@@ -124,14 +127,22 @@ template <int N, class Put> DEVICE void list_hits(u32 hits, u32& length, Put put
     if (hits >> e & 1) put(place++, e);
 }
 
-// Reads the listed groups again. A list that overflows keeps only its length.
-template <int N> DEVICE void list_survivors(Shared& shared, const Share& share, Key bound) {
-  share.for_each_batch<N>(beside_list(), shared.groups, [&](const Item (&items)[N], u32 present) {
+// Reads the listed groups and turns again. A list of survivors that overflows keeps only its length.
+DEVICE void list_survivors(Shared& shared, const Share& share, Key bound) {
+  const auto list = [&](const auto& items, u32 present) {
+    constexpr int N = sizeof items / sizeof(Item);
     Key keys[N];
 #pragma unroll
     for (int u = 0; u < N; u++) keys[u] = items[u].key();
-    list_hits<N>(meeting(keys, bound) & present, shared.survivors, [&](u32 place, u32 u) { listed()[least(place, CAPACITY - 1)] = items[u]; });
-  });
+    list_hits<N>(meeting(keys, bound) & present, shared.survivors, [&](u32 place, u32 u) {
+      if (place < CAPACITY) listed()[place] = items[u];
+    });
+  };
+  // The last threads take the turns, and the first ones the groups, so that both are read at once.
+  if (NOTES_TURNS) share.for_each_batch<BATCH>(THREADS - 1 - threadIdx.x, listed_turns(shared), shared.turns, IN_FLIGHT, list);
+  // Where there is a thread for each element, it is quickest to use them all.
+  if (!NOTES_TURNS && share.has_a_thread_each(shared.groups)) share.for_each_batch<1>(threadIdx.x, beside_list(), shared.groups, share.group_length(), list);
+  else share.for_each_batch<BATCH>(threadIdx.x, beside_list(), shared.groups, share.group_length(), list);
 }
 
 // Lists the first k items of the share that tie with the bound, since no later one can win.
@@ -158,7 +169,7 @@ __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bo
       found += counts.total;
     }
   }
-  if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.groups = 0;
+  if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.turns = shared.groups = 0;
   __syncthreads();
 }
 
@@ -228,16 +239,17 @@ DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quo
   const Row& row = share.row;
   const u32 end_index = share.end_index();
   const Bits end_bits = end_index < row.n ? row.bits(end_index) : 0;
-  if (threadIdx.x == 0) shared.bounds = {}, shared.groups = shared.survivors = 0;
+  if (threadIdx.x == 0) shared.bounds = {}, shared.turns = shared.groups = shared.survivors = 0;
   pad_list(0);
-  Key leaders[VECTOR];
-  share.find_leaders(leaders);
-  choose_bound(shared, leaders, row.worst_key(), share.busy_threads(), quota);
+  const Leaders leaders = share.find_leaders();
+  choose_bound(shared, leaders.keys, row.worst_key(), share.busy_threads(), quota);
   const Key bound = agree_on_bound(shared, shift);
 
-  const u32 own_groups = share.first_vector() < share.vectors ? ~0u : 0, hits = meeting(leaders, bound) & own_groups;
-  const auto put_group = [&](u32 place, u32 e) { beside_list()[place] = share.first_vector() * VECTOR + e; };
-  list_hits<VECTOR>(hits, shared.groups, put_group);
+  const u32 own_groups = share.first_vector() < share.vectors ? ~0u : 0, hits = meeting(leaders.keys, bound) & own_groups;
+  const auto put_group = [&](u32 place, u32 e) { beside_list()[place] = share.group(e); };
+  if (NOTES_TURNS && bound < leaders.runner_up && __popc(hits) <= 4)
+    list_hits<VECTOR>(hits, shared.turns, [&](u32 place, u32 e) { listed_turns(shared)[place] = share.turn(leaders, e); });
+  else list_hits<VECTOR>(hits, shared.groups, put_group);
   if (end_index < row.n)
     if (const Item item = row.item(end_bits, end_index); item.key() <= bound)
       list_hits<1>(1, shared.survivors, [&](u32 place, u32) { listed()[place] = item; });
@@ -245,17 +257,15 @@ DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quo
 
   // Every tie survives where they are few. Where they are many, the first are listed apart, and their groups are not read.
   Key limit = bound;
-  if (shared.groups > 2 * quota + SPARE_TIES) {
-    const u32 ahead = bound ? meeting(leaders, bound - 1) & own_groups : 0;
+  if (NOTES_TURNS * shared.turns + shared.groups > 2 * quota + SPARE_TIES) {
+    const u32 ahead = bound ? meeting(leaders.keys, bound - 1) & own_groups : 0;
     if (block_sums(__popc(hits ^ ahead), shared.select.sums).total > quota + SPARE_TIES) {
       list_first_ties(shared, share, limit--, k);
       list_hits<VECTOR>(ahead, shared.groups, put_group);
       __syncthreads();
     }
   }
-  // Where there is a thread for each element, it is quickest to use them all.
-  if (share.has_a_thread_each(shared.groups)) list_survivors<1>(shared, share, limit);
-  else list_survivors<BATCH>(shared, share, limit);
+  list_survivors(shared, share, limit);
   __syncthreads();
   const u32 found = shared.survivors;
   if (found > CAPACITY) select_in_share(shared, share, bound, k);
@@ -267,6 +277,8 @@ template <class Emit> DEVICE void select_row(const Row& row, u32 k, u32 shift, u
   __shared__ Shared shared;
   const u32 rank = blockIdx.x & ((1u << shift) - 1);
   if (RAGGED && row.n <= k) return rank ? void() : row.emit_all(k);
+  // The first lines are asked for at once, some eighty instructions before the loads. Long shares gain nothing by it.
+  if (!NOTES_TURNS) warm_line(row, rank * THREADS + threadIdx.x);
   const Share share(row, shift, rank);
   const u32 agreeing = k <= MOST_FROM_LANES && k << shift <= MOST_UNSHARED ? 0 : shift, quota = ((k - 1) >> agreeing) + 1;
 

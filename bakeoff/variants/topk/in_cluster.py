@@ -18,9 +18,12 @@ from bakeoff.variants.common.task import (
 from bakeoff.variants.topk import finish
 
 SHAPES = [Shape(threads, 8) for threads in (64, 128, 256, 512, 1024)]
-PROGRAM = cuda.Program(
-    beside(__file__), ahead=for_each_dtype({**shape.defines, "DENSE_ROWS": True} for shape in SHAPES)
-)
+USUAL_DEFINES = [
+    {**shape.defines, "DENSE_ROWS": True, "NOTES_TURNS": notes_turns}
+    for notes_turns, shapes in ((False, SHAPES), (True, SHAPES[2:]))
+    for shape in shapes
+]
+PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(USUAL_DEFINES))
 IN_PIECES = cuda.Program(
     beside(__file__).with_stem("in_pieces"),
     ahead=for_each_dtype({**shape.defines, "DENSE_ROWS": True} for shape in SHAPES[2:]),
@@ -31,6 +34,10 @@ MOST_BLOCKS = 8
 _CLUSTER_BYTES = 2**19
 # A thread reads at least this much, and a block of 1024 threads pays from this much on.
 _THREAD_BYTES, _LARGEST_BLOCK_BYTES = 128, 2**18
+# Up to this k, blocks that each read this much are quicker with a multiprocessor to themselves.
+_MIDDLING_K, _LONG_SHARE_BYTES = 512, 2**17
+# Noting turns costs half a microsecond. It pays if it spares the blocks that run at once this many second reads.
+_SPARED_BY_NOTING = 80_000
 # Up to this many elements in all, the device has threads to spare for selecting from whole rows.
 _FEW_ELEMENTS = 2**20
 # One cluster reads about 1 TB/s, so a single row of more bytes than this is cut into pieces.
@@ -67,6 +74,8 @@ def choose_cluster(task: Task) -> tuple[Shape, int, int]:
             return shape, 1, n
 
     blocks = _blocks_within(task, 2 * multiprocessors // rows)
+    if 2 * rows * blocks > 3 * multiprocessors and row_bytes >= blocks * _LONG_SHARE_BYTES and k <= _MIDDLING_K:
+        blocks = max(blocks // 2, 1)
     blocks = blocks if row_bytes * blocks > _CLUSTER_BYTES else 1
     share = row_bytes // blocks
     threads = min(max(power_of_two_from(share // _THREAD_BYTES), 256 if blocks > 1 else 64), 512)
@@ -90,8 +99,18 @@ def choose_pieces(task: Task) -> tuple[Shape, int, int] | None:
     return _smallest_shape(task, threads, 2 * k), blocks, pieces
 
 
+def defines_for(task: Task, shape: Shape, blocks: int) -> dict[str, int]:
+    """The macros of in_cluster.cuh."""
+    threads = shape.threads * blocks
+    at_once = min(task.rows.count, 1024 * task.gpu.multiprocessors // threads)
+    groups = task.k * (blocks if task.k <= _SMALL_K else 1)
+    past_one_turn = (task.n * task.x.itemsize // threads - _THREAD_BYTES) // 16
+    notes_turns = task.rows.step == 1 and at_once * groups * past_one_turn > _SPARED_BY_NOTING
+    return {**shape.defines, "DENSE_ROWS": task.has_dense_rows, "NOTES_TURNS": notes_turns}
+
+
 def launch(task: Task, sorted: bool, shape: Shape, blocks: int, whole_up_to: int) -> None:
-    task.load(PROGRAM, **shape.defines, DENSE_ROWS=task.has_dense_rows).launch(
+    task.load(PROGRAM, **defines_for(task, shape, blocks)).launch(
         "select_in_cluster",
         task.rows.count * blocks,
         shape.threads,

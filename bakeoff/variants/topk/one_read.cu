@@ -25,6 +25,7 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
   if (threadIdx.x == 0 && blocks > 1) warm(plan.tickets + number), warm(leaders + group);
 
   // A group's samples lie all along the row, so a run of good values falls into different groups.
+  // All rows are sampled at the same places, so rows that lie side by side share the cache lines.
   Item own[LEADERS_EACH];
   own[0] = padding();
   for (u32 first = threadIdx.x < share ? group : plan.samples; first < plan.samples; first += 4 * plan.groups) {
@@ -33,7 +34,7 @@ KERNEL(SAMPLERS) choose_bounds(Task task, Plan plan, u32 share) {
 #pragma unroll
     for (int u = 0; u < 4; u++) {
       const u32 i = first + u * plan.groups;
-      picked[u] = i < plan.samples ? sample_position(i, plan.samples, task.n, number) : task.n;
+      picked[u] = i < plan.samples ? sample_position(i, plan.samples, task.n, 0) : task.n;
     }
     Lists{}.load(samples, row, 0, task.n, [&](int u) { return picked[u]; });
     own[0] = least(least(own[0], samples[0]), least(least(samples[1], samples[2]), samples[3]));
@@ -94,7 +95,7 @@ KERNEL(READERS, 6) filter_rows(Task task, Plan plan, u32 chunk) {
   for (u32 i = threadIdx.x + READERS; i < staged; i += READERS) put_in_list(start + i, indices[i]);
 }
 
-constexpr int COLUMN_EACH = 32;
+constexpr int COLUMN_EACH = WIDE ? 16 : 32;
 
 // For rows that lie side by side: a block reads a tile `across` rows wide, each thread keeping to one row.
 KERNEL(READERS, 4) filter_columns(Task task, Plan plan, u32 across) {

@@ -3,7 +3,13 @@
 #include "../common/device/numbers.cuh"
 #include "../common/device/task.cuh"
 
+// A thread reads its vectors in turns, with the loads of one turn in flight at once. With the macro NOTES_TURNS it
+// notes which turn brought each leader of a dense row, so that the group's other turns need not be read again.
+#ifndef NOTES_TURNS
+#define NOTES_TURNS 0
+#endif
 constexpr int IN_FLIGHT = 8, BATCH = 4;
+constexpr u32 MOST_NOTED_TURNS = 256;
 
 // Element by element, the one that ranks ahead. A NaN may lose its payload.
 template <bool LARGEST> DEVICE Vector better(Vector a, Vector b) {
@@ -36,6 +42,19 @@ template <bool LARGEST> DEVICE Vector better(Vector a, Vector b) {
   return a;
 }
 
+// What a thread keeps of its groups.
+struct Leaders {
+  Key keys[VECTOR];
+  Word<VECTOR> turns;  // byte e is the number of the turn that brought key e
+  Key runner_up;       // no group has a better key outside its leader's turn
+
+  // `key` is the best of group e in this turn.
+  DEVICE void challenge(int e, Key key, u8 turn) {
+    runner_up = least(runner_up, most(keys[e], key));
+    if (key < keys[e]) keys[e] = key, turns = turns & ~(u64(255) << 8 * e) | u64(turn) << 8 * e;
+  }
+};
+
 // The row's aligned vectors are dealt to the blocks 32 at a time, so that all see alike values. A group is one element
 // of each vector that one thread reads, and is known by the first of them. The few elements at the row's ends are in no group.
 struct Share {
@@ -64,27 +83,31 @@ struct Share {
     return loaded;
   }
 
-  // The keys of the best elements of this thread's groups.
-  DEVICE void find_leaders(Key (&leaders)[VECTOR]) const {
-    constexpr int STRIDED_IN_FLIGHT = 16 / VECTOR;
-    const Vector best = row.step == 1 ? (row.flip ? read<true, IN_FLIGHT>() : read<false, IN_FLIGHT>())
-                                      : (row.flip ? read<true, STRIDED_IN_FLIGHT>() : read<false, STRIDED_IN_FLIGHT>());
-#pragma unroll
-    for (int e = 0; e < VECTOR; e++) leaders[e] = to_key(best.at[e]) ^ row.flip;
+  // The most elements that a group has.
+  DEVICE u32 group_length() const { return ((vectors - 1) / THREADS >> shift) + 1; }
+
+  // Where this thread's group e starts, and the turn of its leader.
+  DEVICE u32 group(u32 e) const { return first_vector() * VECTOR + e; }
+  DEVICE u32 turn(const Leaders& leaders, u32 e) const { return group(e) + u8(leaders.turns >> 8 * e) * IN_FLIGHT * stride() * VECTOR; }
+
+  DEVICE Leaders find_leaders() const {
+    if (row.step == 1) return row.flip ? read<true, true>() : read<false, true>();
+    return row.flip ? read<true, false>() : read<false, false>();
   }
 
-  // Whether `for_each_batch<1>` takes one turn for this many groups.
-  DEVICE bool has_a_thread_each(u32 count) const { return batches<1>() <= THREADS >> width_bits(count); }
+  // Whether `for_each_batch<1>` has a thread for each element of this many groups.
+  DEVICE bool has_a_thread_each(u32 count) const { return group_length() <= THREADS >> width_bits(count); }
 
-  // The block visits each item of these groups once, N to a thread at a time. Bit u of `present` says whether item u is one.
-  template <int N, class Visit> DEVICE void for_each_batch(const u16* groups, u32 count, Visit visit) const {
+  // From each of `count` starts, the block visits `length` items of that group, N to a thread at a time.
+  // Bit u of `present` says whether item u is one. `thread` numbers the block's threads, in any order.
+  template <int N, class Start, class Visit> DEVICE void for_each_batch(u32 thread, const Start* starts, u32 count, u32 length, Visit visit) const {
     const u32 step = stride() * VECTOR, end = head + vectors * VECTOR;
     const u32 width = width_bits(count);
 #pragma unroll 1
-    for (u32 task = threadIdx.x; count && task >> width < batches<N>(); task += THREADS) {
+    for (u32 task = thread; count && (task >> width) * N < length; task += THREADS) {
       const u32 place = task & ((1u << width) - 1);
       if (place >= count) continue;
-      const u32 start = head + groups[place], first = start + (task >> width) * N * step;
+      const u32 start = head + starts[place], first = start + (task >> width) * N * step;
       Item items[N];
       u32 present = 0;
 #pragma unroll
@@ -99,22 +122,40 @@ struct Share {
  private:
   // Neighbouring threads take neighbouring groups, whose number is rounded up to a power of two.
   static DEVICE u32 width_bits(u32 count) { return 32 - __clz(most(count, 2u) - 1); }
-  template <int N> DEVICE u32 batches() const { return ((vectors - 1) / (N * THREADS) >> shift) + 1; }
 
-  template <bool LARGEST, int N> DEVICE Vector read() const {
+  template <bool LARGEST, bool DENSE> DEVICE Leaders read() const {
+    constexpr int N = DENSE ? IN_FLIGHT : 16 / VECTOR;
+    // Past the row's end a turn may read its first vector again. Skipping those loads spills registers, except at 32 bits.
+    constexpr bool REPEATS = DENSE && KEY_BITS != 32;
+    const auto key_of = [](Bits bits) { return to_key(bits) ^ (LARGEST ? LAST_KEY : 0); };
     Vector best;
+    Leaders leaders;
+    leaders.turns = 0, leaders.runner_up = DENSE && group_length() <= MOST_NOTED_TURNS * N ? LAST_KEY : 0;
 #pragma unroll
-    for (int e = 0; e < VECTOR; e++) best.at[e] = !LARGEST ? from_key(LAST_KEY) : IS_FLOAT ? SIGN | DTYPE::INFINITE : from_key(0);
+    for (int e = 0; e < VECTOR; e++) {
+      best.at[e] = !LARGEST ? from_key(LAST_KEY) : IS_FLOAT ? SIGN | DTYPE::INFINITE : from_key(0);
+      leaders.keys[e] = key_of(best.at[e]);
+    }
 #pragma unroll 1
-    for (u32 first = first_vector(); first < vectors; first += N * stride()) {
+    for (u32 first = first_vector(), turn = 0; first < vectors; first += N * stride(), turn++) {
+      const auto exists = [&](int u) { return first + u * stride() < vectors; };
       Vector loaded[N];
 #pragma unroll
       for (int u = 0; u < N; u++)
-        if (first + u * stride() < vectors) loaded[u] = vector(first + u * stride());
+        if (REPEATS || exists(u)) loaded[u] = vector(exists(u) ? first + u * stride() : first);
+      if constexpr (NOTES_TURNS) best = loaded[0];
 #pragma unroll
-      for (int u = 0; u < N; u++)
-        if (first + u * stride() < vectors) best = better<LARGEST>(best, loaded[u]);
+      for (int u = NOTES_TURNS; u < N; u++)
+        if (REPEATS || exists(u)) best = better<LARGEST>(best, loaded[u]);
+      if constexpr (NOTES_TURNS) {
+#pragma unroll
+        for (int e = 0; e < VECTOR; e++) leaders.challenge(e, key_of(best.at[e]), turn);
+      }
     }
-    return best;
+    if constexpr (!NOTES_TURNS) {
+#pragma unroll
+      for (int e = 0; e < VECTOR; e++) leaders.keys[e] = key_of(best.at[e]);
+    }
+    return leaders;
   }
 };

@@ -6,7 +6,7 @@ from bakeoff.variants.common.rows import divide_up
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
 
 # (lanes for a row, keys for a lane)
-_SHAPES = [(8, 8), (8, 16), (16, 8), (16, 16), (32, 8), (32, 16), (32, 32)]
+_SHAPES = [(4, 8), (4, 16), (8, 4), (8, 8), (8, 16), (16, 8), (16, 16), (32, 8), (32, 16), (32, 32)]
 _THREADS = 128
 # Ordering the winners by counting takes k * k steps.
 _MOST_SORTED = 128

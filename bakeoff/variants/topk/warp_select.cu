@@ -4,13 +4,17 @@
 
 constexpr int THREADS = 128;
 constexpr int ROWS = THREADS / LANES;
-static_assert(LANES >= 8 && (LANES == 32 || LANES * EACH < 1 << LANES), "a row's count must fit its share of a word");
 
-// Over the row's lanes. The rows of a warp share one reduction, each in its own LANES bits.
+// Over the row's lanes. If a count fits in LANES bits, the rows of a warp share one reduction.
 DEVICE u32 row_sum(u32 count) {
   if constexpr (LANES == 32) return warp_sum(count);
-  const u32 shift = lane_id() & -LANES;
-  return warp_sum(count << shift) >> shift & ((1u << LANES % 32) - 1);
+  if constexpr (LANES * EACH < 1ull << LANES) {
+    const u32 shift = lane_id() & -LANES;
+    return warp_sum(count << shift) >> shift & ((1u << LANES % 32) - 1);
+  }
+#pragma unroll
+  for (int step = 1; step < LANES; step *= 2) count += shuffle_xor(count, step);
+  return count;
 }
 
 DEVICE u32 index_of(u32 e) { return e * LANES + threadIdx.x % LANES; }
