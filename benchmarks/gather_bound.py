@@ -2,11 +2,12 @@
 
 python benchmarks/gather_bound.py [--seed 1] [--every 1]
 
-The floor leaves out both. The bound is the time of gathering the spec's fewest elements, plus that of the lines touched
-at full bandwidth. Or it is that of one trip and the whole source, if that is less.
+The floor leaves out both. The bound is the time of a kernel that has a gather's traffic and none of its work
+(gather_bound.cu), in its best launch for each case. It may also read the whole source, and so save a trip.
 """
 
 import argparse
+import itertools
 import statistics
 from functools import partial
 from pathlib import Path
@@ -19,19 +20,23 @@ from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.measure.timing.timers import ColdTimer
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.arguments import Arguments
+from bakeoff.harness.ops.layouts import span
 from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import read_specs
 
 OP, PROGRAM = "index_select", cuda.Program(Path(__file__).with_suffix(".cu"))
-LINE, FEWEST = 64, 16
+LINE, VECTOR = 64, 16
+# A block's threads, and the lines for each thread
+LAUNCHES = [(64, 1), (256, 1), (256, 4)]
+# A source that is this many lines larger than what is needed of it takes longer to read than any trip.
+MOST_NEEDLESS_LINES = 2**16
 
 
-def bytes_moved(x, dim, index):
-    """Counted in elements, in the lines that those touch, and with the whole source."""
+def lines_needed(x, dim, index):
+    """Their numbers, from the line in which x starts."""
     rows = torch.arange(x.shape[1 - dim], device=x.device) * x.stride(1 - dim)
-    addresses = x.data_ptr() + x.itemsize * (index.unique()[:, None] * x.stride(dim) + rows)
-    others = index.nbytes + len(index) * len(rows) * x.itemsize
-    return others + addresses.numel() * x.itemsize, others + LINE * len((addresses // LINE).unique()), others + x.nbytes
+    offsets = x.data_ptr() % LINE + x.itemsize * (index.unique()[:, None] * x.stride(dim) + rows)
+    return (offsets // LINE).unique().int()
 
 
 def main():
@@ -43,31 +48,30 @@ def main():
     device, op = Device(), REGISTRY.ops[OP]
     floor, ours = Floor.measure(device), REGISTRY.variants[OP, "vector_gather"].call
 
-    def microseconds(call, samples=7):
+    def microseconds(call):
         call()
-        return statistics.median(ColdTimer(call, device).sample(samples))
+        return statistics.median(ColdTimer(call, device).sample(7))
 
-    x, out = (torch.zeros(size, dtype=torch.int32, device=device.torch) for size in (2**27, FEWEST))
-    launch = PROGRAM.load(x).launch
+    def times_without_work(x, dim, index):
+        needed, all_lines = lines_needed(x, dim, index), -(-span(x.shape, x.stride()) * x.itemsize // LINE)
+        vectors = -(-x.numel() // x.shape[dim] * len(index) * x.itemsize // VECTOR)
+        source, out = x.new_empty(all_lines + 1, LINE, dtype=torch.uint8), x.new_empty(vectors, 4, dtype=torch.int32)
+        ways = [(needed, len(needed))] + [(None, all_lines)] * (all_lines < len(needed) + MOST_NEEDLESS_LINES)
+        for (lines, count), (threads, each) in itertools.product(ways, LAUNCHES):
+            blocks, arguments = -(-max(count, vectors) // (threads * each)), (source, lines, count, out, vectors)
+            time_us = microseconds(partial(PROGRAM.load(x).launch, f"move_{each}", blocks, threads, *arguments))
+            # A gather reads the index, and not the list of lines.
+            yield time_us + (index.nbytes - (0 if lines is None else lines.nbytes)) / floor.bytes_per_us
 
-    def trips_us(kernel):
-        indices = (torch.randint(2**10, [FEWEST], device=device.torch) for _ in range(15))
-        return statistics.median(microseconds(partial(launch, kernel, 1, FEWEST, x, index, out)) for index in indices)
-
-    one_trip, two_trips = trips_us("copy"), trips_us("gather")
-    print(f"An empty kernel takes {floor.launch_us:.2f} us, one trip {one_trip:.2f} us and two {two_trips:.2f} us.")
-    for gap in (32, 64, 128):
-        each = (microseconds(partial(launch, "touch", 4096, 256, x, out, gap // 4)) - one_trip) / 2**22
-        print(f"A word in every {gap} bytes costs as much as {each * floor.bytes_per_us:.0f} bytes.")
     ratios = []
     for case in read_specs(["index-select-random"], {OP: op.signature}, seed=options.seed)[:: options.every]:
-        arguments, _ = Arguments(op, case, device.torch).bound()
-        in_elements, in_lines, whole = bytes_moved(*arguments)
-        least_us = min(two_trips + in_lines / floor.bytes_per_us, one_trip + whole / floor.bytes_per_us)
-        times = least_us, microseconds(partial(ours, *arguments))
-        ratios.append([time / floor.microseconds(in_elements) for time in times])
+        x, dim, index = Arguments(op, case, device.torch).bound()[0]
+        own_us = microseconds(partial(ours, x, dim, index))
+        floor_us = floor.microseconds(op.reads(op.signature.with_defaults(case)) + ours(x, dim, index).nbytes)
+        ratios.append([min(own_us, *times_without_work(x, dim, index)) / floor_us, own_us / floor_us])
     bound, own = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"On {len(ratios)} cases, the bound is {bound:.2f}x the floor, and vector_gather {own:.2f}x.")
+    print(f"An empty kernel takes {floor.launch_us:.2f} us.")
+    print(f"On {len(ratios)} cases, the bound is {bound:.3f}x the floor, and vector_gather {own:.3f}x.")
 
 
 if __name__ == "__main__":

@@ -55,12 +55,18 @@ struct Divisor {
 };
 
 // A matrix with a small output, whose time is that of two trips to memory: a thread moves one unit. The index runs
-// along the output's rows or across them. The first `lines` of 64 bytes are fetched from x meanwhile, which saves a trip.
+// along the output's rows or across them. Further threads fetch `lines` of 64 bytes from x meanwhile, which saves a trip.
 KERNEL(THREADS) gather_units(const Unit* x, Unit* out, Index index, i64 n, i64 step, i64 stride, Divisor width, u32 units, u32 along, u32 lines) {
-  const u32 at = blockIdx.x * THREADS + threadIdx.x, row = width.quotient(at), column = at - row * width.value;
-  const u64 chosen = at < units ? index[along ? column : row] : 0;
-  if (at < lines) warm(x + at * (64 / BYTES));
-  if (at < units && in_range(chosen, n)) out[at] = __ldg(x + chosen * step + (along ? row : column) * stride);
+  const u32 at = blockIdx.x * THREADS + threadIdx.x;
+  if (at >= units) {
+    if (const u32 line = at - units; line < lines) warm(x + line * (64 / BYTES));
+    return;
+  }
+  const u32 row = width.quotient(at), column = at - row * width.value;
+  const u64 chosen = index[along ? column : row];
+  // The assert comes last, so that no jump over it lies between the two trips.
+  out[at] = __ldg(x + (along ? row : column) * stride + (chosen < n ? chosen : 0) * step);
+  in_range(chosen, n);
 }
 
 // Where the dim itself is the dense one: a thread serves one index for ROWS rows. All the indices pass over those

@@ -91,7 +91,7 @@ class Gather:
         span = ((rows.n - 1) * rows.step + (rows.count - 1) * rows.strides[0] + 1) * size
         lines = divide_up(span, 64) if span <= _FETCHED_WHOLE else 0
         sizes = rows.n, rows.step, rows.strides[0], divisor, total, along, lines
-        self._launch("gather_units", divide_up(max(total, lines), _THREADS), *sizes, unit_bytes=size)
+        self._launch("gather_units", divide_up(total + lines, _THREADS), *sizes, unit_bytes=size)
 
     def by_rows(self, many: bool) -> None:
         kernel, each = ("gather_many_rows", 8 if self.x.itemsize <= 4 else 4) if many else ("gather_two_rows", 2)
