@@ -1,5 +1,6 @@
 """The fuzzer on faults that it finds quickly. benchmarks/fuzzer_detection.py tries them all, on five seeds."""
 
+import random
 import subprocess
 import sys
 from collections import Counter
@@ -10,6 +11,7 @@ import torch
 
 import bakeoff
 from bakeoff.harness.common.dtypes import STANDARD
+from bakeoff.harness.fuzz.cases.opening import opening
 from bakeoff.harness.fuzz.hunt import Hunt
 from bakeoff.harness.fuzz.runner import Runner
 from bakeoff.harness.ops import Trial, step_names
@@ -56,6 +58,11 @@ def test_the_space_holds_every_feature():
     for trial in trials:
         edges.update({"before": bool(trial.before), "repeated": trial.calls >= 35, "swap": trial.swap})
     assert min(edges.values()) >= 10, edges
+
+
+@pytest.mark.parametrize("op", ["topk", "index_select", "cumsum"])
+def test_the_opening_has_long_rows_whatever_values_an_op_takes(op):
+    assert {4097, 32771} <= {trial.case.n for trial in opening(fuzz_space(SIGNATURES[op]), random.Random(0), 2**26)}
 
 
 def test_the_large_tier_passes_both_limits():

@@ -13,7 +13,7 @@ from bakeoff.harness.ops.tensor_files import PREFIX as FILE_PREFIX
 from bakeoff.harness.ops.values import DEEP_SHIFTS
 
 _LAYOUTS = ("transposed", "padded:4", "offset", "stepped")
-# Close values, which cancel and which share their leading bits, in rows of these lengths.
+# Rows of these lengths. Where they may, they have close values, which cancel and which share their leading bits.
 _CLOSE, _LONG_ROWS = "narrow", (2**12 + 1, 2**15 + 3)
 # Only so many tensors get the changes that are made to one at a time, and need no asking.
 _MOST_TENSORS = 3
@@ -71,10 +71,10 @@ def _cases(space: Space, rng: random.Random) -> Iterator[Case | None]:
     flags = [{arg.name: choice} for arg in op.args for choice in arg.choices[1:] if isinstance(choice, bool)]
     yield from (case(flag | shift) for flag in flags for shift in shifts[: len(DEEP_SHIFTS)])
     scalable = [name for name, x in inputs_of(base).items() if op.scalable(name) and x.dtype.itemsize > 1]
-    sizer = space.sizer_for(base)
-    for name in scalable[:1]:
+    sizer, close = space.sizer_for(base), {f"values.{name}": _CLOSE for name in scalable[:1]}
+    for name in [*scalable, *inputs_of(base)][:1]:
         for length in (length for length in sizer.lengths_of(name)[:1] if length in sizer.free):
-            yield from (case({f"values.{name}": _CLOSE}, {length: n}) for n in _LONG_ROWS)
+            yield from (case(close, {length: n}) for n in _LONG_ROWS)
     yield from (case(keys, sizes) for keys, sizes in _around_whole_numbers(space, base))
 
 
