@@ -1,6 +1,6 @@
 """Fits the tables that ship in the package, from results/. No shape of a named spec is among the rows used.
 
-Of our own kernels, the tables choose only among the families of variants/fuzzed.json.
+A kernel gets only the kinds of call that those runs hold, unless its family is in variants/fuzzed.json.
 
 python benchmarks/ship_tables.py [h100] [cpu]
 """
@@ -11,13 +11,13 @@ from pathlib import Path
 
 import bakeoff
 from bakeoff.harness.dispatch.fitting.summary import summary
-from bakeoff.harness.ops import BASELINE, REGISTRY, Case
+from bakeoff.harness.ops import REGISTRY, Case
 from bakeoff.harness.ops.plugins import load_plugins
-from bakeoff.harness.ops.rules.coverage import is_fuzzed
 from bakeoff.harness.runs.specs import read_specs
 
 ROOT = Path(__file__).parents[1]
 RANDOM = ["topk-random", "topk-varlen-random", "sort-random", "sum-random", "index-select-random"]
+RANDOM += ["sample-random", "kthvalue-random", "cumsum-random"]
 RUNS = {"h100": [*RANDOM, "topk-patterns", "wide"], "cpu": ["wide", "ranks-and-scans"]}
 NAMED = ["topk-named", "topk-decode", "topk-varlen-named", "sort-named", "sum-named", "index-select-named"]
 NAMED += ["sample-named", "kthvalue-named", "cumsum-named"]
@@ -32,10 +32,6 @@ def training_rows(device: str):
     load_plugins()
     named = set(map(shape_of, read_specs(NAMED, {name: op.signature for name, op in REGISTRY.ops.items()})))
     rows = bakeoff.load(*(ROOT / "results" / f"{device}-{name}.db" for name in RUNS[device]))
-    is_fuzzed_or_torch = [
-        name == BASELINE or is_fuzzed(op, name) for op, name in zip(rows["op"], rows["variant"], strict=True)
-    ]
-    rows = rows[is_fuzzed_or_torch]
     return rows[[shape_of(Case.from_data(json.loads(key))) not in named for key in rows["case"]]]
 
 
