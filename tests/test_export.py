@@ -93,7 +93,11 @@ def calls(table, op):
 def test_python_and_cpp_agree_with_the_table(name, op, tmp_path):
     table = TABLES[name]
     inputs, answers = zip(*itertools.islice(calls(table, op), 3000), strict=True)
-    assert set(answers) == {name for tree in table.trees if tree.op.name == op for name in tree.names}
+    trees = [tree for tree in table.trees if tree.op.name == op]
+    leaves = [leaf for tree in trees for _, leaf in tree.rules()]
+    # A variant that is named only by a leaf of one or two cases may be out of the random calls' reach.
+    narrow = {leaf.variant for leaf in leaves} - {leaf.variant for leaf in leaves if leaf.cases not in (1, 2)}
+    assert set(answers) | narrow == {name for tree in trees for name in tree.names}
 
     source, module = bakeoff.export(table, "python"), {}
     assert not any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(ast.parse(source)))
