@@ -68,6 +68,17 @@ def calls(table, op):
     def size():
         return rng.choice(edges) if rng.random() < 0.6 else int(2 ** rng.uniform(0, 16))
 
+    def answered(x, dim, args, graph):
+        shape, dtype, offset = list(x.shape), str(x.dtype).removeprefix("torch."), x.storage_offset()
+        tree = table.find(op, "graph" if graph else "eager") or trees[0]
+        given = {"shape": shape, "strides": x.stride(), "dim": dim, "dtype": dtype, "aligned": not offset}
+        answer = tree.decide(tree.facts.evaluate(given | args))
+        is_far = Call(signature, [x], {"dim": dim, **args}).has_far_strides and not is_fuzzed(op, answer)
+        assert table.choose(x, op=op, graph=graph, dim=dim, **args) == ("torch" if is_far else answer)
+        return (shape, list(x.stride()), dim, dtype, *args.values(), not offset, graph), answer
+
+    if op == "topk":  # the H100's leaf for a few rows side by side and k = 1 is too narrow for random calls
+        yield answered(torch.empty(100_000, 8, device="meta"), 0, {"k": 1, "largest": True, "sorted": True}, True)
     while True:
         shape = [rng.choice([1, size(), min(size(), 64)]) for _ in range(rng.choice([0, 1, 1, 1, 2]))]
         dim = rng.choice([len(shape), rng.randint(0, len(shape))])
@@ -80,12 +91,7 @@ def calls(table, op):
         x = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
         x = x.as_strided(shape, [step * rng.choice([1, 1, 1, 1, 2]) for step in x.stride()], offset)
         dim -= len(shape) * rng.randint(0, 1)
-        tree = table.find(op, "graph" if graph else "eager") or trees[0]
-        given = {"shape": shape, "strides": x.stride(), "dim": dim, "dtype": dtype, "aligned": not offset}
-        answer = tree.decide(tree.facts.evaluate(given | args))
-        is_far = Call(signature, [x], {"dim": dim, **args}).has_far_strides and not is_fuzzed(op, answer)
-        assert table.choose(x, op=op, graph=graph, dim=dim, **args) == ("torch" if is_far else answer)
-        yield (shape, list(x.stride()), dim, dtype, *args.values(), not offset, graph), answer
+        yield answered(x, dim, args, graph)
 
 
 @pytest.mark.filterwarnings("ignore::bakeoff.StaleTable")
@@ -93,11 +99,7 @@ def calls(table, op):
 def test_python_and_cpp_agree_with_the_table(name, op, tmp_path):
     table = TABLES[name]
     inputs, answers = zip(*itertools.islice(calls(table, op), 3000), strict=True)
-    trees = [tree for tree in table.trees if tree.op.name == op]
-    leaves = [leaf for tree in trees for _, leaf in tree.rules()]
-    # A variant that is named only by a leaf of one or two cases may be out of the random calls' reach.
-    narrow = {leaf.variant for leaf in leaves} - {leaf.variant for leaf in leaves if leaf.cases not in (1, 2)}
-    assert set(answers) | narrow == {name for tree in trees for name in tree.names}
+    assert set(answers) == {name for tree in table.trees if tree.op.name == op for name in tree.names}
 
     source, module = bakeoff.export(table, "python"), {}
     assert not any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(ast.parse(source)))
