@@ -23,6 +23,7 @@ from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.layouts import span
 from bakeoff.harness.ops.plugins import load_plugins
 from bakeoff.harness.runs.specs import read_specs
+from bakeoff.variants.common.rows import divide_up
 
 OP, PROGRAM = "index_select", cuda.Program(Path(__file__).with_suffix(".cu"))
 LINE, VECTOR = 64, 16
@@ -52,13 +53,13 @@ def main():
         call()
         return statistics.median(ColdTimer(call, device).sample(7))
 
-    def times_without_work(x, dim, index):
-        needed, all_lines = lines_needed(x, dim, index), -(-span(x.shape, x.stride()) * x.itemsize // LINE)
-        vectors = -(-x.numel() // x.shape[dim] * len(index) * x.itemsize // VECTOR)
+    def times_without_work(x, dim, index, out_bytes):
+        needed, all_lines = lines_needed(x, dim, index), divide_up(span(x.shape, x.stride()) * x.itemsize, LINE)
+        vectors = divide_up(out_bytes, VECTOR)
         source, out = x.new_empty(all_lines + 1, LINE, dtype=torch.uint8), x.new_empty(vectors, 4, dtype=torch.int32)
         ways = [(needed, len(needed))] + [(None, all_lines)] * (all_lines < len(needed) + MOST_NEEDLESS_LINES)
         for (lines, count), (threads, each) in itertools.product(ways, LAUNCHES):
-            blocks, arguments = -(-max(count, vectors) // (threads * each)), (source, lines, count, out, vectors)
+            blocks, arguments = divide_up(max(count, vectors), threads * each), (source, lines, count, out, vectors)
             time_us = microseconds(partial(PROGRAM.load(x).launch, f"move_{each}", blocks, threads, *arguments))
             # A gather reads the index, and not the list of lines.
             yield time_us + (index.nbytes - (0 if lines is None else lines.nbytes)) / floor.bytes_per_us
@@ -67,8 +68,9 @@ def main():
     for case in read_specs(["index-select-random"], {OP: op.signature}, seed=options.seed)[:: options.every]:
         x, dim, index = Arguments(op, case, device.torch).bound()[0]
         own_us = microseconds(partial(ours, x, dim, index))
-        floor_us = floor.microseconds(op.reads(op.signature.with_defaults(case)) + ours(x, dim, index).nbytes)
-        ratios.append([min(own_us, *times_without_work(x, dim, index)) / floor_us, own_us / floor_us])
+        out_bytes = x.nbytes // x.shape[dim] * len(index)
+        floor_us = floor.microseconds(op.reads(op.signature.with_defaults(case)) + out_bytes)
+        ratios.append([min(own_us, *times_without_work(x, dim, index, out_bytes)) / floor_us, own_us / floor_us])
     bound, own = map(statistics.geometric_mean, zip(*ratios, strict=True))
     print(f"An empty kernel takes {floor.launch_us:.2f} us.")
     print(f"On {len(ratios)} cases, the bound is {bound:.3f}x the floor, and vector_gather {own:.3f}x.")

@@ -27,8 +27,8 @@ def oracle(case, logits, *settings):
     weights = ((values - values[:, :1]) / temperature).exp() * (torch.arange(n, device=logits.device) < k)
 
     def check(tokens):
-        is_outside = ((tokens < 0) | (tokens >= n))[:, None]
-        drawn = logits.gather(1, tokens.clamp(0, n - 1)[:, None])
+        tokens = tokens[:, None]
+        drawn = logits.gather(1, tokens.clamp(0, n - 1))
         is_ahead, weight = values > drawn, ((drawn - values[:, :1]) / temperature).exp()
         is_past = {
             "a token of no weight was drawn": weight == 0,
@@ -36,10 +36,12 @@ def oracle(case, logits, *settings):
             "a token is past the top p": (weights * is_ahead).sum(1, True) >= (top_p + SLACK) * weights.sum(1, True),
             "a token is below the min p": weight < min_p * (1 - SLACK),
         }
+        is_wrong = {"a token is out of range": (tokens < 0) | (tokens >= n)}
+        is_wrong |= {rule: mask & is_ahead[:, :1] for rule, mask in is_past.items()}
         # All rules are read back at once, since workers that share a GPU pay for each wait.
-        wrong = torch.cat([is_outside, torch.cat(list(is_past.values()), 1) & is_ahead[:, :1]], 1).nonzero().tolist()
-        for row, rule in wrong[:1]:
-            raise AssertionError(f"{['a token is out of range', *is_past][rule]}: {int(tokens[row])}, in row {row}")
+        if wrong := torch.cat(list(is_wrong.values()), 1).nonzero().tolist():
+            row, rule = wrong[0]
+            raise AssertionError(f"{list(is_wrong)[rule]}: {int(tokens[row])}, in row {row}")
 
     return check
 
