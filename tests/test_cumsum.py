@@ -8,6 +8,7 @@ import torch
 from bakeoff import WrongResult
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.variants.cumsum import look_back
 from bakeoff.variants.cumsum.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check
 
@@ -36,6 +37,16 @@ def cases(dtype):
 def test_look_back(dtype, gpu):
     for one in cases(dtype):
         check("look_back", one, gpu)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "float64"])
+def test_the_tiles_for_large_inputs(dtype, gpu, monkeypatch):
+    """A 16-bit tile then has only two rows of threads to read the tree."""
+    monkeypatch.setattr(look_back, "_ELEMENTS_PER_LINE", 1)
+    monkeypatch.setattr(look_back.look_back, "_plans", {})
+    shapes = [[1, 30_001, 3], [7, 1500, 5], [3000, 7, 3], [2, 1400, 127], [1, 300, 601], [9, 50, 300]]
+    for shape, layout in itertools.product(shapes, ["contiguous", "offset:1"]):
+        check("look_back", case("cumsum", shape, dim=1, dtype=dtype, values="integers", layout=layout), gpu)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])

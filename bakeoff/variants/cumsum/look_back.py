@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from bakeoff import Buffer, cuda, planned, variant
-from bakeoff.variants.common.rows import divide_up
+from bakeoff.variants.common.rows import divide_up, power_of_two_up_to
 from bakeoff.variants.common.task import for_each_dtype, load_for, no_kernels
 from bakeoff.variants.sum.contract import accumulator_dtype, result_dtype
 
@@ -15,17 +15,29 @@ LAST_DIM, COLUMNS = (
 )
 TILING = cuda.Struct(
     **dict.fromkeys(["lines", "n", "width"], "int64"),
-    **dict.fromkeys(["across", "down", "strips", "starts", "reciprocal"], "uint32"),
+    **dict.fromkeys(["across", "down", "each", "height", "strips", "reciprocal"], "uint32"),
 )
-# As the kernels declare them. A thread has this many bytes of totals along the last dim, and along a column.
-_THREADS, _RADIX, _LAST_DIM_BYTES, _COLUMN_BYTES = 256, 8, 128, 64
+# As the kernels declare them. A thread has this many bytes of totals along the last dim.
+_THREADS, _LAST_DIM_BYTES = 256, 128
+# Along columns, a thread has at most this many bytes of totals, and a tile's line this many unless the lines are few.
+_COLUMN_BYTES, _LINE_BYTES = 128, 256
+# Below this many elements for each of a thread's lines, smaller tiles are quicker, since they use more of the device.
+_ELEMENTS_PER_LINE, _FEWEST_EACH = 2**16, 8
 
 
-def tile_shape(lines: int, width: int, each: int) -> tuple[int, int]:
-    """The threads of a tile: across its columns, and down its lines. To look back, it needs `_RADIX` down."""
-    most_across = _THREADS // min(divide_up(lines, each), _RADIX)
+def tile_shape(lines: int, n: int, width: int, itemsize: int) -> tuple[int, int, int]:
+    """The threads of a tile across its columns and down its lines, and the lines of each.
+
+    That number is odd, so that neighbouring threads use different banks of shared memory.
+    """
+    most_each = _COLUMN_BYTES // itemsize + 1
+    each = min(max(power_of_two_up_to(lines * width // _ELEMENTS_PER_LINE), _FEWEST_EACH) + 1, most_each)
+    most_across = max(_LINE_BYTES // itemsize if each == most_each else 32, _THREADS // divide_up(lines, each))
     across = most_across if width > 4 * most_across else divide_up(width, divide_up(width, most_across))
-    return across, _THREADS // across
+    down = _THREADS // across
+    if n <= down * most_each:  # a tile that holds a whole run needs no carry
+        each = min(max(each, divide_up(n, down)), divide_up(lines, down)) | 1
+    return across, down, each
 
 
 @variant("cumsum", devices="cuda", unavailable=no_kernels)
@@ -47,15 +59,16 @@ def _along_the_last_dim(x: Buffer, out: Buffer, n: int) -> None:
 
 
 def _along_columns(x: Buffer, out: Buffer, n: int, width: int) -> None:
-    module, lines, each = load_for(COLUMNS, x), x.numel() // width, _COLUMN_BYTES // out.itemsize
-    across, down = tile_shape(lines, width, each)
-    strips, height = divide_up(width, across), down * each
+    module, lines = load_for(COLUMNS, x), x.numel() // width
+    across, down, each = tile_shape(lines, n, width, out.itemsize)
+    height = down * each // n * n or down * each
+    strips = divide_up(width, across)
     tiles = strips * divide_up(lines, height)
-    nodes = _new_nodes(module, x, tiles * across) if lines > height and height % n else None
-    shape = {"across": across, "down": down, "strips": strips, "reciprocal": divide_up(2**16, across)}
-    tiling = TILING(lines=lines, n=n, width=width, starts=_starts(n), **shape)
-    kernel = "scan_narrow" if strips == 1 else "scan_wide"
-    module.launch(kernel, tiles, _THREADS, x, out, tiling, nodes, overlap=nodes is not None)
+    nodes = _new_nodes(module, x, tiles * across) if n > height else None
+    shape = {"across": across, "down": down, "each": each, "height": height, "strips": strips}
+    tiling = TILING(lines=lines, n=n, width=width, reciprocal=divide_up(2**16, across), **shape)
+    kernel, shared = "scan_narrow" if strips == 1 else "scan_wide", height * across * out.itemsize + 16
+    module.launch(kernel, tiles, _THREADS, x, out, tiling, nodes, shared=shared, overlap=nodes is not None)
 
 
 def _starts(n: int) -> int:
