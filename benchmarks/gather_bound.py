@@ -28,7 +28,7 @@ from bakeoff.variants.common.rows import divide_up
 OP, PROGRAM = "index_select", cuda.Program(Path(__file__).with_suffix(".cu"))
 LINE, VECTOR = 64, 16
 # A block's threads, and the lines for each thread
-LAUNCHES = [(64, 1), (256, 1), (256, 4)]
+LAUNCHES = [(64, 1), (256, 1), (256, 4), (256, 16)]
 # A source that is this many lines larger than what is needed of it takes longer to read than any trip.
 MOST_NEEDLESS_LINES = 2**16
 
@@ -60,7 +60,7 @@ def main():
         ways = [(needed, len(needed))] + [(None, all_lines)] * (all_lines < len(needed) + MOST_NEEDLESS_LINES)
         for (lines, count), (threads, each) in itertools.product(ways, LAUNCHES):
             blocks, arguments = divide_up(max(count, vectors), threads * each), (source, lines, count, out, vectors)
-            time_us = microseconds(partial(PROGRAM.load(x).launch, f"move_{each}", blocks, threads, *arguments))
+            time_us = microseconds(partial(PROGRAM.load(x, EACH=each).launch, "move", blocks, threads, *arguments))
             # A gather reads the index, and not the list of lines.
             yield time_us + (index.nbytes - (0 if lines is None else lines.nbytes)) / floor.bytes_per_us
 

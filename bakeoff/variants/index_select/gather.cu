@@ -1,4 +1,5 @@
 // Gathers slices, moving BYTES at a time. `rows` counts in those units too.
+#include "../common/device/copies.cuh"
 #include "../common/device/rows.cuh"
 
 using Unit = Word<BYTES>;
@@ -20,39 +21,44 @@ DEVICE bool in_range(u64 index, u64 n) {
   return index < n;
 }
 
-// Where a slice is dense: threads follow the output, so every store is aligned and whole.
-KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count) {
-  constexpr int EACH = BYTES == 16 ? 4 : 8;
-  const u32 inner = rows.inner, tiles = (count * inner + THREADS * EACH - 1) / (THREADS * EACH);
-  const u64 outer = blockIdx.x / tiles, first = u64(blockIdx.x % tiles) * THREADS * EACH, first_slice = divide(first, inner);
-  const u32 lead = first - first_slice * inner, units = least<u64>(count * inner - first, THREADS * EACH);
-  x += rows.offset(outer * inner), out += outer * count * inner + first;
-
-  if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x), warm(out);
-  u64 chosen[EACH], highest = 0;
-  u32 columns[EACH];
-#pragma unroll
-  for (int e = 0; e < EACH; e++) {
-    const u32 at = lead + least(e * THREADS + threadIdx.x, units - 1), slice = at / inner;
-    chosen[e] = index[first_slice + slice], columns[e] = at - slice * inner;
-  }
-#pragma unroll
-  for (int e = 0; e < EACH; e++) highest = most(highest, chosen[e]);
-  if (!in_range(highest, n)) return;
-  Unit loaded[EACH];
-#pragma unroll
-  for (int e = 0; e < EACH; e++) loaded[e] = __ldg(x + chosen[e] * rows.step + columns[e] * rows.strides[0]);
-#pragma unroll
-  for (int e = 0; e < EACH; e++)
-    if (e * THREADS + threadIdx.x < units) out[e * THREADS + threadIdx.x] = loaded[e];
-}
-
 // Divides numbers below 2^31 by `value`, in one multiplication.
 struct Divisor {
   u32 value, reciprocal, shift;
 
   DEVICE u32 quotient(u32 dividend) const { return u64(dividend) * reciprocal >> shift; }
 };
+
+// Where a slice is one run: threads follow the output, so every store is aligned and whole. A block moves a tile of it.
+// It looks up the tile's slices once, so that a unit costs a few instructions.
+KERNEL(THREADS) gather_slices(const Unit* x, Unit* out, Index index, Rows rows, i64 n, i64 count, Divisor inner, u32 tiles) {
+  constexpr u32 EACH = least(64 / BYTES, 16), TILE = THREADS * EACH;
+  const u64 outer = blockIdx.x / tiles, first = u64(blockIdx.x % tiles) * TILE, first_slice = divide(first, inner.value);
+  const u32 lead = first - first_slice * inner.value, units = least<u64>(count * inner.value - first, TILE);
+  const u32 last_slice = inner.quotient(lead + units - 1);
+  x += rows.offset(outer * inner.value), out += outer * count * inner.value + first;
+  if (threadIdx.x == 0 && blockIdx.x < FIRST_WAVE) warm(x), warm(out);
+
+  // For each slice, where the tile's first slice would start if the source ran on from that one to this.
+  i64* origins = &shared_as<i64>();
+  u64 highest = 0;
+#pragma unroll 2
+  for (u32 slice = threadIdx.x; slice <= last_slice; slice += THREADS) {
+    const u64 chosen = index[first_slice + slice];
+    origins[slice] = (chosen < n ? chosen : 0) * rows.step - slice * inner.value * rows.strides[0];
+    highest = most(highest, chosen);
+  }
+  __syncthreads();
+  Unit loaded[EACH];
+#pragma unroll
+  for (u32 e = 0; e < EACH; e++) {
+    const u32 at = lead + least(e * THREADS + threadIdx.x, units - 1);
+    loaded[e] = __ldg(x + (origins[inner.quotient(at)] + at * rows.strides[0]));
+  }
+#pragma unroll
+  for (u32 e = 0; e < EACH; e++)
+    if (e * THREADS + threadIdx.x < units) out[e * THREADS + threadIdx.x] = loaded[e];
+  in_range(highest, n);
+}
 
 // A matrix with a small output, whose time is that of two trips to memory: a thread moves one unit. The index runs
 // along the output's rows or across them. Further threads fetch `lines` of 64 bytes from x meanwhile, which saves a trip.
@@ -108,21 +114,6 @@ KERNEL(THREADS) gather_many_rows(const Unit* x, Unit* out, Index index, Rows row
   gather_rows<BYTES <= 4 ? 8 : 4>(x, out, index, rows, n, count);
 }
 
-// 16 bytes from global to shared memory, through neither registers nor L1, so that any number can be under way.
-DEVICE void start_copy(Unit* to, const Unit* from) {
-#ifdef __CUDA_ARCH__
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
-#else
-  *reinterpret_cast<uint4*>(to) = __ldg(reinterpret_cast<const uint4*>(from));
-#endif
-}
-
-DEVICE void finish_copies() {
-#ifdef __CUDA_ARCH__
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
-
 // Where dense rows are short and their indices many, each element is wanted several times, and shared memory serves scattered
 // loads far quicker than the L1 cache. A block holds `rows_each` rows of a matrix, and serves `count_each` indices from them.
 KERNEL(1024) gather_from_shared(const Unit* x, Unit* out, Index index, i64 rows, i64 stride, u32 n, u32 count, u32 rows_each, u32 count_each) {
@@ -150,7 +141,7 @@ KERNEL(1024) gather_from_shared(const Unit* x, Unit* out, Index index, i64 rows,
     Unit* copy = copies + r * pitch;
     const u32 head = least<u32>(-reinterpret_cast<u64>(row) / BYTES % VECTOR, n), vectors = (n - head) / VECTOR;
 #pragma unroll 1
-    for (u32 v = lane; v < vectors; v += lanes) start_copy(copy + head + v * VECTOR, row + head + v * VECTOR);
+    for (u32 v = lane; v < vectors; v += lanes) start_copy<16>(copy + head + v * VECTOR, row + head + v * VECTOR);
     if (const u32 at = lane < head ? lane : lane + vectors * VECTOR; at < n) copy[at] = __ldg(row + at);
   }
   finish_copies();

@@ -37,9 +37,9 @@ def vector_gather(x: Buffer, dim: int, index: Buffer) -> Buffer:
         return transpose.from_rows(by_rows.out, shape, dim)
 
     gather = Gather(x, rows, index, x.new_empty(shape))
-    if is_transposed and count >= 2 * rows.n and count * rows.count > 8 * SMALL_OUTPUT:
+    if is_transposed and count >= rows.n and count * rows.count > 2 * SMALL_OUTPUT:
         gather.with_dense_slices().by_slices()
-    elif 1 < rows.inner < 2**31 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
+    elif 1 < rows.inner <= 2**30 and rows.sizes[0] % rows.inner == 0:  # a slice is one run, with one stride
         gather.by_slices()
     elif rows.inner == len(rows.sizes) == 1 and not is_large:
         gather.by_units(rows, x.itemsize)
@@ -66,7 +66,7 @@ class Gather:
         self.x, self.rows, self.index, self.out, self.count = x, rows, index, out, index.numel()
 
     def with_dense_slices(self) -> "Gather":
-        """The same call on a contiguous copy of a transposed matrix, which pays if slices are wanted several times."""
+        """The same call on a contiguous copy of a transposed matrix, which pays if most slices are wanted."""
         rows = self.rows
         slices = Rows(rows.n, rows.count, rows.strides[0], 1, (rows.n,), (rows.step,))
         dense = transpose.move("to_dense", self.x, self.x.new_empty(rows.n, rows.count), slices)
@@ -78,19 +78,18 @@ class Gather:
         if units.count == units.inner and total < 2**31 and (size == 16 or total <= SMALL_OUTPUT):
             self.by_units(units, size)
         else:
-            tiles = divide_up(self.count * units.inner, _THREADS * (4 if size == 16 else 8))
+            tile = _THREADS * min(64 // size, 16)
+            tiles, slices = divide_up(self.count * units.inner, tile), tile // units.inner + 2
             blocks = units.count // units.inner * tiles
-            self._launch("gather_slices", blocks, units.packed, units.n, self.count, unit_bytes=size)
+            sizes = units.packed, units.n, self.count, _divisor(units.inner), tiles
+            self._launch("gather_slices", blocks, *sizes, unit_bytes=size, shared=8 * slices)
 
     def by_units(self, rows: Rows, size: int) -> None:
         """`rows` are those of a matrix, and count in units of `size` bytes."""
         along, total = rows.inner < rows.count, self.count * rows.count
-        width = self.count if along else rows.count
-        shift = 31 + (width - 1).bit_length()
-        divisor = DIVISOR(value=width, reciprocal=divide_up(2**shift, width), shift=shift)
         span = ((rows.n - 1) * rows.step + (rows.count - 1) * rows.strides[0] + 1) * size
         lines = divide_up(span, 64) if span <= _FETCHED_WHOLE else 0
-        sizes = rows.n, rows.step, rows.strides[0], divisor, total, along, lines
+        sizes = rows.n, rows.step, rows.strides[0], _divisor(self.count if along else rows.count), total, along, lines
         self._launch("gather_units", divide_up(total + lines, _THREADS), *sizes, unit_bytes=size)
 
     def by_rows(self, many: bool) -> None:
@@ -108,7 +107,7 @@ class Gather:
         is_matrix = rows.step == rows.inner == len(rows.sizes) == 1
         # The L1 cache serves a row of a few lines just as well.
         fits = rows.n >= 256 and 1024 <= row_bytes <= room - 4096
-        is_wanted = row_bytes <= count * (32 if 2 * row_bytes < room else 4)
+        is_wanted = row_bytes <= count * (32 if 2 * row_bytes < room else 16)
         return is_matrix and fits and is_wanted and count < 2**31
 
     def from_shared(self) -> None:
@@ -132,6 +131,11 @@ class Gather:
         module = PROGRAM.load(x, BYTES=unit_bytes or x.itemsize, INDEX="int" if index.dtype == torch.int32 else "i64")
         packed = INDEX(data=index, step=index.stride(0) if index.ndim else 0)
         module.launch(kernel, blocks, threads, x, self.out, packed, *sizes, shared=shared)
+
+
+def _divisor(value: int) -> bytes:
+    shift = 31 + (value - 1).bit_length()
+    return DIVISOR(value=value, reciprocal=divide_up(2**shift, value), shift=shift)
 
 
 def _in_widest_units(rows: Rows, itemsize: int, alignment: int) -> tuple[int, Rows]:
