@@ -1,12 +1,16 @@
 """The figures of the shipped tables: regret on fresh shapes, the drop-ins against torch, and the cost of choosing.
 
 python benchmarks/dispatch_quality.py            from the runs in results/
+python benchmarks/dispatch_quality.py FOLDER     the regret alone, from the fresh runs in that folder
 python benchmarks/dispatch_quality.py --choosing on this machine's default device
+
+For another GPU, fill the folder with `refresh_results.py --out FOLDER h100-topk-fresh h100-sort-fresh`.
 """
 
 import statistics
 import sys
 import timeit
+from pathlib import Path
 
 from ship_tables import ROOT, training_rows
 
@@ -17,10 +21,10 @@ TABLES = ROOT / "bakeoff" / "dropin" / "tables"
 FRESH = {(op, mode): f"{op}-fresh" for op in ("topk", "sort") for mode in ("eager", "graph")}
 
 
-def regret_on_fresh_shapes() -> None:
+def regret_on_fresh_shapes(folder: Path) -> None:
     table, seen = bakeoff.load_table(TABLES / "h100.json"), training_rows("h100").set_index(["op", "shape"]).index
     for (op, mode), run in FRESH.items():
-        rows = bakeoff.load(ROOT / "results" / f"h100-{run}.db")
+        rows = bakeoff.load(folder / f"h100-{run}.db")
         rows = rows[~rows.set_index(["op", "shape"]).index.isin(seen)]
         regret = bakeoff.regrets(rows, table, graph=mode == "graph")["regret"]
         print(
@@ -67,6 +71,8 @@ def cost_of_choosing() -> None:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--choosing"]:
         cost_of_choosing()
+    elif sys.argv[1:]:
+        regret_on_fresh_shapes(Path(sys.argv[1]))
     else:
-        regret_on_fresh_shapes()
+        regret_on_fresh_shapes(ROOT / "results")
         drop_ins_against_torch()

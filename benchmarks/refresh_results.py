@@ -73,7 +73,7 @@ RUNS = {
     "h100-index-select-named": Run("index-select-named", f"{SELECT} contiguous_first"),
     "h100-index-select-random": Run("index-select-random", SELECT),
     "h100-sample-named": Run("sample-named", SAMPLE),
-    "h100-sample-random": Run("sample-random", SAMPLE, every=2),
+    "h100-sample-random": Run("sample-random", SAMPLE, every=5),
     "h100-kthvalue-named": Run("kthvalue-named", KTH),
     "h100-kthvalue-random": Run("kthvalue-random", KTH),
     "h100-cumsum-named": Run("cumsum-named", "torch look_back"),
