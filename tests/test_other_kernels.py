@@ -9,6 +9,7 @@ import torch
 from bakeoff.harness.launch.cuda import CudaError
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.variants.common import many_winners
 from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.index_select import gather
 from bakeoff.variants.sort import kernels
@@ -114,7 +115,7 @@ def test_cpu_variant(op, name):
 
 @pytest.mark.parametrize("dtype", SORT_DTYPES)
 def test_sort_through_transposes(dtype, gpu, monkeypatch):
-    monkeypatch.setattr(kernels, "TRANSPOSE_FROM", 0)
+    monkeypatch.setattr(many_winners, "TRANSPOSE_FROM", 0)
     monkeypatch.setattr(kernels.one_block, "_plans", {})
     for shape, dim in [([700, 3], 0), ([2, 300, 45], 1), ([70, 200], 0), ([5, 300], 1)]:
         for layout in ("contiguous", "transposed", "stepped"):
@@ -136,6 +137,9 @@ def test_the_gathers_for_large_outputs(dtype, gpu, monkeypatch):
         *(([7, n], 1, count, layout) for n, count in [(1031, 2500), (5008, 1500)] for layout in ("offset:1", "padded")),
         ([5, 3, 8208], 2, 9000, "permuted:1,0,2"),
         ([99, 65], 0, 300, "offset:1"),
+        ([99, 3], 0, 3000, "contiguous"),
+        ([3, 9, 5001], 1, 4, "stepped"),
+        ([3, 99, 4], 1, 2100, "contiguous"),
     ]
     for shape, dim, count, layout in cases:
         check("vector_gather", case("index_select", shape, dim=dim, indices=count, layout=layout, dtype=dtype), gpu)

@@ -12,9 +12,10 @@ from bakeoff import cuda, planned
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
+from bakeoff.variants.common import many_winners
 from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
 from bakeoff.variants.common.task import Task
-from bakeoff.variants.topk import finish, fused_block, in_cluster, many_winners, one_read
+from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
 from bakeoff.variants.topk.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, dtypes_to_try, sample_positions
 

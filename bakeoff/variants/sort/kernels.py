@@ -4,14 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from bakeoff import Buffer, Case, cuda, planned, variant
-from bakeoff.variants.common import transpose
+from bakeoff.variants.common import many_winners
 from bakeoff.variants.common.ordering import block, merge_path, ranges, registers, sample_sort
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, fits_kernels, no_kernels
 from bakeoff.variants.sort import counting, radix, two_levels
-
-# A block that has a row to itself uses 4 or 8 bytes of each 32 that it touches along a strided dim.
-# From this many elements on, that costs more than turning the rows and the results around.
-TRANSPOSE_FROM = 2**19
 
 _cuda_variant = partial(variant, "sort", devices="cuda", dtypes=DTYPES, unavailable=no_kernels)
 
@@ -20,18 +16,17 @@ def _up_to(longest: Callable[[int, cuda.Gpu], int]) -> Callable[[Case], bool]:
     return lambda case: fits_kernels(case) and case.n <= longest(case.dtype.itemsize, cuda.current_gpu())
 
 
-def _sort(order: Callable[[Task, Lists], None], x: Buffer, dim: int, descending: bool, dense: bool = False) -> Outputs:
-    task = Task(x, dim, x.shape[dim], descending, dense)
+def _sort(order: Callable[[Task, Lists], None], x: Buffer, dim: int, descending: bool) -> Outputs:
+    task = Task(x, dim, x.shape[dim], descending)
     if not task.is_empty:
         order(task, Lists(task.n))
     return task.outputs
 
 
 def _sort_dense_rows(order: Callable[[Task, Lists], None], x: Buffer, dim: int, descending: bool) -> Outputs:
-    if x.numel() < TRANSPOSE_FROM or not transpose.pays(x, dim):
-        return _sort(order, x, dim, descending)
-    values, indices = _sort(order, *transpose.to_rows(x, dim), descending, dense=True)
-    return transpose.from_rows(values, x.shape, dim), transpose.from_rows(indices, x.shape, dim)
+    return many_winners.select(
+        lambda task: order(task, Lists(task.n)), x, x.shape[dim], dim, descending, reads_rows=True
+    )
 
 
 @_cuda_variant(supports=_up_to(lambda itemsize, gpu: registers.LONGEST))

@@ -36,9 +36,28 @@ struct Filter {
     }
   }
 
-  DEVICE bool passes(Bits bits, u32 index) const { return !(bound < row.item(bits, index)); }
+  // Bit b says whether element b of N passes. Their indices lie in [first, first + span).
+  template <int N, class BitsOf, class IndexOf> DEVICE u32 passing(BitsOf bits_of, IndexOf index_of, u32 first, u32 span) const {
+    const Key bound_key = bound.key() ^ row.flip;
+    const bool has_next_value = bound_key < (IS_FLOAT ? SIGN + DTYPE::INFINITE : LAST_KEY);
+    // Unless the bound's index falls among them, its ties all pass or all fail, and the values alone decide.
+    u32 hits = 0;
+    if (has_next_value && bound.index() - first >= span) {
+      const bool ties_pass = first <= bound.index(), larger_pass = row.flip;
+      const Key threshold = bound_key + (ties_pass != larger_pass);
+#pragma unroll
+      for (int b = N - 1; b >= 0; b--) hits = mark_if_below(hits, bits_of(b), threshold);
+      if (larger_pass) hits ^= ~0u >> (32 - N);
+    } else {
+#pragma unroll
+      for (int b = 0; b < N; b++) hits |= u32(passes(bits_of(b), index_of(b))) << b;
+    }
+    return hits;
+  }
 
  private:
+  DEVICE bool passes(Bits bits, u32 index) const { return !(bound < row.item(bits, index)); }
+
   // Shifts a mask up, and sets its lowest bit if `x` lies below the value with this key. A NaN lies below nothing.
   static DEVICE u32 mark_if_below(u32 mask, Bits x, Key threshold) {
 #ifdef __CUDA_ARCH__
@@ -53,8 +72,6 @@ struct Filter {
   template <int VECTORS, class Append> DEVICE void scan_vectors(u32 begin, u32 end, Append append) const {
     constexpr int LANE_BATCH = VECTORS * VECTOR;
     constexpr u32 BATCH = 32 * LANE_BATCH;
-    const Key bound_key = bound.key() ^ row.flip;
-    const bool has_next_value = bound_key < (IS_FLOAT ? SIGN + DTYPE::INFINITE : LAST_KEY);
     for (u32 fresh = begin + warp_id() * BATCH; fresh < end; fresh += blockDim.x / 32 * BATCH) {
       const u32 first = least(fresh, end - BATCH), own = first + lane_id() * VECTOR;
       const auto index_of = [&](u32 b) { return own + b / VECTOR * 32 * VECTOR + b % VECTOR; };
@@ -62,18 +79,7 @@ struct Filter {
 #pragma unroll
       for (int v = 0; v < VECTORS; v++) loaded[v] = load_vector(row.x + own + v * 32 * VECTOR);
 
-      // Unless the bound's index falls in this batch, its ties all pass or all fail, and the values alone decide.
-      u32 hits = 0;
-      if (has_next_value && bound.index() - first >= BATCH) {
-        const bool ties_pass = first <= bound.index(), larger_pass = row.flip;
-        const Key threshold = bound_key + (ties_pass != larger_pass);
-#pragma unroll
-        for (int b = LANE_BATCH - 1; b >= 0; b--) hits = mark_if_below(hits, loaded[b / VECTOR].at[b % VECTOR], threshold);
-        if (larger_pass) hits ^= ~0u >> (32 - LANE_BATCH);
-      } else {
-#pragma unroll
-        for (int b = 0; b < LANE_BATCH; b++) hits |= u32(passes(loaded[b / VECTOR].at[b % VECTOR], index_of(b))) << b;
-      }
+      u32 hits = passing<LANE_BATCH>([&](int b) { return loaded[b / VECTOR].at[b % VECTOR]; }, index_of, first, BATCH);
       if (own < fresh) hits &= ~u64(0) << divide_up(fresh - own, 32 * VECTOR) * VECTOR;
       if (__any_sync(ALL_LANES, hits)) append(hits, index_of);
     }

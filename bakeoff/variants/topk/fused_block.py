@@ -5,9 +5,10 @@ from functools import lru_cache
 from itertools import groupby
 
 from bakeoff import Buffer, Case, cuda, planned, variant
+from bakeoff.variants.common import many_winners
 from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, Outputs, Task, beside, for_each_dtype, no_kernels
-from bakeoff.variants.topk import finish, many_winners
+from bakeoff.variants.topk import finish
 from bakeoff.variants.topk.sampling import RISK, estimate
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(shape.defines for shape in finish.SHAPES))

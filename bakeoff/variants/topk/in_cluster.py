@@ -63,9 +63,14 @@ def _blocks_within(task: Task, room: int) -> int:
     return min(power_of_two_up_to(max(room, 1)), MOST_BLOCKS) if task.gpu.capability >= 90 else 1
 
 
+def _row_bytes(task: Task) -> int:
+    """What a row costs to read. An element that lies apart from the others takes a sector of 32 bytes."""
+    return task.n * min(max(task.rows.step, 1) * task.x.itemsize, 32)
+
+
 def choose_cluster(task: Task) -> tuple[Shape, int, int]:
     """The blocks' shape, how many of them share a row, and the length up to which a row is selected from whole."""
-    rows, n, k, row_bytes = task.rows.count, task.n, task.k, task.n * task.x.itemsize
+    rows, n, k, row_bytes = task.rows.count, task.n, task.k, _row_bytes(task)
     multiprocessors = task.gpu.multiprocessors
     seats = 1024 * multiprocessors
     if n <= max(k * (8 if rows * n > _FEW_ELEMENTS else 64), 512):
@@ -90,7 +95,7 @@ def choose_cluster(task: Task) -> tuple[Shape, int, int]:
 def choose_pieces(task: Task) -> tuple[Shape, int, int] | None:
     """The blocks' shape, how many of them share a piece, and their number, if a cluster for each row is too little."""
     rows, k, room = task.rows.count, task.k, task.gpu.multiprocessors // task.rows.count
-    row_bytes = task.n * min(max(task.rows.step, 1) * task.x.itemsize, 32)
+    row_bytes = _row_bytes(task)
     blocks = 1 if k <= _SMALL_K else _blocks_within(task, room)
     pieces = power_of_two_up_to(min(room // blocks, _MOST_LISTED // k, 64))
     if pieces < 4 or pieces * blocks < 4 * MOST_BLOCKS or row_bytes <= rows * _PIECES_BYTES // (1 + (k <= _SMALL_K)):

@@ -109,25 +109,36 @@ KERNEL(READERS, 4) filter_columns(Task task, Plan plan, u32 across) {
   in_tile[threadIdx.x] = 0;
   admit_next_kernel();
 
+  // These are plain loads, since the compiler would move read-only ones behind the wait for the bounds.
   Bits loaded[COLUMN_EACH];
   const Bits* at = row.x + first * row.step;
 #pragma unroll
-  for (int e = 0; e < COLUMN_EACH; e++, at += down * row.step) loaded[e] = e < own ? __ldg(at) : 0;
-  __syncthreads();
+  for (int e = 0; e < COLUMN_EACH; e++, at += down * row.step) loaded[e] = e < own ? *at : 0;
   await_previous_kernel();
   const Filter filter{row, plan.bounds[active ? number : 0]};
-  u32 hits = 0;
-#pragma unroll
-  for (int e = 0; e < COLUMN_EACH; e++)
-    if (filter.passes(loaded[e], first + e * down)) hits |= 1u << e;
+  __syncthreads();
+  const auto index_of = [&](u32 e) { return first + e * down; };
+  u32 hits = filter.passing<COLUMN_EACH>([&](int e) { return loaded[e]; }, index_of, first, COLUMN_EACH * down);
   hits &= (u64(1) << own) - 1;
 
   u32 place = hits ? atomicAdd(&in_tile[column], __popc(hits)) : 0;
   if (!__syncthreads_or(hits)) return;
   if (threadIdx.x < across && in_tile[column]) in_tile[column] = atomicAdd(plan.counts + number, in_tile[column]);
   __syncthreads();
-  for (place += in_tile[column]; hits && place < plan.capacity; hits &= hits - 1)
-    plan.survivors[u64(number) * plan.capacity + place++] = row.item(first + (__ffs(hits) - 1) * down);
+
+  // Registers cannot be indexed, so the survivors are read again, from the cache and a few at a time.
+  constexpr int IN_FLIGHT = 4;
+  Item* survivors = plan.survivors + u64(number) * plan.capacity;
+  for (place += in_tile[column]; hits;) {
+    u32 indices[IN_FLIGHT];
+    Bits again[IN_FLIGHT];
+#pragma unroll
+    for (u32 u = 0, left = hits; u < IN_FLIGHT; u++, left &= left - 1)
+      indices[u] = index_of(left ? __ffs(left) - 1 : 0), again[u] = left ? row.bits(indices[u]) : 0;
+#pragma unroll
+    for (int u = 0; u < IN_FLIGHT; u++, hits &= hits - 1)
+      if (hits && place < plan.capacity) survivors[place++] = row.item(again[u], indices[u]);
+  }
 }
 
 // Before a finish with many blocks. It does nothing unless a row has too few survivors, or too many.

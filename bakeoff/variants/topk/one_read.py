@@ -4,19 +4,17 @@ import math
 from functools import lru_cache
 
 from bakeoff import Buffer, Case, cuda, planned, variant
-from bakeoff.variants.common import ordering
+from bakeoff.variants.common import many_winners, ordering
 from bakeoff.variants.common.ordering import ranges
 from bakeoff.variants.common.rows import divide_up, power_of_two_from, tile_width
 from bakeoff.variants.common.task import DTYPES, Lists, Outputs, Task, beside, fits_kernels, for_each_dtype, no_kernels
-from bakeoff.variants.topk import finish, many_winners
+from bakeoff.variants.topk import finish
 from bakeoff.variants.topk.sampling import RISK, Sample, estimate
 
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype())
 
-_SAMPLERS, _MOST_GROUPS, _READERS, _COLUMN_EACH, _STAGED = 512, 4096, 256, 32, 2048
+_SAMPLERS, _MOST_GROUPS, _READERS, _STAGED = 512, 4096, 256, 2048
 _BLOCK_BATCH_BYTES = 2048 * _READERS // 32
-# What a thread of filter_columns holds at most, in its 64 registers.
-_COLUMN_BYTES = 128
 _BLOCKS_PER_MULTIPROCESSOR = 6
 # The costs of a sample and of a survivor, as nanoseconds of the whole device and of one multiprocessor.
 _SAMPLE_NS, _SURVIVOR_NS = (0.025, 2.0), (0.025, 1.2)
@@ -60,19 +58,16 @@ def one_read(x: Buffer, k: int, dim: int, largest: bool, sorted: bool, chunk_kb:
     """`chunk_kb` is the most of a row that one block reads."""
 
     def select(task: Task) -> None:
-        if sample := sample_for(task):
-            launch(task, sample, sorted, chunk_kb, along_rows=not task.rows.side_by_side)
+        capacity = finish.fitting_shapes(task.x.itemsize, task.gpu)[-1].capacity
+        if sample := plan_sample(task.n, task.k, task.rows.count, capacity):
+            launch(task, sample, sorted, chunk_kb)
         else:  # everything would survive
             ordering.order(task, Lists(task.n))
 
     return many_winners.select(select, x, k, dim, largest, reads_rows=False)
 
 
-def sample_for(task: Task) -> Sample | None:
-    return plan_sample(task.n, task.k, task.rows.count, finish.fitting_shapes(task.x.itemsize, task.gpu)[-1].capacity)
-
-
-def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int, along_rows: bool) -> None:
+def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int) -> None:
     x, k, rows = task.x, task.k, task.rows.count
     groups = min(sample.samples, _MOST_GROUPS)
     share = _share(sample.samples, rows)
@@ -103,9 +98,9 @@ def launch(task: Task, sample: Sample, sorted: bool, chunk_kb: int, along_rows: 
         finish.PROGRAM.compile_meanwhile(x, **task.defines, **finisher.defines)
     module = task.load(PROGRAM)
     module.launch("choose_bounds", rows * sampling_blocks, _SAMPLERS, *arguments, share)
-    if not along_rows:
+    if task.rows.side_by_side:
         across = tile_width(task.rows)
-        each = min(_COLUMN_EACH, _COLUMN_BYTES // x.itemsize)
+        each = 16 if x.itemsize == 8 else 32  # COLUMN_EACH
         tiles = divide_up(rows, across) * divide_up(task.n, _READERS // across * each)
         module.launch("filter_columns", tiles, _READERS, *arguments, across, overlap=True)
     else:
