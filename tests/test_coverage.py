@@ -187,21 +187,10 @@ def test_what_an_older_table_does_not_record_counts_as_unchecked(tmp_path):
     assert table.choose(X, 1.0) == "mine" and {table.choose(*call) for call in UNTIMED.values()} == {"torch"}
 
 
-# These have had long fuzzes, but none with --large. So they are not trusted beyond the calls that were timed.
-NOT_FUZZED_AT_LARGE_SIZES = {
-    "cumsum": {"look_back"},
-    "kthvalue": {"bracket", "in_lanes"},
-    "sample": {"in_cluster", "rejection"},
-    "sort": {"radix"},
-}
-
-
 def test_the_shipped_tables_pick_only_fuzzed_kernels_of_our_own():
     for path in (ROOT / "bakeoff" / "dropin" / "tables").glob("*.json"):
         for tree in bakeoff.load_table(path).trees:
-            for name in (name for name in tree.names if name != "torch" and not is_fuzzed(tree.op.name, name)):
-                assert name.partition("[")[0] in NOT_FUZZED_AT_LARGE_SIZES.get(tree.op.name, ())
-                assert all(words in tree.limits(name) for words in (f"elements <= {2**31 - 1}", "contiguous"))
+            assert all(is_fuzzed(tree.op.name, name) for name in tree.names if name != "torch")
     for op, families in json.loads((ROOT / "bakeoff" / "variants" / "fuzzed.json").read_text()).items():
         assert set(families) <= {variant.family for variant in REGISTRY.variants_of(op) if variant.is_built_in}
 
