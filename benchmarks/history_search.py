@@ -1,7 +1,7 @@
 """How well `bisect` and `history` find what was planted in generated repositories.
 
     python benchmarks/history_search.py bisect [--tries 20] [--seed 0]
-    python benchmarks/history_search.py drift | flat [--tries 1] [--commits 64]
+    python benchmarks/history_search.py drift | flat [--tries 20] [--commits 64]
 
 bisect: 64 commits, with merges and six broken ones. One of two cases gets 30% slower at a random commit.
 drift:  a line of commits. One of two cases gets 2% slower at each of ten. flat: nothing changes.

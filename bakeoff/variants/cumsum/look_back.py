@@ -21,7 +21,7 @@ TILING = cuda.Struct(
 _THREADS, _LAST_DIM_BYTES = 256, 128
 # Along columns, a thread has at most this many bytes of totals, and a tile's line this many unless the lines are few.
 _COLUMN_BYTES, _LINE_BYTES = 128, 256
-# Below this many elements for each of a thread's lines, smaller tiles are quicker, since they use more of the device.
+# A thread gets a line for every so many elements of the input, so that a small input still fills the device.
 _ELEMENTS_PER_LINE, _FEWEST_EACH = 2**16, 8
 
 

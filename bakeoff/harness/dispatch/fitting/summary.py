@@ -89,7 +89,7 @@ def quality_lines(tree: Tree) -> Iterator[str]:
     if quality.get("missing_cases"):
         yield f"Among the unmeasured cases: {'; '.join(quality['missing_cases'])}."
     if tree.routed_from > 1 and tree.op.dim:  # a call of a function that an op replaces is routed at any size
-        yield f"Routing leaves a call of fewer than {tree.routed_from:,} elements to torch, since it would not gain."
+        yield f"Routing leaves calls of fewer than {tree.routed_from:,} elements to torch, since too many would lose."
     if quality.get("never_needed"):
         yield f"Never needed: {', '.join(quality['never_needed'])}."
 
