@@ -3,8 +3,6 @@
 The emulator runs the same tests on a few repeats.
 """
 
-import os
-
 import pytest
 import torch
 
@@ -16,12 +14,12 @@ PERIOD = 251
 
 
 @pytest.fixture
-def repeats(gpu):
+def repeats(gpu, worker_id):
     """How often a block must be repeated to pass this many elements."""
     if gpu.type == "cpu":
         yield lambda block, elements: 3
         return
-    if "PYTEST_XDIST_WORKER" in os.environ or torch.cuda.mem_get_info()[0] < 60e9:
+    if worker_id != "master" or torch.cuda.mem_get_info()[0] < 60e9:
         pytest.skip("needs 60 GB of the GPU to itself")
     yield lambda block, elements: int(1.01 * elements) // block.numel() + 1
     torch.cuda.empty_cache()
