@@ -163,7 +163,7 @@ def test_a_cluster_of_each_size(blocks, dtype, spared, gpu, monkeypatch):
     @planned
     def in_blocks(x, k, dim, largest, sorted):
         task = Task(x, dim, k, largest)
-        in_cluster.launch(task, sorted, in_cluster.SHAPES[1], blocks, 0)
+        in_cluster.launch(task, sorted, in_cluster.Cluster(in_cluster.SHAPES[1 + (blocks > 4)], blocks))
         return task.outputs
 
     for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 90, 500]):
@@ -191,7 +191,7 @@ def test_winners_in_each_turn_of_one_group(turns, gpu, monkeypatch):
     @planned
     def in_one_block(x, k):
         task = Task(x, 0, k, True)
-        in_cluster.launch(task, True, in_cluster.SHAPES[0], 1, 0)
+        in_cluster.launch(task, True, in_cluster.Cluster(in_cluster.SHAPES[0], 1))
         return task.outputs
 
     one_turn = 8 * 4 * in_cluster.SHAPES[0].threads
@@ -218,7 +218,7 @@ def test_a_row_in_pieces(blocks, pieces, dtype, gpu):
     @planned
     def in_pieces(x, k, dim, largest, sorted):
         task = Task(x, dim, k, largest)
-        in_cluster.launch_in_pieces(task, sorted, in_cluster.SHAPES[2], blocks, pieces)
+        in_cluster.launch_in_pieces(task, sorted, in_cluster.Cluster(in_cluster.SHAPES[2], blocks), pieces)
         return task.outputs
 
     for values, k in itertools.product(["normal", "ascending", "ties", "special"], [3, 300]):
@@ -236,7 +236,7 @@ def test_every_piece_has_k_elements_and_their_winners_fit_a_block(capability):
             x=torch.empty(0), gpu=h100, n=2**power + 1, k=k, rows=SimpleNamespace(count=rows, step=step)
         )
         if chosen := in_cluster.choose_pieces(task):
-            (shape, blocks, pieces), found = chosen, found + 1
+            ((shape, blocks, *_), pieces), found = chosen, found + 1
             assert task.n // pieces - 64 >= k and 2 * k <= shape.capacity and (blocks == 1 or capability >= 90)
             assert pieces * k <= finish.choose_shape(task, pieces * k).capacity
     assert found

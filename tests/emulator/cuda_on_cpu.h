@@ -302,11 +302,10 @@ inline void __threadfence() {}
 
 // In place of cluster.cuh.
 inline void cluster_sync() { emulator::block->at_cluster_barrier++, emulator::sleep_until_changed(emulator::cluster_round); }
-inline void cluster_arrive() { cluster_sync(); }
-template <class T> const T* in_block(const T* own, unsigned rank) {
+template <class T> T* in_block(T* own, unsigned rank) {
   const emulator::Block& other = emulator::cluster[rank];
   const size_t offset = reinterpret_cast<const unsigned char*>(own) - emulator::shared_start;
-  return &other == emulator::block ? own : reinterpret_cast<const T*>(other.put_aside + offset);
+  return &other == emulator::block ? own : reinterpret_cast<T*>(other.put_aside + offset);
 }
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {

@@ -4,26 +4,33 @@
 
 constexpr u32 MOST_WINNERS = least(CAPACITY, 1024u);
 
-KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, u32 shift, u32 whole_up_to, Settings settings, i64* tokens) {
-  __shared__ float logits[MOST_WINNERS], of_warp[32];
-  __shared__ u32 candidates[MOST_WINNERS];
+KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, Cluster cluster, Settings settings, i64* tokens) {
+  struct alignas(8) Winner { float logit; u32 token; };
+  __shared__ Winner winners[MOST_WINNERS];
+  __shared__ Mailbox for_winners;
+  __shared__ float of_warp[32];
   __shared__ u64 winner;
-  const u32 row = blockIdx.x >> shift, k = task.k;
-  select_row(task.row(row), k, shift, whole_up_to, true, [](u32 rank, Item item) {
-    logits[rank] = widen(from_key(item.key() ^ LAST_KEY)), candidates[rank] = item.index();
+  const u32 row = blockIdx.x >> cluster.shift, k = task.k;
+  const bool is_first = !CLUSTERED || blockIdx.x == row << cluster.shift;
+  if (CLUSTERED && is_first && threadIdx.x == 0) for_winners.open(1), for_winners.announce(0, k * sizeof(Winner));
+  select_row(task.row(row), k, cluster, true, [=](u32 rank, Item item) {
+    const Winner found{widen(from_key(item.key() ^ LAST_KEY)), item.index()};
+    if (CLUSTERED) for_winners.send(0, winners + rank, found);
+    else winners[rank] = found;
   });
-  if (blockIdx.x != row << shift) return;
+  if (!is_first) return;
   await_previous_kernel();
   const u64 seed = settings.seeds[row];
   if (threadIdx.x == 0) winner = NO_ENTRY;
-  __syncthreads();
+  if (CLUSTERED) for_winners.wait();
+  else __syncthreads();
 
   // Each thread has a run of the winners.
   const u32 each = (k - 1) / THREADS + 1, begin = threadIdx.x * each, end = least(begin + each, k);
-  const Weigher weigh(logits[0], settings.temperature.value);
+  const Weigher weigh(winners[0].logit, settings.temperature.value);
   float through = 0;
 #pragma unroll 2
-  for (u32 at = begin; at < end; at++) through += weigh(logits[at]);
+  for (u32 at = begin; at < end; at++) through += weigh(winners[at].logit);
 #pragma unroll
   for (u32 step = 1; step < 32; step *= 2) {
     const float below = __shfl_up_sync(ALL_LANES, through, step);
@@ -38,9 +45,9 @@ KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, u32 shift, u32 whole_
   u64 best = NO_ENTRY;
 #pragma unroll 1
   for (u32 at = begin; at < end; at++) {
-    const float weight = weigh(logits[at]);
+    const float weight = weigh(winners[at].logit);
     if (at == 0 || (weight >= settings.min_p.value && (top_p >= 1 || before < kept_below)))
-      best = least(best, entry(weight, random_bits(seed, at), candidates[at]));
+      best = least(best, entry(weight, random_bits(seed, at), winners[at].token));
     before += weight;
   }
   if (best = least_of_lanes(best); lane_id() == 0 && best != NO_ENTRY) atomicMin(&winner, best);

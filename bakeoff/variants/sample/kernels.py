@@ -60,20 +60,9 @@ def by_rejection(logits: Buffer, seeds: Buffer, *settings: Setting) -> Buffer:
 def among_top_k(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p: float, min_p: float) -> Buffer:
     task = Task(logits, 1, k if temperature else 1, larger_first=True)
     tokens = logits.new_empty(task.rows.count, dtype=torch.int64)
-    shape, blocks, whole_up_to = cluster_top_k.choose_cluster(task)
-    task.load(IN_CLUSTER, **cluster_top_k.defines_for(task, shape, blocks)).launch(
-        "draw_in_cluster",
-        task.rows.count * blocks,
-        shape.threads,
-        task.packed,
-        blocks.bit_length() - 1,
-        whole_up_to,
-        _settings(seeds, temperature, k, top_p, min_p),
-        tokens,
-        shared=shape.block_sort_bytes(logits.itemsize),
-        cluster=blocks,
-        overlap=True,
-    )
+    cluster = cluster_top_k.choose_cluster(task)
+    settings = _settings(seeds, temperature, k, top_p, min_p)
+    cluster.launch(task, IN_CLUSTER, "draw_in_cluster", task.rows.count, settings, tokens, overlap=True)
     return tokens
 
 

@@ -24,12 +24,15 @@ DEVICE Item* listed() { return shared_as<Sort>().items; }
 DEVICE u16* beside_list() { return shared_as<Sort>().buckets; }
 
 // A block holds survivors in its registers: item e of a thread is the one at position(e). Time goes to issuing instructions,
-// so it handles only as many of each thread's items as `count` needs, up to a power of two. This calls visit(e) for those.
+// so it handles only as many of each thread's items as `count` needs, up to one of 1, 2, 3, 4, 6, 8, 12 and 16.
+DEVICE constexpr int next_size(int n) { return n & (n - 1) ? n / 3 * 4 : (3 * n + 1) / 2; }
+
+// Calls visit(e) for those.
 template <int FROM = 0, int TO = 2, class Visit> DEVICE void for_needed(u32 count, Visit visit) {
 #pragma unroll
   for (int e = FROM; e < TO; e++) visit(e);
   if constexpr (TO < EACH)
-    if (count > TO * THREADS) for_needed<TO, 2 * TO>(count, visit);
+    if (count > TO * THREADS) for_needed<TO, next_size(TO)>(count, visit);
 }
 
 DEVICE void hold(Item (&own)[EACH], const Item* list, u32 count) {
@@ -65,31 +68,38 @@ __device__ __noinline__ void select_slowly(Select<THREADS>& select, Row row, con
   __syncthreads();
 }
 
-// Up to FEW items, with padding behind them to a multiple of 16. A few neighbouring lanes share the counting for one.
+// Up to FEW items, with padding behind them. Up to four neighbouring lanes share the counting for one.
 template <class Emit> DEVICE void rank_by_counting(const Item* items, u32 count, u32 k, Emit emit) {
-  constexpr u32 LANES = least(THREADS / FEW, 4u);
-  if (warp_id() * 32 >= count * LANES) return;
-  const Item item = items[threadIdx.x / LANES];
-  u32 rank = 0;
+  const u32 lane_bits = THREADS >= 4 * FEW || 4 * count <= THREADS ? 2 : 2 * count <= THREADS, lanes = 1u << lane_bits;
+  const u32 place = threadIdx.x >> lane_bits, part = threadIdx.x & (lanes - 1);
+  if (warp_id() * 32 >= count * lanes) return;
+  const Item item = items[place];
+  const Pack<Item, 4>* packs = reinterpret_cast<const Pack<Item, 4>*>(items) + part;
+  u32 ahead[2] = {}, done = 0;
 #pragma unroll 1
-  for (u32 first = 0; first < count; first += 16) {
+  do {
 #pragma unroll
-    for (u32 part = 0; part < 4; part += LANES) {
-      const Pack<Item, 4> others = reinterpret_cast<const Pack<Item, 4>*>(items + first)[part + threadIdx.x % LANES];
+    for (int half = 0; half < 2; half++, packs += lanes) {
+      const Pack<Item, 4> others = *packs;
 #pragma unroll
-      for (int e = 0; e < 4; e++) rank = count_if_ahead(rank, others.at[e], item);
+      for (int e = 0; e < 4; e++) ahead[half] = count_if_ahead(ahead[half], others.at[e], item);
     }
-  }
+  } while ((done += 8 * lanes) < count);
+  const u32 own = ahead[0] + ahead[1];
+  u32 rank = own;
 #pragma unroll
-  for (int step = 1; step < LANES; step *= 2) rank += __shfl_xor_sync(ALL_LANES, rank, step);
-  if (threadIdx.x % LANES == 0 && threadIdx.x / LANES < count && rank < k) emit(rank, item);
+  for (u32 other = 1; other < 4; other++) {
+    const u32 theirs = __shfl_xor_sync(ALL_LANES, own, other);
+    if (other < lanes) rank += theirs;
+  }
+  if (part == 0 & place < count & rank < k) emit(rank, item);
 }
 
 // Lists the buckets that hold winners, in their order, with each item's bucket beside it. If any is crowded, it lists all
 // the survivors and returns false.
 template <int N> DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[EACH], u32 count, u32 k) {
-  if constexpr (N > 1)
-    if (count <= N / 2 * THREADS) return list_in_buckets<N / 2>(buckets, row, held, count, k);
+  if constexpr (N < EACH)
+    if (count > N * THREADS) return list_in_buckets<next_size(N)>(buckets, row, held, count, k);
   Item own[N];
   u32 places[N];
   memcpy(own, held, sizeof own);
@@ -123,7 +133,7 @@ template <class Emit> DEVICE void rank_in_buckets(Buckets<THREADS> buckets, u32 
 #pragma unroll 1
       for (const u32 end = other + bucket.size(); other < end; other += 2) {
         const Item first = listed()[other], second = listed()[least(other + 1, end - 1)];
-        rank += (first < item) + (other + 1 < end & second < item);
+        rank += is_ahead(first, item) + (other + 1 < end & is_ahead(second, item));
       }
     }
     if (rank < k) emit(rank, item);
@@ -158,6 +168,6 @@ template <class Emit> DEVICE void finish(Select<THREADS>& select, const Row& row
     __syncthreads();
     return rank_by_counting(few, count, k, emit);
   }
-  if (!list_in_buckets<EACH>({select}, row, own, count, k)) return select_and_sort(select, count, row.n, k, sorted, emit);
+  if (!list_in_buckets<1>({select}, row, own, count, k)) return select_and_sort(select, count, row.n, k, sorted, emit);
   rank_in_buckets({select}, k, sorted, emit);
 }

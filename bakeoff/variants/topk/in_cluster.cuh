@@ -2,25 +2,33 @@
 //
 // The row is dealt into groups, and the best element of a group is its leader. If each of the C blocks has k / C leaders
 // that meet a bound, then so do all k winners. One read finds the leaders. Only the groups whose leaders meet the bound
-// are read again, or only a part of each, and the cluster's first block finishes among the few elements that pass.
+// are read again, or only a part of each, and each block orders the few elements that pass. The blocks then merge their lists.
 #pragma once
-#include "../common/device/cluster.cuh"
-#include "finish.cuh"
+#include "merge_lists.cuh"
 #include "share.cuh"
 
 constexpr u32 MOST_BLOCKS = 8;
 // Up to this rank, a bound comes from the best leader in each of the 32 lanes. This many warps share the ranking.
 constexpr u32 MOST_FROM_LANES = 20, RANKING_WARPS = least(THREADS / 32, 4);
-// Where the blocks' k best are no more than this in all, each block keeps to its own bound, which saves a meeting.
-constexpr u32 MOST_UNSHARED = 96;
 // A share is full of ties if this many more groups than are wanted tie with the bound.
 constexpr u32 SPARE_TIES = 32;
 static_assert(VECTOR <= EACH, "every group can be listed");
 
+// Up to this quota, a block's list of survivors is seldom long. Up to this k each block of a cluster keeps to its own bound.
+constexpr u32 MOST_FOR_SHORT_LISTS = 10;
+
+// How a row is shared. Python packs it in in_cluster.py, and defines the macro CLUSTERED unless `shift` is 0.
+struct Cluster {
+  u32 shift;        // it has 2^shift blocks
+  u32 room;         // see Merge
+  u32 whole_up_to;  // a row of up to this many elements is its own list of survivors
+};
+
 struct Shared {
   Select<THREADS> select;
   Pack<Key, RANKING_WARPS> bounds;  // the worst of them is the block's
-  Key agreed_bound;
+  Key bounds_of_blocks[MOST_BLOCKS];
+  Mailbox for_bounds, for_lists;
   u32 turns, groups, survivors;  // counts
 };
 
@@ -87,23 +95,17 @@ DEVICE void choose_bound(Shared& shared, const Key (&leaders)[VECTOR], Key worst
   bound_by_narrowing(shared, copy, quota);
 }
 
-// The worst bound of the first 2^shift blocks, or this block's own if `shift` is 0.
-DEVICE Key agree_on_bound(Shared& shared, u32 shift) {
-  if (shift) {
-    cluster_sync();
-    // A block serves only one read from another in five cycles, so one warp reads for all.
-    if (warp_id() == 0) {
-      const Key bound = warp_max(*in_block(&shared.bounds.at[lane_id() % RANKING_WARPS], lane_id() / RANKING_WARPS & ((1u << shift) - 1)));
-      if (lane_id() == 0) shared.agreed_bound = bound;
-    }
-  }
+// The worst bound of the 2^shift blocks, or this block's own if `shift` is 0.
+DEVICE Key agree_on_bound(Shared& shared, u32 shift, u32 rank) {
   __syncthreads();
-  if (shift) return shared.agreed_bound;
   const Pack<Key, RANKING_WARPS> bounds = shared.bounds;
   Key bound = 0;
 #pragma unroll
   for (int warp = 0; warp < RANKING_WARPS; warp++) bound = most(bound, bounds.at[warp]);
-  return bound;
+  if (!shift) return bound;
+  if (warp_id() < 1u << shift && lane_id() == 0) shared.for_bounds.send(warp_id(), shared.bounds_of_blocks + rank, bound);
+  shared.for_bounds.wait();
+  return warp_max(shared.bounds_of_blocks[lane_id() & ((1u << shift) - 1)]);
 }
 
 // Bit e says whether key e meets the bound.
@@ -118,31 +120,40 @@ template <int N> DEVICE u32 meeting(const Key (&keys)[N], Key bound) {
 // For an atomic that few lanes make. Its address is disguised, or the compiler would spend 250 cycles on merging theirs.
 DEVICE u32 add_alone(u32& counter, u32 count) { return atomicAdd(&counter + (opaque(count) >> 31), count); }
 
-// Takes room in a list for a thread's hits, of which it has up to N. Calls put(place, e) for each.
-template <int N, class Put> DEVICE void list_hits(u32 hits, u32& length, Put put) {
+// Takes room in a list for a thread's hits. Calls put(place, e) for each.
+template <class Put> DEVICE void list_hits(u32 hits, u32& length, Put put) {
   if (!hits) return;
   u32 place = add_alone(length, __popc(hits));
-#pragma unroll
-  for (int e = 0; e < N; e++)
-    if (hits >> e & 1) put(place++, e);
+#pragma unroll 1
+  do put(place++, __ffs(hits) - 1);
+  while (hits &= hits - 1);
 }
 
-// Reads the listed groups and turns again. A list of survivors that overflows keeps only its length.
-DEVICE void list_survivors(Shared& shared, const Share& share, Key bound) {
+// A list that overflows keeps only its length. The limit of `atomicInc` is there to keep the compiler from merging it.
+template <int N> DEVICE void list_items(Shared& shared, const Item (&items)[N], u32 hits) {
+  if (!hits) return;
+  u32 place = N == 1 ? atomicInc(&shared.survivors, 1u << 31) : add_alone(shared.survivors, __popc(hits));
+#pragma unroll
+  for (int u = 0; u < N; u++) {
+    if (hits >> u & 1 & place < CAPACITY) listed()[place] = items[u];
+    place += hits >> u & 1;
+  }
+}
+
+// Reads the listed groups and turns again.
+DEVICE void list_survivors(Shared& shared, const Share& share, Key bound, u32 turns, u32 groups) {
   const auto list = [&](const auto& items, u32 present) {
     constexpr int N = sizeof items / sizeof(Item);
     Key keys[N];
 #pragma unroll
     for (int u = 0; u < N; u++) keys[u] = items[u].key();
-    list_hits<N>(meeting(keys, bound) & present, shared.survivors, [&](u32 place, u32 u) {
-      if (place < CAPACITY) listed()[place] = items[u];
-    });
+    list_items(shared, items, meeting(keys, bound) & present);
   };
   // The last threads take the turns, and the first ones the groups, so that both are read at once.
-  if (NOTES_TURNS) share.for_each_batch<BATCH>(THREADS - 1 - threadIdx.x, listed_turns(shared), shared.turns, IN_FLIGHT, list);
+  if (NOTES_TURNS) share.for_each_batch(THREADS - 1 - threadIdx.x, listed_turns(shared), turns, IN_FLIGHT, list);
   // Where there is a thread for each element, it is quickest to use them all.
-  if (!NOTES_TURNS && share.has_a_thread_each(shared.groups)) share.for_each_batch<1>(threadIdx.x, beside_list(), shared.groups, share.group_length(), list);
-  else share.for_each_batch<BATCH>(threadIdx.x, beside_list(), shared.groups, share.group_length(), list);
+  if (!NOTES_TURNS && groups <= share.most_with_a_thread_each()) share.for_own_element(beside_list(), groups, list);
+  else share.for_each_batch(threadIdx.x, beside_list(), groups, share.group_length(), list);
 }
 
 // Lists the first k items of the share that tie with the bound, since no later one can win.
@@ -164,12 +175,12 @@ __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bo
     for (int u = 0; u < IN_FLIGHT; u++) {
       if (found >= k || !__syncthreads_or(ties[u])) continue;
       const Sums counts = block_sums(__popc(ties[u]), sums);
-      for (u32 place = found + counts.before, left = ties[u]; left && place < k; left &= left - 1)
+      for (u32 place = found + counts.before, left = ties[u]; left && place < least(k, CAPACITY - start); left &= left - 1)
         listed()[start + place++] = Item(bound, share.head + (first + u * share.stride()) * VECTOR + __ffs(left) - 1);
       found += counts.total;
     }
   }
-  if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.turns = shared.groups = 0;
+  if (threadIdx.x == 0) shared.survivors = start + least(found, k), shared.groups = 0;
   __syncthreads();
 }
 
@@ -185,125 +196,92 @@ __device__ __noinline__ void select_in_share(Shared& shared, Share share, Key bo
     }
   };
   list_best(shared.select, each, ~0u, k);
-  if (threadIdx.x == 0) shared.survivors = k;
   __syncthreads();
-}
-
-// Where the blocks' lists together overflow the first one's, that block lists their k best. Its own are the first `count`.
-__device__ __noinline__ void select_in_lists(Shared& shared, u32 blocks, u32 count, u32 total, u32 k) {
-  Item own[EACH];
-  hold(own, listed(), count);
-  const auto each = [&](auto visit) {
-    each_held<THREADS>(own, count)(visit);
-    for (u32 rank = 1; rank < blocks; rank++) {
-      const u32 length = *in_block(&shared.survivors, rank);
-      for (u32 i = threadIdx.x; i < length; i += THREADS) visit(in_block(listed(), rank)[i]);
-    }
-  };
-  list_best(shared.select, each, total, k);
-  __syncthreads();
-}
-
-// The first block appends the others' lists to the `count` items of its own, and returns the length of all.
-// A warp copies a run of one list at a time, and asks for the first items before it knows whether there are any.
-DEVICE u32 join_lists(Shared& shared, u32 shift, u32 count, u32 k) {
-  constexpr u32 WARPS = THREADS / 32, RUN = 32 * BATCH;
-  const u32 others = (1u << shift) - 1, step = most(WARPS >> shift, 1u) * RUN;
-#pragma unroll 1
-  for (u32 turn = warp_id(); turn < most(WARPS, others + 1); turn += WARPS) {
-    if (!(turn & others)) continue;
-    const Item* list = in_block(listed(), turn & others);
-    const u32 length = *in_block(&shared.survivors, turn & others);
-    u32 first = (turn >> shift) * RUN;
-    Item items[BATCH] = {list[first + lane_id()]};
-#pragma unroll 1
-    for (; first < length; first += step) {
-      const u32 own = first + lane_id();
-#pragma unroll
-      for (int u = 0; u < BATCH; u++)
-        if ((u || first >= step) && own + 32 * u < length) items[u] = list[own + 32 * u];
-      const u32 start = shuffle(lane_id() ? 0 : add_alone(shared.survivors, least(length - first, RUN)), 0);
-#pragma unroll
-      for (int u = 0; u < BATCH; u++)
-        if (const u32 place = start + lane_id() + 32 * u; own + 32 * u < length && place < CAPACITY) listed()[place] = items[u];
-    }
-  }
-  __syncthreads();
-  const u32 total = shared.survivors;
-  if (total > CAPACITY) select_in_lists(shared, others + 1, count, total, k);
-  return total > CAPACITY ? k : total;
 }
 
 // Every block lists the survivors of its share, and returns their number. The 2^shift blocks agree on a bound.
-DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quota, u32 k) {
+// `prepare` is called while the first loads are under way.
+template <class Prepare> DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quota, u32 k, Prepare prepare) {
   const Row& row = share.row;
-  const u32 end_index = share.end_index();
-  const Bits end_bits = end_index < row.n ? row.bits(end_index) : 0;
-  if (threadIdx.x == 0) shared.bounds = {}, shared.turns = shared.groups = shared.survivors = 0;
-  pad_list(0);
-  const Leaders leaders = share.find_leaders();
+  u32 end_index;
+  Bits end_bits;
+  const Leaders leaders = share.find_leaders([&] {
+    end_index = share.end_index(), end_bits = end_index < row.n ? row.bits(end_index) : 0;
+    if (threadIdx.x == 0) shared.bounds = {}, shared.turns = shared.groups = shared.survivors = 0;
+    pad_list(0);
+    prepare();
+  });
   choose_bound(shared, leaders.keys, row.worst_key(), share.busy_threads(), quota);
-  const Key bound = agree_on_bound(shared, shift);
+  const Key bound = agree_on_bound(shared, shift, share.rank);
 
   const u32 own_groups = share.first_vector() < share.vectors ? ~0u : 0, hits = meeting(leaders.keys, bound) & own_groups;
   const auto put_group = [&](u32 place, u32 e) { beside_list()[place] = share.group(e); };
   if (NOTES_TURNS && bound < leaders.runner_up && __popc(hits) <= 4)
-    list_hits<VECTOR>(hits, shared.turns, [&](u32 place, u32 e) { listed_turns(shared)[place] = share.turn(leaders, e); });
-  else list_hits<VECTOR>(hits, shared.groups, put_group);
-  if (end_index < row.n)
-    if (const Item item = row.item(end_bits, end_index); item.key() <= bound)
-      list_hits<1>(1, shared.survivors, [&](u32 place, u32) { listed()[place] = item; });
+    list_hits(hits, shared.turns, [&](u32 place, u32 e) { listed_turns(shared)[place] = share.turn(leaders, e); });
+  else list_hits(hits, shared.groups, put_group);
+  if (end_index < row.n) {
+    const Item at_end[] = {row.item(end_bits, end_index)};
+    list_items(shared, at_end, at_end[0].key() <= bound);
+  }
   __syncthreads();
 
   // Every tie survives where they are few. Where they are many, the first are listed apart, and their groups are not read.
   Key limit = bound;
-  if (NOTES_TURNS * shared.turns + shared.groups > 2 * quota + SPARE_TIES) {
+  u32 turns = NOTES_TURNS ? shared.turns : 0, groups = shared.groups;
+  if (__builtin_expect(turns + groups > 2 * quota + SPARE_TIES, false)) {
     const u32 ahead = bound ? meeting(leaders.keys, bound - 1) & own_groups : 0;
     if (block_sums(__popc(hits ^ ahead), shared.select.sums).total > quota + SPARE_TIES) {
       list_first_ties(shared, share, limit--, k);
-      list_hits<VECTOR>(ahead, shared.groups, put_group);
+      list_hits(ahead, shared.groups, put_group);
       __syncthreads();
+      turns = 0, groups = shared.groups;
     }
   }
-  list_survivors(shared, share, limit);
+  list_survivors(shared, share, limit, turns, groups);
   __syncthreads();
   const u32 found = shared.survivors;
-  if (found > CAPACITY) select_in_share(shared, share, bound, k);
-  return found > CAPACITY ? k : found;
+  if (__builtin_expect(found <= CAPACITY, true)) return found;
+  select_in_share(shared, share, bound, k);
+  return k;
 }
 
-// The first block calls emit(rank, item) for each winner. A row of up to `whole_up_to` elements is its own list of survivors.
-template <class Emit> DEVICE void select_row(const Row& row, u32 k, u32 shift, u32 whole_up_to, bool sorted, Emit emit) {
+// Calls emit(rank, item) for each winner, in the block that found it.
+template <class Emit> DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit emit) {
   __shared__ Shared shared;
-  const u32 rank = blockIdx.x & ((1u << shift) - 1);
+  const u32 shift = CLUSTERED ? cluster.shift : 0, rank = blockIdx.x & ((1u << shift) - 1);
+  const u32 agreeing = k > MOST_FOR_SHORT_LISTS ? shift : 0, quota = ((k - 1) >> agreeing) + 1;
   if (RAGGED && row.n <= k) return rank ? void() : row.emit_all(k);
-  // The first lines are asked for at once, some eighty instructions before the loads. Long shares gain nothing by it.
-  if (!NOTES_TURNS) warm_line(row, rank * THREADS + threadIdx.x);
-  const Share share(row, shift, rank);
-  const u32 agreeing = k <= MOST_FROM_LANES && k << shift <= MOST_UNSHARED ? 0 : shift, quota = ((k - 1) >> agreeing) + 1;
+  const bool is_whole = WHOLE || (RAGGED && row.n <= cluster.whole_up_to), merges = CLUSTERED && !is_whole, is_short = quota <= MOST_FOR_SHORT_LISTS;
+  const Merge merge{shared.for_lists, shift, rank, cluster.room};
+  const auto put = [=](u32 place, Item item) {
+    if (merges) merge.sorted()[place] = item;
+    else emit(place, item);
+  };
 
+  Item own[EACH];
   u32 count = row.n;
-  bool is_listed = true;
-  if (row.n > whole_up_to && quota <= THREADS * VECTOR) {
-    count = find_survivors(shared, share, agreeing, quota, k);
-    if (shift) {
-      // The other blocks must stay until the first has read their lists.
-      cluster_sync();
-      if (rank) return cluster_sync();
-      count = join_lists(shared, shift, count, k);
-      cluster_arrive();
-    }
-    if (count <= FEW) return rank_by_counting(listed(), count, k, emit);
+  if (!is_whole) {
+    const auto prepare = [&] {
+      if (!CLUSTERED) return;
+      if (threadIdx.x == 0) {
+        shared.for_lists.open(1u << shift), shared.for_bounds.open(1);
+        if (agreeing) shared.for_bounds.announce(rank, u32(sizeof(Key)) << shift);
+      }
+      if (!is_short) merge.pad_lists();
+      await_mailboxes();
+    };
+    count = find_survivors(shared, Share(row, shift, rank), agreeing, quota, k, prepare);
+    if (merges && is_short && merge.short_lists(count, k, emit)) return;
+    if (count > FEW) hold(own, listed(), count);
   } else if (rank) {
     return;
   } else if (count <= CAPACITY) {
-    is_listed = false;
+    hold(own, row, count, [](u32 place) { return place; });
   } else {
     select_slowly(shared.select, row, nullptr, count, k);
-    count = k;
+    hold(own, listed(), count = k);
   }
-  Item own[EACH];
-  if (is_listed) hold(own, listed(), count);
-  else hold(own, row, count, [](u32 place) { return place; });
-  finish(shared.select, row, own, count, k, sorted, emit);
+  if (!is_whole && count <= FEW) rank_by_counting(listed(), count, k, put);
+  else finish(shared.select, row, own, count, least(count, k), sorted || merges, put);
+  if (merges && (is_short || !merge.sorted_lists(least(count, k), k, emit))) Merge::long_lists(merge, least(count, k), k, emit);
 }

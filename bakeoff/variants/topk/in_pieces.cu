@@ -2,11 +2,11 @@
 #include "in_cluster.cuh"
 
 // The last piece takes what the others leave over.
-KERNEL(THREADS, 1024 / THREADS) select_in_pieces(Task task, u32 shift, u32 piece_shift, u32 length, Item* lists) {
+KERNEL(THREADS, 1024 / THREADS) select_in_pieces(Task task, Cluster cluster, u32 piece_shift, u32 length, Item* lists) {
   admit_next_kernel();
-  const u32 number = blockIdx.x >> shift, last = (1u << piece_shift) - 1, begin = (number & last) * length;
+  const u32 number = blockIdx.x >> cluster.shift, last = (1u << piece_shift) - 1, begin = (number & last) * length;
   Row piece = task.row(number >> piece_shift);
   piece.x += begin * piece.step, piece.n = (number & last) == last ? task.n - begin : length;
   Item* list = lists + u64(number) * task.k;
-  select_row(piece, task.k, shift, 0, false, [=](u32 rank, Item item) { list[rank] = Item(item.key(), begin + item.index()); });
+  select_row(piece, task.k, cluster, false, [=](u32 rank, Item item) { list[rank] = Item(item.key(), begin + item.index()); });
 }

@@ -90,17 +90,28 @@ struct Share {
   DEVICE u32 group(u32 e) const { return first_vector() * VECTOR + e; }
   DEVICE u32 turn(const Leaders& leaders, u32 e) const { return group(e) + u8(leaders.turns >> 8 * e) * IN_FLIGHT * stride() * VECTOR; }
 
-  DEVICE Leaders find_leaders() const {
-    if (row.step == 1) return row.flip ? read<true, true>() : read<false, true>();
-    return row.flip ? read<true, false>() : read<false, false>();
+  // The first turn's loads are under way while all threads call meanwhile().
+  template <class Meanwhile> DEVICE Leaders find_leaders(Meanwhile meanwhile) const {
+    return row.step == 1 ? read<true, IN_FLIGHT>(meanwhile) : read<false, 16 / VECTOR>(meanwhile);
   }
 
-  // Whether `for_each_batch<1>` has a thread for each element of this many groups.
-  DEVICE bool has_a_thread_each(u32 count) const { return group_length() <= THREADS >> width_bits(count); }
+  // Up to this many groups, a block has a thread for each of their elements.
+  DEVICE u32 most_with_a_thread_each() const { return THREADS >> width_bits(group_length()); }
 
-  // From each of `count` starts, the block visits `length` items of that group, N to a thread at a time.
+  // The block visits the groups at `count` starts, with a thread for each element. `visit` is as for `for_each_batch`.
+  template <class Visit> DEVICE void for_own_element(const u16* starts, u32 count, Visit visit) const {
+    const u32 width = log2_of(THREADS) - width_bits(group_length()), place = threadIdx.x & ((1u << width) - 1);
+    if (place >= count) return;
+    const u32 index = starts[place] + (threadIdx.x >> width) * stride() * VECTOR;
+    if (index >= vectors * VECTOR) return;
+    const Item items[] = {row.item(head + index)};
+    visit(items, 1);
+  }
+
+  // From each of `count` starts, the block visits `length` items of that group, a batch to a thread at a time.
   // Bit u of `present` says whether item u is one. `thread` numbers the block's threads, in any order.
-  template <int N, class Start, class Visit> DEVICE void for_each_batch(u32 thread, const Start* starts, u32 count, u32 length, Visit visit) const {
+  template <class Start, class Visit> DEVICE void for_each_batch(u32 thread, const Start* starts, u32 count, u32 length, Visit visit) const {
+    constexpr int N = BATCH;
     const u32 step = stride() * VECTOR, end = head + vectors * VECTOR;
     const u32 width = width_bits(count);
 #pragma unroll 1
@@ -123,10 +134,23 @@ struct Share {
   // Neighbouring threads take neighbouring groups, whose number is rounded up to a power of two.
   static DEVICE u32 width_bits(u32 count) { return 32 - __clz(most(count, 2u) - 1); }
 
-  template <bool LARGEST, bool DENSE> DEVICE Leaders read() const {
-    constexpr int N = DENSE ? IN_FLIGHT : 16 / VECTOR;
-    // Past the row's end a turn may read its first vector again. Skipping those loads spills registers, except at 32 bits.
-    constexpr bool REPEATS = DENSE && KEY_BITS != 32;
+  // Past the row's end a turn may read its first vector again. Skipping those loads spills registers, except at 32 bits.
+  template <bool DENSE> DEVICE bool is_read(u32 v) const { return (DENSE && KEY_BITS != 32) || v < vectors; }
+
+  template <bool DENSE, int N> DEVICE void load_turn(Vector (&loaded)[N], u32 first) const {
+#pragma unroll
+    for (int u = 0; u < N; u++)
+      if (const u32 v = first + u * stride(); !u || is_read<DENSE>(v)) loaded[u] = vector(!u || v < vectors ? v : first);
+  }
+
+  template <bool DENSE, int N, class Meanwhile> DEVICE Leaders read(Meanwhile meanwhile) const {
+    Vector loaded[N];
+    if (first_vector() < vectors) load_turn<DENSE>(loaded, first_vector());
+    meanwhile();
+    return row.flip ? read_on<true, DENSE>(loaded) : read_on<false, DENSE>(loaded);
+  }
+
+  template <bool LARGEST, bool DENSE, int N> DEVICE Leaders read_on(Vector (&loaded)[N]) const {
     const auto key_of = [](Bits bits) { return to_key(bits) ^ (LARGEST ? LAST_KEY : 0); };
     Vector best;
     Leaders leaders;
@@ -137,20 +161,17 @@ struct Share {
       leaders.keys[e] = key_of(best.at[e]);
     }
 #pragma unroll 1
-    for (u32 first = first_vector(), turn = 0; first < vectors; first += N * stride(), turn++) {
-      const auto exists = [&](int u) { return first + u * stride() < vectors; };
-      Vector loaded[N];
-#pragma unroll
-      for (int u = 0; u < N; u++)
-        if (REPEATS || exists(u)) loaded[u] = vector(exists(u) ? first + u * stride() : first);
+    for (u32 first = first_vector(), turn = 0; first < vectors; turn++) {
       if constexpr (NOTES_TURNS) best = loaded[0];
 #pragma unroll
       for (int u = NOTES_TURNS; u < N; u++)
-        if (REPEATS || exists(u)) best = better<LARGEST>(best, loaded[u]);
+        if (!u || is_read<DENSE>(first + u * stride())) best = better<LARGEST>(best, loaded[u]);
       if constexpr (NOTES_TURNS) {
 #pragma unroll
         for (int e = 0; e < VECTOR; e++) leaders.challenge(e, key_of(best.at[e]), turn);
       }
+      if ((first += N * stride()) >= vectors) break;
+      load_turn<DENSE>(loaded, first);
     }
     if constexpr (!NOTES_TURNS) {
 #pragma unroll

@@ -9,7 +9,6 @@ import torch
 
 from bakeoff import Buffer, DType, cuda, planned, variant
 from bakeoff.variants.common.ordering import block
-from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.rows import rows_of
 from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
 from bakeoff.variants.topk import fused_block, in_cluster
@@ -30,7 +29,7 @@ class RaggedTask(Task):
         self.packed = RAGGED_TASK(task=task, lengths=lengths, lengths_step=lengths.stride(0))
 
 
-def _choose_cluster(task: RaggedTask) -> tuple[Shape, int, int]:
+def _choose_cluster(task: RaggedTask) -> in_cluster.Cluster:
     """As for dense rows, except that a call of many long rows lasts as long as its longest, so rows get more threads.
 
     The thresholds were fitted on an H100, with lengths drawn evenly.
@@ -44,14 +43,14 @@ def _choose_cluster(task: RaggedTask) -> tuple[Shape, int, int]:
     shape = block.fitting(in_cluster.SHAPES, task.x.itemsize, task.gpu)[-1]
     # Short rows soon make room, so pairs pay even where there are not quite enough multiprocessors.
     in_pairs = task.gpu.capability >= 90 and 3 * rows <= 2 * multiprocessors
-    return shape, 2 if in_pairs else 1, min(8 * task.k, shape.capacity)
+    return in_cluster.reading_with(task, shape, 2 if in_pairs else 1)
 
 
 @planned
 def by_cluster(x: Buffer, lengths: Buffer, k: int) -> Buffer:
     task = RaggedTask(x, lengths, k)
     if not task.is_empty:
-        in_cluster.launch(task, True, *_choose_cluster(task))
+        in_cluster.launch(task, True, _choose_cluster(task))
     return task.indices
 
 
