@@ -18,7 +18,7 @@ from bakeoff.variants.common.ordering.block import Shape
 from bakeoff.variants.common.task import Task
 from bakeoff.variants.sample import kernels as sampling
 from bakeoff.variants.sort import radix, two_levels
-from bakeoff.variants.topk import finish, in_cluster
+from bakeoff.variants.topk import cluster, finish
 
 # A cubin counts this too, and a GPU's limit for one block does not.
 RESERVED_SHARED_BYTES = 1024
@@ -32,8 +32,8 @@ BEYOND_SPARE_BYTES = [radix.PROGRAM, two_levels.PROGRAM, sampling.IN_CLUSTER]
 def test_nvrtc_compiles(source, arch, dtype):
     """The widest dtype also shows what a block of 1024 threads declares in shared memory."""
     settings = [defines for defines in source.ahead if defines.get("DTYPE", dtype) == dtype] or source.ahead
-    widest = (one for one in settings if dtype == "int64" and one.items() >= Shape(1024, 8).defines.items())
-    setting = next(widest, settings[0])
+    widest = (one for one in settings[::-1] if dtype == "int64" and one.items() >= Shape(1024, 8).defines.items())
+    setting = next(widest, settings[-1] if "CLUSTERED" in settings[0] and arch == "sm_90" else settings[0])
     sizes = section_sizes(source.build(arch, setting).read_bytes())
     assert any(name.startswith(".text.") for name in sizes)
     if setting.keys() >= {"THREADS", "EACH"} and source not in BEYOND_SPARE_BYTES:
@@ -51,7 +51,7 @@ def section_sizes(cubin):
 def test_a_gpu_with_99_kb_of_shared_memory_gets_no_block_that_needs_more():
     """An RTX 4090 or an L4 has that much. A block of 1024 threads and 8192 items needs 103 KB."""
     small = type("Gpu", (), {"shared_bytes": 99 * 1024})()
-    for shapes in (in_cluster.SHAPES, ranges.SHAPES):
+    for shapes in (cluster.SHAPES, ranges.SHAPES):
         assert block.fitting(shapes, 4, small)[-1] == Shape(512, 8)
     assert finish.fitting_shapes(4, small)[-1] == block.largest_shape(4, small) == Shape(512, 16)
 

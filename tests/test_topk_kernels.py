@@ -14,8 +14,11 @@ from bakeoff.harness.ops.arguments import Arguments
 from bakeoff.harness.ops.values import PATTERNS
 from bakeoff.variants.common import many_winners
 from bakeoff.variants.common.dtypes import NARROW_INTEGERS, STANDARD
-from bakeoff.variants.common.task import Task
-from bakeoff.variants.topk import finish, fused_block, in_cluster, one_read
+from bakeoff.variants.common.ordering import block
+from bakeoff.variants.common.rows import rows_of
+from bakeoff.variants.common.task import Task, item_bytes
+from bakeoff.variants.topk import finish, fused_block, in_cluster, leaders_first, one_read
+from bakeoff.variants.topk.cluster import SHAPES, Cluster
 from bakeoff.variants.topk.contract import oracle
 from tests.helpers import CPU, LAYOUTS, case, check, check_bit_for_bit, check_supported, dtypes_to_try, sample_positions
 
@@ -155,19 +158,18 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
 
 @pytest.mark.parametrize("blocks", [1, 2, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
-@pytest.mark.parametrize("spared", [math.inf, -math.inf], ids=["whole groups", "noting turns"])
-def test_a_cluster_of_each_size(blocks, dtype, spared, gpu, monkeypatch):
-    """Values that repeat with the blocks' period make one block's list overflow, or all the lists together."""
-    monkeypatch.setattr(in_cluster, "_SPARED_BY_NOTING", spared)
+@pytest.mark.parametrize("notes_turns", [False, True], ids=["whole groups", "noting turns"])
+def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
+    """Values that repeat with the blocks' period make a block's list too long to send, or too long to hold."""
 
     @planned
     def in_blocks(x, k, dim, largest, sorted):
         task = Task(x, dim, k, largest)
-        in_cluster.launch(task, sorted, in_cluster.Cluster(in_cluster.SHAPES[1 + (blocks > 4)], blocks))
+        in_cluster.launch(task, sorted, Cluster(SHAPES[2], blocks, notes_turns=notes_turns))
         return task.outputs
 
-    for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 90, 500]):
-        keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 90}
+    for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 70, 500]):
+        keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 70}
         check_bit_for_bit(in_blocks, case("topk", [2, 30_011], k=k, **keys), gpu)
     x = torch.randn(2, 40_960, generator=torch.Generator().manual_seed(0)).mul(100)
     for period in (128, 1024, 4096):
@@ -183,18 +185,36 @@ def test_a_cluster_of_each_size(blocks, dtype, spared, gpu, monkeypatch):
             assert torch.equal(in_blocks(row.to(gpu), k, 1, True, True)[1].cpu(), first_of_a_stable_sort(row, k))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("blocks", "k"), [(2, 20), (4, 40), (8, 80), (4, 100), (8, 128), (8, 900)])
+def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
+    """Its list has each length at which the merge takes another way, and the lengths beside that."""
+
+    @planned
+    def in_blocks(x):
+        task = Task(x, 0, k, True)
+        in_cluster.launch(task, True, Cluster(SHAPES[2], blocks))
+        return task.outputs
+
+    generator, at = torch.Generator().manual_seed(0), torch.arange(30_000)
+    in_second_block = at[at * dtype.itemsize // 512 % blocks == 1]
+    for count in [power + more for power in (8, 16, 32, 64, 128, 256) if power <= 2 * k for more in range(-3, 2)]:
+        x = torch.rand(len(at), generator=generator, dtype=dtype)
+        x[in_second_block[torch.randperm(len(in_second_block), generator=generator)[:count]]] += 1
+        assert torch.equal(in_blocks(x.to(gpu))[1].cpu(), first_of_a_stable_sort(x, k)), count
+
+
 @pytest.mark.parametrize("turns", [3, 256, 257])
-def test_winners_in_each_turn_of_one_group(turns, gpu, monkeypatch):
+def test_winners_in_each_turn_of_one_group(turns, gpu):
     """A byte numbers the turns. One group's winners lie in several, and another's in the last one alone."""
-    monkeypatch.setattr(in_cluster, "_SPARED_BY_NOTING", -math.inf)
 
     @planned
     def in_one_block(x, k):
         task = Task(x, 0, k, True)
-        in_cluster.launch(task, True, in_cluster.Cluster(in_cluster.SHAPES[0], 1))
+        in_cluster.launch(task, True, Cluster(SHAPES[0], 1, notes_turns=True))
         return task.outputs
 
-    one_turn = 8 * 4 * in_cluster.SHAPES[0].threads
+    one_turn = 8 * 4 * SHAPES[0].threads
     x = torch.rand(turns * one_turn, generator=torch.Generator().manual_seed(0))
     x[5 :: one_turn * (turns // 3)] += 1
     x[[-100, -100 - one_turn // 8]] += 2
@@ -212,34 +232,47 @@ def test_many_winners_through_transposes(name, dtype, gpu, monkeypatch):
         check(name, case("topk", shape, dim=dim, k=k, dtype=dtype, layout=layout), gpu)
 
 
-@pytest.mark.parametrize(("blocks", "pieces"), [(1, 8), (8, 4)])
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_a_row_in_pieces(blocks, pieces, dtype, gpu):
+@pytest.mark.parametrize("blocks", [1, 8])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_leaders_that_the_whole_device_has_found(blocks, dtype, gpu):
     @planned
-    def in_pieces(x, k, dim, largest, sorted):
+    def in_two_launches(x, k, dim, largest, sorted):
         task = Task(x, dim, k, largest)
-        in_cluster.launch_in_pieces(task, sorted, in_cluster.Cluster(in_cluster.SHAPES[2], blocks), pieces)
+        leaders_first.launch(task, sorted, Cluster(SHAPES[2], blocks))
         return task.outputs
 
-    for values, k in itertools.product(["normal", "ascending", "ties", "special"], [3, 300]):
-        one = case("topk", [2, 20_011], k=k, dtype=dtype, values=values, layout="offset:1" if k == 3 else "stepped")
-        (x, *_), (_, indices) = check(in_pieces, one, gpu)
-        assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k)), one
+    rows = [([2, 150_011], 1, "offset:1"), ([2, 20_011], 1, "stepped"), ([70_001, 3], 0, "contiguous")]
+    rows += [([2, 1500, 5], 1, "padded"), ([4099, 35 if blocks == 1 else 9], 0, "contiguous")]
+    kinds = itertools.cycle([("normal", 3), ("ascending", 300), ("ties", 40), ("special", 300)])
+    for (shape, dim, layout), largest in itertools.product(rows * 2, [True, False]):
+        values, k = next(kinds)
+        one = case("topk", shape, dim=dim, k=k, dtype=dtype, values=values, layout=layout, largest=largest)
+        (x, *_), (_, indices) = check(in_two_launches, one, gpu)
+        assert torch.equal(
+            indices.cpu(), x.cpu().sort(dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
+        ), one
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_every_piece_has_k_elements_and_their_winners_fit_a_block(capability):
-    h100 = type("Gpu", (), {"multiprocessors": 132, "capability": capability, "shared_bytes": 99 * 1024})()
-    found = 0
-    for rows, power, k, step in itertools.product([1, 3, 5], range(10, 32), [1, 20, 21, 1024, 1025], [0, 1, 1000]):
-        task = SimpleNamespace(
-            x=torch.empty(0), gpu=h100, n=2**power + 1, k=k, rows=SimpleNamespace(count=rows, step=step)
-        )
-        if chosen := in_cluster.choose_pieces(task):
-            ((shape, blocks, *_), pieces), found = chosen, found + 1
-            assert task.n // pieces - 64 >= k and 2 * k <= shape.capacity and (blocks == 1 or capability >= 90)
-            assert pieces * k <= finish.choose_shape(task, pieces * k).capacity
-    assert found
+@pytest.mark.parametrize(("capability", "kilobytes"), [(80, 163), (89, 99), (90, 227), (120, 99)])
+def test_every_chosen_cluster_meets_its_kernels_needs(capability, kilobytes):
+    gpu = type("Gpu", (), {"multiprocessors": 132, "capability": capability, "shared_bytes": kilobytes * 1024})()
+    ways = set()
+    sizes = itertools.product([1, 3, 17, 60, 5000], [5000, 20_000, 2**17, 2**21, 2**28], [1, 11, 300, 2048, 4096])
+    for (rows, n, k), itemsize, dim in itertools.product(sizes, [1, 2, 4, 8], [0, 1]):
+        if 2 * k > block.fitting(SHAPES, itemsize, gpu)[-1].capacity:
+            continue
+        layout = rows_of((rows, n), (n, 1), 1) if dim else rows_of((n, rows), (rows, 1), 0)
+        x = SimpleNamespace(itemsize=itemsize)
+        task = SimpleNamespace(x=x, gpu=gpu, n=n, k=k, rows=layout, item_bytes=item_bytes(itemsize))
+        second = leaders_first.choose_cluster(task)
+        for cluster in filter(None, [second, in_cluster.choose_cluster(task)]):
+            shape, is_whole = cluster.shape, n <= cluster.whole_up_to
+            assert k <= shape.capacity and 32 * cluster.blocks <= shape.threads
+            assert is_whole or k <= cluster.groups(task)
+            assert cluster.blocks == 1 or (capability >= 90 and not is_whole)
+            assert cluster._shared_bytes(task, cluster._room(task)) + shape.spare_bytes <= gpu.shared_bytes
+            ways.add((cluster is second, is_whole))
+    assert ways == {(False, False), (False, True), (True, False)}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)

@@ -1,4 +1,4 @@
-// The top-k kernel of this name, whose first block goes on to draw among the sorted winners.
+// The top-k kernel of this name, whose first block receives the sorted winners and draws among them.
 #include "../topk/in_cluster.cuh"
 #include "chance.cuh"
 

@@ -11,6 +11,7 @@ from bakeoff.variants.common.rows import power_of_two_from, power_of_two_up_to
 from bakeoff.variants.common.task import MAX_BLOCKS, Task, load_for, no_kernels
 from bakeoff.variants.sample.contract import DTYPES, seeds_for
 from bakeoff.variants.topk import in_cluster as cluster_top_k
+from bakeoff.variants.topk.cluster import MOST_BLOCKS
 
 IN_CLUSTER = cuda.Program(
     Path(__file__).with_name("in_cluster.cu"),
@@ -46,7 +47,7 @@ def by_rejection(logits: Buffer, seeds: Buffer, *settings: Setting) -> Buffer:
     (rows, n), gpu = logits.shape, cuda.gpu_of(logits)
     tokens, row_bytes, seats = logits.new_empty(rows, dtype=torch.int64), n * logits.itemsize, 2 * gpu.multiprocessors
     wanted = max(power_of_two_up_to(seats // max(rows, 1)), power_of_two_from(row_bytes // _MOST_BLOCK_BYTES))
-    most = min(cluster_top_k.MOST_BLOCKS, power_of_two_up_to(row_bytes // _LEAST_BLOCK_BYTES))
+    most = min(MOST_BLOCKS, power_of_two_up_to(row_bytes // _LEAST_BLOCK_BYTES))
     blocks = max(min(wanted, most), 1) if gpu.capability >= 90 else 1
     most_threads = 512 if rows * blocks <= seats else 256
     threads = min(max(power_of_two_up_to(row_bytes // blocks // _THREAD_BYTES), 64), most_threads)
@@ -62,7 +63,7 @@ def among_top_k(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p
     tokens = logits.new_empty(task.rows.count, dtype=torch.int64)
     cluster = cluster_top_k.choose_cluster(task)
     settings = _settings(seeds, temperature, k, top_p, min_p)
-    cluster.launch(task, IN_CLUSTER, "draw_in_cluster", task.rows.count, settings, tokens, overlap=True)
+    cluster.launch(task, IN_CLUSTER, "draw_in_cluster", settings, tokens, overlap=True)
     return tokens
 
 
@@ -70,7 +71,7 @@ _on_a_gpu = partial(variant, devices="cuda", unavailable=no_kernels)
 
 
 def _fits_a_grid(case: Case) -> bool:
-    return case.rows <= MAX_BLOCKS // cluster_top_k.MOST_BLOCKS
+    return case.rows <= MAX_BLOCKS // MOST_BLOCKS
 
 
 @_on_a_gpu("sample", supports=lambda case: case.k <= _MOST_SORTED and cluster_top_k.supports(case))

@@ -7,6 +7,11 @@
 constexpr int BATCH_VECTORS = 4, DEEP_BATCH_VECTORS = least(8, 32 / VECTOR);
 constexpr int SCALAR_BATCH_ROUNDS = 8;
 
+// Starts to fetch this one of the lines of 128 bytes in [begin, end) of a dense row, if there are so many.
+DEVICE void warm_line(const Row& row, u32 begin, u32 end, u32 line) {
+  if (const u32 i = line * (128 / sizeof(Bits)); row.step == 1 && i < end - begin) warm(row.x + begin + i);
+}
+
 struct Filter {
   Row row;
   Item bound;  // its key lies within the range of real items' keys, so that it stands for a value

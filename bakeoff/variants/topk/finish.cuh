@@ -12,11 +12,6 @@ constexpr u32 FEW = THREADS < 128 ? THREADS : 128;
 
 DEVICE u32 position(int e) { return e * THREADS + threadIdx.x; }
 
-// Starts to fetch this one of a dense row's lines of 128 bytes, if the row has it.
-DEVICE void warm_line(const Row& row, u32 line) {
-  if (const u32 i = line * (128 / sizeof(Bits)); row.step == 1 && i < row.n) warm(row.x + i);
-}
-
 // The block's list of items, which shares its memory with the sort.
 DEVICE Item* listed() { return shared_as<Sort>().items; }
 

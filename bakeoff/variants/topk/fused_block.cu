@@ -31,7 +31,7 @@ DEVICE u32 find_survivors(Select<THREADS>& select, const Row& row, Sampling samp
     picked[e] = position(e) < sampling.count ? sample_position(position(e), sampling.count, n, blockIdx.x) : n;
   Lists{}.load(samples, row, 0, n, [&](int e) { return picked[e]; });
   // The row's start is fetched while the bound is chosen.
-  if (THREADS >= 512) warm_line(row, threadIdx.x);
+  if (THREADS >= 512) warm_line(row, 0, n, threadIdx.x);
   const Item bound = select.bound(each_held<THREADS>(samples, sampling.count), sampling.count, sampling.rank, sampling.slack);
 
   const bool deep = THREADS >= 512 && n >= THREADS * 96 / sizeof(Bits);

@@ -17,11 +17,12 @@ static_assert(VECTOR <= EACH, "every group can be listed");
 // Up to this quota, a block's list of survivors is seldom long. Up to this k each block of a cluster keeps to its own bound.
 constexpr u32 MOST_FOR_SHORT_LISTS = 10;
 
-// How a row is shared. Python packs it in in_cluster.py, and defines the macro CLUSTERED unless `shift` is 0.
+// How a row is shared. cluster.py packs it, and defines the macros CLUSTERED if `shift` is not 0, and WHOLE if no row is
+// longer than `whole_up_to`.
 struct Cluster {
   u32 shift;        // it has 2^shift blocks
   u32 room;         // see Merge
-  u32 whole_up_to;  // a row of up to this many elements is its own list of survivors
+  u32 whole_up_to;  // a row of up to this many elements is its own list of survivors, in the first block
 };
 
 struct Shared {
@@ -161,12 +162,12 @@ __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bo
   __shared__ u32 sums[32];
   const u32 start = shared.survivors;
   u32 found = 0;
-  for (u32 done = 0; found < k && done < share.vectors; done += IN_FLIGHT * share.stride()) {
-    const u32 first = share.first_vector() + done;
+  for (u32 done = 0; found < k && done < share.vectors; done += IN_FLIGHT * share.stride) {
+    const u32 first = share.first_vector + done;
     u32 ties[IN_FLIGHT] = {};
 #pragma unroll
     for (int u = 0; u < IN_FLIGHT; u++) {
-      const u32 v = first + u * share.stride();
+      const u32 v = first + u * share.stride;
       const Vector loaded = share.vector(least(v, share.vectors - 1));
 #pragma unroll
       for (int e = 0; e < VECTOR; e++) ties[u] |= (v < share.vectors & (to_key(loaded.at[e]) ^ share.row.flip) == bound) << e;
@@ -176,7 +177,7 @@ __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bo
       if (found >= k || !__syncthreads_or(ties[u])) continue;
       const Sums counts = block_sums(__popc(ties[u]), sums);
       for (u32 place = found + counts.before, left = ties[u]; left && place < least(k, CAPACITY - start); left &= left - 1)
-        listed()[start + place++] = Item(bound, share.head + (first + u * share.stride()) * VECTOR + __ffs(left) - 1);
+        listed()[start + place++] = Item(bound, share.head + (first + u * share.stride) * VECTOR + __ffs(left) - 1);
       found += counts.total;
     }
   }
@@ -188,7 +189,7 @@ __device__ __noinline__ void list_first_ties(Shared& shared, Share share, Key bo
 __device__ __noinline__ void select_in_share(Shared& shared, Share share, Key bound, u32 k) {
   const auto each = [&](auto visit) {
     if (share.end_index() < share.row.n) visit(share.row.item(share.end_index()));
-    for (u32 v = share.first_vector(); v < share.vectors; v += share.stride()) {
+    for (u32 v = share.first_vector; v < share.vectors; v += share.stride) {
       const Vector loaded = share.vector(v);
 #pragma unroll
       for (int e = 0; e < VECTOR; e++)
@@ -200,12 +201,13 @@ __device__ __noinline__ void select_in_share(Shared& shared, Share share, Key bo
 }
 
 // Every block lists the survivors of its share, and returns their number. The 2^shift blocks agree on a bound.
-// `prepare` is called while the first loads are under way.
-template <class Prepare> DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quota, u32 k, Prepare prepare) {
+// `prepare` is called while the block waits for its leaders.
+template <class Lead, class Prepare>
+DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quota, u32 k, Lead leaders_of, Prepare prepare) {
   const Row& row = share.row;
   u32 end_index;
   Bits end_bits;
-  const Leaders leaders = share.find_leaders([&] {
+  const Leaders leaders = leaders_of(share, [&] {
     end_index = share.end_index(), end_bits = end_index < row.n ? row.bits(end_index) : 0;
     if (threadIdx.x == 0) shared.bounds = {}, shared.turns = shared.groups = shared.survivors = 0;
     pad_list(0);
@@ -214,7 +216,7 @@ template <class Prepare> DEVICE u32 find_survivors(Shared& shared, const Share& 
   choose_bound(shared, leaders.keys, row.worst_key(), share.busy_threads(), quota);
   const Key bound = agree_on_bound(shared, shift, share.rank);
 
-  const u32 own_groups = share.first_vector() < share.vectors ? ~0u : 0, hits = meeting(leaders.keys, bound) & own_groups;
+  const u32 own_groups = share.first_vector < share.vectors ? ~0u : 0, hits = meeting(leaders.keys, bound) & own_groups;
   const auto put_group = [&](u32 place, u32 e) { beside_list()[place] = share.group(e); };
   if (NOTES_TURNS && bound < leaders.runner_up && __popc(hits) <= 4)
     list_hits(hits, shared.turns, [&](u32 place, u32 e) { listed_turns(shared)[place] = share.turn(leaders, e); });
@@ -245,13 +247,19 @@ template <class Prepare> DEVICE u32 find_survivors(Shared& shared, const Share& 
   return k;
 }
 
-// Calls emit(rank, item) for each winner, in the block that found it.
-template <class Emit> DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit emit) {
+struct ByReading {
+  template <class Meanwhile> DEVICE Leaders operator()(const Share& share, Meanwhile meanwhile) const { return share.find_leaders(meanwhile); }
+};
+
+// Calls emit(rank, item) for each winner, in the block that found it. A thread gets its leaders from `leaders_of`.
+template <class Emit, class Lead = ByReading>
+DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit emit, Lead leaders_of = {}) {
   __shared__ Shared shared;
   const u32 shift = CLUSTERED ? cluster.shift : 0, rank = blockIdx.x & ((1u << shift) - 1);
   const u32 agreeing = k > MOST_FOR_SHORT_LISTS ? shift : 0, quota = ((k - 1) >> agreeing) + 1;
   if (RAGGED && row.n <= k) return rank ? void() : row.emit_all(k);
-  const bool is_whole = WHOLE || (RAGGED && row.n <= cluster.whole_up_to), merges = CLUSTERED && !is_whole, is_short = quota <= MOST_FOR_SHORT_LISTS;
+  const bool is_whole = WHOLE || (RAGGED && row.n <= cluster.whole_up_to), merges = CLUSTERED && !is_whole;
+  const bool is_short = quota <= MOST_FOR_SHORT_LISTS;
   const Merge merge{shared.for_lists, shift, rank, cluster.room};
   const auto put = [=](u32 place, Item item) {
     if (merges) merge.sorted()[place] = item;
@@ -267,10 +275,10 @@ template <class Emit> DEVICE void select_row(const Row& row, u32 k, Cluster clus
         shared.for_lists.open(1u << shift), shared.for_bounds.open(1);
         if (agreeing) shared.for_bounds.announce(rank, u32(sizeof(Key)) << shift);
       }
-      if (!is_short) merge.pad_lists();
+      if (!is_short) merge.pad_lists();  // the blocks will exchange their bounds before their lists
       await_mailboxes();
     };
-    count = find_survivors(shared, Share(row, shift, rank), agreeing, quota, k, prepare);
+    count = find_survivors(shared, Share(row, shift, rank), agreeing, quota, k, leaders_of, prepare);
     if (merges && is_short && merge.short_lists(count, k, emit)) return;
     if (count > FEW) hold(own, listed(), count);
   } else if (rank) {

@@ -69,8 +69,7 @@ KERNEL(READERS, 6) filter_rows(Task task, Plan plan, u32 chunk) {
   __syncthreads();
   admit_next_kernel();
   // The first blocks start while the bounds are being chosen, and can fetch their data meanwhile.
-  if (row.step == 1 && blockIdx.x < EARLY_BLOCKS && threadIdx.x * (128 / sizeof(Bits)) < end - begin)
-    warm(row.x + begin + threadIdx.x * (128 / sizeof(Bits)));
+  if (blockIdx.x < EARLY_BLOCKS) warm_line(row, begin, end, threadIdx.x);
   await_previous_kernel();
 
   Filter{row, plan.bounds[number]}.scan(begin, end, false, [&](u32 hits, auto index_of) {

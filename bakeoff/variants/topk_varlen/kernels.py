@@ -8,10 +8,10 @@ from functools import partial
 import torch
 
 from bakeoff import Buffer, DType, cuda, planned, variant
-from bakeoff.variants.common.ordering import block
 from bakeoff.variants.common.rows import rows_of
 from bakeoff.variants.common.task import TASK, Task, item_bytes, no_kernels
 from bakeoff.variants.topk import fused_block, in_cluster
+from bakeoff.variants.topk.cluster import Cluster
 from bakeoff.variants.topk_varlen.contract import NAME
 
 RAGGED_TASK = cuda.Struct(task=TASK, lengths="pointer", lengths_step="int64")
@@ -29,7 +29,7 @@ class RaggedTask(Task):
         self.packed = RAGGED_TASK(task=task, lengths=lengths, lengths_step=lengths.stride(0))
 
 
-def _choose_cluster(task: RaggedTask) -> in_cluster.Cluster:
+def _choose_cluster(task: RaggedTask) -> Cluster:
     """As for dense rows, except that a call of many long rows lasts as long as its longest, so rows get more threads.
 
     The thresholds were fitted on an H100, with lengths drawn evenly.
@@ -40,10 +40,9 @@ def _choose_cluster(task: RaggedTask) -> in_cluster.Cluster:
     lengths_even_out = rows > 2 * multiprocessors and row_bytes <= 2**18 and task.k <= 1024
     if has_large_clusters or is_little_work or lengths_even_out:
         return in_cluster.choose_cluster(task)
-    shape = block.fitting(in_cluster.SHAPES, task.x.itemsize, task.gpu)[-1]
     # Short rows soon make room, so pairs pay even where there are not quite enough multiprocessors.
     in_pairs = task.gpu.capability >= 90 and 3 * rows <= 2 * multiprocessors
-    return in_cluster.reading_with(task, shape, 2 if in_pairs else 1)
+    return in_cluster.reading_with(task, 1024, 2 if in_pairs else 1)
 
 
 @planned
