@@ -168,8 +168,8 @@ def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
         in_cluster.launch(task, sorted, Cluster(SHAPES[2], blocks, notes_turns=notes_turns))
         return task.outputs
 
-    for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 70, 500]):
-        keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 70}
+    for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 60, 500]):
+        keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 60}
         check_bit_for_bit(in_blocks, case("topk", [2, 30_011], k=k, **keys), gpu)
     x = torch.randn(2, 40_960, generator=torch.Generator().manual_seed(0)).mul(100)
     for period in (128, 1024, 4096):
@@ -186,7 +186,7 @@ def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize(("blocks", "k"), [(2, 20), (4, 40), (8, 80), (4, 100), (8, 128), (8, 900)])
+@pytest.mark.parametrize(("blocks", "k"), [(2, 16), (4, 8), (8, 64), (4, 100), (8, 128), (8, 900)])
 def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
     """Its list has each length at which the merge takes another way, and the lengths beside that."""
 

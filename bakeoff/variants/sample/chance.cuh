@@ -55,7 +55,10 @@ DEVICE u64 random_bits(u64 seed, u64 count) {
 constexpr u64 NO_ENTRY = ~u64(0);
 
 // In a race, each entrant waits for an exponential time at the rate of its mass. The least word is that of the winner.
-DEVICE u64 entry(float mass, u64 random, u32 entrant) {
-  const float time = -log1pf(-float(random) * 0x1p-64f) / mass;
-  return mass > 0 ? u64(__float_as_uint(time) & 0x7fffffffu) << 32 | entrant : NO_ENTRY;
+DEVICE float unit_time(u64 random) { return -log1pf(-(float(u32(random >> 32)) * 0x1p-32f + float(u32(random)) * 0x1p-64f)); }
+
+DEVICE u64 entry_after(float unit_time, float mass, u32 entrant) {
+  return mass > 0 ? u64(__float_as_uint(__fdividef(unit_time, mass)) & 0x7fffffffu) << 32 | entrant : NO_ENTRY;
 }
+
+DEVICE u64 entry(float mass, u64 random, u32 entrant) { return entry_after(unit_time(random), mass, entrant); }

@@ -7,11 +7,11 @@ import torch
 from torch import Generator, Tensor
 
 from bakeoff import Buffer, Case, cuda, planned, variant
-from bakeoff.variants.common.rows import power_of_two_from, power_of_two_up_to
+from bakeoff.variants.common.rows import divide_up, power_of_two_from, power_of_two_up_to
 from bakeoff.variants.common.task import MAX_BLOCKS, Task, load_for, no_kernels
 from bakeoff.variants.sample.contract import DTYPES, seeds_for
 from bakeoff.variants.topk import in_cluster as cluster_top_k
-from bakeoff.variants.topk.cluster import MOST_BLOCKS
+from bakeoff.variants.topk.cluster import MOST_BLOCKS, smallest_shape
 
 IN_CLUSTER = cuda.Program(
     Path(__file__).with_name("in_cluster.cu"),
@@ -62,6 +62,7 @@ def among_top_k(logits: Buffer, seeds: Buffer, temperature: float, k: int, top_p
     task = Task(logits, 1, k if temperature else 1, larger_first=True)
     tokens = logits.new_empty(task.rows.count, dtype=torch.int64)
     cluster = cluster_top_k.choose_cluster(task)
+    cluster = cluster._replace(shape=max(cluster.shape, smallest_shape(task, divide_up(task.k, 2), 0)))
     settings = _settings(seeds, temperature, k, top_p, min_p)
     cluster.launch(task, IN_CLUSTER, "draw_in_cluster", settings, tokens, overlap=True)
     return tokens

@@ -23,23 +23,23 @@ DEVICE u16* beside_list() { return shared_as<Sort>().buckets; }
 DEVICE constexpr int next_size(int n) { return n & (n - 1) ? n / 3 * 4 : (3 * n + 1) / 2; }
 
 // Calls visit(e) for those.
-template <int FROM = 0, int TO = 2, class Visit> DEVICE void for_needed(u32 count, Visit visit) {
+template <int MOST, int FROM = 0, int TO = 2, class Visit> DEVICE void for_needed(u32 count, Visit visit) {
 #pragma unroll
   for (int e = FROM; e < TO; e++) visit(e);
-  if constexpr (TO < EACH)
-    if (count > TO * THREADS) for_needed<TO, next_size(TO)>(count, visit);
+  if constexpr (TO < MOST)
+    if (count > TO * THREADS) for_needed<MOST, TO, next_size(TO)>(count, visit);
 }
 
-DEVICE void hold(Item (&own)[EACH], const Item* list, u32 count) {
-  for_needed(count, [&](int e) { own[e] = position(e) < count ? list[position(e)] : padding(); });
+template <int MOST> DEVICE void hold(Item (&own)[MOST], const Item* list, u32 count) {
+  for_needed<MOST>(count, [&](int e) { own[e] = position(e) < count ? list[position(e)] : padding(); });
 }
 
 // The survivor at each position is the row's element index_at(position). All loads are in flight at once.
-template <class IndexAt> DEVICE void hold(Item (&own)[EACH], const Row& row, u32 count, IndexAt index_at) {
-  Bits bits[EACH];
-  u32 indices[EACH];
-  for_needed(count, [&](int e) { bits[e] = row.bits(indices[e] = index_at(least(position(e), count - 1))); });
-  for_needed(count, [&](int e) { own[e] = position(e) < count ? row.item(bits[e], indices[e]) : padding(); });
+template <int MOST, class IndexAt> DEVICE void hold(Item (&own)[MOST], const Row& row, u32 count, IndexAt index_at) {
+  Bits bits[MOST];
+  u32 indices[MOST];
+  for_needed<MOST>(count, [&](int e) { bits[e] = row.bits(indices[e] = index_at(least(position(e), count - 1))); });
+  for_needed<MOST>(count, [&](int e) { own[e] = position(e) < count ? row.item(bits[e], indices[e]) : padding(); });
 }
 
 // Fills the list with padding, from this place up to the most that are ranked by counting.
@@ -92,8 +92,8 @@ template <class Emit> DEVICE void rank_by_counting(const Item* items, u32 count,
 
 // Lists the buckets that hold winners, in their order, with each item's bucket beside it. If any is crowded, it lists all
 // the survivors and returns false.
-template <int N> DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[EACH], u32 count, u32 k) {
-  if constexpr (N < EACH)
+template <int N, int MOST> DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[MOST], u32 count, u32 k) {
+  if constexpr (N < MOST)
     if (count > N * THREADS) return list_in_buckets<next_size(N)>(buckets, row, held, count, k);
   Item own[N];
   u32 places[N];
@@ -155,14 +155,16 @@ template <class Emit> __device__ __noinline__ void select_and_sort(Select<THREAD
   shared_as<Sort>().sort(own, count, n, k, emit);
 }
 
-// Calls emit(rank, item) for the k best of the `count` survivors that the block holds.
-template <class Emit> DEVICE void finish(Select<THREADS>& select, const Row& row, const Item (&own)[EACH], u32 count, u32 k, bool sorted, Emit emit) {
+// Calls emit(rank, item) for the k best of `count` survivors. The block holds them, or has them listed if they are too many.
+template <int MOST, class Emit>
+DEVICE void finish(Select<THREADS>& select, const Row& row, const Item (&own)[MOST], u32 count, u32 k, bool sorted, Emit emit) {
   if (count <= FEW) {
     __shared__ __align__(16) Item few[FEW];
     if (threadIdx.x < FEW) few[threadIdx.x] = own[0];
     __syncthreads();
     return rank_by_counting(few, count, k, emit);
   }
-  if (!list_in_buckets<1>({select}, row, own, count, k)) return select_and_sort(select, count, row.n, k, sorted, emit);
+  if ((MOST < EACH && count > MOST * THREADS) || !list_in_buckets<1>({select}, row, own, count, k))
+    return select_and_sort(select, count, row.n, k, sorted, emit);
   rank_in_buckets({select}, k, sorted, emit);
 }

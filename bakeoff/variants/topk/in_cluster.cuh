@@ -14,8 +14,10 @@ constexpr u32 MOST_FROM_LANES = 20, RANKING_WARPS = least(THREADS / 32, 4);
 constexpr u32 SPARE_TIES = 32;
 static_assert(VECTOR <= EACH, "every group can be listed");
 
+// A thread has registers and code for this many survivors, which is what a bound usually leaves. More take a slower way.
+constexpr int MOST_HELD = WHOLE || RAGGED ? EACH : CLUSTERED ? 2 : least(VECTOR, EACH);
 // Up to this quota, a block's list of survivors is seldom long. Up to this k each block of a cluster keeps to its own bound.
-constexpr u32 MOST_FOR_SHORT_LISTS = 10;
+constexpr u32 MOST_FOR_SHORT_LISTS = 8;
 
 // How a row is shared. cluster.py packs it, and defines the macros CLUSTERED if `shift` is not 0, and WHOLE if no row is
 // longer than `whole_up_to`.
@@ -266,7 +268,7 @@ DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit
     else emit(place, item);
   };
 
-  Item own[EACH];
+  Item own[MOST_HELD];
   u32 count = row.n;
   if (!is_whole) {
     const auto prepare = [&] {
@@ -291,5 +293,5 @@ DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit
   }
   if (!is_whole && count <= FEW) rank_by_counting(listed(), count, k, put);
   else finish(shared.select, row, own, count, least(count, k), sorted || merges, put);
-  if (merges && (is_short || !merge.sorted_lists(least(count, k), k, emit))) Merge::long_lists(merge, least(count, k), k, emit);
+  if (merges && (is_short || !merge.sorted_lists(least(count, k), k, emit))) Merge::long_lists(merge, !is_short, least(count, k), k, emit);
 }

@@ -2,7 +2,7 @@
 
 from bakeoff import Buffer, Case, cuda, planned, variant
 from bakeoff.variants.common.ordering import block
-from bakeoff.variants.common.rows import power_of_two_from
+from bakeoff.variants.common.rows import divide_up, power_of_two_from, power_of_two_up_to
 from bakeoff.variants.common.task import DTYPES, MAX_BLOCKS, MAX_N, Outputs, Task, beside, for_each_dtype, no_kernels
 from bakeoff.variants.topk import leaders_first
 from bakeoff.variants.topk.cluster import (
@@ -23,7 +23,7 @@ USUAL_DEFINES = [
 ]
 PROGRAM = cuda.Program(beside(__file__), ahead=for_each_dtype(USUAL_DEFINES))
 # Up to this k, each block of a cluster keeps to its own bound (MOST_FOR_SHORT_LISTS).
-_SMALL_K = 10
+_SMALL_K = 8
 # The rest were fitted to 950 random shapes on an H100. A cluster pays once its blocks times the row's bytes pass this.
 _CLUSTER_BYTES = 2**19
 # A thread reads at least this much, and a block of 1024 threads pays from this much on.
@@ -55,16 +55,18 @@ def choose_cluster(task: Task) -> Cluster:
 
     usable = int(multiprocessors * (_USABLE_SHARE if k > _MIDDLING_K else 2))
     blocks = blocks_within(task, max(usable // rows, 2))
-    if 2 * rows > multiprocessors or (row_bytes + k * _WINNER_BYTES_IN_CLUSTER) * blocks <= _CLUSTER_BYTES:
+    work, waves = row_bytes + k * _WINNER_BYTES_IN_CLUSTER, divide_up(rows * blocks, multiprocessors)
+    if 2 * rows > multiprocessors or work * blocks <= _CLUSTER_BYTES * waves:
         blocks = 1
-    share, fewest = row_bytes // blocks, 128 if 64 * rows < seats else 64
-    threads = min(max(power_of_two_from(max(share // _THREAD_BYTES, k // min(blocks, 4))), fewest), 512)
+    share, seats_each = row_bytes // blocks, seats // (rows * blocks)
+    wanted = max(share // _THREAD_BYTES, min(max(k // min(blocks, 4), 128), power_of_two_up_to(seats_each)))
+    threads = min(power_of_two_from(wanted), 512)
     # With wide items, the largest blocks of a cluster have no room for long lists.
     has_room = blocks == 1 or task.x.itemsize < 8 or k <= _MIDDLING_K
     if share + k * _WINNER_BYTES_IN_BLOCK > _LARGEST_BLOCK_BYTES and rows * blocks <= multiprocessors and has_room:
         threads = 1024
-    while threads > max(256, 2 * k // blocks) and 2 * threads * rows * blocks > seats:
-        if k > _MIDDLING_K if blocks > 1 else share >= 4 * _THREAD_BYTES * threads:
+    while threads > 256 and 2 * threads > seats_each:
+        if k > _MIDDLING_K if blocks > 1 else work >= 4 * _THREAD_BYTES * threads:
             break
         threads //= 2
     return reading_with(task, threads, blocks)

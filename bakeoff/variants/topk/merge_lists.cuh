@@ -63,14 +63,16 @@ struct Merge {
     return true;
   }
 
-  // Sorted lists of any length are bisected where they lie.
-  template <class Emit> static __device__ __noinline__ void long_lists(Merge merge, u32 count, u32 k, Emit emit) {
+  // Sorted lists of any length. With `are_sent`, their starts have been received, and serve for the items that they reach.
+  // For the others, a list is bisected where it lies.
+  template <class Emit> static __device__ __noinline__ void long_lists(Merge merge, bool are_sent, u32 count, u32 k, Emit emit) {
     __shared__ u32 length;
     if (threadIdx.x == 0) length = count;
     cluster_sync();
     merge.for_each_item(count, merge.shift, k, emit, [&](Item item, u32 block) {
+      if (are_sent && !is_ahead(merge.received(block)[merge.room - 1], item)) return merge.bisect<1>(block, merge.room / 2, item);
       const Item* list = in_block(merge.sorted(), block);
-      u32 low = 0;
+      u32 low = are_sent ? merge.room : 0;
       for (u32 high = *in_block(&length, block); low < high;) {
         if (const u32 middle = (low + high) / 2; is_ahead(list[middle], item)) low = middle + 1;
         else high = middle;
@@ -98,14 +100,15 @@ struct Merge {
     mailbox.wait();
   }
 
-  // Each of 2^lane_bits neighbouring lanes has counted some of the items ahead of this one.
-  template <class Emit> static DEVICE void emit_if_winner(Item item, u32 ahead, u32 lane_bits, bool exists, u32 k, Emit emit) {
+  // Each of 2^lane_bits neighbouring lanes has counted some of the items ahead of this one. Returns its rank.
+  template <class Emit> static DEVICE u32 emit_if_winner(Item item, u32 ahead, u32 lane_bits, bool exists, u32 k, Emit emit) {
 #pragma unroll
     for (u32 bit = 0; bit < 3; bit++) {
       const u32 theirs = __shfl_xor_sync(ALL_LANES, ahead, 1 << bit);
       if (bit < lane_bits) ahead += theirs;
     }
     if (exists & below(lane_bits, threadIdx.x) == 0 & ahead < k) emit(ahead, item);
+    return ahead;
   }
 
   // count_ahead(item, part) is called by each of the item's lanes.
@@ -113,7 +116,8 @@ struct Merge {
 #pragma unroll 1
     for (u32 thread = threadIdx.x; (thread & ~31u) >> lane_bits < count; thread += THREADS) {
       const Item item = sorted()[least(thread >> lane_bits, count - 1)];
-      emit_if_winner(item, count_ahead(item, below(lane_bits, thread)), lane_bits, thread >> lane_bits < count, k, emit);
+      const u32 rank = emit_if_winner(item, count_ahead(item, below(lane_bits, thread)), lane_bits, thread >> lane_bits < count, k, emit);
+      if (__any_sync(ALL_LANES, rank >= k)) break;
     }
   }
 
