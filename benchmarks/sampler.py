@@ -15,6 +15,8 @@ from bakeoff.harness.measure.timing.floor import Floor
 from bakeoff.harness.measure.timing.timers import ColdTimer
 from bakeoff.harness.ops import REGISTRY
 from bakeoff.harness.ops.plugins import load_plugins
+from bakeoff.variants.sample.contract import seeds_for
+from bakeoff.variants.sample.kernels import among_top_k
 
 VOCABULARIES = [32_000, 50_257, 100_352, 152_064, 201_088, 256_000]
 # The shapes of FlashInfer's published figures, with k = 50 and p = 0.9.
@@ -30,9 +32,12 @@ def main():
     device, rng = Device(), random.Random(options.seed)
     floor = Floor.measure(device)
 
+    def time_of(call, samples=15):
+        call()
+        return statistics.median(ColdTimer(call, device).sample(samples))
+
     def microseconds(op, name, *arguments):
-        (call := partial(REGISTRY.variants[op, name].call, *arguments))()
-        return statistics.median(ColdTimer(call, device).sample(5 if name == "torch" else 15))
+        return time_of(partial(REGISTRY.variants[op, name].call, *arguments), 5 if name == "torch" else 15)
 
     for shape in PUBLISHED:
         logits = torch.randn(shape, device=device.torch)
@@ -44,8 +49,11 @@ def main():
         logits = torch.randn(rows, n, dtype=dtype, device=device.torch)
         with_k = microseconds("sample", "in_cluster", logits, 1.0, k, top_p, 0.0)
         alone = microseconds("sample", "rejection", logits, 1.0, n, top_p, 0.0)
+        kernel = time_of(partial(among_top_k, logits, seeds_for(logits, None), 1.0, k, top_p, 0.0))
+        top_k = microseconds("topk", "in_cluster", logits, k, 1, True, True)
         found = {
-            "top-k, over our top-k": with_k / microseconds("topk", "in_cluster", logits, k, 1, True, True),
+            "top-k, over our top-k": with_k / top_k,
+            "the same, without torch's launch that draws the seeds": kernel / top_k,
             "top-k, torch over it": microseconds("sample", "torch", logits, 1.0, k, top_p, 0.0) / with_k,
             "top-p alone, over 3x the floor or 25 us": alone / max(3 * floor.microseconds(logits.nbytes), 25),
             "top-p alone, torch over it": microseconds("sample", "torch", logits, 1.0, n, top_p, 0.0) / alone,
@@ -54,7 +62,7 @@ def main():
         for name, ratio in found.items():
             ratios.setdefault(name, []).append(ratio)
     for name, own in ratios.items():
-        print(f"{name}: {statistics.geometric_mean(own):.2f}, from {min(own):.2f} to {max(own):.2f}")
+        print(f"{name}: {statistics.geometric_mean(own):.3f}, from {min(own):.2f} to {max(own):.2f}")
 
 
 if __name__ == "__main__":

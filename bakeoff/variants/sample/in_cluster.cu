@@ -75,7 +75,8 @@ KERNEL(THREADS, 1024 / THREADS) draw_in_cluster(Task task, Cluster cluster, Sett
   const auto fetch_seed = [&] { await_previous_kernel(), seed = settings.seeds[row]; };
   select_row(task.row(row), task.k, cluster, true, put, [&](const Share& share, auto meanwhile) {
     const Leaders leaders = share.find_leaders([&] {
-      if (CLUSTERED && is_first && threadIdx.x == 32) shared.for_winners.open(1), shared.for_winners.announce(0, task.k * sizeof(Winner));
+      if (CLUSTERED && is_first && threadIdx.x == 32)
+        shared.for_winners.open(1), shared.for_winners.announce(0, task.k * sizeof(Winner));
       meanwhile();
     });
     fetch_seed();

@@ -92,7 +92,8 @@ template <class Emit> DEVICE void rank_by_counting(const Item* items, u32 count,
 
 // Lists the buckets that hold winners, in their order, with each item's bucket beside it. If any is crowded, it lists all
 // the survivors and returns false.
-template <int N, int MOST> DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[MOST], u32 count, u32 k) {
+template <int N, int MOST>
+DEVICE bool list_in_buckets(Buckets<THREADS> buckets, const Row& row, const Item (&held)[MOST], u32 count, u32 k) {
   if constexpr (N < MOST)
     if (count > N * THREADS) return list_in_buckets<next_size(N)>(buckets, row, held, count, k);
   Item own[N];
@@ -136,8 +137,9 @@ template <class Emit> DEVICE void rank_in_buckets(Buckets<THREADS> buckets, u32 
 }
 
 // The way for listed survivors that crowd a bucket. Like all that is seldom run, it is a function of its own, which keeps
-// the rest together. On an H100 with a cold cache, a step that lay 80 KB into the kernel's code took 0.6 us longer.
-template <class Emit> __device__ __noinline__ void select_and_sort(Select<THREADS>& select, u32 count, u32 n, u32 k, bool sorted, Emit emit) {
+// the rest together. On an H100 with a cold cache, a step takes 0.6 us longer if it lies past the first 64 KB of a kernel.
+template <class Emit>
+__device__ __noinline__ void select_and_sort(Select<THREADS>& select, u32 count, u32 n, u32 k, bool sorted, Emit emit) {
   Item own[EACH] = {};
   __syncthreads();
   hold(own, listed(), count);

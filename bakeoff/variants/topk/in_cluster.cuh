@@ -250,7 +250,9 @@ DEVICE u32 find_survivors(Shared& shared, const Share& share, u32 shift, u32 quo
 }
 
 struct ByReading {
-  template <class Meanwhile> DEVICE Leaders operator()(const Share& share, Meanwhile meanwhile) const { return share.find_leaders(meanwhile); }
+  template <class Meanwhile> DEVICE Leaders operator()(const Share& share, Meanwhile meanwhile) const {
+    return share.find_leaders(meanwhile);
+  }
 };
 
 // Calls emit(rank, item) for each winner, in the block that found it. A thread gets its leaders from `leaders_of`.
@@ -293,5 +295,6 @@ DEVICE void select_row(const Row& row, u32 k, Cluster cluster, bool sorted, Emit
   }
   if (!is_whole && count <= FEW) rank_by_counting(listed(), count, k, put);
   else finish(shared.select, row, own, count, least(count, k), sorted || merges, put);
-  if (merges && (is_short || !merge.sorted_lists(least(count, k), k, emit))) Merge::long_lists(merge, !is_short, least(count, k), k, emit);
+  if (merges && (is_short || !merge.sorted_lists(least(count, k), k, emit)))
+    Merge::long_lists(merge, !is_short, least(count, k), k, emit);
 }

@@ -45,31 +45,44 @@ def supports(case: Case) -> bool:
 
 
 def choose_cluster(task: Task) -> Cluster:
-    rows, n, k, row_bytes = task.rows.count, task.n, task.k, bytes_read(task)
-    multiprocessors = task.gpu.multiprocessors
-    seats = 1024 * multiprocessors
+    rows, n, k = task.rows.count, task.n, task.k
     if n <= max(min(k * (12 if rows * n > _FEW_ELEMENTS else 48), _SHORT_ROW), 6 * k, 512):
-        shape = smallest_shape(task, min(n // 2, 512, seats // rows // 3 + 1), n)
+        shape = smallest_shape(task, min(n // 2, 512, _seats(task) // rows // 3 + 1), n)
         if n <= shape.capacity:
             return Cluster(shape, 1, n)
+    work = bytes_read(task) + k * _WINNER_BYTES_IN_CLUSTER
+    blocks = _choose_blocks(task, work)
+    return reading_with(task, _choose_threads(task, work, blocks), blocks)
 
-    usable = int(multiprocessors * (_USABLE_SHARE if k > _MIDDLING_K else 2))
+
+def _seats(task: Task) -> int:
+    """The threads that can run at once."""
+    return 1024 * task.gpu.multiprocessors
+
+
+def _choose_blocks(task: Task, work: int) -> int:
+    rows, multiprocessors = task.rows.count, task.gpu.multiprocessors
+    usable = int(multiprocessors * (_USABLE_SHARE if task.k > _MIDDLING_K else 2))
     blocks = blocks_within(task, max(usable // rows, 2))
-    work, waves = row_bytes + k * _WINNER_BYTES_IN_CLUSTER, divide_up(rows * blocks, multiprocessors)
-    if 2 * rows > multiprocessors or work * blocks <= _CLUSTER_BYTES * waves:
-        blocks = 1
-    share, seats_each = row_bytes // blocks, seats // (rows * blocks)
-    wanted = max(share // _THREAD_BYTES, min(max(k // min(blocks, 4), 128), power_of_two_up_to(seats_each)))
-    threads = min(power_of_two_from(wanted), 512)
+    pays = 2 * rows <= multiprocessors and work * blocks > _CLUSTER_BYTES * divide_up(rows * blocks, multiprocessors)
+    return blocks if pays else 1
+
+
+def _choose_threads(task: Task, work: int, blocks: int) -> int:
+    k, share, all_blocks = task.k, bytes_read(task) // blocks, task.rows.count * blocks
+    seats_each = _seats(task) // all_blocks
+    for_winners = min(max(k // min(blocks, 4), 128), power_of_two_up_to(seats_each))
+    threads = min(power_of_two_from(max(share // _THREAD_BYTES, for_winners)), 512)
     # With wide items, the largest blocks of a cluster have no room for long lists.
     has_room = blocks == 1 or task.x.itemsize < 8 or k <= _MIDDLING_K
-    if share + k * _WINNER_BYTES_IN_BLOCK > _LARGEST_BLOCK_BYTES and rows * blocks <= multiprocessors and has_room:
+    if share + k * _WINNER_BYTES_IN_BLOCK > _LARGEST_BLOCK_BYTES and seats_each >= 1024 and has_room:
         threads = 1024
-    while threads > 256 and 2 * threads > seats_each:
-        if k > _MIDDLING_K if blocks > 1 else work >= 4 * _THREAD_BYTES * threads:
+    # Smaller blocks share a crowded device better, unless they have many winners to merge or much to read.
+    while threads > max(256, seats_each // 2):
+        if (k > _MIDDLING_K) if blocks > 1 else (work >= 4 * _THREAD_BYTES * threads):
             break
         threads //= 2
-    return reading_with(task, threads, blocks)
+    return threads
 
 
 def reading_with(task: Task, threads: int, blocks: int) -> Cluster:
@@ -77,7 +90,7 @@ def reading_with(task: Task, threads: int, blocks: int) -> Cluster:
     cluster = at_least(task, threads, blocks)
     if cluster.groups(task) < task.k:
         return Cluster(cluster.shape, 1, task.n)
-    at_once = min(task.rows.count, 1024 * task.gpu.multiprocessors // cluster.threads)
+    at_once = min(task.rows.count, _seats(task) // cluster.threads)
     groups = task.k * (blocks if task.k <= _SMALL_K else 1)
     past_one_turn = (task.n * task.x.itemsize // cluster.threads - _THREAD_BYTES) // 16
     notes_turns = task.rows.step == 1 and at_once * groups * past_one_turn > _SPARED_BY_NOTING

@@ -5,9 +5,6 @@
 
 // A thread reads its vectors in turns, with the loads of one turn in flight at once. With the macro NOTES_TURNS it
 // notes which turn brought each leader of a dense row, so that the group's other turns need not be read again.
-#ifndef NOTES_TURNS
-#define NOTES_TURNS 0
-#endif
 constexpr int IN_FLIGHT = 8;
 constexpr u32 MOST_NOTED_TURNS = 256;
 

@@ -30,7 +30,8 @@ KERNEL(READERS, 4) find_all_leaders(Task task, Tile tile, Bits* leaders) {
   for (u32 at = threadIdx.x; at < rows * in_row; at += READERS) {
     Key best = LAST_KEY;
 #pragma unroll 8
-    for (u32 other = 0; other < tile.deep; other++) best = least(best, reinterpret_cast<Key*>(of_threads)[other * tile.across * in_row + at]);
+    for (u32 other = 0; other < tile.deep; other++)
+      best = least(best, reinterpret_cast<Key*>(of_threads)[other * tile.across * in_row + at]);
     leaders[u64(first_row + (at / VECTOR >> tile.wide_bits)) * tile.groups + first_column * VECTOR + (at & (in_row - 1))] = best;
   }
 }

@@ -48,17 +48,22 @@ struct Merge {
     return true;
   }
 
-  // The items are in `sorted()`. As many lanes share the bisections for one as the block can spare.
+  // The items are in `sorted()`. As many lanes share the bisections for one as the block can spare. It returns false
+  // if any list was too long to be sent whole.
   template <class Emit> DEVICE bool sorted_lists(u32 count, u32 k, Emit emit) const {
     __syncthreads();
     exchange(sorted(), least(count, room));
+    // The lanes look at each list's last place, and at a half, a quarter and an eighth of its room.
     const bool reaches = !is_padding(received(below(shift, lane_id()))[(room >> (3 - lane_id() / 8)) - 1]);
     const u32 first_step = room >> __clz(__ballot_sync(ALL_LANES, reaches)) / 8;
     if (first_step == room) return false;
-    const u32 lane_bits = least<u32>(shift, (8 * count <= THREADS) + (4 * count <= THREADS) + (2 * count <= THREADS)), each_bits = shift - lane_bits;
+    const u32 lane_bits = least<u32>(shift, (8 * count <= THREADS) + (4 * count <= THREADS) + (2 * count <= THREADS));
+    const u32 each_bits = shift - lane_bits;
     for_each_item(count, lane_bits, k, emit, [&](Item item, u32 part) {
-      const auto count_in = [&](auto lists) { return bisect<decltype(lists)::N>(part << each_bits, first_step, item); };
-      return each_bits == 0 ? count_in(Some<1>{}) : each_bits == 1 ? count_in(Some<2>{}) : each_bits == 2 ? count_in(Some<4>{}) : count_in(Some<8>{});
+      const u32 first = part << each_bits;
+      if (each_bits == 0) return bisect<1>(first, first_step, item);
+      if (each_bits == 1) return bisect<2>(first, first_step, item);
+      return each_bits == 2 ? bisect<4>(first, first_step, item) : bisect<8>(first, first_step, item);
     });
     return true;
   }
@@ -83,7 +88,7 @@ struct Merge {
   }
 
  private:
-  template <int COUNT> struct Some { static constexpr int N = COUNT; };
+  // The lowest bits of a number.
   static DEVICE u32 below(u32 bits, u32 number) { return number & ((1u << bits) - 1); }
   // Of 16 bytes.
   static DEVICE u32 chunks(u32 items) { return (items * u32(sizeof(Item)) + 15) / 16; }
@@ -93,7 +98,10 @@ struct Merge {
   DEVICE void exchange(const Item* list, u32 length) const {
     const u32 receiver = below(shift, warp_id()), first = (warp_id() >> shift) * 32 + lane_id();
     if (first == 0) mailbox.announce(receiver, 16 * chunks(length));
-    const auto send = [&](u32 at) { mailbox.send(receiver, reinterpret_cast<uint4*>(received(rank)) + at, reinterpret_cast<const uint4*>(list)[at]); };
+    const auto send = [&](u32 at) {
+      mailbox.send(receiver, reinterpret_cast<uint4*>(received(rank)) + at, reinterpret_cast<const uint4*>(list)[at]);
+    };
+    // A short list needs no loop.
     if (first < chunks(length)) send(first);
 #pragma unroll 1
     for (u32 at = first + (THREADS >> shift); chunks(length) > 32 && at < chunks(length); at += THREADS >> shift) send(at);
@@ -116,7 +124,8 @@ struct Merge {
 #pragma unroll 1
     for (u32 thread = threadIdx.x; (thread & ~31u) >> lane_bits < count; thread += THREADS) {
       const Item item = sorted()[least(thread >> lane_bits, count - 1)];
-      const u32 rank = emit_if_winner(item, count_ahead(item, below(lane_bits, thread)), lane_bits, thread >> lane_bits < count, k, emit);
+      const u32 ahead = count_ahead(item, below(lane_bits, thread));
+      const u32 rank = emit_if_winner(item, ahead, lane_bits, thread >> lane_bits < count, k, emit);
       if (__any_sync(ALL_LANES, rank >= k)) break;
     }
   }

@@ -39,19 +39,19 @@ struct Share : Reader {
 
   // From each of `count` starts, the block visits `length` items of that group, a batch to a thread at a time.
   // Bit u of `present` says whether item u is one. `thread` numbers the block's threads, in any order.
-  template <class Start, class Visit> DEVICE void for_each_batch(u32 thread, const Start* starts, u32 count, u32 length, Visit visit) const {
-    constexpr int N = BATCH;
+  template <class Start, class Visit>
+  DEVICE void for_each_batch(u32 thread, const Start* starts, u32 count, u32 length, Visit visit) const {
     const u32 step = stride * VECTOR, end = head + vectors * VECTOR;
     const u32 width = width_bits(count);
 #pragma unroll 1
-    for (u32 task = thread; count && (task >> width) * N < length; task += THREADS) {
+    for (u32 task = thread; count && (task >> width) * BATCH < length; task += THREADS) {
       const u32 place = task & ((1u << width) - 1);
       if (place >= count) continue;
-      const u32 start = head + starts[place], first = start + (task >> width) * N * step;
-      Item items[N];
+      const u32 start = head + starts[place], first = start + (task >> width) * BATCH * step;
+      Item items[BATCH];
       u32 present = 0;
 #pragma unroll
-      for (int u = 0; u < N; u++) {
+      for (int u = 0; u < BATCH; u++) {
         const u32 index = first + u * step;
         items[u] = row.item(row.bits(index < end ? index : start), index), present |= (index < end) << u;
       }

@@ -10,7 +10,8 @@ struct Mailbox {
   u64 barrier;
 
   DEVICE void open(u32 senders) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(senders) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
+                 ::"r"(address(this)), "r"(senders) : "memory");
   }
 
   DEVICE void announce(u32 rank, u32 bytes) {
@@ -24,7 +25,8 @@ struct Mailbox {
     const u32 to = address(place, rank), box = address(this, rank);
 #define SEND "st.async.shared::cluster.mbarrier::complete_tx::bytes"
     if constexpr (alignof(T) == 16) {
-      asm volatile(SEND ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to), "r"(box), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+      asm volatile(SEND ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+                   ::"r"(to), "r"(box), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
     } else if constexpr (alignof(T) == 8) {
       asm volatile(SEND ".v2.b32 [%0], {%2, %3}, [%1];" ::"r"(to), "r"(box), "r"(words[0]), "r"(words[1]) : "memory");
     } else {
@@ -55,13 +57,17 @@ struct Mailbox {
 // A barrier for all threads of the cluster. It orders no other memory, and so need not wait for loads that are under way.
 DEVICE void await_mailboxes() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 #else
-// What it means, in plain terms.
+// The same in plain terms, for an emulator. It also lets the kernels compile for GPUs that have no clusters.
 struct Mailbox {
   u32 senders, bytes;  // still to come
 
   DEVICE void open(u32 all_senders) { senders = all_senders, bytes = 0; }
   DEVICE void announce(u32 rank, u32 more) { atomicAdd(in_block(&senders, rank), ~0u), atomicAdd(in_block(&bytes, rank), more); }
-  template <class T> DEVICE void send(u32 rank, T* place, T value) { *in_block(place, rank) = value, atomicAdd(in_block(&bytes, rank), -u32(sizeof value)); }
+
+  template <class T> DEVICE void send(u32 rank, T* place, T value) {
+    *in_block(place, rank) = value;
+    atomicAdd(in_block(&bytes, rank), -u32(sizeof value));
+  }
 
   DEVICE void wait() {
     cluster_sync();
