@@ -265,6 +265,8 @@ def test_every_chosen_cluster_meets_its_kernels_needs(capability, kilobytes):
         x = SimpleNamespace(itemsize=itemsize)
         task = SimpleNamespace(x=x, gpu=gpu, n=n, k=k, rows=layout, item_bytes=item_bytes(itemsize))
         second = leaders_first.choose_cluster(task)
+        if n >= 2**21 and k <= 300 and (rows == 1 or not dim):
+            assert second, "one cluster would read such a row at a fraction of the device's rate"
         for cluster in filter(None, [second, in_cluster.choose_cluster(task)]):
             shape, is_whole = cluster.shape, n <= cluster.whole_up_to
             assert k <= shape.capacity and 32 * cluster.blocks <= shape.threads

@@ -20,8 +20,6 @@ _SIDE_BY_SIDE_BYTES, _FEW_ROWS, _FEW_ROWS_BYTES = 3 * 2**15, 3, 3 * 2**19
 _SMALL_K, _LITTLE_WORK = 20, 2**24
 # A thread of the second launch reads about this many elements again. Its groups have up to this many bytes in all.
 _READ_AGAIN, _GROUPS_BYTES = 2, 1024
-# Where many longer groups tie with the bound, reading them again would take several times as long as the first launch.
-_LONGEST_GROUP = 512
 
 
 def choose_cluster(task: Task) -> Cluster | None:
@@ -38,7 +36,7 @@ def choose_cluster(task: Task) -> Cluster | None:
     blocks = 1 if is_alone else blocks_within(task, 2 * multiprocessors // rows)
     threads = max(math.isqrt(k * row_bytes // (16 * _READ_AGAIN)), row_bytes // _GROUPS_BYTES) // blocks
     cluster = at_least(task, min(max(threads, 128), 1024 if rows * blocks <= multiprocessors else 512), blocks)
-    return cluster if max(k, n // _LONGEST_GROUP) <= cluster.groups(task) <= 2 * n // 3 else None
+    return cluster if k <= cluster.groups(task) <= 2 * n // 3 else None
 
 
 def launch(task: Task, sorted: bool, cluster: Cluster) -> None:
