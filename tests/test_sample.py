@@ -93,6 +93,18 @@ def test_long_rows_on_a_gpu(name, dtype, gpu):
     check_long_rows(name, gpu, dtype, 2000 if gpu.type == "cuda" else 50)
 
 
+@pytest.mark.parametrize(("n", "k"), [(300, 65), (300, 299), (1100, 1023)])
+def test_a_top_p_whose_edge_lies_among_many_winners(n, k, gpu):
+    """Several warps hold the winners. All are about as likely, so the draws come close to the edge."""
+    torch.manual_seed(0)
+    ranks = torch.randperm(n)
+    logits, settings = ranks * -1e-4, (1.0, k, 0.7, 0.0)
+    kept = len(probabilities(logits.tolist(), *settings))
+    tokens = REGISTRY.variants["sample", "in_cluster"].call(logits.to(gpu).expand(120, n), *settings)
+    drawn = ranks[tokens.cpu()]
+    assert drawn.min() < 0.1 * kept and 0.9 * kept < drawn.max() < kept
+
+
 def test_long_rows_on_a_cpu():
     check_long_rows("numba_rejection", "cpu", torch.float32, 2000)
 

@@ -177,6 +177,9 @@ def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
         arguments = in_few_groups.to(gpu), 300, 1, True, True
         oracle(None, *arguments)(*(outputs := in_blocks(*arguments)))
         assert torch.equal(outputs[1].cpu(), first_of_a_stable_sort(in_few_groups, 300))
+    equal = torch.ones(2, 30_012, dtype=getattr(torch, dtype), device=gpu)[:, 1:]
+    k = min(SHAPES[2].capacity, blocks * SHAPES[2].threads * 16 // equal.itemsize)
+    assert torch.equal(in_blocks(equal, k, 1, True, True)[1].cpu(), torch.arange(k).expand(2, k))
     # The bound has many ties, which lie all along the row, at its end, or in one block's share.
     at = torch.arange(x.shape[1])
     for is_tied, k in itertools.product([at % 3 == 0, at > 30_000, at % 2048 < 128], [3, 90, 500]):
@@ -186,7 +189,7 @@ def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize(("blocks", "k"), [(2, 16), (4, 8), (8, 64), (4, 100), (8, 128), (8, 900)])
+@pytest.mark.parametrize(("blocks", "k"), [(2, 16), (4, 8), (8, 64), (4, 100), (8, 128), (8, 200), (8, 900)])
 def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
     """Its list has each length at which the merge takes another way, and the lengths beside that."""
 
@@ -201,7 +204,10 @@ def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
     for count in [power + more for power in (8, 16, 32, 64, 128, 256) if power <= 2 * k for more in range(-3, 2)]:
         x = torch.rand(len(at), generator=generator, dtype=dtype)
         x[in_second_block[torch.randperm(len(in_second_block), generator=generator)[:count]]] += 1
-        assert torch.equal(in_blocks(x.to(gpu))[1].cpu(), first_of_a_stable_sort(x, k)), count
+        # Without its other elements, winners of the other blocks rank behind its whole list.
+        alone = x.index_put([in_second_block], x[in_second_block].where(x[in_second_block] >= 1, -1))
+        for row in (x, alone):
+            assert torch.equal(in_blocks(row.to(gpu))[1].cpu(), first_of_a_stable_sort(row, k)), count
 
 
 @pytest.mark.parametrize("turns", [3, 256, 257])
