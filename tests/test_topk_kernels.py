@@ -156,18 +156,24 @@ def test_no_ordinary_pattern_makes_one_read_fall_back(values, shape, dim, gpu, m
         check(checked, case("topk", shape, dim=dim, k=200, values=values, largest=largest), gpu)
 
 
+def top_k_by(launch, cluster):
+    """A top-k with this cluster, whatever the variant would choose."""
+
+    @planned
+    def top_k(x, k, dim, largest, sorted):
+        task = Task(x, dim, k, largest)
+        launch(task, sorted, cluster)
+        return task.outputs
+
+    return top_k
+
+
 @pytest.mark.parametrize("blocks", [1, 2, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
 @pytest.mark.parametrize("notes_turns", [False, True], ids=["whole groups", "noting turns"])
 def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
     """Values that repeat with the blocks' period make a block's list too long to send, or too long to hold."""
-
-    @planned
-    def in_blocks(x, k, dim, largest, sorted):
-        task = Task(x, dim, k, largest)
-        in_cluster.launch(task, sorted, Cluster(SHAPES[2], blocks, notes_turns=notes_turns))
-        return task.outputs
-
+    in_blocks = top_k_by(in_cluster.launch, Cluster(SHAPES[2], blocks, notes_turns=notes_turns))
     for values, k in itertools.product(["normal", "ascending", "sawtooth", "ties", "equal", "special"], [3, 60, 500]):
         keys = {"dtype": dtype, "values": values, "layout": "offset:1", "sorted": k != 60}
         check_bit_for_bit(in_blocks, case("topk", [2, 30_011], k=k, **keys), gpu)
@@ -192,13 +198,7 @@ def test_a_cluster_of_each_size(blocks, dtype, notes_turns, gpu):
 @pytest.mark.parametrize(("blocks", "k"), [(2, 16), (4, 8), (8, 64), (4, 100), (8, 128), (8, 200), (8, 900)])
 def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
     """Its list has each length at which the merge takes another way, and the lengths beside that."""
-
-    @planned
-    def in_blocks(x):
-        task = Task(x, 0, k, True)
-        in_cluster.launch(task, True, Cluster(SHAPES[2], blocks))
-        return task.outputs
-
+    in_blocks = top_k_by(in_cluster.launch, Cluster(SHAPES[2], blocks))
     generator, at = torch.Generator().manual_seed(0), torch.arange(30_000)
     in_second_block = at[at * dtype.itemsize // 512 % blocks == 1]
     for count in [power + more for power in (8, 16, 32, 64, 128, 256) if power <= 2 * k for more in range(-3, 2)]:
@@ -207,24 +207,18 @@ def test_one_block_has_any_share_of_the_winners(blocks, k, dtype, gpu):
         # Without its other elements, winners of the other blocks rank behind its whole list.
         alone = x.index_put([in_second_block], x[in_second_block].where(x[in_second_block] >= 1, -1))
         for row in (x, alone):
-            assert torch.equal(in_blocks(row.to(gpu))[1].cpu(), first_of_a_stable_sort(row, k)), count
+            assert torch.equal(in_blocks(row.to(gpu), k, 0, True, True)[1].cpu(), first_of_a_stable_sort(row, k)), count
 
 
 @pytest.mark.parametrize("turns", [3, 256, 257])
 def test_winners_in_each_turn_of_one_group(turns, gpu):
     """A byte numbers the turns. One group's winners lie in several, and another's in the last one alone."""
-
-    @planned
-    def in_one_block(x, k):
-        task = Task(x, 0, k, True)
-        in_cluster.launch(task, True, Cluster(SHAPES[0], 1, notes_turns=True))
-        return task.outputs
-
+    in_one_block = top_k_by(in_cluster.launch, Cluster(SHAPES[0], 1, notes_turns=True))
     one_turn = 8 * 4 * SHAPES[0].threads
     x = torch.rand(turns * one_turn, generator=torch.Generator().manual_seed(0))
     x[5 :: one_turn * (turns // 3)] += 1
     x[[-100, -100 - one_turn // 8]] += 2
-    assert torch.equal(in_one_block(x.to(gpu), 12)[1].cpu(), first_of_a_stable_sort(x, 12))
+    assert torch.equal(in_one_block(x.to(gpu), 12, 0, True, True)[1].cpu(), first_of_a_stable_sort(x, 12))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
@@ -241,12 +235,7 @@ def test_many_winners_through_transposes(name, dtype, gpu, monkeypatch):
 @pytest.mark.parametrize("blocks", [1, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
 def test_leaders_that_the_whole_device_has_found(blocks, dtype, gpu):
-    @planned
-    def in_two_launches(x, k, dim, largest, sorted):
-        task = Task(x, dim, k, largest)
-        leaders_first.launch(task, sorted, Cluster(SHAPES[2], blocks))
-        return task.outputs
-
+    in_two_launches = top_k_by(leaders_first.launch, Cluster(SHAPES[2], blocks))
     rows = [([2, 150_011], 1, "offset:1"), ([2, 20_011], 1, "stepped"), ([70_001, 3], 0, "contiguous")]
     rows += [([2, 1500, 5], 1, "padded"), ([4099, 35 if blocks == 1 else 9], 0, "contiguous")]
     kinds = itertools.cycle([("normal", 3), ("ascending", 300), ("ties", 40), ("special", 300)])
@@ -254,9 +243,7 @@ def test_leaders_that_the_whole_device_has_found(blocks, dtype, gpu):
         values, k = next(kinds)
         one = case("topk", shape, dim=dim, k=k, dtype=dtype, values=values, layout=layout, largest=largest)
         (x, *_), (_, indices) = check(in_two_launches, one, gpu)
-        assert torch.equal(
-            indices.cpu(), x.cpu().sort(dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
-        ), one
+        assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k, dim, largest)), one
 
 
 @pytest.mark.parametrize(("capability", "kilobytes"), [(80, 163), (89, 99), (90, 227), (120, 99)])
@@ -293,7 +280,7 @@ def test_buckets_keep_the_order_whatever_the_ends_of_their_range(dtype, gpu):
         x[[7, 400]] = torch.tensor(pair, dtype=dtype)
         for k, largest in (150, True), (500, True), (500, False):
             indices = in_cluster.in_cluster(x.to(gpu), k, 0, largest, True)[1]
-            assert torch.equal(indices.cpu(), x.sort(descending=largest, stable=True).indices[:k]), (scale, pair)
+            assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k, 0, largest)), (scale, pair)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
@@ -310,8 +297,8 @@ def test_a_sorted_result_repeats_whatever_the_order_of_threads(name, dtype, gpu)
                 assert torch.equal(indices.cpu(), first_of_a_stable_sort(x, k)), one
 
 
-def first_of_a_stable_sort(x, k):
-    return x.cpu().sort(descending=True, stable=True).indices[..., :k]
+def first_of_a_stable_sort(x, k, dim=-1, largest=True):
+    return x.cpu().sort(dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
 
 
 @pytest.mark.parametrize("dtype", NARROW_INTEGERS)
